@@ -1,0 +1,142 @@
+/*
+ * The protocol between clients and the daemon. Every number here is released: add, never change.
+ *
+ * A frame is a little-endian header (u32 length of the fields, u16 type, u32 request id) and then
+ * fields, each a u16 tag, a u32 length and the value. A value is a signed 64-bit number, text with
+ * its terminating NUL, or a record of further fields. A tag may repeat. Unknown tags are skipped,
+ * and an absent number is 0.
+ *
+ * The client speaks first, with HELLO. The daemon sends nothing but one REPLY to each frame whose
+ * id is not 0, in any order. A REPLY with ERROR carries the cause in TEXT.
+ */
+#ifndef WIRE_PROTOCOL_H
+#define WIRE_PROTOCOL_H
+
+#define WIRE_VERSION 1
+#define WIRE_OLDEST_VERSION 1
+
+#define WIRE_FRAME_MAX (16 << 20)
+#define WIRE_NAME_MAX 1024 /* a longer task name keeps its start and a hash of the rest */
+#define WIRE_AMOUNTS_MAX 16
+
+/* Each line gives the request's fields, then the reply's after the arrow. */
+enum wire_type {
+    WIRE_REPLY = 1,
+    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: TASK and
+     * AMOUNT... -> VERSION, the reply to JOIN, DEVICE..., TEXT (why a GPU cannot be read) */
+    WIRE_HELLO = 2,
+    /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, MAX_WAIT_MS
+     * -> LANE, NESTED */
+    WIRE_JOIN = 3,
+    /* NAME, FLAGS (GPUGATE_TASK_*) -> ATTEMPT; to run alone, AMOUNT and FLAGS to reserve first */
+    WIRE_TASK_BEGIN = 4,
+    /* OUTCOME, OUT_OF_MEMORY -> VERDICT (were it to end now), WAITED_MS */
+    WIRE_TASK_CHECK = 5,
+    /* OUTCOME, OUT_OF_MEMORY -> VERDICT, MOVE, WAITED_MS */
+    WIRE_TASK_END = 6,
+    /* KIND, FLAGS (wire_request_flag), REFUSALS, AMOUNT... -> ANSWER, TEXT; if granted, BYTES
+     * (the reservation of the task, inside which nobody need ask) and RESERVED_BYTES (by this
+     * client) */
+    WIRE_ACQUIRE = 7,
+    /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (1 opened, -1 closed) */
+    WIRE_USAGE = 8,
+    /* AMOUNT -> BYTES (what the task could get alone, less what it holds) */
+    WIRE_FREE_MEMORY = 9,
+    /* -> JSON */
+    WIRE_STATUS = 10,
+    /* -> TEXT, WAITED_MS (while anything in the run waited), COUNT (of requests from the gate) */
+    WIRE_RUN_SUMMARY = 11,
+    /* Ends every wait in the client's run. */
+    WIRE_INTERRUPT = 12,
+    /* UNIT..., LAST -> */
+    WIRE_PLAN = 13,
+    /* -> ANSWER, INDEX */
+    WIRE_NEXT = 14,
+    /* PROJECT, PATTERN, RUN (1 for this run alone), CURSOR -> JSON... (a record each), CURSOR (0 at
+     * the end) */
+    WIRE_HISTORY_LIST = 15,
+    /* PROJECT, PATTERN -> COUNT */
+    WIRE_HISTORY_FORGET = 16,
+    /* PROJECT (for records that name none), JSON... -> COUNT */
+    WIRE_HISTORY_IMPORT = 17,
+};
+
+enum wire_tag {
+    WIRE_TAG_ERROR = 1,
+    WIRE_TAG_TEXT = 2,
+    WIRE_TAG_JSON = 3,
+    WIRE_TAG_VERSION = 4,
+    WIRE_TAG_OLDEST_VERSION = 5,
+    WIRE_TAG_RUN = 6,
+    WIRE_TAG_OUTER_RUN = 7,
+    WIRE_TAG_OWN_LANE = 8, /* the lane to open if none of the LANE fields can be joined */
+    WIRE_TAG_LANE = 9,
+    WIRE_TAG_NESTED = 10,
+    WIRE_TAG_FLAGS = 11,
+    WIRE_TAG_NAME = 12,
+    WIRE_TAG_PROJECT = 13,
+    WIRE_TAG_MAX_WAIT_MS = 14,
+    WIRE_TAG_TASK = 15,   /* a record: NAME, FLAGS, ATTEMPT, VERDICT */
+    WIRE_TAG_AMOUNT = 16, /* a record: GPU, HEAP, and the numbers that the message needs */
+    WIRE_TAG_GPU = 17,    /* a PCI address, such as 0000:03:00.0 */
+    WIRE_TAG_HEAP = 18,
+    WIRE_TAG_BYTES = 19,
+    WIRE_TAG_PARTS_PER_MILLION = 20, /* of the heap, added to BYTES */
+    WIRE_TAG_HELD_BYTES = 21,
+    WIRE_TAG_FLOOR_BYTES = 22,
+    WIRE_TAG_RESERVED_BYTES = 23,
+    WIRE_TAG_CONTEXT = 24,
+    WIRE_TAG_KIND = 25,
+    WIRE_TAG_REFUSALS = 26, /* how often the driver has refused this allocation after a grant */
+    WIRE_TAG_ANSWER = 27,
+    WIRE_TAG_OUTCOME = 28,
+    WIRE_TAG_OUT_OF_MEMORY = 29,
+    WIRE_TAG_VERDICT = 30,
+    WIRE_TAG_MOVE = 31, /* the task runs again in another process */
+    WIRE_TAG_ATTEMPT = 32,
+    WIRE_TAG_WAITED_MS = 33,
+    WIRE_TAG_COUNT = 34,
+    WIRE_TAG_UNIT = 35, /* a record: INDEX, LOCALITY, NAME... (tests that must stay together) */
+    WIRE_TAG_INDEX = 36,
+    WIRE_TAG_LOCALITY = 37, /* equal for units that share costly fixtures */
+    WIRE_TAG_LAST = 38,
+    WIRE_TAG_PATTERN = 39,
+    WIRE_TAG_CURSOR = 40,
+    WIRE_TAG_DEVICE = 41, /* a record: GPU, TEXT (its UUID) */
+};
+
+enum wire_lane_flag {
+    WIRE_LANE_OBSERVER = 1, /* wants no lane: it only reads, or watches over a run */
+    WIRE_LANE_OWNER = 2,    /* marks its own task boundaries */
+    WIRE_LANE_ONE_SHOT = 4, /* its processes end with the task, so it has no floor */
+    WIRE_LANE_WORKER = 8,   /* takes its tasks from the run's plan, and is replaced if retired */
+};
+
+enum wire_kind {
+    WIRE_KIND_ALLOCATION = 0,
+    WIRE_KIND_CONTEXT = 1,
+    WIRE_KIND_RESERVATION = 2, /* admits the task whole */
+};
+
+enum wire_request_flag {
+    WIRE_REQUEST_NO_WAIT = 1,       /* answer WOULD_WAIT instead of queueing */
+    WIRE_REQUEST_OR_LESS = 2,       /* alone on the card, settle for what there is */
+    WIRE_REQUEST_BESIDE_FLOORS = 4, /* retire no worker for it */
+    WIRE_REQUEST_PROVISIONAL = 8,   /* lapses when one of its processes reaches the gate */
+};
+
+enum wire_answer {
+    WIRE_GRANTED = 0,
+    WIRE_ASK_DRIVER = 1, /* waiting cannot help: let the driver give its own answer */
+    WIRE_WOULD_WAIT = 2,
+    WIRE_VICTIM = 3,
+    WIRE_EXPIRED = 4,
+    WIRE_INTERRUPTED = 5,
+    WIRE_TOO_LARGE = 6,
+    WIRE_RUN_UNIT = 7,
+    WIRE_SEND_PLAN = 8,
+    WIRE_RETIRE = 9,
+    WIRE_PLAN_DONE = 10,
+};
+
+#endif
