@@ -1,0 +1,157 @@
+/*
+ * The admission rules, numbered as in docs/admission.md. A request is granted when it fits in the
+ * room and:
+ *
+ *   1. the holders can still all reach their claims in some order;
+ *   2. it is a holder's, or it leaves enough for the holders and the long waiters ahead of it;
+ *   3. it is a holder's, or its task does not overfill the card;
+ *   4. if it adds to the floors, they leave enough for the tasks.
+ */
+#include "core/admission.h"
+
+#include "core/claims.h"
+#include "core/ledger.h"
+#include "core/request.h"
+#include "core/safety.h"
+#include "core/workers.h"
+
+int64_t admission_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes)
+{
+    return (pool->reach_bytes - new_floor_bytes) * FILL_PERCENT / 100 - pool->load_bytes;
+}
+
+/* All that the request and the rest of its task will take. */
+static int64_t whole_need_bytes(const struct core *core, const struct core_request *request,
+                                const struct core_amount *amount)
+{
+    return max64(request_cost_bytes(core, request, amount),
+                 safety_need_bytes(core, request->client->lane, amount->pool));
+}
+
+/* Rule 2. Otherwise freed memory goes to newcomers, and the holders never finish. */
+static bool leaves_enough(const struct core *core, const struct core_request *request,
+                          const struct core_amount *amount)
+{
+    const struct core_pool *pool = &core->pools[amount->pool];
+
+    return !pool->barred_bytes ||
+           whole_need_bytes(core, request, amount) <= pool->room_bytes - pool->barred_bytes;
+}
+
+static void bar_newcomers(struct core *core, const struct core_request *request)
+{
+    bool overdue = core->now_ms - request->asked_ms >= BAR_AFTER_MS;
+
+    if (!request->client->lane->task.holder && !overdue)
+        return;
+    if (request_needs_foreign(core, request) || workers_is_spare(core, request))
+        return;
+    for (int i = 0; i < request->ask.amount_count; i++) {
+        const struct core_amount *amount = &request->ask.amounts[i];
+
+        core->pools[amount->pool].barred_bytes += overdue
+                                                      ? whole_need_bytes(core, request, amount)
+                                                      : request_cost_bytes(core, request, amount);
+    }
+}
+
+/* Rule 3. A safe state can still be one in which nearly every task holds memory and waits. */
+static bool overfills(const struct core *core, const struct core_request *request,
+                      const struct core_amount *amount)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_share *share = &lane->shares[amount->pool];
+    const struct core_pool *pool = &core->pools[amount->pool];
+
+    if (request->ask.kind != WIRE_KIND_ALLOCATION || lane->task.dispatched || !pool->holder_count)
+        return false;
+    return claims_load_bytes(max64(share->mean_bytes, amount->bytes), share->claim_bytes) >
+           admission_spare_load_bytes(pool, 0);
+}
+
+static bool allowed(const struct core *core, const struct core_request *request)
+{
+    if (!request_pools_current(core, request) || request_misfit(core, request, false))
+        return false;
+    for (int i = 0; i < request->ask.amount_count && !request->client->lane->task.holder; i++) {
+        const struct core_amount *amount = &request->ask.amounts[i];
+
+        if (!leaves_enough(core, request, amount) || overfills(core, request, amount))
+            return false;
+    }
+    if (request_adds_floor(request) && !workers_allow_floor(core, request)) /* rule 4 */
+        return false;
+    return safety_allows(core, request); /* rule 1 */
+}
+
+static bool costs_nothing(const struct core *core, const struct core_request *request)
+{
+    for (int i = 0; i < request->ask.amount_count; i++)
+        if (request_cost_bytes(core, request, &request->ask.amounts[i]))
+            return false;
+    return !request->ask.refusals;
+}
+
+/* The amount that the lane could not have even with the card to itself, or NULL. */
+static const struct core_amount *hopeless_amount(const struct core *core,
+                                                 const struct core_request *request)
+{
+    for (int i = 0; i < request->ask.amount_count; i++) {
+        const struct core_amount *amount = &request->ask.amounts[i];
+        const struct core_pool *pool = &core->pools[amount->pool];
+        int64_t held_bytes = request->client->lane->shares[amount->pool].held_bytes;
+        bool could_settle = request->ask.flags & WIRE_REQUEST_OR_LESS;
+
+        if (amount->bytes > pool->spec.total_bytes && !could_settle)
+            return amount;
+        if (request->ask.kind == WIRE_KIND_ALLOCATION && ledger_current(core, amount->pool) &&
+            core->now_ms >= core->open_ms &&
+            held_bytes + amount->bytes > ledger_capacity_bytes(core, amount->pool))
+            return amount;
+    }
+    return NULL;
+}
+
+static void consider(struct core *core, struct core_request *request)
+{
+    struct core_lane *lane = request->client->lane;
+    const struct core_amount *hopeless = hopeless_amount(core, request);
+    const struct core_amount *first = &request->ask.amounts[0];
+
+    if (lane->task.victim) {
+        request_refuse(core, request, WIRE_VICTIM, first);
+    } else if (hopeless && request->ask.kind == WIRE_KIND_RESERVATION) {
+        request_refuse(core, request, WIRE_TOO_LARGE, hopeless);
+    } else if (hopeless) {
+        const struct core_share *share = &lane->shares[hopeless->pool];
+
+        /* If only the worker's own floor is in the way, a fresh process may do better. */
+        lane->task.asked_driver = true;
+        lane->task.impossible = share->held_bytes - share->floor_bytes + hopeless->bytes >
+                                ledger_capacity_bytes(core, hopeless->pool);
+        request_refuse(core, request, WIRE_ASK_DRIVER, hopeless);
+    } else if (request->ask.refusals > REFUSALS_MAX) {
+        request_refuse(core, request, WIRE_ASK_DRIVER, first);
+    } else if (costs_nothing(core, request) ||
+               (core->now_ms >= core->open_ms && allowed(core, request))) {
+        request_grant(core, request);
+    } else if (lane->refusal != WIRE_GRANTED) {
+        request_refuse(core, request, lane->refusal, first);
+    } else if (request->ask.flags & WIRE_REQUEST_NO_WAIT) {
+        request_refuse(core, request, WIRE_WOULD_WAIT, first);
+    } else {
+        bar_newcomers(core, request);
+    }
+}
+
+void admission_pass(struct core *core)
+{
+    EACH_POOL (p, core)
+        core->pools[p].barred_bytes = 0;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->client->lane->task.holder)
+            consider(core, request);
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (!request->client->lane->task.holder)
+            consider(core, request);
+}

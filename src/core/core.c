@@ -1,0 +1,321 @@
+/* The core's members as they come and go, and the order in which the rules are applied. */
+#include <stdlib.h>
+
+#include "core/admission.h"
+#include "core/claims.h"
+#include "core/deadlock.h"
+#include "core/dispatch.h"
+#include "core/ledger.h"
+#include "core/plan.h"
+#include "core/request.h"
+#include "core/task.h"
+#include "core/workers.h"
+#include "util/must.h"
+
+struct core *core_create(const struct core_pool_spec *specs, int pool_count, int64_t now_ms,
+                         int64_t open_ms)
+{
+    /* One spare pool, so that a lane has a home on a machine with no GPU. */
+    struct core *core = must_calloc(1, sizeof *core + (pool_count + 1u) * sizeof core->pools[0]);
+
+    core->now_ms = now_ms;
+    core->open_ms = open_ms;
+    core->pool_count = pool_count;
+    list_init(&core->runs);
+    list_init(&core->lanes);
+    list_init(&core->observers);
+    list_init(&core->attempts);
+    list_init(&core->requests);
+    EACH_POOL (p, core)
+        core->pools[p] = (struct core_pool){.spec = specs[p], .read_ms = now_ms};
+    return core;
+}
+
+void core_destroy(struct core *core)
+{
+    struct core_attempt *attempt;
+
+    while ((attempt = core_take_attempt(core)))
+        core_attempt_free(attempt);
+    free(core->decisions);
+    free(core);
+}
+
+void core_advance(struct core *core, int64_t now_ms)
+{
+    if (now_ms <= core->now_ms)
+        return;
+    task_age_all(core, now_ms);
+    workers_age(core, now_ms);
+    ledger_age(core, now_ms);
+    core->now_ms = now_ms;
+}
+
+void core_decide(struct core *core)
+{
+    ledger_tally(core);
+    claims_relax(core);
+    do {
+        admission_pass(core);
+        workers_pass(core);
+    } while (deadlock_pass(core));
+    dispatch_pass(core);
+}
+
+bool core_take_decision(struct core *core, struct core_decision *decision)
+{
+    while (core->decisions_taken < core->decision_count) {
+        *decision = core->decisions[core->decisions_taken++];
+        if (decision->client)
+            return true;
+    }
+    core->decisions_taken = core->decision_count = 0;
+    return false;
+}
+
+int64_t core_reading_interval_ms(const struct core *core)
+{
+    bool draining = false;
+
+    EACH_POOL (p, core)
+        draining |= core->pools[p].draining_bytes > 0;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (!workers_is_spare(core, request))
+            return READING_EAGER_MS;
+    if (draining)
+        return READING_DRAINING_MS;
+    return list_empty(&core->lanes) ? -1 : READING_LAZY_MS;
+}
+
+static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token)
+{
+    LIST_EACH (struct core_run, run, &core->runs) {
+        if (run->token == token && run->uid == uid) {
+            run->references++;
+            return run;
+        }
+    }
+
+    struct core_run *run = must_calloc(1, sizeof *run);
+
+    *run = (struct core_run){.token = token, .uid = uid, .references = 1};
+    list_append(&core->runs, &run->link);
+    return run;
+}
+
+static void release_run(struct core_run *run)
+{
+    while (run && --run->references == 0) {
+        struct core_run *outer = run->outer;
+
+        for (int i = 0; i < run->leak_count; i++)
+            free(run->leaks[i].name);
+        map_clear(&run->families, free);
+        plan_destroy(run->plan);
+        list_remove(&run->link);
+        free(run);
+        run = outer;
+    }
+}
+
+static struct core_run *hold_nested_run(struct core *core, const struct core_identity *identity)
+{
+    struct core_run *run = hold_run(core, identity->uid, identity->run);
+
+    if (identity->outer_run && !run->outer) {
+        struct core_run *outer = hold_run(core, identity->uid, identity->outer_run);
+
+        if (run_within(outer, run))
+            release_run(outer);
+        else
+            run->outer = outer;
+    }
+    return run;
+}
+
+static struct core_lane *find_lane(const struct core *core, uint32_t uid, uint64_t token)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane->token == token && lane->uid == uid)
+            return lane;
+    return NULL;
+}
+
+static struct core_lane *open_lane(struct core *core, struct core_run *run,
+                                   const struct core_identity *identity)
+{
+    struct core_lane *lane =
+        must_calloc(1, sizeof *lane + (core->pool_count + 1u) * sizeof lane->shares[0]);
+
+    lane->token = identity->own_lane;
+    lane->uid = identity->uid;
+    lane->run = run;
+    lane->project = must_strdup(identity->project);
+    lane->max_wait_ms = identity->max_wait_ms;
+    lane->one_shot = true;
+    run->references++;
+    list_init(&lane->clients);
+    list_append(&core->lanes, &lane->link);
+    return lane;
+}
+
+/* One that would own a lane joins another only to become part of the task that it is running. */
+static struct core_lane *choose_lane(struct core *core, struct core_client *client,
+                                     const struct core_identity *identity)
+{
+    bool owner = identity->flags & WIRE_LANE_OWNER;
+    struct core_lane *lane = find_lane(core, identity->uid, identity->own_lane);
+
+    for (size_t i = 0; i < identity->lane_count && !(lane && owner); i++) {
+        struct core_lane *outer = find_lane(core, identity->uid, identity->lanes[i]);
+
+        if (outer && outer->task.provisional)
+            task_abandon(core, outer); /* it has turned out to be a mere launcher */
+        if (outer && (lane_in_task(outer) || (!owner && !outer->one_shot))) {
+            client->nested = owner;
+            return outer;
+        }
+    }
+    if (!lane)
+        lane = open_lane(core, client->run, identity);
+    client->nested = owner && lane->owner;
+    if (owner && !lane->owner) {
+        lane->owner = client;
+        lane->one_shot = identity->flags & WIRE_LANE_ONE_SHOT;
+        lane->worker = identity->flags & WIRE_LANE_WORKER;
+    }
+    return lane;
+}
+
+static void resign(struct core *core, struct core_client *owner)
+{
+    struct core_lane *lane = owner->lane;
+    struct core_run *run = lane->run;
+
+    task_abandon(core, lane);
+    dispatch_return_unit(lane);
+    if (run->planner == owner)
+        run->planner = NULL;
+    EACH_POOL (p, core)
+        lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
+    lane->owner = NULL;
+    lane->worker = lane->idle = lane->unwanted = lane->leaving = lane->one_shot = false;
+}
+
+static void leave_lane(struct core *core, struct core_client *client)
+{
+    struct core_lane *lane = client->lane;
+
+    if (lane && lane->owner == client)
+        resign(core, client);
+    list_remove(&client->link);
+    client->lane = NULL;
+    client->nested = false;
+    if (!lane || !list_empty(&lane->clients))
+        return;
+    list_remove(&lane->link);
+    task_abandon(core, lane);
+    workers_report_leaks(lane);
+    release_run(lane->run);
+    free(lane->project);
+    free(lane);
+}
+
+struct core_client *core_client_open(struct core *core, void *owner)
+{
+    struct core_client *client =
+        must_calloc(1, sizeof *client + core->pool_count * sizeof client->accounts[0]);
+
+    client->owner = owner;
+    list_append(&core->observers, &client->link);
+    return client;
+}
+
+void core_client_join(struct core *core, struct core_client *client,
+                      const struct core_identity *identity)
+{
+    struct core_run *former_run = client->run;
+    bool observer = identity->flags & WIRE_LANE_OBSERVER;
+
+    client->uid = identity->uid;
+    client->run = hold_nested_run(core, identity);
+    release_run(former_run);
+    if (observer || (client->lane && client->lane->owner == client))
+        return;
+    leave_lane(core, client);
+    client->lane = choose_lane(core, client, identity);
+    list_append(&client->lane->clients, &client->link);
+    ledger_tally(core);
+}
+
+void core_client_close(struct core *core, struct core_client *client)
+{
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->client == client)
+            request_drop(request);
+    for (size_t i = 0; i < core->decision_count; i++)
+        if (core->decisions[i].client == client)
+            core->decisions[i].client = NULL;
+    if (client->lane)
+        ledger_close_accounts(core, client);
+    leave_lane(core, client);
+    release_run(client->run);
+    free(client);
+    ledger_tally(core);
+}
+
+/* Keeps the requests oldest first. A rerun has the age of its first attempt. */
+static void enqueue(struct core *core, struct core_request *request)
+{
+    struct list *before = &core->requests;
+
+    while (before->previous != &core->requests &&
+           CONTAINER_OF(before->previous, struct core_request, link)->age > request->age)
+        before = before->previous;
+    list_append(before, &request->link);
+}
+
+void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask)
+{
+    struct core_request *request = must_calloc(1, sizeof *request);
+    struct core_lane *lane = client->lane;
+    struct core_task *task = &lane->task;
+
+    *request = (struct core_request){
+        .client = client,
+        .ask = *ask,
+        .age = lane_in_task(lane) ? task->origin.age : core->next_age++,
+        .asked_ms = core->now_ms,
+    };
+    enqueue(core, request);
+    ledger_tally(core);
+    lane->home = ask->amounts[0].pool;
+    for (struct core_run *run = client->run; run; run = run->outer)
+        run->stats.requests += ask->kind != WIRE_KIND_RESERVATION;
+
+    for (int i = 0; i < ask->amount_count && !request_adds_floor(request); i++) {
+        const struct core_amount *amount = &ask->amounts[i];
+        int64_t bytes = ask->kind == WIRE_KIND_ALLOCATION ? amount->bytes : 0;
+
+        if (ask->kind == WIRE_KIND_RESERVATION ||
+            bytes > core->pools[amount->pool].spec.total_bytes)
+            continue;
+        claims_cover(core, lane, amount->pool, bytes);
+        task->wanted_bytes =
+            max64(task->wanted_bytes, lane->shares[amount->pool].taken_bytes + bytes);
+        if (!task->first_bytes)
+            task->first_bytes = bytes;
+    }
+}
+
+void core_interrupt(struct core *core, const struct core_client *client)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!run_within(lane->run, client->run))
+            continue;
+        if (lane->idle)
+            dispatch_answer(core, lane, WIRE_INTERRUPTED, 0);
+        if (lane->request_count)
+            lane->refusal = WIRE_INTERRUPTED;
+    }
+}

@@ -1,0 +1,192 @@
+/*
+ * The core makes every decision, as a state machine with no I/O, clock, thread or global. The
+ * daemon, the simulator and the property tests all drive it the same way:
+ *
+ *     core_advance(core, now_ms);
+ *     ...any number of events...
+ *     core_decide(core);
+ *     while (core_take_decision(core, &decision)) ...
+ *
+ * It guarantees that
+ *   - a grant never exceeds what the latest device reading and the ledger leave free;
+ *   - each core_acquire() and core_next() gets exactly one decision, unless its client closes;
+ *   - no request waits for ever, provided that time advances.
+ *
+ * ledger.c counts, admission.c grants, deadlock.c ends waits that cannot end by themselves,
+ * task.c judges attempts, claims.c predicts, and workers.c and dispatch.c run a suite's plan.
+ */
+#ifndef CORE_CORE_H
+#define CORE_CORE_H
+
+#include <gpugate.h>
+
+#include "util/list.h"
+#include "wire/protocol.h"
+
+#define CORE_POOLS_MAX 192
+#define CORE_SAMPLES_MAX 128
+
+struct core;
+struct core_client;
+
+/* A pool is one heap of one GPU. Events name it by its index in the array given to core_create. */
+struct core_pool_spec {
+    int64_t total_bytes;
+    int64_t headroom_bytes;
+    int64_t context_bytes; /* what a process is expected to cost before it allocates anything */
+};
+
+/* What a task is known to need. */
+struct core_footprint {
+    bool known;
+    int64_t first_bytes; /* its first allocation */
+    int64_t peak_bytes;
+    int64_t mean_bytes; /* averaged over the time that it runs */
+    int64_t duration_ms;
+};
+
+struct core_identity {
+    uint32_t uid;
+    uint64_t run, outer_run;
+    const uint64_t *lanes; /* lanes that it may belong to, nearest first */
+    size_t lane_count;
+    uint64_t own_lane;
+    unsigned flags; /* enum wire_lane_flag */
+    const char *project;
+    int64_t max_wait_ms;
+};
+
+struct core_amount {
+    int pool;
+    int64_t bytes;
+};
+
+struct core_ask {
+    uint32_t id;
+    enum wire_kind kind;
+    unsigned flags; /* enum wire_request_flag */
+    int refusals;
+    struct core_amount amounts[WIRE_AMOUNTS_MAX]; /* each pool at most once */
+    int amount_count;
+};
+
+/* What an earlier daemon granted to a client. */
+struct core_holding {
+    int64_t held_bytes, granted_bytes, floor_bytes, reserved_bytes;
+    bool context;
+};
+
+/* What a task must do before it starts. */
+struct core_start {
+    int attempt;          /* 0 for the first */
+    bool alone;           /* reserve the whole card... */
+    unsigned alone_flags; /* ...with these request flags */
+};
+
+struct core_judgement {
+    enum gpugate_verdict verdict;
+    bool move; /* the rerun happens in another process */
+    int64_t waited_ms;
+};
+
+struct core_decision {
+    struct core_client *client;
+    uint32_t id;
+    enum wire_answer answer;
+    int pool;      /* the first that was granted, the one that stood in the way, or -1 */
+    int64_t value; /* a unit's index, a grant's reservation, or the bytes that were refused */
+};
+
+struct core_sample {
+    int64_t ms; /* of running time since the attempt began */
+    int64_t held_bytes;
+};
+
+/* A finished attempt that is worth remembering. Free it with core_attempt_free(). */
+struct core_attempt {
+    struct list link;
+    char *name, *project;
+    uint32_t uid;
+    uint64_t run; /* the outermost */
+    int pool;
+    enum gpugate_verdict verdict;
+    bool first_in_lane;
+    struct core_footprint footprint;
+    struct core_sample *samples;
+    size_t sample_count;
+};
+
+/* Tests that go to one worker together; usually just one. */
+struct core_unit_spec {
+    int64_t index;
+    uint64_t locality; /* 0 if it shares no costly fixture */
+    uint64_t family;   /* of its first test */
+    struct core_footprint footprint;
+};
+
+/* Until `open_ms` nothing is granted, so that the clients of an earlier daemon can report. */
+struct core *core_create(const struct core_pool_spec *specs, int pool_count, int64_t now_ms,
+                         int64_t open_ms);
+void core_destroy(struct core *core);
+
+void core_advance(struct core *core, int64_t now_ms);
+void core_decide(struct core *core);
+bool core_take_decision(struct core *core, struct core_decision *decision);
+struct core_attempt *core_take_attempt(struct core *core);
+void core_attempt_free(struct core_attempt *attempt);
+
+/* Nearly halves a timeline, keeping its first sample, its last and each peak. Returns the count. */
+size_t core_thin_samples(struct core_sample *samples, size_t count);
+
+/* How soon the devices should be read again, or -1 if nobody would care. */
+int64_t core_reading_interval_ms(const struct core *core);
+
+/* Call before the devices are asked, and then one of the next two for each pool. */
+void core_reading_begin(struct core *core);
+void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy);
+void core_reading_failed(struct core *core, int pool);
+
+/* `owner` is the caller's own, and is found again in the client of each decision. */
+struct core_client *core_client_open(struct core *core, void *owner);
+void core_client_close(struct core *core, struct core_client *client);
+
+/* Puts the client, with all that it holds, in its run and its lane. */
+void core_client_join(struct core *core, struct core_client *client,
+                      const struct core_identity *identity);
+void core_client_restore(struct core *core, struct core_client *client, int pool,
+                         const struct core_holding *holding);
+
+/* The events below need a client that has a lane. */
+void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask);
+void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
+                int64_t grant_change_bytes);
+void core_context_opened(struct core *core, struct core_client *client, int pool);
+void core_context_closed(struct core *core, struct core_client *client, int pool);
+int64_t core_free_memory(struct core *core, const struct core_client *client, int pool);
+
+struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
+                                  unsigned flags, const struct core_footprint *history);
+void core_task_restore(struct core_client *client, int attempt, bool victim);
+struct core_judgement core_task_check(const struct core_client *client,
+                                      enum gpugate_outcome outcome, bool out_of_memory);
+struct core_judgement core_task_end(struct core *core, struct core_client *client,
+                                    enum gpugate_outcome outcome, bool out_of_memory);
+
+/* Ends every wait in the client's run and in the runs inside it. */
+void core_interrupt(struct core *core, const struct core_client *client);
+
+/* Tasks are siblings if their names agree for this many bytes. */
+size_t core_family_length(const char *name);
+uint64_t core_family(const char *name);
+
+/* Siblings from earlier runs. A family that has been taught, even nothing, is known. */
+bool core_knows_family(const struct core_client *client, uint64_t family);
+void core_teach_family(struct core_client *client, uint64_t family,
+                       const struct core_footprint *siblings, size_t count);
+
+/* A worker asks what to do. If it is told WIRE_SEND_PLAN, it adds every unit and seals the plan. */
+void core_next(struct core *core, struct core_client *client, uint32_t id);
+void core_plan_add(struct core_client *client, const struct core_unit_spec *spec);
+void core_plan_seal(struct core_client *client);
+
+#endif

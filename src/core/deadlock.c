@@ -1,0 +1,306 @@
+/*
+ * Waits that admission alone would never end: rules 6 to 8 of docs/admission.md.
+ *
+ * A request is stuck when nobody who could free memory for it is running, on any GPU. The remedies,
+ * cheapest first: grant what fits after all, since claims are only guesses; wait for memory that is
+ * on its way back; retire idle workers; give up one attempt; and, for a task that has the card to
+ * itself, leave it to the driver.
+ *
+ * Tasks also wait for each other outside the gate, where that cannot be seen. So on a pool that has
+ * stalled, holders that seem to be running no longer count as such.
+ */
+#include "core/deadlock.h"
+
+#include "core/ledger.h"
+#include "core/request.h"
+#include "core/workers.h"
+
+static bool stalled(const struct core *core, const struct core_request *request)
+{
+    for (int i = 0; i < request->ask.amount_count; i++) {
+        const struct core_pool *pool = &core->pools[request->ask.amounts[i].pool];
+        int64_t still_ms = core->now_ms - max64(pool->progress_ms, request->asked_ms);
+
+        if (still_ms < (pool->busy ? STALL_BUSY_MS : STALL_IDLE_MS))
+            return false;
+    }
+    return true;
+}
+
+static bool client_waits(const struct core *core, const struct core_client *client)
+{
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->client == client)
+            return true;
+    return false;
+}
+
+/* True if the lane has a process that holds memory and is free to run. */
+static bool runs_by_itself(const struct core *core, const struct core_lane *lane)
+{
+    if (!lane->request_count || lane->task.victim)
+        return true;
+    LIST_EACH (struct core_client, client, &lane->clients) {
+        EACH_POOL (p, core) {
+            const struct core_account *account = &client->accounts[p];
+            bool holds = account->granted_bytes > lane->shares[p].floor_bytes ||
+                         (client->nested && account->reserved_bytes);
+
+            if (holds && !client_waits(core, client))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool will_free(const struct core *core, const struct core_lane *lane, int p)
+{
+    bool going = lane->leaving || lane->unwanted;
+
+    return lane->shares[p].holding_bytes > 0 || (going && lane_floor_bytes(core, lane, p) > 0);
+}
+
+/* True if a moving lane will free memory in a pool that the request needs. */
+static bool has_prospect(const struct core *core, const struct core_request *request)
+{
+    const struct core_amount *misfit = request_misfit(core, request, false);
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        for (int i = 0; lane->moving && i < request->ask.amount_count; i++) {
+            const struct core_amount *amount = &request->ask.amounts[i];
+
+            if ((!misfit || amount == misfit) && will_free(core, lane, amount->pool))
+                return true;
+        }
+    }
+    return false;
+}
+
+static void mark_moving(struct core *core)
+{
+    bool changed = true;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        lane->moving = runs_by_itself(core, lane);
+    while (changed) {
+        changed = false;
+        LIST_EACH (struct core_request, request, &core->requests) {
+            struct core_lane *lane = request->client->lane;
+
+            if (!lane->moving && has_prospect(core, request))
+                changed = lane->moving = true;
+        }
+    }
+}
+
+static bool stuck(const struct core *core, const struct core_request *request)
+{
+    if (!request_pools_current(core, request) || workers_is_spare(core, request) ||
+        request_needs_foreign(core, request))
+        return false;
+    return stalled(core, request) || !has_prospect(core, request);
+}
+
+static bool draining_will_do(const struct core *core, const struct core_request *request)
+{
+    const struct core_amount *misfit = request_misfit(core, request, false);
+
+    if (!misfit)
+        return false;
+
+    const struct core_pool *pool = &core->pools[misfit->pool];
+
+    return pool->draining_bytes > 0 &&
+           request_cost_bytes(core, request, misfit) <=
+               pool->room_bytes + pool->draining_bytes + pool->spec.headroom_bytes &&
+           request_misfit(core, request, true);
+}
+
+/* Fewest attempts first, so that no task is picked for ever; then the least work to lose. */
+static bool cheaper_victim(const struct core_task *a, const struct core_task *b)
+{
+    if (a->origin.attempt != b->origin.attempt)
+        return a->origin.attempt < b->origin.attempt;
+    return a->running_ms < b->running_ms;
+}
+
+static bool can_be_victim(const struct core_lane *lane, int p)
+{
+    return lane->request_count && lane->task.rerunnable && !lane->task.victim &&
+           lane->shares[p].holding_bytes > 0;
+}
+
+/* Prefers one whose memory is enough by itself. The oldest is spared, so one task always ends. */
+static struct core_lane *choose_victim(const struct core *core, struct core_lane *oldest, int p,
+                                       int64_t short_bytes)
+{
+    struct core_lane *best = NULL;
+    bool best_enough = false;
+    bool others_wait = false;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        bool enough = lane->shares[p].holding_bytes >= short_bytes;
+
+        others_wait |= lane != oldest && lane->request_count && lane->shares[p].holding_bytes > 0;
+        if (lane == oldest || !can_be_victim(lane, p))
+            continue;
+        if (!best || enough > best_enough ||
+            (enough == best_enough && cheaper_victim(&lane->task, &best->task))) {
+            best = lane;
+            best_enough = enough;
+        }
+    }
+    if (!best && others_wait && oldest->task.holder && oldest->task.rerunnable)
+        return oldest;
+    return best;
+}
+
+/* Nobody else's task holds any of the pool: only floors and headroom are left to take. */
+static bool serve_alone(struct core *core, struct core_request *request,
+                        const struct core_amount *misfit)
+{
+    struct core_pool *pool = &core->pools[misfit->pool];
+    struct core_lane *lane = request->client->lane;
+
+    if (!request_misfit(core, request, true)) {
+        request_grant(core, request);
+        return true;
+    }
+    if (workers_evict_one(core, lane, misfit->pool))
+        return true;
+    if (workers_could_yield(core, lane, misfit->pool) && !stalled(core, request))
+        return false;
+    if (pool->draining_bytes > pool->spec.headroom_bytes)
+        return false;
+    if (request->ask.kind != WIRE_KIND_RESERVATION) {
+        lane->task.asked_driver = true;
+        request_refuse(core, request, WIRE_ASK_DRIVER, misfit);
+        return true;
+    }
+
+    /* A declared need is cut down for noise only, not for the floors of a suite that runs on. */
+    int64_t excess_bytes = request_cost_bytes(core, request, misfit) -
+                           max64(0, pool->room_bytes + pool->spec.headroom_bytes);
+
+    if (!(request->ask.flags & WIRE_REQUEST_OR_LESS) &&
+        excess_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
+        return false;
+    request->ask.amounts[misfit - request->ask.amounts].bytes =
+        max64(0, misfit->bytes - excess_bytes);
+    request->ask.refusals = 0;
+    return excess_bytes > 0;
+}
+
+static bool is_alone(const struct core *core, const struct core_request *request, int p)
+{
+    const struct core_share *share = &request->client->lane->shares[p];
+
+    if (request->client->nested && share->nested_bytes)
+        return false;
+    return core->pools[p].holder_count == (share->holding_bytes > 0);
+}
+
+static bool make_room(struct core *core, struct core_request *request)
+{
+    struct core_lane *lane = request->client->lane;
+    const struct core_amount *misfit = request_misfit(core, request, false);
+    int p = misfit->pool;
+    int64_t short_bytes = request_cost_bytes(core, request, misfit) - core->pools[p].room_bytes -
+                          core->pools[p].draining_bytes;
+
+    if (!ledger_exact(core, p))
+        return false;
+    if (short_bytes > 0 && workers_retire_idle(core, p, short_bytes))
+        return true;
+    if (is_alone(core, request, p))
+        return serve_alone(core, request, misfit);
+
+    struct core_lane *victim = choose_victim(core, lane, p, short_bytes);
+
+    if (victim)
+        victim->task.victim = true;
+    return victim != NULL;
+}
+
+/* Tries the remedies on the stuck requests of holders, or on those of newcomers. */
+static bool unstick(struct core *core, bool holders)
+{
+    bool draining = false;
+
+    LIST_EACH (struct core_request, request, &core->requests) {
+        if (request->client->lane->task.holder != holders || !stuck(core, request))
+            continue;
+
+        /* A newcomer overtakes those ahead of it only when they have stalled. */
+        bool barred = !holders && core->pools[request->ask.amounts[0].pool].barred_bytes &&
+                      request != CONTAINER_OF(core->requests.next, struct core_request, link);
+
+        if (!request_misfit(core, request, false) && (!barred || stalled(core, request))) {
+            request_grant(core, request);
+            return true;
+        }
+        draining |= draining_will_do(core, request);
+    }
+    if (draining)
+        return false;
+    LIST_EACH (struct core_request, request, &core->requests) {
+        if (request->client->lane->task.holder != holders || !stuck(core, request) ||
+            !request_misfit(core, request, false))
+            continue;
+        /* Holders sort out their own deadlock; a newcomer only ever clears floors. */
+        if ((holders || is_alone(core, request, request_misfit(core, request, false)->pool)) &&
+            make_room(core, request))
+            return true;
+    }
+    return false;
+}
+
+/* The amount that the request has waited too long for, or NULL. */
+static const struct core_amount *overdue_amount(const struct core *core,
+                                                const struct core_request *request)
+{
+    const struct core_amount *misfit = request_misfit(core, request, false);
+    const struct core_amount *blocker = misfit ? misfit : &request->ask.amounts[0];
+    int64_t max_wait_ms = request->client->lane->max_wait_ms;
+    int64_t since_ms = request->asked_ms;
+
+    for (int i = 0; i < request->ask.amount_count; i++) {
+        const struct core_amount *amount = &request->ask.amounts[i];
+        int64_t blind_ms = core->now_ms - max64(core->pools[amount->pool].read_ms, since_ms);
+
+        if (!ledger_current(core, amount->pool) &&
+            blind_ms >= min64(max_wait_ms, UNREADABLE_PATIENCE_MS))
+            return amount;
+    }
+    if (!request_needs_foreign(core, request))
+        since_ms = max64(since_ms, core->pools[blocker->pool].progress_ms);
+    return core->now_ms - since_ms >= max_wait_ms ? blocker : NULL;
+}
+
+static bool expire_one(struct core *core)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        const struct core_amount *overdue = overdue_amount(core, request);
+        struct core_lane *lane = request->client->lane;
+
+        if (!overdue || workers_is_spare(core, request))
+            continue;
+        /* What this holder gives up may be all that the others lack. */
+        if (lane->task.holder)
+            core->pools[overdue->pool].progress_ms = core->now_ms;
+        /* Frameworks retry a failed allocation, which must not start the wait afresh. */
+        if (request->ask.kind != WIRE_KIND_RESERVATION)
+            lane->refusal = WIRE_EXPIRED;
+        request_refuse(core, request, WIRE_EXPIRED, overdue);
+        return true;
+    }
+    return false;
+}
+
+bool deadlock_pass(struct core *core)
+{
+    if (list_empty(&core->requests) || core->now_ms < core->open_ms)
+        return false;
+    mark_moving(core);
+    return unstick(core, true) || unstick(core, false) || expire_one(core);
+}

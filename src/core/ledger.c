@@ -1,0 +1,412 @@
+/*
+ * Who has what, and how much is left:
+ *
+ *     room = total - headroom - granted - unaccounted - (promised - appeared)
+ *
+ * The ledger alone would miss foreign and hidden memory, and the device's reading alone would admit
+ * two tasks into the same bytes. Three things keep the sum on the safe side:
+ *
+ *   - Memory that a client gives back moves from "granted" to "unaccounted". It becomes room only
+ *     when a reading no longer shows it.
+ *   - A context or a reservation is promised memory that no allocation call will report. Hidden use
+ *     that appears afterwards is taken to be that memory, and is not counted twice.
+ *   - Without a current reading, nothing is granted.
+ *
+ * Splitting the unaccounted use into draining, contexts and foreign use is an estimate. It decides
+ * whether waiting can help, and what people are told.
+ */
+#include "core/ledger.h"
+
+#include "core/claims.h"
+#include "core/request.h"
+#include "core/task.h"
+
+static int64_t draining_of(const struct core_pool *pool)
+{
+    int64_t bytes = 0;
+
+    for (int i = 0; i < DRAIN_SECONDS; i++)
+        bytes += pool->draining_by_second[i];
+    return bytes;
+}
+
+static int64_t *draining_at(struct core_pool *pool, int64_t second)
+{
+    return &pool->draining_by_second[second % DRAIN_SECONDS];
+}
+
+static int64_t unused_reservation(const struct core_share *share)
+{
+    return share->taken_bytes - (share->granted_bytes - share->floor_bytes);
+}
+
+static void tally_share(struct core *core, struct core_lane *lane, int p)
+{
+    struct core_pool *pool = &core->pools[p];
+    struct core_share *share = &lane->shares[p];
+
+    *share = (struct core_share){.floor_bytes = share->floor_bytes,
+                                 .claim_bytes = share->claim_bytes,
+                                 .mean_bytes = share->mean_bytes};
+    LIST_EACH (struct core_client, client, &lane->clients) {
+        const struct core_account *account = &client->accounts[p];
+
+        share->granted_bytes += account->granted_bytes;
+        share->held_bytes += account->held_bytes;
+        *(client->nested ? &share->nested_bytes : &share->declared_bytes) +=
+            account->reserved_bytes;
+        share->context_count += account->context != CONTEXT_NONE;
+        if (account->context == CONTEXT_GROWING)
+            pool->promised_bytes += pool->spec.context_bytes;
+    }
+    if (!lane_in_task(lane) || share->granted_bytes < share->floor_bytes)
+        share->floor_bytes = share->granted_bytes;
+    share->taken_bytes = max64(max64(share->declared_bytes, share->nested_bytes),
+                               share->granted_bytes - share->floor_bytes);
+
+    pool->granted_bytes += share->granted_bytes;
+    pool->held_bytes += share->held_bytes;
+    pool->context_count += share->context_count;
+}
+
+/* Splits the hidden use between the clients' contexts, their reservations and foreigners. */
+static void attribute_hidden(struct core_pool *pool, int64_t reserved_unused_bytes)
+{
+    int64_t contexts_max_bytes = 2 * pool->spec.context_bytes * pool->context_count;
+    int64_t ours_bytes = clamp64(pool->hidden_bytes - pool->quiet_bytes, 0,
+                                 contexts_max_bytes + reserved_unused_bytes);
+
+    pool->appeared_bytes = clamp64(pool->hidden_bytes - pool->mark_bytes, 0, pool->promised_bytes);
+    pool->foreign_bytes = pool->hidden_bytes - ours_bytes;
+
+    int64_t contexts_bytes =
+        ours_bytes + pool->promised_bytes - pool->appeared_bytes - reserved_unused_bytes;
+
+    pool->context_each_bytes =
+        clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
+}
+
+/* What the lane's work is expected to hold over time, with an allowance for its peak. */
+static int64_t load_of(const struct core_lane *lane, const struct core_share *share)
+{
+    bool counted = lane->task.holder || lane->task.dispatched || !lane_in_task(lane);
+    int64_t mean_bytes = max64(share->mean_bytes, share->taken_bytes);
+
+    return counted ? claims_load_bytes(mean_bytes, share->claim_bytes) : 0;
+}
+
+static void tally_pool(struct core *core, int p)
+{
+    struct core_pool *pool = &core->pools[p];
+    int64_t reserved_unused_bytes = 0;
+
+    pool->granted_bytes = pool->held_bytes = pool->promised_bytes = 0;
+    pool->floor_bytes = pool->load_bytes = 0;
+    pool->context_count = pool->holder_count = pool->waiting_count = 0;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        tally_share(core, lane, p);
+        reserved_unused_bytes += unused_reservation(&lane->shares[p]);
+    }
+    pool->promised_bytes += reserved_unused_bytes;
+    attribute_hidden(pool, reserved_unused_bytes);
+
+    pool->draining_bytes = draining_of(pool);
+    pool->room_bytes = pool->spec.total_bytes - pool->spec.headroom_bytes - pool->granted_bytes -
+                       pool->unaccounted_bytes - (pool->promised_bytes - pool->appeared_bytes);
+    pool->reach_bytes = pool->room_bytes + pool->draining_bytes;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        struct core_share *share = &lane->shares[p];
+
+        share->holding_bytes = share->taken_bytes;
+        if (lane->one_shot)
+            share->holding_bytes += share->context_count * pool->context_each_bytes;
+        pool->reach_bytes += share->holding_bytes;
+        pool->holder_count += share->holding_bytes > 0;
+        pool->floor_bytes += lane_floor_bytes(core, lane, p);
+        pool->load_bytes += load_of(lane, share);
+        if (lane->home == p && share->context_count && !lane->one_shot)
+            pool->waiting_count += lane->request_count > 0 || lane->idle;
+    }
+}
+
+void ledger_tally(struct core *core)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        lane->request_count = 0;
+    LIST_EACH (struct core_request, request, &core->requests)
+        request->client->lane->request_count++;
+    EACH_POOL (p, core)
+        tally_pool(core, p);
+}
+
+bool ledger_current(const struct core *core, int p)
+{
+    const struct core_pool *pool = &core->pools[p];
+
+    return pool->readable && core->now_ms - pool->read_ms <= READING_STALE_MS;
+}
+
+bool ledger_exact(const struct core *core, int p)
+{
+    return ledger_current(core, p) && core->pools[p].reports == core->pools[p].reports_read;
+}
+
+int64_t ledger_capacity_bytes(const struct core *core, int p)
+{
+    return core->pools[p].spec.total_bytes - core->pools[p].foreign_bytes;
+}
+
+int64_t core_free_memory(struct core *core, const struct core_client *client, int p)
+{
+    const struct core_share *share = &client->lane->shares[p];
+
+    ledger_tally(core);
+    return max64(0, ledger_capacity_bytes(core, p) - share->held_bytes -
+                        share->context_count * core->pools[p].context_each_bytes);
+}
+
+void core_reading_begin(struct core *core)
+{
+    ledger_tally(core);
+    EACH_POOL (p, core) {
+        core->pools[p].held_at_reading_bytes = core->pools[p].held_bytes;
+        core->pools[p].freed_in_reading_bytes = 0;
+        core->pools[p].reports_at_reading = core->pools[p].reports;
+    }
+}
+
+/* Keeps no more than `bytes` as draining. What was given back first is taken to have gone first. */
+static void cut_draining(struct core *core, struct core_pool *pool, int64_t bytes)
+{
+    int64_t gone_bytes = draining_of(pool) - bytes;
+
+    for (int i = 1; i <= DRAIN_SECONDS && gone_bytes > 0; i++) {
+        int64_t *slot = draining_at(pool, core->now_ms / 1000 + i);
+        int64_t cut_bytes = min64(*slot, gone_bytes);
+
+        *slot -= cut_bytes;
+        gone_bytes -= cut_bytes;
+    }
+}
+
+void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
+{
+    struct core_pool *pool = &core->pools[p];
+    int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
+
+    tally_pool(core, p);
+    pool->readable = true;
+    pool->busy = busy;
+    pool->read_ms = core->now_ms;
+    pool->used_bytes = used_bytes;
+    pool->reports_read = pool->reports_at_reading;
+    pool->unaccounted_bytes = max64(0, used_bytes - surely_held_bytes);
+
+    /* A grant that has not been reported as held may or may not be in the reading. */
+    int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
+
+    cut_draining(core, pool, max64(0, pool->unaccounted_bytes - pool->hidden_bytes));
+
+    int64_t most_bytes = pool->unaccounted_bytes - draining_of(pool);
+
+    pool->hidden_bytes = clamp64(pool->hidden_bytes, most_bytes - in_flight_bytes, most_bytes);
+    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
+    if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
+        pool->quiet_bytes = pool->hidden_bytes;
+}
+
+void core_reading_failed(struct core *core, int p)
+{
+    core->pools[p].readable = false;
+}
+
+/* The client no longer answers for these bytes, but the device may show them for a while yet. */
+static void give_back_held(struct core *core, struct core_pool *pool, int64_t bytes)
+{
+    if (bytes <= 0)
+        return;
+    pool->unaccounted_bytes += bytes;
+    pool->freed_in_reading_bytes += bytes;
+    *draining_at(pool, core->now_ms / 1000) += bytes;
+    pool->progress_ms = core->now_ms;
+}
+
+/* The same for hidden use, of which `appeared_bytes` had been promised. */
+static void give_back_hidden(struct core *core, struct core_pool *pool, int64_t bytes,
+                             int64_t appeared_bytes)
+{
+    bytes = min64(bytes, pool->hidden_bytes);
+    pool->hidden_bytes -= bytes;
+    pool->mark_bytes = pool->hidden_bytes - max64(0, pool->appeared_bytes - appeared_bytes);
+    *draining_at(pool, core->now_ms / 1000) += bytes;
+    pool->progress_ms = core->now_ms;
+}
+
+void core_usage(struct core *core, struct core_client *client, int p, int64_t held_bytes,
+                int64_t grant_change_bytes)
+{
+    struct core_account *account = &client->accounts[p];
+
+    give_back_held(core, &core->pools[p], account->held_bytes - held_bytes);
+    core->pools[p].reports++;
+    account->held_bytes = held_bytes;
+    account->granted_bytes =
+        clamp64(account->granted_bytes + grant_change_bytes, held_bytes, BYTES_MAX);
+    tally_pool(core, p);
+    task_observe(core, client->lane);
+}
+
+/* Hidden use that is there before a promise must not be mistaken for its fulfilment. */
+static void begin_promise(struct core *core, int p)
+{
+    struct core_pool *pool = &core->pools[p];
+
+    tally_pool(core, p);
+    pool->mark_bytes = pool->hidden_bytes - pool->appeared_bytes;
+}
+
+void core_context_opened(struct core *core, struct core_client *client, int p)
+{
+    struct core_account *account = &client->accounts[p];
+
+    if (account->context != CONTEXT_NONE)
+        return;
+    begin_promise(core, p);
+    /* Inside a reservation, the context was promised already. */
+    account->context =
+        request_context_covered(core, client->lane, p) ? CONTEXT_SETTLED : CONTEXT_GROWING;
+    account->context_ms = core->now_ms;
+}
+
+/* One growing context's part of what has appeared. */
+static int64_t appeared_per_context(const struct core_pool *pool)
+{
+    return scale64(pool->appeared_bytes, pool->spec.context_bytes, pool->promised_bytes);
+}
+
+static void settle_context(struct core *core, struct core_account *account, int p)
+{
+    struct core_pool *pool = &core->pools[p];
+
+    begin_promise(core, p);
+    pool->mark_bytes += appeared_per_context(pool);
+    account->context = CONTEXT_SETTLED;
+}
+
+void ledger_settle_contexts(struct core *core, struct core_lane *lane)
+{
+    LIST_EACH (struct core_client, client, &lane->clients)
+        EACH_POOL (p, core)
+            if (client->accounts[p].context == CONTEXT_GROWING)
+                settle_context(core, &client->accounts[p], p);
+}
+
+void core_context_closed(struct core *core, struct core_client *client, int p)
+{
+    struct core_pool *pool = &core->pools[p];
+    struct core_account *account = &client->accounts[p];
+
+    if (account->context == CONTEXT_NONE)
+        return;
+    tally_pool(core, p);
+    if (account->context == CONTEXT_GROWING)
+        give_back_hidden(core, pool, appeared_per_context(pool), appeared_per_context(pool));
+    else
+        give_back_hidden(core, pool, pool->context_each_bytes, 0);
+    account->context = CONTEXT_NONE;
+}
+
+void ledger_reserve(struct core *core, struct core_client *client, int p, int64_t bytes)
+{
+    begin_promise(core, p);
+    client->accounts[p].reserved_bytes = bytes;
+}
+
+void ledger_unreserve(struct core *core, struct core_client *client)
+{
+    EACH_POOL (p, core) {
+        struct core_pool *pool = &core->pools[p];
+
+        if (!client->accounts[p].reserved_bytes)
+            continue;
+        tally_pool(core, p);
+
+        int64_t promised_before_bytes = pool->promised_bytes;
+        int64_t appeared_before_bytes = pool->appeared_bytes;
+
+        client->accounts[p].reserved_bytes = 0;
+        tally_pool(core, p);
+
+        /* Nobody knows whose the hidden use is. Take as much as could be this task's. */
+        int64_t bytes = min64(appeared_before_bytes, promised_before_bytes - pool->promised_bytes);
+
+        pool->appeared_bytes = appeared_before_bytes;
+        give_back_hidden(core, pool, bytes, bytes);
+    }
+}
+
+void ledger_close_accounts(struct core *core, struct core_client *client)
+{
+    ledger_unreserve(core, client);
+    EACH_POOL (p, core) {
+        struct core_account *account = &client->accounts[p];
+
+        core_context_closed(core, client, p);
+        /* It may have died between an allocation and the report of it. */
+        give_back_held(core, &core->pools[p], account->granted_bytes);
+        *account = (struct core_account){0};
+    }
+}
+
+void core_client_restore(struct core *core, struct core_client *client, int p,
+                         const struct core_holding *holding)
+{
+    struct core_pool *pool = &core->pools[p];
+    int64_t context_bytes = holding->context ? pool->spec.context_bytes : 0;
+
+    client->accounts[p] = (struct core_account){
+        .held_bytes = holding->held_bytes,
+        .granted_bytes = max64(holding->granted_bytes, holding->held_bytes),
+        .context = holding->context ? CONTEXT_SETTLED : CONTEXT_NONE,
+    };
+    client->lane->shares[p].floor_bytes += holding->floor_bytes;
+
+    /* Until now, all of this looked foreign. */
+    pool->hidden_bytes = max64(0, pool->hidden_bytes - holding->held_bytes);
+    pool->quiet_bytes = max64(0, pool->quiet_bytes - holding->held_bytes - context_bytes);
+    pool->mark_bytes -= holding->held_bytes;
+    pool->held_at_reading_bytes += holding->held_bytes;
+
+    ledger_reserve(core, client, p, holding->reserved_bytes);
+    tally_pool(core, p);
+    if (client->lane->shares[p].holding_bytes > 0)
+        client->lane->task.holder = lane_in_task(client->lane);
+    client->lane->home = p;
+    claims_cover(core, client->lane, p, 0);
+}
+
+void ledger_age(struct core *core, int64_t now_ms)
+{
+    int64_t seconds = min64(now_ms / 1000 - core->now_ms / 1000, DRAIN_SECONDS);
+
+    EACH_POOL (p, core) {
+        struct core_pool *pool = &core->pools[p];
+
+        for (int64_t i = 1; i <= seconds; i++) {
+            int64_t *overdue_bytes = draining_at(pool, core->now_ms / 1000 + i);
+
+            pool->hidden_bytes += *overdue_bytes;
+            *overdue_bytes = 0;
+        }
+        LIST_EACH (struct core_lane, lane, &core->lanes) {
+            LIST_EACH (struct core_client, client, &lane->clients) {
+                struct core_account *account = &client->accounts[p];
+
+                if (account->context == CONTEXT_GROWING &&
+                    now_ms - account->context_ms >= CONTEXT_SETTLE_MS)
+                    settle_context(core, account, p);
+            }
+        }
+    }
+}

@@ -1,0 +1,243 @@
+/*
+ * The core's state. Only files of core/ change it; the daemon reads it to describe it.
+ *
+ * A client is one process, and has an account in each pool. Clients make up a lane, which runs one
+ * task at a time and has a share of each pool. Lanes make up a run, and runs may nest. Members
+ * under "Tallied" follow from the others, and ledger_tally() brings them up to date.
+ */
+#ifndef CORE_MODEL_H
+#define CORE_MODEL_H
+
+#include "core/core.h"
+#include "core/tuning.h"
+#include "util/map.h"
+
+#define EACH_POOL(p, core) for (int p = 0; (p) < (core)->pool_count; (p)++)
+
+#define LEAKS_NAMED 8
+
+struct core_pool {
+    struct core_pool_spec spec;
+
+    bool readable, busy;
+    int64_t read_ms;    /* of the latest good reading */
+    int64_t used_bytes; /* according to it */
+    int64_t held_at_reading_bytes, freed_in_reading_bytes;
+    /* Counts reports of use. A reading that overlapped one may have counted its bytes twice. */
+    uint64_t reports, reports_at_reading, reports_read;
+
+    /* Live use beyond what clients hold. It is part draining, and the rest hidden. */
+    int64_t unaccounted_bytes;
+    int64_t draining_by_second[DRAIN_SECONDS]; /* given back, but the device still shows it */
+    int64_t hidden_bytes;                      /* contexts, whole admissions and foreign use */
+    int64_t quiet_bytes;                       /* hidden use that was there before any client */
+    int64_t mark_bytes; /* hidden use above this is promised memory that has appeared */
+
+    int64_t progress_ms; /* of the latest grant or free */
+    double waiting_average;
+    int64_t workers_changed_ms;
+    int64_t recent_peak_bytes, recent_peak_ms;
+
+    /* Tallied */
+    int64_t granted_bytes, held_bytes, draining_bytes, foreign_bytes;
+    int64_t promised_bytes; /* granted for use that no allocation call will report */
+    int64_t appeared_bytes; /* the part of that which the device already shows */
+    int64_t room_bytes;     /* what can be granted now */
+    int64_t reach_bytes;    /* what could be, once every running task has ended */
+    int64_t floor_bytes, context_each_bytes;
+    int64_t load_bytes; /* the tasks' expected holdings, averaged over time */
+    int context_count, holder_count, waiting_count;
+
+    /* Set by each pass of admission: what newcomers must leave for those ahead of them. */
+    int64_t barred_bytes;
+};
+
+enum context_state {
+    CONTEXT_NONE,
+    CONTEXT_GROWING, /* still promised its expected size */
+    CONTEXT_SETTLED,
+};
+
+struct core_account {
+    int64_t granted_bytes;
+    int64_t held_bytes; /* the client holds at least this and at most its grant */
+    int64_t reserved_bytes;
+    enum context_state context;
+    int64_t context_ms;
+};
+
+struct core_client {
+    struct list link; /* in its lane, or in core->observers */
+    void *owner;
+    uint32_t uid;
+    struct core_run *run;
+    struct core_lane *lane;
+    bool nested; /* would own a lane, but is inside another process's task */
+    struct core_account accounts[];
+};
+
+struct core_share {
+    int64_t floor_bytes; /* the allocated part of the floor; contexts come on top */
+    int64_t claim_bytes, mean_bytes;
+
+    /* Tallied */
+    int64_t granted_bytes, held_bytes;
+    int64_t declared_bytes, nested_bytes; /* reserved by the owner, and by tasks inside its task */
+    int64_t taken_bytes;                  /* by the task: its reservation or its grants */
+    int64_t holding_bytes;                /* what the end of the task gives back */
+    int context_count;
+};
+
+/* Each rerun that needs it goes one step further. */
+enum isolation {
+    ISOLATION_NONE,
+    ISOLATION_ALONE, /* beside no other task */
+    ISOLATION_FRESH, /* in a new process, beside no other worker's floor */
+};
+
+/* What one attempt hands to the next. */
+struct core_retry {
+    uint64_t key; /* the hash of the task's name, or 0 if no attempt is due */
+    uint64_t age; /* lower is older */
+    int attempt;
+    enum isolation isolation;
+    int64_t claim_bytes;
+};
+
+struct core_task {
+    char *name; /* NULL between tasks */
+    struct core_retry origin;
+    struct core_footprint history;
+    bool rerunnable;
+    bool dispatched;  /* its load was counted when it was handed out */
+    bool provisional; /* see WIRE_REQUEST_PROVISIONAL */
+    bool holder;      /* it has been granted something */
+    bool victim;
+    bool crowded;         /* another task held memory beside it */
+    bool beside_floors;   /* another worker had a floor */
+    bool impossible;      /* it asked for more than it could ever have */
+    bool asked_driver;    /* it was sent to the driver with no room left */
+    int64_t wanted_bytes; /* the most that it would have held, had every request been granted */
+    int64_t grew_ms, running_ms, waited_ms;
+    int64_t first_bytes, peak_bytes, held_bytes;
+    double held_byte_ms;
+    int64_t floor_before_bytes;
+    struct core_sample *samples;
+    size_t sample_count;
+};
+
+struct core_leak {
+    char *name;
+    int64_t bytes;
+};
+
+struct core_lane {
+    struct list link;
+    uint64_t token;
+    uint32_t uid;
+    struct core_run *run;
+    char *project;
+    int64_t max_wait_ms;
+    struct list clients;
+    struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
+    bool one_shot, worker;
+    int home; /* the pool that it last asked of */
+
+    struct core_task task;
+    struct core_retry retry;
+    int tasks_run;
+    enum wire_answer refusal; /* unless GRANTED, the answer to any request that would wait */
+
+    bool idle; /* it has asked for a unit and has none yet */
+    uint32_t idle_id;
+    struct plan_unit *unit;
+    uint64_t locality; /* of its latest unit */
+    bool planned;      /* it has seen the plan with work in it, or has sent it */
+    bool unwanted;     /* to be retired when it next asks */
+    bool leaving;      /* it has been told to exit */
+
+    struct core_leak leaks[LEAKS_NAMED]; /* the latest tasks that raised its floor */
+    int leak_count;
+    int64_t leaked_bytes;
+
+    /* Tallied */
+    int request_count;
+
+    bool moving; /* scratch for deadlock.c */
+    struct core_share shares[];
+};
+
+struct core_stats {
+    int64_t requests, tasks, tasks_waited, reruns, too_large, retired;
+    int64_t waited_ms; /* summed over tasks */
+    int64_t queued_ms; /* the time during which anything waited */
+    int64_t peak_bytes, peak_workers;
+    int peak_pool;
+};
+
+struct core_run {
+    struct list link;
+    uint64_t token;
+    uint32_t uid;
+    struct core_run *outer;
+    int references; /* clients, lanes and inner runs */
+
+    struct map families; /* of struct siblings */
+    struct plan *plan;
+    struct core_client *planner; /* the worker that was told to send the plan */
+
+    struct core_stats stats; /* inner runs included */
+    struct core_leak leaks[LEAKS_NAMED];
+    int leak_count;
+    int64_t leaks_seen;
+    int64_t counted_ms; /* when stats.queued_ms was last advanced */
+};
+
+struct core_request {
+    struct list link;
+    struct core_client *client;
+    struct core_ask ask;
+    uint64_t age;
+    int64_t asked_ms;
+};
+
+struct core {
+    int64_t now_ms, open_ms;
+    uint64_t next_age;
+    struct list runs, lanes, observers, attempts;
+    struct list requests; /* oldest first */
+    struct core_decision *decisions;
+    size_t decision_count, decisions_taken;
+    int pool_count;
+    struct core_pool pools[];
+};
+
+static inline bool lane_in_task(const struct core_lane *lane)
+{
+    return lane->task.name != NULL;
+}
+
+/* All that the lane's exit would free, but the end of its task would not. */
+static inline int64_t lane_floor_bytes(const struct core *core, const struct core_lane *lane, int p)
+{
+    const struct core_share *share = &lane->shares[p];
+    int contexts = lane->one_shot ? 0 : share->context_count;
+
+    return share->floor_bytes + contexts * core->pools[p].context_each_bytes;
+}
+
+static inline const struct core_run *run_outermost(const struct core_run *run)
+{
+    while (run->outer)
+        run = run->outer;
+    return run;
+}
+
+static inline bool run_within(const struct core_run *run, const struct core_run *scope)
+{
+    while (run && run != scope)
+        run = run->outer;
+    return run != NULL;
+}
+
+#endif

@@ -1,0 +1,151 @@
+#include "core/plan.h"
+
+#include <stdlib.h>
+
+#include "core/claims.h"
+#include "util/hash.h"
+#include "util/must.h"
+
+struct plan *plan_create(void)
+{
+    struct plan *plan = must_calloc(1, sizeof *plan);
+
+    list_init(&plan->returned);
+    return plan;
+}
+
+void plan_destroy(struct plan *plan)
+{
+    if (!plan)
+        return;
+    for (int order = 0; order < PLAN_ORDERS; order++) {
+        bool owns = order == PLAN_BY_LOAD || order == PLAN_UNKNOWN; /* each unit is in one */
+
+        for (size_t i = 0; owns && i < plan->slot_counts[order]; i++)
+            free(plan->slots[order][i].unit);
+        free(plan->slots[order]);
+    }
+    LIST_EACH (struct plan_unit, unit, &plan->returned)
+        free(unit);
+    free(plan);
+}
+
+int64_t plan_load_bytes(const struct plan_unit *unit)
+{
+    return claims_load_bytes(unit->spec.footprint.mean_bytes, unit->spec.footprint.peak_bytes);
+}
+
+static void count_unit(struct plan *plan, const struct plan_unit *unit, int sign)
+{
+    int64_t duration_ms = sign * unit->spec.footprint.duration_ms;
+
+    plan->remaining += (size_t)sign;
+    plan->known_ms += duration_ms;
+    plan->known_load_byte_ms += (double)plan_load_bytes(unit) * (double)duration_ms;
+}
+
+static void add_slot(struct plan *plan, enum plan_order order, struct plan_unit *unit, int64_t key)
+{
+    size_t count = plan->slot_counts[order]++;
+
+    plan->slots[order] = must_grow(plan->slots[order], count, sizeof(struct plan_slot));
+    plan->slots[order][count] = (struct plan_slot){key, unit->spec.index, unit, 0};
+}
+
+void plan_add(struct plan *plan, const struct core_unit_spec *spec)
+{
+    struct plan_unit *unit = must_calloc(1, sizeof *unit);
+
+    list_init(&unit->link);
+    unit->spec = *spec;
+    count_unit(plan, unit, 1);
+    if (spec->locality)
+        add_slot(plan, PLAN_BY_LOCALITY, unit, (int64_t)spec->locality);
+    if (!spec->footprint.known) {
+        add_slot(plan, PLAN_UNKNOWN, unit, (int64_t)hash_number((uint64_t)spec->index));
+        return;
+    }
+    add_slot(plan, PLAN_BY_LOAD, unit, plan_load_bytes(unit));
+    add_slot(plan, PLAN_BY_PEAK, unit, spec->footprint.peak_bytes);
+    add_slot(plan, PLAN_BY_DURATION, unit, spec->footprint.duration_ms);
+}
+
+static int compare_slots(const void *left, const void *right)
+{
+    const struct plan_slot *a = left;
+    const struct plan_slot *b = right;
+
+    return a->key != b->key ? compare64(b->key, a->key) : compare64(a->index, b->index);
+}
+
+void plan_seal(struct plan *plan)
+{
+    for (int order = 0; order < PLAN_ORDERS; order++) {
+        struct plan_slot *slots = plan->slots[order];
+
+        if (slots)
+            qsort(slots, plan->slot_counts[order], sizeof *slots, compare_slots);
+        for (size_t i = 0; slots && i < plan->slot_counts[order]; i++)
+            slots[i].unit->places[order] = i + 1;
+    }
+    plan->sealed = true;
+}
+
+/* Follows the skips from a slot, and shortens them on the way as union-find does. */
+static struct plan_unit *remaining_from(struct plan *plan, enum plan_order order, size_t at)
+{
+    struct plan_slot *slots = plan->slots[order];
+    size_t found = at;
+
+    while (found < plan->slot_counts[order] && !slots[found].unit)
+        found = slots[found].skip;
+    while (at < found) {
+        size_t next = slots[at].skip;
+
+        slots[at].skip = found;
+        at = next;
+    }
+    return found < plan->slot_counts[order] ? slots[found].unit : NULL;
+}
+
+struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t key)
+{
+    size_t low = 0;
+    size_t high = plan->slot_counts[order];
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (plan->slots[order][middle].key > key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return remaining_from(plan, order, low);
+}
+
+struct plan_unit *plan_after(struct plan *plan, enum plan_order order, const struct plan_unit *unit)
+{
+    return remaining_from(plan, order, unit->places[order]);
+}
+
+void plan_take(struct plan *plan, struct plan_unit *unit)
+{
+    for (int order = 0; order < PLAN_ORDERS; order++) {
+        size_t place = unit->places[order];
+
+        if (!place)
+            continue;
+        plan->slots[order][place - 1].unit = NULL;
+        plan->slots[order][place - 1].skip = place;
+        unit->places[order] = 0;
+    }
+    list_remove(&unit->link);
+    count_unit(plan, unit, -1);
+}
+
+void plan_return(struct plan *plan, struct plan_unit *unit)
+{
+    list_append(&plan->returned, &unit->link);
+    count_unit(plan, unit, 1);
+}

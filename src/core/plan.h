@@ -1,0 +1,59 @@
+/*
+ * The units of a suite that no worker has yet, in several orders at once. Finding and taking one
+ * costs about the same however long the plan is.
+ */
+#ifndef CORE_PLAN_H
+#define CORE_PLAN_H
+
+#include "core/model.h"
+
+enum plan_order {
+    PLAN_BY_LOAD,     /* units with a known footprint, heaviest first */
+    PLAN_BY_PEAK,     /* the same, highest first */
+    PLAN_BY_DURATION, /* the same, longest first */
+    PLAN_UNKNOWN,     /* the other units, mixed so that each kind is met early */
+    PLAN_BY_LOCALITY, /* units that share fixtures, in the suite's order */
+    PLAN_ORDERS,
+};
+
+struct plan_unit {
+    struct list link; /* in plan->returned */
+    struct core_unit_spec spec;
+    struct core_retry retry;
+    size_t places[PLAN_ORDERS]; /* its slot in each order, counted from 1; 0 if it has none */
+};
+
+struct plan_slot {
+    int64_t key; /* slots are sorted by it, highest first */
+    int64_t index;
+    struct plan_unit *unit; /* NULL once taken */
+    size_t skip;            /* then, a later slot: none before it is still there */
+};
+
+struct plan {
+    bool sealed;
+    struct plan_slot *slots[PLAN_ORDERS];
+    size_t slot_counts[PLAN_ORDERS];
+    struct list returned; /* units that a worker gave back; they go first */
+    size_t remaining;
+    int64_t known_ms;          /* the work left in known units */
+    double known_load_byte_ms; /* and the memory that it ties up */
+};
+
+struct plan *plan_create(void);
+void plan_destroy(struct plan *plan);
+void plan_add(struct plan *plan, const struct core_unit_spec *spec);
+void plan_seal(struct plan *plan);
+
+/* The first remaining unit whose key in this order is at most `key`, or NULL. */
+struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t key);
+struct plan_unit *plan_after(struct plan *plan, enum plan_order order,
+                             const struct plan_unit *unit);
+
+/* The caller then owns the unit, and frees or returns it. */
+void plan_take(struct plan *plan, struct plan_unit *unit);
+void plan_return(struct plan *plan, struct plan_unit *unit);
+
+int64_t plan_load_bytes(const struct plan_unit *unit);
+
+#endif

@@ -1,0 +1,35 @@
+/* What a request would cost, and the two ways in which it ends. */
+#ifndef CORE_REQUEST_H
+#define CORE_REQUEST_H
+
+#include "core/model.h"
+
+/* The room that granting this amount of the request would use up. */
+int64_t request_cost_bytes(const struct core *core, const struct core_request *request,
+                           const struct core_amount *amount);
+
+/* The first amount that does not fit in its pool's room as it is now, or NULL. */
+const struct core_amount *request_misfit(const struct core *core,
+                                         const struct core_request *request, bool use_headroom);
+
+/* True if every pool that the request needs has a current reading. */
+bool request_pools_current(const struct core *core, const struct core_request *request);
+
+/* True if the memory would outlast the lane's task. */
+bool request_adds_floor(const struct core_request *request);
+
+/* True for a reservation that has to wait for someone else's program to free memory. */
+bool request_needs_foreign(const struct core *core, const struct core_request *request);
+
+/* True if a new context of this lane would fall inside its task's reservation. */
+bool request_context_covered(const struct core *core, const struct core_lane *lane, int p);
+
+/* Both free the request. `amount` names what stood in the way. */
+void request_grant(struct core *core, struct core_request *request);
+void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
+                    const struct core_amount *amount);
+
+void request_drop(struct core_request *request);
+void request_post_decision(struct core *core, struct core_decision decision);
+
+#endif

@@ -1,0 +1,324 @@
+/* The life of an attempt: what it held and for how long, its verdict, and the terms of a rerun. */
+#include "core/task.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/claims.h"
+#include "core/ledger.h"
+#include "core/workers.h"
+#include "util/hash.h"
+#include "util/must.h"
+
+static int64_t allocated_floor_bytes(const struct core *core, const struct core_lane *lane)
+{
+    int64_t bytes = 0;
+
+    EACH_POOL (p, core)
+        bytes += lane->shares[p].floor_bytes;
+    return bytes;
+}
+
+struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
+                                  unsigned flags, const struct core_footprint *history)
+{
+    struct core_lane *lane = client->lane;
+
+    if (client->nested)
+        return (struct core_start){0};
+    task_abandon(core, lane);
+    ledger_tally(core);
+
+    struct core_retry origin = {.key = hash_bytes(name, strlen(name)), .age = core->next_age++};
+
+    if (lane->retry.key == origin.key) {
+        origin = lane->retry;
+        lane->retry.key = 0;
+    }
+    lane->refusal = WIRE_GRANTED;
+    lane->task = (struct core_task){
+        .name = must_strdup(name),
+        .origin = origin,
+        .history = *history,
+        .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
+        .dispatched = lane->shares[lane->home].claim_bytes > 0,
+        .floor_before_bytes = allocated_floor_bytes(core, lane),
+    };
+
+    struct core_start start = {origin.attempt, origin.isolation != ISOLATION_NONE,
+                               WIRE_REQUEST_OR_LESS};
+
+    if (origin.isolation == ISOLATION_ALONE)
+        start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
+    return start;
+}
+
+void core_task_restore(struct core_client *client, int attempt, bool victim)
+{
+    struct core_task *task = &client->lane->task;
+
+    if (client->nested)
+        return;
+    task->origin.attempt = attempt;
+    task->victim = victim;
+    task->crowded = true; /* for all that this daemon knows */
+}
+
+size_t core_thin_samples(struct core_sample *samples, size_t count)
+{
+    size_t kept = 1;
+
+    for (size_t i = 1; i + 1 < count; i += 2) {
+        int64_t next_bytes = i + 2 < count ? samples[i + 1].held_bytes : 0;
+
+        samples[kept++] =
+            (struct core_sample){samples[i].ms, max64(samples[i].held_bytes, next_bytes)};
+    }
+    samples[kept] = samples[count - 1];
+    return kept + 1;
+}
+
+static void add_sample(struct core_task *task)
+{
+    if (!task->samples)
+        task->samples = must_calloc(CORE_SAMPLES_MAX, sizeof *task->samples);
+    if (task->sample_count == CORE_SAMPLES_MAX)
+        task->sample_count = core_thin_samples(task->samples, task->sample_count);
+    task->samples[task->sample_count++] = (struct core_sample){task->running_ms, task->held_bytes};
+}
+
+static void note_company(struct core *core, int p)
+{
+    const struct core_pool *pool = &core->pools[p];
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (lane->home != p || !lane_in_task(lane))
+            continue;
+        lane->task.crowded |= pool->holder_count > (lane->shares[p].holding_bytes > 0);
+        lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
+    }
+}
+
+static void note_run_peak(struct core *core, struct core_run *run, int p)
+{
+    int64_t bytes = 0;
+    int64_t workers = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!run_within(lane->run, run))
+            continue;
+        bytes += lane->shares[p].holding_bytes + lane_floor_bytes(core, lane, p);
+        workers += lane->worker && lane->shares[p].context_count;
+    }
+    run->stats.peak_workers = max64(run->stats.peak_workers, workers);
+    if (bytes > run->stats.peak_bytes) {
+        run->stats.peak_bytes = bytes;
+        run->stats.peak_pool = p;
+    }
+}
+
+void task_observe(struct core *core, struct core_lane *lane)
+{
+    struct core_task *task = &lane->task;
+    int64_t held_bytes = 0;
+
+    for (struct core_run *run = lane->run; run; run = run->outer)
+        note_run_peak(core, run, lane->home);
+    note_company(core, lane->home);
+    if (!lane_in_task(lane))
+        return;
+    EACH_POOL (p, core) {
+        const struct core_share *share = &lane->shares[p];
+
+        held_bytes = max64(held_bytes, share->held_bytes - share->floor_bytes);
+        task->peak_bytes = max64(task->peak_bytes, share->granted_bytes - share->floor_bytes);
+    }
+    if (held_bytes != task->held_bytes) {
+        task->held_bytes = held_bytes;
+        add_sample(task);
+    }
+}
+
+void task_age_all(struct core *core, int64_t now_ms)
+{
+    int64_t elapsed_ms = now_ms - core->now_ms;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        struct core_task *task = &lane->task;
+
+        if (!lane_in_task(lane))
+            continue;
+        if (!lane->request_count) {
+            task->running_ms += elapsed_ms;
+            task->held_byte_ms += (double)task->held_bytes * (double)elapsed_ms;
+            continue;
+        }
+        task->waited_ms += elapsed_ms;
+        for (struct core_run *run = lane->run; run; run = run->outer) {
+            run->stats.waited_ms += elapsed_ms;
+            run->stats.queued_ms += run->counted_ms == now_ms ? 0 : elapsed_ms;
+            run->counted_ms = now_ms;
+        }
+    }
+}
+
+/* The isolation that might cure this attempt's out-of-memory error; no more than it had, if none.
+ */
+static enum isolation cure_for(const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+    bool own_floor = task->floor_before_bytes > 0;
+
+    if (!task->rerunnable || task->impossible || lane->refusal != WIRE_GRANTED)
+        return task->origin.isolation;
+    if (task->crowded && !task->asked_driver && task->origin.isolation == ISOLATION_NONE)
+        return ISOLATION_ALONE;
+    if (lane->worker && (own_floor || task->beside_floors))
+        return ISOLATION_FRESH;
+    return task->origin.isolation;
+}
+
+struct core_judgement core_task_check(const struct core_client *client,
+                                      enum gpugate_outcome outcome, bool out_of_memory)
+{
+    static const enum gpugate_verdict as_reported[] = {
+        [GPUGATE_OUTCOME_PASSED] = GPUGATE_VERDICT_PASSED,
+        [GPUGATE_OUTCOME_FAILED] = GPUGATE_VERDICT_FAILED,
+        [GPUGATE_OUTCOME_SKIPPED] = GPUGATE_VERDICT_SKIPPED,
+    };
+    const struct core_lane *lane = client->lane;
+    const struct core_task *task = &lane->task;
+    struct core_judgement judgement = {as_reported[outcome], false, task->waited_ms};
+
+    /* A test that skips after the driver refused it rarely says why. */
+    out_of_memory |= task->asked_driver && outcome == GPUGATE_OUTCOME_SKIPPED;
+    if (client->nested || !lane_in_task(lane))
+        return judgement;
+    if (task->victim) {
+        judgement.verdict = GPUGATE_VERDICT_CROWDED_OUT;
+        judgement.move = lane->unwanted && lane->worker;
+    } else if (out_of_memory && outcome != GPUGATE_OUTCOME_PASSED) {
+        enum isolation cure = cure_for(lane);
+
+        if (cure > task->origin.isolation) {
+            judgement.verdict = GPUGATE_VERDICT_CROWDED_OUT;
+            judgement.move = cure == ISOLATION_FRESH;
+        } else if (outcome == GPUGATE_OUTCOME_FAILED && task->asked_driver) {
+            judgement.verdict = GPUGATE_VERDICT_TOO_LARGE;
+        }
+    }
+    return judgement;
+}
+
+static struct core_retry terms_of_rerun(const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+    struct core_retry retry = task->origin;
+
+    retry.attempt++;
+    if (!task->victim) {
+        retry.isolation = cure_for(lane);
+    } else if (task->holder) {
+        retry.claim_bytes =
+            scale64(max64(task->wanted_bytes, retry.claim_bytes), CLAIM_RAISE_PERCENT, 100);
+        if (retry.attempt >= 2 && retry.isolation == ISOLATION_NONE)
+            retry.isolation = ISOLATION_ALONE;
+    }
+    return retry;
+}
+
+static void record_attempt(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict)
+{
+    struct core_task *task = &lane->task;
+    struct core_attempt *attempt = must_calloc(1, sizeof *attempt);
+    double mean_bytes =
+        task->running_ms ? task->held_byte_ms / (double)task->running_ms : (double)task->peak_bytes;
+
+    *attempt = (struct core_attempt){
+        .name = must_strdup(task->name),
+        .project = must_strdup(lane->project),
+        .uid = lane->uid,
+        .run = run_outermost(lane->run)->token,
+        .pool = lane->home,
+        .verdict = verdict,
+        .first_in_lane = lane->tasks_run == 0 && !lane->one_shot,
+        .footprint = {true, task->first_bytes, task->peak_bytes, (int64_t)mean_bytes,
+                      task->running_ms},
+        .samples = task->samples,
+        .sample_count = task->sample_count,
+    };
+    task->samples = NULL;
+    list_append(&core->attempts, &attempt->link);
+    if (verdict == GPUGATE_VERDICT_PASSED)
+        claims_learn(lane->run, core_family(task->name), &attempt->footprint);
+}
+
+static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict)
+{
+    struct core_task *task = &lane->task;
+    bool discarded = verdict == GPUGATE_VERDICT_CROWDED_OUT;
+
+    for (struct core_run *run = lane->run; run; run = run->outer) {
+        run->stats.reruns += discarded;
+        run->stats.tasks += !discarded;
+        run->stats.tasks_waited += !discarded && (task->waited_ms > 0 || task->origin.attempt > 0);
+        run->stats.too_large += verdict == GPUGATE_VERDICT_TOO_LARGE;
+    }
+    if (!discarded && !task->victim)
+        record_attempt(core, lane, verdict);
+    LIST_EACH (struct core_client, client, &lane->clients)
+        ledger_unreserve(core, client);
+    if (task->holder && !lane->one_shot)
+        ledger_settle_contexts(core, lane);
+    EACH_POOL (p, core)
+        lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
+
+    struct core_task ended = *task;
+
+    *task = (struct core_task){0};
+    lane->refusal = WIRE_GRANTED;
+    ledger_tally(core);
+    workers_after_task(core, lane, &ended,
+                       allocated_floor_bytes(core, lane) - ended.floor_before_bytes);
+    lane->tasks_run++;
+    free(ended.samples);
+    free(ended.name);
+}
+
+struct core_judgement core_task_end(struct core *core, struct core_client *client,
+                                    enum gpugate_outcome outcome, bool out_of_memory)
+{
+    struct core_lane *lane = client->lane;
+    struct core_judgement judgement = core_task_check(client, outcome, out_of_memory);
+
+    if (client->nested)
+        ledger_unreserve(core, client);
+    if (client->nested || !lane_in_task(lane))
+        return judgement;
+    if (judgement.verdict == GPUGATE_VERDICT_CROWDED_OUT)
+        lane->retry = terms_of_rerun(lane);
+    lane->unwanted |= judgement.move;
+    finish(core, lane, judgement.verdict);
+    return judgement;
+}
+
+void task_abandon(struct core *core, struct core_lane *lane)
+{
+    if (lane_in_task(lane))
+        finish(core, lane, GPUGATE_VERDICT_UNKNOWN);
+}
+
+struct core_attempt *core_take_attempt(struct core *core)
+{
+    struct list *node = list_shift(&core->attempts);
+
+    return node ? CONTAINER_OF(node, struct core_attempt, link) : NULL;
+}
+
+void core_attempt_free(struct core_attempt *attempt)
+{
+    free(attempt->samples);
+    free(attempt->project);
+    free(attempt->name);
+    free(attempt);
+}

@@ -1,0 +1,49 @@
+/*
+ * The numbers in the policy. docs/admission.md explains the rules that they belong to. Try a change
+ * with `gpugate simulate` on several traces before a GPU.
+ */
+#ifndef CORE_TUNING_H
+#define CORE_TUNING_H
+
+#include "util/basics.h"
+
+/* Readings */
+#define READING_EAGER_MS 2 /* while somebody waits */
+#define READING_DRAINING_MS 10
+#define READING_LAZY_MS 50
+#define READING_STALE_MS 1000
+#define UNREADABLE_PATIENCE_MS 30000
+#define DRAIN_SECONDS 6         /* freed memory that the device shows for longer is foreign */
+#define CONTEXT_SETTLE_MS 10000 /* a context has then done its growing */
+
+/* Admission */
+#define BAR_AFTER_MS 5000
+#define FILL_PERCENT 90
+#define REMAINING_PEAK_PERCENT 10
+#define FLOORS_MAX_PERCENT 75
+#define REFUSALS_MAX 3
+
+/* Claims */
+#define CLAIM_RAISE_PERCENT 150
+#define BLIND_PEAK_PER_FIRST 8 /* with no sibling to go by */
+#define SIBLINGS_KEPT 32
+#define STOPPED_GROWING_MS 10000
+
+/* Deadlocks */
+#define STALL_IDLE_MS 10000
+#define STALL_BUSY_MS 60000 /* a rank that spins in a collective looks busy */
+#define FOREIGN_NOISE_PERCENT 5
+
+/* Workers */
+#define WAITING_AVERAGE_MS 1000
+#define RETIRE_ABOVE_WAITING 3.0
+#define ADD_BELOW_WAITING 0.5
+#define WORKER_CHANGE_MS 1000
+#define RETIRE_EVERY_MS 200
+#define HISTORY_FILL_PERCENT 90
+#define RECENT_PEAK_MS 10000
+#define LEAK_STEP_BYTES (16 * MIB)
+#define LEAK_STEPS 3
+#define LEAK_PERCENT 4
+
+#endif

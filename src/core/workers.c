@@ -1,0 +1,319 @@
+/*
+ * How many workers a card carries: rule 4 of docs/admission.md.
+ *
+ * Each worker on the GPU costs a floor, which only its exit gives back. Too few leave the CPU idle;
+ * too many leave no memory for the tests, and then they all wait. The controller replaces a retired
+ * worker at once, and the replacement stays off the GPU until it is wanted, so adding a worker does
+ * not wait for a process to start.
+ */
+#include "core/workers.h"
+
+#include <stdlib.h>
+
+#include "core/dispatch.h"
+#include "core/ledger.h"
+#include "core/plan.h"
+#include "core/request.h"
+#include "util/must.h"
+
+static bool has_context(const struct core_lane *lane)
+{
+    return lane->shares[lane->home].context_count > 0;
+}
+
+static bool about_to_open_context(const struct core_lane *lane)
+{
+    const struct plan_unit *unit = lane->unit;
+
+    return unit && !has_context(lane) &&
+           (!unit->spec.footprint.known || unit->spec.footprint.peak_bytes);
+}
+
+static bool on_gpu(const struct core_lane *lane)
+{
+    return lane->worker && !lane->leaving && (has_context(lane) || about_to_open_context(lane));
+}
+
+int64_t workers_count(const struct core *core, const struct core_run *run)
+{
+    int64_t count = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        count += lane->run == run && on_gpu(lane);
+    return count;
+}
+
+int64_t workers_coming_floor_bytes(const struct core *core, const struct core_lane *lane)
+{
+    int64_t contexts = !has_context(lane);
+
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        contexts += other != lane && other->home == lane->home && about_to_open_context(other);
+    return contexts * core->pools[lane->home].spec.context_bytes;
+}
+
+void workers_age(struct core *core, int64_t now_ms)
+{
+    double elapsed_ms = (double)(now_ms - core->now_ms);
+    double weight = elapsed_ms / (elapsed_ms + WAITING_AVERAGE_MS);
+
+    EACH_POOL (p, core) {
+        struct core_pool *pool = &core->pools[p];
+
+        pool->waiting_average += weight * (pool->waiting_count - pool->waiting_average);
+        if (now_ms - pool->recent_peak_ms > RECENT_PEAK_MS)
+            pool->recent_peak_bytes = 0;
+    }
+}
+
+/* The largest peak that the floors must leave room for. */
+static int64_t peak_to_fit_bytes(const struct core *core, const struct core_lane *lane, int p)
+{
+    struct plan *plan = lane->run->plan;
+    struct plan_unit *highest =
+        plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, INT64_MAX) : NULL;
+    int64_t bytes = highest ? highest->spec.footprint.peak_bytes : 0;
+
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other->unit && other->home == p)
+            bytes = max64(bytes, other->unit->spec.footprint.peak_bytes);
+    return max64(bytes, core->pools[p].recent_peak_bytes);
+}
+
+static bool floors_stay_modest(const struct core_pool *pool, int64_t new_floor_bytes)
+{
+    return pool->floor_bytes + new_floor_bytes <=
+           (pool->floor_bytes + pool->reach_bytes) * FLOORS_MAX_PERCENT / 100;
+}
+
+/* With history: would the work that is left keep one more worker busy in the memory that is left?
+ */
+static bool history_wants_more(const struct core *core, const struct core_lane *lane,
+                               int64_t reach_bytes)
+{
+    const struct plan *plan = lane->run->plan;
+
+    if (!plan || plan->known_ms <= 0)
+        return true;
+
+    double load_each_bytes = plan->known_load_byte_ms / (double)plan->known_ms;
+
+    return (double)workers_count(core, lane->run) * load_each_bytes <=
+           (double)reach_bytes * HISTORY_FILL_PERCENT / 100;
+}
+
+static bool card_carries_another(const struct core *core, const struct core_lane *lane, int p)
+{
+    const struct core_pool *pool = &core->pools[p];
+    int64_t new_floor_bytes = workers_coming_floor_bytes(core, lane);
+    int64_t reach_bytes = pool->reach_bytes - new_floor_bytes;
+
+    if (!workers_count(core, lane->run))
+        return true;
+    if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
+        return false;
+    if (pool->workers_changed_ms && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
+        return false;
+    return floors_stay_modest(pool, new_floor_bytes) &&
+           peak_to_fit_bytes(core, lane, p) <= reach_bytes &&
+           history_wants_more(core, lane, reach_bytes);
+}
+
+bool workers_may_work(struct core *core, const struct core_lane *lane)
+{
+    struct core_pool *pool = &core->pools[lane->home];
+
+    if (has_context(lane))
+        return true;
+    if (!card_carries_another(core, lane, lane->home))
+        return false;
+    /* All that fit start together. Once one has had to go, they come back one at a time. */
+    if (pool->workers_changed_ms)
+        pool->workers_changed_ms = core->now_ms;
+    return true;
+}
+
+bool workers_is_spare(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    return request->ask.kind == WIRE_KIND_CONTEXT && lane->worker && !lane->unit &&
+           !lane_in_task(lane) && workers_count(core, lane->run) > 0;
+}
+
+bool workers_allow_floor(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    int p = request->ask.amounts[0].pool;
+
+    if (request->ask.kind != WIRE_KIND_CONTEXT || lane->unit || !core->pools[p].context_count)
+        return true;
+    if (workers_is_spare(core, request))
+        return card_carries_another(core, lane, p);
+    return floors_stay_modest(&core->pools[p], core->pools[p].spec.context_bytes);
+}
+
+static void retire(struct core *core, struct core_lane *lane)
+{
+    struct core_pool *pool = &core->pools[lane->home];
+
+    for (struct core_run *run = lane->run; run; run = run->outer)
+        run->stats.retired++;
+    pool->workers_changed_ms = core->now_ms;
+    pool->waiting_average = pool->waiting_average > 1 ? pool->waiting_average - 1 : 0;
+    dispatch_answer(core, lane, WIRE_RETIRE, 0);
+}
+
+/* The idle worker with the largest floor; if `keep_one`, never its run's last on the GPU. */
+static struct core_lane *best_to_retire(const struct core *core, int p, bool keep_one)
+{
+    struct core_lane *best = NULL;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!lane->idle || !(lane->shares[p].context_count || lane->shares[p].floor_bytes))
+            continue;
+        if (keep_one && workers_count(core, lane->run) <= 1)
+            continue;
+        if (!best || lane_floor_bytes(core, lane, p) > lane_floor_bytes(core, best, p))
+            best = lane;
+    }
+    return best;
+}
+
+static void retire_up_to(struct core *core, int p, int64_t bytes)
+{
+    struct core_lane *lane;
+
+    while (bytes > 0 && (lane = best_to_retire(core, p, false))) {
+        bytes -= lane_floor_bytes(core, lane, p);
+        retire(core, lane);
+    }
+}
+
+bool workers_retire_idle(struct core *core, int p, int64_t bytes)
+{
+    int64_t idle_bytes = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        idle_bytes += lane->idle ? lane_floor_bytes(core, lane, p) : 0;
+    if (idle_bytes < bytes)
+        return false;
+    retire_up_to(core, p, bytes);
+    return true;
+}
+
+bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
+{
+    struct core_lane *idle = best_to_retire(core, p, false);
+
+    if (idle) {
+        retire(core, idle);
+        return true;
+    }
+    LIST_EACH (struct core_lane, other, &core->lanes) {
+        if (other == lane || !other->worker || !other->request_count || other->task.holder ||
+            !other->task.rerunnable || other->task.victim || !lane_floor_bytes(core, other, p))
+            continue;
+        other->task.victim = other->unwanted = true;
+        return true;
+    }
+    return false;
+}
+
+bool workers_could_yield(const struct core *core, const struct core_lane *lane, int p)
+{
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other != lane && other->worker && !other->request_count &&
+            lane_floor_bytes(core, other, p) > 0)
+            return true;
+    return false;
+}
+
+/* How much floor must go before the pool's oldest request could fit, even with no task running. */
+static int64_t blocking_floor_bytes(const struct core *core, int p)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        const struct core_amount *misfit = request_misfit(core, request, false);
+
+        if (!misfit || misfit->pool != p || workers_is_spare(core, request) ||
+            request_needs_foreign(core, request))
+            continue;
+
+        int64_t bytes = request->client->lane->shares[p].holding_bytes +
+                        request_cost_bytes(core, request, misfit) - core->pools[p].reach_bytes;
+
+        LIST_EACH (struct core_lane, lane, &core->lanes)
+            bytes -= lane->leaving ? lane_floor_bytes(core, lane, p) : 0;
+        return bytes;
+    }
+    return 0;
+}
+
+static bool has_work_left(const struct core_lane *lane)
+{
+    const struct plan *plan = lane->run->plan;
+
+    return plan && plan->sealed && plan->remaining;
+}
+
+void workers_pass(struct core *core)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane->idle && lane->unwanted)
+            retire(core, lane);
+    EACH_POOL (p, core) {
+        const struct core_pool *pool = &core->pools[p];
+        struct core_lane *lane;
+
+        if (ledger_exact(core, p))
+            retire_up_to(core, p, blocking_floor_bytes(core, p));
+        if (pool->waiting_average > RETIRE_ABOVE_WAITING &&
+            core->now_ms - pool->workers_changed_ms >= RETIRE_EVERY_MS &&
+            (lane = best_to_retire(core, p, true)) && has_work_left(lane))
+            retire(core, lane);
+    }
+}
+
+void workers_report_leaks(struct core_lane *lane)
+{
+    struct core_run *run = lane->run;
+    bool leaking = lane->leak_count >= LEAK_STEPS;
+
+    for (int i = 0; i < min64(lane->leak_count, LEAKS_NAMED); i++) {
+        if (leaking && run->leak_count < LEAKS_NAMED)
+            run->leaks[run->leak_count++] = lane->leaks[i];
+        else
+            free(lane->leaks[i].name);
+    }
+    run->leaks_seen += leaking ? lane->leak_count : 0;
+    lane->leak_count = 0;
+    lane->leaked_bytes = 0;
+}
+
+void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task,
+                        int64_t growth_bytes)
+{
+    struct core_pool *pool = &core->pools[lane->home];
+
+    if (task->peak_bytes >= pool->recent_peak_bytes) {
+        pool->recent_peak_bytes = task->peak_bytes;
+        pool->recent_peak_ms = core->now_ms;
+    }
+
+    /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
+    if (growth_bytes <= -LEAK_STEP_BYTES) {
+        lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
+        workers_report_leaks(lane);
+    }
+    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run)
+        return;
+    if (lane->leak_count < LEAKS_NAMED)
+        lane->leaks[lane->leak_count] = (struct core_leak){must_strdup(task->name), growth_bytes};
+    lane->leak_count++;
+    lane->leaked_bytes += growth_bytes;
+    if (lane->worker && lane->leak_count >= LEAK_STEPS &&
+        lane->leaked_bytes >= ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100) {
+        lane->unwanted = true;
+        workers_report_leaks(lane);
+    }
+}
