@@ -1,0 +1,387 @@
+/*
+ * The daemon knows each account within a window: at least `reported_bytes` are held, and at most
+ * `granted_bytes`. Small allocations and frees stay inside it, and so cost no message. Either bound
+ * errs on the safe side, since the daemon takes what it cannot account for from the live reading.
+ */
+#include "client/account.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "client/environment.h"
+#include "client/private.h"
+#include "util/error.h"
+
+#define SLACK_BYTES (8 * MIB)
+
+/* Entry `index` of a comma-separated list, or "". */
+static const char *list_entry(const char *list, uint64_t index)
+{
+    for (; index && list; index--) {
+        list = strchr(list, ',');
+        list = list ? list + 1 : NULL;
+    }
+    return list ? list : "";
+}
+
+static bool is_index(const char *entry)
+{
+    return *entry >= '0' && *entry <= '9';
+}
+
+/* HIP_ or else CUDA_VISIBLE_DEVICES counts within ROCR_VISIBLE_DEVICES. */
+static int first_visible(const struct state *state)
+{
+    const char *outer = environment_text("ROCR_VISIBLE_DEVICES");
+    const char *entry = environment_text("HIP_VISIBLE_DEVICES");
+
+    if (!entry)
+        entry = environment_text("CUDA_VISIBLE_DEVICES");
+    if (!entry)
+        entry = "0";
+    if (outer && is_index(entry))
+        entry = list_entry(outer, leading_number(entry));
+    for (int i = 0; i < state->gpu_count; i++) {
+        size_t length = strcspn(entry, ",");
+
+        if (is_index(entry) ? leading_number(entry) == (uint64_t)i
+                            : length && strncasecmp(state->gpus[i].uuid, entry, length) == 0)
+            return i;
+    }
+    return 0;
+}
+
+static int no_such_gpu(const struct state *state, const char *gpu)
+{
+    if (state->gpu_trouble[0])
+        return error_set(GPUGATE_EDEVICE, "%s", state->gpu_trouble);
+    return error_set(GPUGATE_EDEVICE,
+                     "the daemon knows no GPU%s%s; `gpugate status` lists those that it does",
+                     gpu ? " at " : "", gpu ? gpu : "");
+}
+
+int account_find(struct state *state, const char *gpu, enum gpugate_heap heap)
+{
+    int rc = connection_open(state);
+    const struct known_gpu *known = NULL;
+
+    if (rc < 0)
+        return rc;
+    if (heap < GPUGATE_HEAP_VRAM || heap > GPUGATE_HEAP_GTT)
+        return error_set(GPUGATE_EINVAL, "%d is not a GPUGATE_HEAP_* value", (int)heap);
+    for (int i = 0; i < state->gpu_count; i++)
+        if (gpu ? strcasecmp(state->gpus[i].id, gpu) == 0 : i == first_visible(state))
+            known = &state->gpus[i];
+    if (!known)
+        return no_such_gpu(state, gpu);
+    for (int i = 0; i < state->account_count; i++)
+        if (state->accounts[i].heap == heap && strcmp(state->accounts[i].gpu, known->id) == 0)
+            return i;
+    if (state->account_count == STATE_ACCOUNTS_MAX)
+        return no_such_gpu(state, gpu);
+
+    struct account *account = &state->accounts[state->account_count];
+
+    memcpy(account->gpu, known->id, sizeof account->gpu);
+    account->heap = heap;
+    return state->account_count++;
+}
+
+int gpugate_private_account(const char *gpu, enum gpugate_heap heap)
+{
+    int number = account_find(state_lock(), gpu, heap);
+
+    state_unlock();
+    return number;
+}
+
+static void report(struct account *account, int64_t held_bytes, int64_t granted_bytes,
+                   int context_change)
+{
+    struct wire_buffer frame = {0};
+
+    wire_begin(&frame, WIRE_USAGE);
+
+    size_t record = state_open_amount(account, &frame);
+
+    wire_put_number(&frame, WIRE_TAG_HELD_BYTES, held_bytes);
+    wire_put_number(&frame, WIRE_TAG_BYTES, granted_bytes - account->granted_bytes);
+    wire_put_number(&frame, WIRE_TAG_CONTEXT, context_change);
+    wire_close_record(&frame, record);
+    connection_post(&frame);
+    wire_free(&frame);
+    account->reported_bytes = held_bytes;
+    account->granted_bytes = granted_bytes;
+}
+
+static int64_t allowed_bytes(const struct account *account)
+{
+    int64_t allowance_bytes = account->allowance_bytes;
+
+    return max64(account->granted_bytes,
+                 allowance_bytes ? account->floor_bytes + allowance_bytes : 0);
+}
+
+/* Moves the window if a change has left it. */
+static void reconcile(struct account *account, int64_t change_bytes)
+{
+    int64_t held_bytes = account->held_bytes;
+    int64_t needed_bytes = held_bytes + account->pending_bytes;
+    int64_t width_bytes = max64(SLACK_BYTES, account->allowance_bytes / 8);
+
+    if (held_bytes >= account->reported_bytes && held_bytes <= allowed_bytes(account) &&
+        held_bytes - account->reported_bytes < width_bytes &&
+        account->granted_bytes - needed_bytes <= width_bytes + SLACK_BYTES)
+        return;
+
+    /* A run of small frees would otherwise send a message each. */
+    bool creeping_down = change_bytes < 0 && change_bytes > -SLACK_BYTES;
+
+    report(account, creeping_down ? max64(0, held_bytes - SLACK_BYTES / 2) : held_bytes,
+           clamp64(account->granted_bytes, held_bytes, needed_bytes + SLACK_BYTES), 0);
+}
+
+static void settle(struct account *account, int64_t pending_bytes, int64_t held_change_bytes)
+{
+    account->pending_bytes = max64(0, account->pending_bytes - pending_bytes);
+    account->held_bytes = max64(0, account->held_bytes + held_change_bytes);
+    account->floor_bytes = min64(account->floor_bytes, account->held_bytes);
+    reconcile(account, held_change_bytes);
+}
+
+void gpugate_private_settle(int account, int64_t pending_bytes, int64_t held_change_bytes)
+{
+    settle(&state_lock()->accounts[account], pending_bytes, held_change_bytes);
+    state_unlock();
+}
+
+void account_close_books(struct state *state)
+{
+    for (int i = 0; i < state->account_count; i++) {
+        struct account *account = &state->accounts[i];
+        int64_t needed_bytes = account->held_bytes + account->pending_bytes;
+
+        if (account->reported_bytes != account->held_bytes ||
+            account->granted_bytes != needed_bytes)
+            report(account, account->held_bytes, needed_bytes, 0);
+        account->floor_bytes = account->held_bytes;
+        account->allowance_bytes = account->reserved_bytes = 0;
+    }
+}
+
+int account_ask(struct state *state, struct call *call)
+{
+    int rc = connection_call(state, call);
+
+    if (rc < 0)
+        return rc;
+
+    int answer = (int)wire_number(call->reply, WIRE_TAG_ANSWER);
+
+    error_describe("%s", wire_text(call->reply, WIRE_TAG_TEXT));
+    state->task.victim |= answer == WIRE_VICTIM;
+    if (answer == WIRE_GRANTED)
+        connection_watch();
+    return answer;
+}
+
+int account_error_of(int answer)
+{
+    switch (answer) {
+    case WIRE_GRANTED:
+    case WIRE_ASK_DRIVER:
+        return 0;
+    case WIRE_VICTIM:
+        return error_set(GPUGATE_EVICTIM, "%s", gpugate_strerror(GPUGATE_EVICTIM));
+    case WIRE_INTERRUPTED:
+        return error_set(GPUGATE_EINTERRUPTED, "%s", gpugate_strerror(GPUGATE_EINTERRUPTED));
+    case WIRE_TOO_LARGE:
+        return GPUGATE_ETOOLARGE;
+    default:
+        return answer < 0 ? answer : GPUGATE_EEXPIRED;
+    }
+}
+
+struct wish {
+    struct account *account;
+    int64_t bytes;
+};
+
+static int ask_for(struct state *state, enum wire_kind kind, const struct wish *wishes,
+                   size_t count, unsigned flags, int refusals)
+{
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_ACQUIRE);
+    wire_put_number(&call.frame, WIRE_TAG_KIND, kind);
+    wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
+    wire_put_number(&call.frame, WIRE_TAG_REFUSALS, refusals);
+    for (size_t i = 0; i < count; i++) {
+        size_t record = state_open_amount(wishes[i].account, &call.frame);
+
+        wire_put_number(&call.frame, WIRE_TAG_BYTES, max64(wishes[i].bytes, SLACK_BYTES));
+        wire_close_record(&call.frame, record);
+    }
+
+    int answer = account_ask(state, &call);
+
+    for (size_t i = 0; answer == WIRE_GRANTED && kind == WIRE_KIND_ALLOCATION && i < count; i++)
+        wishes[i].account->granted_bytes += max64(wishes[i].bytes, SLACK_BYTES);
+    if (answer == WIRE_GRANTED)
+        wishes[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
+    call_free(&call);
+    return answer;
+}
+
+static int take(struct state *state, const struct wish *wishes, size_t count, unsigned flags,
+                int refusals)
+{
+    bool covered = !refusals;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct account *account = wishes[i].account;
+
+        covered &= account->held_bytes + account->pending_bytes + wishes[i].bytes <=
+                   allowed_bytes(account);
+    }
+
+    int answer = covered ? WIRE_GRANTED
+                         : ask_for(state, WIRE_KIND_ALLOCATION, wishes, count, flags, refusals);
+
+    for (size_t i = 0; i < count && (answer == WIRE_GRANTED || answer == WIRE_ASK_DRIVER); i++)
+        wishes[i].account->pending_bytes += wishes[i].bytes;
+    return answer;
+}
+
+int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusals)
+{
+    struct state *state = state_lock();
+    int answer = take(state, &(struct wish){&state->accounts[account], bytes}, 1, flags, refusals);
+
+    state_unlock();
+    return answer;
+}
+
+int gpugate_private_open_context(int number, int refusals)
+{
+    struct state *state = state_lock();
+    struct account *account = &state->accounts[number];
+    int answer = WIRE_GRANTED;
+
+    if (!account->context)
+        answer = ask_for(state, WIRE_KIND_CONTEXT, &(struct wish){account, 0}, 1, 0, refusals);
+    account->context |= answer == WIRE_GRANTED || answer == WIRE_ASK_DRIVER;
+    if (answer == WIRE_ASK_DRIVER)
+        report(account, account->reported_bytes, account->granted_bytes, 1);
+    state_unlock();
+    return answer;
+}
+
+void gpugate_private_close_context(int number)
+{
+    struct account *account = &state_lock()->accounts[number];
+
+    account->context = false;
+    report(account, account->held_bytes, account->held_bytes + account->pending_bytes, -1);
+    state_unlock();
+}
+
+int gpugate_private_free_memory(int number, int64_t *bytes)
+{
+    struct state *state = state_lock();
+    struct account *account = &state->accounts[number];
+    struct call call = {0};
+
+    if (account->reported_bytes != account->held_bytes)
+        report(account, account->held_bytes, max64(account->granted_bytes, account->held_bytes), 0);
+    wire_begin(&call.frame, WIRE_FREE_MEMORY);
+    wire_close_record(&call.frame, state_open_amount(account, &call.frame));
+
+    int rc = connection_call(state, &call);
+
+    state_unlock();
+    *bytes = wire_number(call.reply, WIRE_TAG_BYTES);
+    call_free(&call);
+    return rc;
+}
+
+int64_t gpugate_private_held_bytes(void)
+{
+    const struct state *state = state_lock();
+    int64_t bytes = 0;
+
+    for (int i = 0; i < state->account_count; i++)
+        bytes += state->accounts[i].held_bytes;
+    state_unlock();
+    return bytes;
+}
+
+/* Merges amounts that share an account. Returns how many wishes there are. */
+static int make_wishes(struct state *state, const struct gpugate_amount *amounts, size_t count,
+                       struct wish *wishes)
+{
+    int merged = 0;
+
+    if (!amounts || count == 0 || count > WIRE_AMOUNTS_MAX)
+        return error_set(GPUGATE_EINVAL, "give between 1 and %d amounts", WIRE_AMOUNTS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        int number = account_find(state, amounts[i].gpu, amounts[i].heap);
+        int at = 0;
+
+        if (number < 0)
+            return number;
+        while (at < merged && wishes[at].account != &state->accounts[number])
+            at++;
+        if (at == merged)
+            wishes[merged++] = (struct wish){&state->accounts[number], 0};
+        wishes[at].bytes += bytes_from(amounts[i].bytes);
+    }
+    return merged;
+}
+
+int gpugate_acquire(const struct gpugate_amount *amounts, size_t count)
+{
+    struct wish wishes[WIRE_AMOUNTS_MAX];
+    struct state *state = state_lock();
+    int rc = make_wishes(state, amounts, count, wishes);
+
+    if (rc > 0)
+        rc = account_error_of(take(state, wishes, (size_t)rc, 0, 0));
+    state_unlock();
+    return rc;
+}
+
+/* Each sign is 1, 0 or -1: how the amounts change what is pending and what is held. */
+static int settle_amounts(const struct gpugate_amount *amounts, size_t count, int pending_sign,
+                          int held_sign)
+{
+    struct wish wishes[WIRE_AMOUNTS_MAX];
+    int merged = make_wishes(state_lock(), amounts, count, wishes);
+
+    for (int i = 0; i < merged; i++) {
+        const struct account *account = wishes[i].account;
+
+        if (wishes[i].bytes > (pending_sign ? account->pending_bytes : account->held_bytes))
+            merged = error_set(GPUGATE_EINVAL, "that is more than has been %s",
+                               pending_sign ? "acquired" : "committed");
+    }
+    for (int i = 0; i < merged; i++)
+        settle(wishes[i].account, -pending_sign * wishes[i].bytes, held_sign * wishes[i].bytes);
+    state_unlock();
+    return merged < 0 ? merged : 0;
+}
+
+int gpugate_commit(const struct gpugate_amount *amounts, size_t count)
+{
+    return settle_amounts(amounts, count, -1, 1);
+}
+
+int gpugate_cancel(const struct gpugate_amount *amounts, size_t count)
+{
+    return settle_amounts(amounts, count, -1, 0);
+}
+
+int gpugate_release(const struct gpugate_amount *amounts, size_t count)
+{
+    return settle_amounts(amounts, count, 0, -1);
+}

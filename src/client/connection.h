@@ -1,0 +1,37 @@
+/* The process's one connection to the daemon. All of these need the state's lock. */
+#ifndef CLIENT_CONNECTION_H
+#define CLIENT_CONNECTION_H
+
+#include "client/state.h"
+
+/* One request and its reply. Start with wire_begin(&call.frame, ...), end with call_free(). */
+struct call {
+    struct wire_buffer frame;
+    struct wire_buffer storage;
+    struct wire_view reply;
+};
+
+/* Connects, starting a private daemon if there should be one. May release the lock meanwhile. */
+int connection_open(struct state *state);
+
+/*
+ * Sends the request and waits, with the lock released, for its reply. If the daemon restarts, asks
+ * the new one. An error in the reply is returned as this call's own.
+ */
+int connection_call(struct state *state, struct call *call);
+
+/* Sends a frame that has no reply. Without a connection it is dropped: the next HELLO says it all.
+ */
+void connection_post(struct wire_buffer *frame);
+
+/* From now on a thread reconnects as soon as a daemon restarts, to declare what is held. */
+void connection_watch(void);
+
+bool connection_is_open(void);
+
+/* True if some earlier daemon has been lost, and with it its counts. */
+bool connection_was_restored(void);
+
+void call_free(struct call *call);
+
+#endif

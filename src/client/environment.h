@@ -1,0 +1,53 @@
+/* The variables through which gpugate's processes find each other. docs/cli.md describes them. */
+#ifndef CLIENT_ENVIRONMENT_H
+#define CLIENT_ENVIRONMENT_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/basics.h"
+
+/* Set by users */
+#define ENV_SOCKET "GPUGATE_SOCKET"
+#define ENV_STATE_DIR "GPUGATE_STATE_DIR"
+#define ENV_CONFIG "GPUGATE_CONFIG"
+#define ENV_DISABLE "GPUGATE_DISABLE"
+#define ENV_PROJECT "GPUGATE_PROJECT"
+
+/* Set by `gpugate run` for its command */
+#define ENV_RUN "GPUGATE_RUN"
+#define ENV_LANE "GPUGATE_LANE"
+#define ENV_MAX_WAIT_MS "GPUGATE_MAX_WAIT_MS"
+#define ENV_NO_RERUN "GPUGATE_NO_RERUN"
+#define ENV_PROGRAM "GPUGATE_PROGRAM"
+#define ENV_LIBRARY "GPUGATE_LIBRARY"
+#define ENV_PLUGIN_DIR "GPUGATE_PLUGIN_DIR"
+#define ENV_JAX_CHANGED "GPUGATE_JAX_CHANGED"
+
+/* NULL if the variable is unset or empty. */
+static inline const char *environment_text(const char *name)
+{
+    const char *value = getenv(name);
+
+    return value && *value ? value : NULL;
+}
+
+static inline bool environment_flag(const char *name)
+{
+    const char *value = environment_text(name);
+
+    return value && strcmp(value, "0") != 0;
+}
+
+/* The decimal number that `text` starts with. Not strtoull, which new headers bind to glibc 2.38.
+ */
+static inline uint64_t leading_number(const char *text)
+{
+    uint64_t number = 0;
+
+    for (; text && *text >= '0' && *text <= '9'; text++)
+        number = number * 10 + (uint64_t)(*text - '0');
+    return number;
+}
+
+#endif

@@ -1,0 +1,68 @@
+/* A worker's side of the plan: sending it in batches, and asking what to run. One thread only. */
+#include <string.h>
+
+#include "client/connection.h"
+#include "client/private.h"
+#include "util/hash.h"
+
+#define BATCH_BYTES (64 * KIB) /* small enough that the daemon's other clients hardly notice one \
+                                */
+
+static struct call batch;
+
+static int send_batch(bool last)
+{
+    if (!batch.frame.data)
+        wire_begin(&batch.frame, WIRE_PLAN);
+    wire_put_number(&batch.frame, WIRE_TAG_LAST, last);
+
+    int rc = connection_call(state_lock(), &batch);
+
+    state_unlock();
+    call_free(&batch);
+    return rc;
+}
+
+int gpugate_private_plan_add(int64_t index, const char *locality, const char *names, size_t count)
+{
+    if (!batch.frame.data)
+        wire_begin(&batch.frame, WIRE_PLAN);
+
+    size_t record = wire_open_record(&batch.frame, WIRE_TAG_UNIT);
+
+    wire_put_number(&batch.frame, WIRE_TAG_INDEX, index);
+    if (locality)
+        wire_put_number(&batch.frame, WIRE_TAG_LOCALITY,
+                        (int64_t)hash_bytes(locality, strlen(locality)));
+    /* A group too large for one frame is judged by its first part. */
+    for (size_t i = 0; i < count && batch.frame.length < WIRE_FRAME_MAX / 2; i++) {
+        char bounded[WIRE_NAME_MAX + 1];
+
+        state_bound_name(names, bounded);
+        wire_put_text(&batch.frame, WIRE_TAG_NAME, bounded);
+        names += strlen(names) + 1;
+    }
+    wire_close_record(&batch.frame, record);
+    return batch.frame.length >= BATCH_BYTES ? send_batch(false) : 0;
+}
+
+int gpugate_private_plan_seal(void)
+{
+    return send_batch(true);
+}
+
+int gpugate_private_next(int64_t *index)
+{
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_NEXT);
+
+    int rc = connection_call(state_lock(), &call);
+
+    state_unlock();
+    *index = wire_number(call.reply, WIRE_TAG_INDEX);
+    if (rc == 0)
+        rc = (int)wire_number(call.reply, WIRE_TAG_ANSWER);
+    call_free(&call);
+    return rc;
+}

@@ -1,0 +1,172 @@
+#include "client/state.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "client/environment.h"
+#include "client/lineage.h"
+#include "client/project.h"
+#include "util/hash.h"
+
+#define ANCESTORS_MAX 32
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
+static struct state the_state;
+static void (*forget_connection)(void);
+
+/* Takes nothing over from the parent, so it does not matter who held the lock there. */
+static void reset_in_child(void)
+{
+    uint64_t run = the_state.run;
+
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    memset(&the_state, 0, sizeof the_state);
+    the_state.run = run;
+    if (forget_connection)
+        forget_connection();
+}
+
+static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+struct state *state_lock(void)
+{
+    pthread_once(&fork_handler_once, register_fork_handler);
+    pthread_mutex_lock(&lock);
+    return &the_state;
+}
+
+void state_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+void state_wait(void)
+{
+    pthread_cond_wait(&changed, &lock);
+}
+
+void state_wake_all(void)
+{
+    pthread_cond_broadcast(&changed);
+}
+
+void state_on_fork(void (*forget)(void))
+{
+    forget_connection = forget;
+}
+
+void state_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1])
+{
+    size_t length = strlen(name);
+    int kept = WIRE_NAME_MAX - 20;
+
+    if (length <= WIRE_NAME_MAX) {
+        memcpy(bounded, name, length + 1);
+        return;
+    }
+    while (kept > 0 && (name[kept] & 0xc0) == 0x80) /* not in the middle of a UTF-8 character */
+        kept--;
+    snprintf(bounded, WIRE_NAME_MAX + 1, "%.*s...%016" PRIx64, kept, name,
+             hash_bytes(name, length));
+}
+
+static void put_lanes(const struct state *state, struct wire_buffer *frame)
+{
+    uint64_t tokens[ANCESTORS_MAX];
+    size_t count = lineage_tokens(tokens, COUNT_OF(tokens));
+    bool opens_one = (state->lane_flags & WIRE_LANE_OWNER) && !state->nested;
+    char name[WIRE_NAME_MAX + 1];
+
+    /* After a restart, whichever process of a lane is back first opens it again. */
+    wire_put_number(frame, WIRE_TAG_OWN_LANE,
+                    (int64_t)(state->lane && !opens_one ? state->lane : tokens[0]));
+    for (size_t i = 1; i < count; i++)
+        wire_put_number(frame, WIRE_TAG_LANE, (int64_t)tokens[i]);
+    /* For a process whose parent has exited, or that is in a container of its own. */
+    wire_put_number(frame, WIRE_TAG_LANE, (int64_t)leading_number(getenv(ENV_LANE)));
+    lineage_own_name(name, sizeof name);
+    wire_put_text(frame, WIRE_TAG_NAME, name);
+}
+
+void state_put_identity(struct state *state, struct wire_buffer *frame)
+{
+    char project[PROJECT_NAME_MAX];
+
+    if (!state->run)
+        state->run = leading_number(getenv(ENV_RUN));
+    if (!state->run)
+        state->run = lineage_random_token();
+    wire_put_number(frame, WIRE_TAG_RUN, (int64_t)state->run);
+    wire_put_number(frame, WIRE_TAG_OUTER_RUN, (int64_t)state->outer_run);
+    wire_put_number(frame, WIRE_TAG_FLAGS, state->lane_flags);
+    if (state->lane_flags & WIRE_LANE_OBSERVER)
+        return;
+    put_lanes(state, frame);
+    project_name(project);
+    wire_put_text(frame, WIRE_TAG_PROJECT, project);
+    wire_put_number(frame, WIRE_TAG_MAX_WAIT_MS, (int64_t)leading_number(getenv(ENV_MAX_WAIT_MS)));
+}
+
+size_t state_open_amount(const struct account *account, struct wire_buffer *frame)
+{
+    size_t record = wire_open_record(frame, WIRE_TAG_AMOUNT);
+
+    wire_put_text(frame, WIRE_TAG_GPU, account->gpu);
+    wire_put_number(frame, WIRE_TAG_HEAP, account->heap);
+    return record;
+}
+
+void state_put_holdings(struct state *state, struct wire_buffer *frame)
+{
+    if (state->task.name[0]) {
+        size_t record = wire_open_record(frame, WIRE_TAG_TASK);
+
+        wire_put_text(frame, WIRE_TAG_NAME, state->task.name);
+        wire_put_number(frame, WIRE_TAG_FLAGS, state->task.flags);
+        wire_put_number(frame, WIRE_TAG_ATTEMPT, state->task.attempt);
+        if (state->task.victim)
+            wire_put_number(frame, WIRE_TAG_VERDICT, GPUGATE_VERDICT_CROWDED_OUT);
+        wire_close_record(frame, record);
+    }
+    for (int i = 0; i < state->account_count; i++) {
+        struct account *account = &state->accounts[i];
+        size_t record = state_open_amount(account, frame);
+
+        account->granted_bytes = account->held_bytes + account->pending_bytes;
+        account->reported_bytes = account->held_bytes;
+        wire_put_number(frame, WIRE_TAG_HELD_BYTES, account->held_bytes);
+        wire_put_number(frame, WIRE_TAG_BYTES, account->granted_bytes);
+        wire_put_number(frame, WIRE_TAG_FLOOR_BYTES, account->floor_bytes);
+        wire_put_number(frame, WIRE_TAG_RESERVED_BYTES, account->reserved_bytes);
+        wire_put_number(frame, WIRE_TAG_CONTEXT, account->context);
+        wire_close_record(frame, record);
+    }
+}
+
+void state_take_lane(struct state *state, struct wire_view reply)
+{
+    state->lane = (uint64_t)wire_number(reply, WIRE_TAG_LANE);
+    state->nested = wire_number(reply, WIRE_TAG_NESTED);
+}
+
+void state_take_gpus(struct state *state, struct wire_view reply)
+{
+    state->gpu_count = 0;
+    WIRE_EACH (device, reply, WIRE_TAG_DEVICE) {
+        if (state->gpu_count == STATE_GPUS_MAX)
+            break;
+
+        struct known_gpu *gpu = &state->gpus[state->gpu_count++];
+
+        snprintf(gpu->id, sizeof gpu->id, "%s", wire_text(device, WIRE_TAG_GPU));
+        snprintf(gpu->uuid, sizeof gpu->uuid, "%s", wire_text(device, WIRE_TAG_TEXT));
+    }
+    snprintf(state->gpu_trouble, sizeof state->gpu_trouble, "%s", wire_text(reply, WIRE_TAG_TEXT));
+}

@@ -1,0 +1,78 @@
+/*
+ * What this process has told the daemon and been given by it: all that a new daemon needs to hear
+ * after a restart. One lock guards it and the connection.
+ */
+#ifndef CLIENT_STATE_H
+#define CLIENT_STATE_H
+
+#include <gpugate.h>
+
+#include "wire/frame.h"
+
+#define STATE_GPUS_MAX 64
+#define STATE_ACCOUNTS_MAX (3 * STATE_GPUS_MAX)
+#define STATE_GPU_ID_MAX 32
+#define STATE_UUID_MAX 48
+
+struct account {
+    char gpu[STATE_GPU_ID_MAX];
+    enum gpugate_heap heap;
+    bool context;
+    int64_t held_bytes;
+    int64_t pending_bytes;   /* being allocated at this moment */
+    int64_t granted_bytes;   /* as the daemon has it */
+    int64_t reported_bytes;  /* what the daemon takes to be held; never above the truth */
+    int64_t floor_bytes;     /* held since before the task */
+    int64_t reserved_bytes;  /* by this process, for its task */
+    int64_t allowance_bytes; /* the task's reservation, inside which nobody need ask */
+};
+
+struct known_gpu {
+    char id[STATE_GPU_ID_MAX];
+    char uuid[STATE_UUID_MAX];
+};
+
+struct state {
+    unsigned lane_flags;
+    uint64_t run, outer_run; /* 0 until the first connection */
+    uint64_t lane;
+    bool nested;
+
+    struct {
+        char name[WIRE_NAME_MAX + 1]; /* empty between tasks */
+        unsigned flags;
+        int attempt;
+        bool victim;
+    } task;
+
+    struct account accounts[STATE_ACCOUNTS_MAX];
+    int account_count;
+
+    struct known_gpu gpus[STATE_GPUS_MAX];
+    int gpu_count;
+    char gpu_trouble[512]; /* why the daemon cannot read a GPU that is there */
+};
+
+struct state *state_lock(void);
+void state_unlock(void);
+
+/* For the connection, which waits with the lock released. */
+void state_wait(void);
+void state_wake_all(void);
+
+/* `forget` runs in the child of a fork, where the lock is new and the state is empty. */
+void state_on_fork(void (*forget)(void));
+
+/* These need the lock. */
+void state_put_identity(struct state *state, struct wire_buffer *frame);
+void state_put_holdings(struct state *state, struct wire_buffer *frame);
+void state_take_lane(struct state *state, struct wire_view reply);
+void state_take_gpus(struct state *state, struct wire_view reply);
+
+/* Opens an AMOUNT record for the caller to add to and close. */
+size_t state_open_amount(const struct account *account, struct wire_buffer *frame);
+
+/* Cuts a name to WIRE_NAME_MAX bytes in such a way that different names stay different. */
+void state_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1]);
+
+#endif

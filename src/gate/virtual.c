@@ -1,0 +1,102 @@
+/*
+ * Virtual memory management. The memory behind a handle stays until every reference to the handle
+ * has been released and every mapping of it removed, in any order.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "gate/passage.h"
+#include "gate/shapes.h"
+
+#define HIP_NEW_LAYOUT_VERSION 50600000
+#define ALLOCATION_TYPE_PINNED 1
+
+/* Early HIP 5 starts the structure with a byte for compression, which is 0, and then the location.
+ */
+static struct location location_of(enum runtime runtime, const struct memory_properties *properties)
+{
+    struct location location = properties->location;
+
+    if (runtime == RUNTIME_HIP && properties->allocation_type != ALLOCATION_TYPE_PINNED &&
+        runtime_hip_version() < HIP_NEW_LAYOUT_VERSION)
+        memcpy(&location, (const char *)properties + 4, sizeof location);
+    return location;
+}
+
+/* Returns the block if that was its last reference. The caller frees it. */
+static struct block *add_references(const void *handle, int change)
+{
+    books_lock();
+
+    struct block *block = handle ? map_get(&books.handles, (uintptr_t)handle) : NULL;
+
+    if (block && (block->references += change) == 0)
+        map_remove(&books.handles, (uintptr_t)handle);
+    else
+        block = NULL;
+    books_unlock();
+    return block;
+}
+
+static void drop_reference(const void *handle)
+{
+    struct block *block = add_references(handle, -1);
+
+    if (block)
+        books_charge(block->card, -block->bytes);
+    free(block);
+}
+
+TREATMENT(handle_create)
+{
+    struct location location = {0};
+
+    if (properties)
+        location = location_of(hook_rows[hook].runtime, properties);
+
+    struct passage passage = passage_on_device(
+        hook, location.type == LOCATION_DEVICE ? location.id : -1, bytes_from(size));
+
+    while (passage_next(&passage))
+        passage.status = FORWARD(handle_create);
+    return passage_keep(&passage, &books.handles, out);
+}
+
+TREATMENT(handle_release)
+{
+    if (!hooks_nested())
+        drop_reference(handle);
+    return FORWARD(handle_release);
+}
+
+TREATMENT(handle_retain)
+{
+    int status = FORWARD(handle_retain);
+
+    if (status == STATUS_SUCCESS && !hooks_nested())
+        add_references(*out, 1);
+    return status;
+}
+
+TREATMENT(map)
+{
+    int status = FORWARD(map);
+    struct block mapping = {.bytes = bytes_from(size), .handle = handle};
+
+    if (status == STATUS_SUCCESS && !hooks_nested() && books_put(&books.mappings, address, mapping))
+        add_references(handle, 1);
+    return status;
+}
+
+/* One call may remove several mappings that lie end to end. */
+TREATMENT(unmap)
+{
+    struct block mapping;
+
+    for (size_t done = 0; !hooks_nested() && done < size; done += (size_t)mapping.bytes) {
+        if (!books_take(&books.mappings, address + done, &mapping))
+            break;
+        drop_reference(mapping.handle);
+    }
+    return FORWARD(unmap);
+}
