@@ -1,0 +1,203 @@
+#include "config/config.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "client/address.h"
+#include "client/environment.h"
+#include "config/text.h"
+#include "util/error.h"
+#include "util/must.h"
+#include "util/nearest.h"
+
+#define CONFIG_MAX_BYTES MIB
+#define SYSTEM_CONFIG "/etc/gpugate/gpugate.json"
+
+enum option_type {
+    OPTION_SIZE,
+    OPTION_TIME,
+    OPTION_COUNT,
+    OPTION_BACKEND,
+    OPTION_FOLDER,
+};
+
+static const struct option {
+    const char *name;
+    enum option_type type;
+    size_t offset;
+    const char *fallback;
+    int64_t least; /* for times and counts */
+} options[] = {
+    {"headroom", OPTION_SIZE, offsetof(struct config, headroom), "512M", 0},
+    {"context_size", OPTION_SIZE, offsetof(struct config, context_size), "768M", 0},
+    {"max_wait", OPTION_TIME, offsetof(struct config, max_wait_ms), "10m", 1},
+    {"idle_exit", OPTION_TIME, offsetof(struct config, idle_exit_ms), "30s", 100},
+    {"sampler_deadline", OPTION_TIME, offsetof(struct config, sampler_deadline_ms), "10s", 100},
+    {"history_max_tests", OPTION_COUNT, offsetof(struct config, history_max_tests), "250000", 0},
+    {"backend", OPTION_BACKEND, offsetof(struct config, backend), "auto", 0},
+    {"sysfs_root", OPTION_FOLDER, offsetof(struct config, sysfs_root), "/sys", 0},
+};
+
+static int parse_share(const char *text, struct size *size)
+{
+    int rc = size_parse(text, size);
+
+    if (rc == 0 && size->parts_per_million > 500000)
+        return error_set(GPUGATE_EINVAL, "'%s' would leave too little; use at most 50%%", text);
+    return rc;
+}
+
+static int parse_backend(const char *text, int64_t *backend)
+{
+    static const char *const names[] = {"auto", "rocm-smi", "sysfs", "nvml"};
+
+    for (*backend = 0; *backend < (int64_t)COUNT_OF(names); ++*backend)
+        if (strcmp(text, names[*backend]) == 0)
+            return 0;
+    return error_set(GPUGATE_EINVAL, "'%s' is not one of auto, rocm-smi, sysfs and nvml", text);
+}
+
+static int set_option(struct config *config, const struct option *option, const char *text)
+{
+    void *field = (char *)config + option->offset;
+    int64_t *number = field;
+
+    switch (option->type) {
+    case OPTION_SIZE:
+        return parse_share(text, field);
+    case OPTION_TIME:
+        if (duration_parse(text, number) < 0)
+            return GPUGATE_EINVAL;
+        if (*number < option->least)
+            return error_set(GPUGATE_EINVAL, "'%s' is too short; use at least %s", text,
+                             duration_text(option->least).text);
+        return 0;
+    case OPTION_COUNT:
+        if (!*text || text[strspn(text, "0123456789")] || strlen(text) > 9)
+            return error_set(GPUGATE_EINVAL, "'%s' is not a whole number below a billion", text);
+        *number = (int64_t)leading_number(text);
+        return 0;
+    case OPTION_BACKEND:
+        return parse_backend(text, number);
+    case OPTION_FOLDER:
+        if (*text != '/' || strlen(text) >= PATH_MAX / 2)
+            return error_set(GPUGATE_EINVAL, "'%.200s' is not an absolute path", text);
+        memcpy(field, text, strlen(text) + 1);
+        return 0;
+    }
+    return GPUGATE_EINVAL;
+}
+
+void config_defaults(struct config *config)
+{
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        set_option(config, &options[i], options[i].fallback);
+}
+
+static int apply(struct config *config, const char *key, const json_t *value)
+{
+    struct nearest nearest = {.typed = key};
+    char digits[32];
+
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        const struct option *option = &options[i];
+
+        nearest_offer(&nearest, option->name);
+        if (strcmp(key, option->name) != 0)
+            continue;
+        if (!json_is_string(value) && !json_is_number(value))
+            return error_set(GPUGATE_EINVAL, "\"%s\" must be a value like \"%s\"", key,
+                             option->fallback);
+        snprintf(digits, sizeof digits, "%.15g", json_number_value(value));
+        if (set_option(config, option, json_is_string(value) ? json_string_value(value) : digits))
+            return error_set(GPUGATE_EINVAL, "\"%s\": %s", key, error_message());
+        return 0;
+    }
+    return error_set(GPUGATE_EINVAL, "unknown setting \"%s\"%s; remove or correct it", key,
+                     nearest_hint(&nearest, ""));
+}
+
+int config_parse(struct config *config, const char *text, const char *origin)
+{
+    struct config changed = *config;
+    json_error_t syntax;
+    const char *key;
+    json_t *value;
+    int rc = 0;
+
+    if (!text[strspn(text, " \t\r\n")])
+        return 0;
+
+    json_t *document = json_loads(text, JSON_REJECT_DUPLICATES, &syntax);
+
+    if (!document)
+        return error_set(GPUGATE_EINVAL, "%s, line %d: %s; it must be plain JSON", origin,
+                         syntax.line, syntax.text);
+    if (!json_is_object(document))
+        rc = error_set(GPUGATE_EINVAL, "expected an object like {\"headroom\": \"1G\"}");
+    json_object_foreach (document, key, value)
+        if (rc == 0 && strncmp(key, "//", 2) != 0)
+            rc = apply(&changed, key, value);
+    json_decref(document);
+    if (rc < 0)
+        return error_set(rc, "%s: %s", origin, error_message());
+    *config = changed;
+    return 0;
+}
+
+/* A path under an XDG base folder, or NULL for a user with no home. */
+static char *user_path(const char *variable, const char *under_home, const char *rest)
+{
+    const char *base = environment_text(variable);
+    const char *home = environment_text("HOME");
+
+    if (base && *base == '/')
+        return must_format("%s/%s", base, rest);
+    return home ? must_format("%s/%s/%s", home, under_home, rest) : NULL;
+}
+
+int config_load(struct config *config, const char *path)
+{
+    char *own = user_path("XDG_CONFIG_HOME", ".config", "gpugate/gpugate.json");
+    char *text = NULL;
+
+    config_defaults(config);
+    if (!path)
+        path = environment_text(ENV_CONFIG);
+    if (!path && own && access(own, F_OK) == 0)
+        path = own;
+    if (!path && access(SYSTEM_CONFIG, F_OK) == 0)
+        path = SYSTEM_CONFIG;
+
+    int rc = path ? text_read_file(path, CONFIG_MAX_BYTES, &text) : 0;
+
+    if (rc < 0)
+        error_describe("%s; correct the path of the config file, or leave it out for the defaults",
+                       error_message());
+    if (text)
+        rc = config_parse(config, text, path);
+    free(text);
+    free(own);
+    return rc;
+}
+
+int config_state_folder(char **folder)
+{
+    const char *named = environment_text(ENV_STATE_DIR);
+    char *path =
+        named ? must_strdup(named) : user_path("XDG_STATE_HOME", ".local/state", "gpugate");
+    struct address address;
+    int rc = path ? address_make_folders(path) : GPUGATE_ESYSTEM;
+
+    *folder = NULL;
+    if (rc == 0) {
+        *folder = realpath(path, NULL);
+        rc = *folder ? 0 : error_system("cannot use %s", path);
+    } else if (!named && (rc = address_private(&address)) == 0) {
+        /* A container's user may have no home that it can write. */
+        *strrchr(address.path, '/') = '\0';
+        *folder = must_strdup(address.path);
+    }
+    free(path);
+    return rc;
+}

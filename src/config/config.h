@@ -1,0 +1,41 @@
+/* The daemon's settings. config/gpugate.json in the source tree documents each. */
+#ifndef CONFIG_CONFIG_H
+#define CONFIG_CONFIG_H
+
+#include <limits.h>
+
+#include "util/units.h"
+
+enum config_backend {
+    CONFIG_BACKEND_AUTO,
+    CONFIG_BACKEND_ROCM_SMI,
+    CONFIG_BACKEND_SYSFS,
+    CONFIG_BACKEND_NVML,
+};
+
+struct config {
+    struct size headroom;
+    struct size context_size;
+    int64_t max_wait_ms;
+    int64_t idle_exit_ms;
+    int64_t sampler_deadline_ms;
+    int64_t history_max_tests;
+    int64_t backend; /* enum config_backend */
+    char sysfs_root[PATH_MAX];
+};
+
+void config_defaults(struct config *config);
+
+/* Applies a JSON document. `origin` names it in messages. On failure, `config` is unchanged. */
+int config_parse(struct config *config, const char *text, const char *origin);
+
+/*
+ * The defaults, then the first of these files: `path`, GPUGATE_CONFIG, gpugate/gpugate.json in the
+ * user's config folder, /etc/gpugate/gpugate.json. The first two must exist if they are given.
+ */
+int config_load(struct config *config, const char *path);
+
+/* Where history and the private daemon's log are kept. Created if need be. The caller frees it. */
+int config_state_folder(char **folder);
+
+#endif

@@ -1,0 +1,217 @@
+#include "daemon/history.h"
+
+#include <string.h>
+
+#include "util/log.h"
+#include "util/must.h"
+
+#define FLUSH_AFTER_MS 1000
+#define PAGE_RECORDS 256
+
+static const char *model_of(const struct daemon *daemon, int pool)
+{
+    return daemon->core->pool_count ? daemon->pools[pool].device->model : "";
+}
+
+/* Logs each new trouble once, and keeps it for the summaries. */
+static void note_result(struct daemon *daemon, int rc)
+{
+    const char *trouble = rc < 0 ? error_message() : "";
+
+    if (rc < 0 && strcmp(trouble, daemon->store_trouble) != 0)
+        log_line("%s; admission goes on without it", trouble);
+    snprintf(daemon->store_trouble, sizeof daemon->store_trouble, "%s", trouble);
+}
+
+void history_open(struct daemon *daemon, const char *folder)
+{
+    char *path = must_format("%s/history.db", folder);
+
+    note_result(daemon, store_open(path, daemon->config.history_max_tests, &daemon->store));
+    free(path);
+}
+
+void history_close(struct daemon *daemon)
+{
+    history_record(daemon);
+    if (daemon->store)
+        note_result(daemon, store_flush(daemon->store));
+    store_close(daemon->store);
+    daemon->store = NULL;
+}
+
+struct core_footprint history_recall(struct daemon *daemon, struct core_client *client,
+                                     const char *name)
+{
+    const struct core_lane *lane = client->lane;
+    struct store_key key = {lane->uid, lane->project, model_of(daemon, lane->home), name};
+    struct core_footprint footprint = {0};
+    struct core_footprint siblings[SIBLINGS_KEPT];
+
+    if (!daemon->store)
+        return footprint;
+    footprint = store_lookup(daemon->store, &key);
+    if (!footprint.known && !core_knows_family(client, core_family(name)))
+        core_teach_family(client, core_family(name), siblings,
+                          store_siblings(daemon->store, &key, siblings, SIBLINGS_KEPT));
+    return footprint;
+}
+
+static void on_flush_due(uv_timer_t *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, flush);
+
+    note_result(daemon, store_flush(daemon->store));
+}
+
+void history_record(struct daemon *daemon)
+{
+    for (struct core_attempt *attempt; (attempt = core_take_attempt(daemon->core));) {
+        int rc = daemon->store
+                     ? store_learn(daemon->store, attempt, model_of(daemon, attempt->pool))
+                     : 0;
+
+        if (rc < 0)
+            note_result(daemon, rc);
+        else if (daemon->store && !daemon->stopping && !uv_is_active((uv_handle_t *)&daemon->flush))
+            uv_timer_start(&daemon->flush, on_flush_due, FLUSH_AFTER_MS, 0);
+        core_attempt_free(attempt);
+    }
+}
+
+/* Its tests run one after another. It counts as known only if they all are. */
+static struct core_unit_spec describe_unit(struct message *message, struct wire_view unit)
+{
+    struct core_unit_spec spec = {
+        .index = wire_number(unit, WIRE_TAG_INDEX),
+        .locality = (uint64_t)wire_number(unit, WIRE_TAG_LOCALITY),
+        .family = core_family(wire_text(unit, WIRE_TAG_NAME)),
+    };
+    struct core_footprint whole = {.known = true};
+    double byte_ms = 0;
+    int64_t weight_ms = 0;
+
+    WIRE_EACH (name, unit, WIRE_TAG_NAME) {
+        struct core_footprint part =
+            history_recall(message->daemon, message->peer->client, wire_as_text(name));
+
+        whole.known &= part.known;
+        whole.peak_bytes = max64(whole.peak_bytes, part.peak_bytes);
+        whole.duration_ms = min64(whole.duration_ms + part.duration_ms, INT32_MAX);
+        weight_ms += clamp64(part.duration_ms, 1, INT32_MAX);
+        byte_ms += (double)part.mean_bytes * (double)clamp64(part.duration_ms, 1, INT32_MAX);
+    }
+    whole.mean_bytes = (int64_t)(byte_ms / (double)max64(weight_ms, 1));
+    if (whole.known)
+        spec.footprint = whole;
+    return spec;
+}
+
+int history_on_plan(struct message *message)
+{
+    struct core_client *client = message->peer->client;
+
+    WIRE_EACH (unit, message->fields, WIRE_TAG_UNIT) {
+        struct core_unit_spec spec = describe_unit(message, unit);
+
+        core_plan_add(client, &spec);
+    }
+    if (wire_number(message->fields, WIRE_TAG_LAST))
+        core_plan_seal(client);
+    return 0;
+}
+
+static int need_store(struct daemon *daemon)
+{
+    history_record(daemon);
+    return daemon->store ? 0 : error_set(GPUGATE_ESTORE, "%s", daemon->store_trouble);
+}
+
+static struct store_filter filter_in(const struct message *message)
+{
+    const char *project = wire_text(message->fields, WIRE_TAG_PROJECT);
+    const char *pattern = wire_text(message->fields, WIRE_TAG_PATTERN);
+    bool this_run = wire_number(message->fields, WIRE_TAG_RUN);
+
+    return (struct store_filter){
+        .uid = message->peer->uid,
+        .project = *project ? project : NULL,
+        .pattern = *pattern ? pattern : NULL,
+        .run = this_run ? run_outermost(message->peer->client->run)->token : 0,
+    };
+}
+
+int history_on_list(struct message *message)
+{
+    struct store_filter filter = filter_in(message);
+    int64_t cursor = wire_number(message->fields, WIRE_TAG_CURSOR);
+    struct trace page = {0};
+    int rc = need_store(message->daemon);
+
+    if (rc == 0)
+        rc = store_list(message->daemon->store, &filter, &cursor, PAGE_RECORDS, &page);
+    for (size_t i = 0; i < page.count; i++) {
+        char *line = trace_record_line(&page.records[i]);
+
+        wire_put_text(&message->reply, WIRE_TAG_JSON, line);
+        free(line);
+    }
+    wire_put_number(&message->reply, WIRE_TAG_CURSOR, cursor);
+    trace_free(&page);
+    return rc;
+}
+
+int history_on_forget(struct message *message)
+{
+    struct store_filter filter = filter_in(message);
+    int64_t count = 0;
+    int rc = need_store(message->daemon);
+
+    if (rc == 0)
+        rc = store_forget(message->daemon->store, &filter, &count);
+    wire_put_number(&message->reply, WIRE_TAG_COUNT, count);
+    return rc < 0 ? rc : store_flush(message->daemon->store);
+}
+
+static void fill_if_empty(char **text, const char *fallback)
+{
+    if (**text)
+        return;
+    free(*text);
+    *text = must_strdup(fallback);
+}
+
+static int import_line(struct message *message, const char *line)
+{
+    struct trace_record record;
+    int rc = trace_record_parse(line, &record);
+
+    if (rc < 0)
+        return rc;
+    fill_if_empty(&record.project, wire_text(message->fields, WIRE_TAG_PROJECT));
+    fill_if_empty(&record.gpu_model, model_of(message->daemon, 0));
+    while (record.sample_count > CORE_SAMPLES_MAX)
+        record.sample_count = core_thin_samples(record.samples, record.sample_count);
+    rc = store_put(message->daemon->store, message->peer->uid, 0, &record);
+    trace_record_free(&record);
+    return rc;
+}
+
+int history_on_import(struct message *message)
+{
+    int64_t count = 0;
+    int rc = need_store(message->daemon);
+
+    if (rc < 0)
+        return rc;
+    WIRE_EACH (line, message->fields, WIRE_TAG_JSON) {
+        if (rc == 0)
+            rc = import_line(message, wire_as_text(line));
+        count += rc == 0;
+    }
+    wire_put_number(&message->reply, WIRE_TAG_COUNT, count);
+
+    int flushed = store_flush(message->daemon->store);
+
+    return rc < 0 ? rc : flushed;
+}

@@ -1,0 +1,11 @@
+#ifndef REPORT_SUMMARY_H
+#define REPORT_SUMMARY_H
+
+#include <stdio.h>
+
+#include "core/model.h"
+
+/* A few lines on how a run went. */
+void summary_write(FILE *out, const struct core *core, const struct core_run *run);
+
+#endif

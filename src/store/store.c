@@ -1,0 +1,282 @@
+#include "store/store.h"
+
+#include <string.h>
+
+#include "store/schema.h"
+#include "util/error.h"
+#include "util/must.h"
+
+#define FOOTPRINT "first_bytes, peak_bytes, mean_bytes, ms"
+#define KEY "uid = ?1 AND project = ?2 AND gpu = ?3"
+#define FILTER                                                                       \
+    "+uid = ?1 AND (?2 IS NULL OR project = ?2) AND (?3 IS NULL OR instr(test, ?3))" \
+    " AND (?4 = 0 OR run = ?4)"
+
+enum query {
+    LOOKUP,
+    SIBLINGS,
+    PUT,
+    FORGET,
+    LIST,
+    COUNT_ROWS,
+    PRUNE,
+    QUERY_COUNT
+};
+
+static const char *const sql[QUERY_COUNT] = {
+    [LOOKUP] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY " AND test = ?4",
+    /* A backslash follows '[' in ASCII. */
+    [SIBLINGS] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY
+                 " AND test >= ?4 || '[' AND test < ?4 || '\\' LIMIT ?5",
+    [PUT] = "REPLACE INTO tests (uid, project, gpu, test, " FOOTPRINT
+            ", first_in_worker, run, events) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+    [FORGET] = "DELETE FROM tests WHERE " FILTER,
+    [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events FROM tests"
+             " WHERE " FILTER " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
+    [COUNT_ROWS] = "SELECT count(*) FROM tests",
+    [PRUNE] = "DELETE FROM tests WHERE rowid IN (SELECT rowid FROM tests ORDER BY rowid LIMIT ?1)",
+};
+
+struct store {
+    sqlite3 *database;
+    sqlite3_stmt *queries[QUERY_COUNT];
+    int64_t max_tests;
+    int64_t tests_at_most; /* counts replacements too, so the true count is needed only rarely */
+};
+
+static int failure(const struct store *store)
+{
+    return error_set(GPUGATE_ESTORE, "history: %s", sqlite3_errmsg(store->database));
+}
+
+/* Runs a statement that returns no rows. */
+static int execute(const struct store *store, sqlite3_stmt *query)
+{
+    int rc = sqlite3_step(query) == SQLITE_DONE ? 0 : failure(store);
+
+    sqlite3_reset(query);
+    return rc;
+}
+
+static int begin_writing(const struct store *store)
+{
+    if (!sqlite3_get_autocommit(store->database))
+        return 0;
+    return sqlite3_exec(store->database, "BEGIN IMMEDIATE", NULL, NULL, NULL) ? failure(store) : 0;
+}
+
+int store_open(const char *path, int64_t max_tests, struct store **out)
+{
+    struct store *store = must_calloc(1, sizeof *store);
+    int rc = schema_open(path, &store->database);
+
+    store->max_tests = max_tests;
+    store->tests_at_most = max_tests + 1;
+    for (int i = 0; rc == 0 && i < QUERY_COUNT; i++)
+        if (sqlite3_prepare_v2(store->database, sql[i], -1, &store->queries[i], NULL))
+            rc = failure(store);
+    if (rc < 0) {
+        store_close(store);
+        store = NULL;
+    }
+    *out = store;
+    return rc;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    for (int i = 0; i < QUERY_COUNT; i++)
+        sqlite3_finalize(store->queries[i]);
+    sqlite3_close(store->database);
+    free(store);
+}
+
+static sqlite3_stmt *keyed(struct store *store, enum query which, const struct store_key *key,
+                           size_t test_length)
+{
+    sqlite3_stmt *query = store->queries[which];
+
+    sqlite3_bind_int64(query, 1, key->uid);
+    sqlite3_bind_text(query, 2, key->project, -1, SQLITE_STATIC);
+    sqlite3_bind_text(query, 3, key->gpu_model, -1, SQLITE_STATIC);
+    sqlite3_bind_text(query, 4, key->test, (int)test_length, SQLITE_STATIC);
+    return query;
+}
+
+static sqlite3_stmt *filtered(struct store *store, enum query which,
+                              const struct store_filter *filter)
+{
+    sqlite3_stmt *query = store->queries[which];
+
+    sqlite3_bind_int64(query, 1, filter->uid);
+    sqlite3_bind_text(query, 2, filter->project, -1, SQLITE_STATIC);
+    sqlite3_bind_text(query, 3, filter->pattern, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(query, 4, (int64_t)filter->run);
+    return query;
+}
+
+static struct core_footprint footprint_of(sqlite3_stmt *row)
+{
+    int64_t figures[4];
+
+    for (int i = 0; i < 4; i++)
+        figures[i] = clamp64(sqlite3_column_int64(row, i), 0, BYTES_MAX);
+    return (struct core_footprint){true, figures[0], figures[1], figures[2], figures[3]};
+}
+
+struct core_footprint store_lookup(struct store *store, const struct store_key *key)
+{
+    sqlite3_stmt *query = keyed(store, LOOKUP, key, strlen(key->test));
+    struct core_footprint footprint = {0};
+
+    if (sqlite3_step(query) == SQLITE_ROW)
+        footprint = footprint_of(query);
+    sqlite3_reset(query);
+    return footprint;
+}
+
+size_t store_siblings(struct store *store, const struct store_key *key,
+                      struct core_footprint *siblings, size_t capacity)
+{
+    sqlite3_stmt *query = keyed(store, SIBLINGS, key, core_family_length(key->test));
+    size_t count = 0;
+
+    sqlite3_bind_int64(query, 5, (int64_t)capacity);
+    while (sqlite3_step(query) == SQLITE_ROW)
+        siblings[count++] = footprint_of(query);
+    sqlite3_reset(query);
+    return count;
+}
+
+int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trace_record *record)
+{
+    struct store_key key = {uid, record->project, record->gpu_model, record->test};
+    const struct core_footprint *footprint = &record->footprint;
+    int rc = begin_writing(store);
+
+    if (rc < 0)
+        return rc;
+
+    sqlite3_stmt *query = keyed(store, PUT, &key, strlen(key.test));
+    json_t *events = trace_events(record->samples, record->sample_count);
+
+    sqlite3_bind_int64(query, 5, footprint->first_bytes);
+    sqlite3_bind_int64(query, 6, footprint->peak_bytes);
+    sqlite3_bind_int64(query, 7, footprint->mean_bytes);
+    sqlite3_bind_int64(query, 8, footprint->duration_ms);
+    sqlite3_bind_int(query, 9, record->first_in_worker);
+    sqlite3_bind_int64(query, 10, (int64_t)run);
+    sqlite3_bind_text(query, 11, json_dumps(events, JSON_COMPACT), -1, free);
+    json_decref(events);
+    store->tests_at_most++;
+    return execute(store, query);
+}
+
+int store_learn(struct store *store, const struct core_attempt *attempt, const char *gpu_model)
+{
+    struct store_key key = {attempt->uid, attempt->project, gpu_model, attempt->name};
+    struct trace_record record = {attempt->name,          attempt->project,   (char *)gpu_model,
+                                  attempt->first_in_lane, attempt->footprint, attempt->samples,
+                                  attempt->sample_count};
+
+    /* An attempt that did not pass may have ended before its peak. */
+    if (attempt->verdict != GPUGATE_VERDICT_PASSED) {
+        int64_t former_bytes = store_lookup(store, &key).peak_bytes;
+        int64_t *peak_bytes = &record.footprint.peak_bytes;
+
+        /* Plain commands never say how they did, yet must be able to shrink. */
+        if (attempt->verdict == GPUGATE_VERDICT_UNKNOWN)
+            *peak_bytes = max64(*peak_bytes, former_bytes / 4 * 3);
+        else if (*peak_bytes < former_bytes)
+            return 0;
+    }
+    return store_put(store, attempt->uid, attempt->run, &record);
+}
+
+int store_forget(struct store *store, const struct store_filter *filter, int64_t *count)
+{
+    int rc = begin_writing(store);
+
+    if (rc == 0)
+        rc = execute(store, filtered(store, FORGET, filter));
+    *count = rc == 0 ? sqlite3_changes(store->database) : 0;
+    return rc;
+}
+
+/* Goes a hundredth below the limit, so that a full store is not counted at every flush. */
+static int prune(struct store *store)
+{
+    sqlite3_stmt *counting = store->queries[COUNT_ROWS];
+    int64_t count = sqlite3_step(counting) == SQLITE_ROW ? sqlite3_column_int64(counting, 0) : 0;
+
+    sqlite3_reset(counting);
+    store->tests_at_most = count;
+    if (count <= store->max_tests)
+        return 0;
+    store->tests_at_most = store->max_tests - store->max_tests / 100;
+    sqlite3_bind_int64(store->queries[PRUNE], 1, count - store->tests_at_most);
+    return execute(store, store->queries[PRUNE]);
+}
+
+int store_flush(struct store *store)
+{
+    if (sqlite3_get_autocommit(store->database))
+        return 0;
+
+    int rc = store->tests_at_most > store->max_tests ? prune(store) : 0;
+
+    if (rc == 0 && sqlite3_exec(store->database, "COMMIT", NULL, NULL, NULL))
+        rc = failure(store);
+    if (rc < 0)
+        sqlite3_exec(store->database, "ROLLBACK", NULL, NULL, NULL);
+    return rc;
+}
+
+static const char *text_of(sqlite3_stmt *row, int column)
+{
+    const unsigned char *text = sqlite3_column_text(row, column);
+
+    return text ? (const char *)text : "";
+}
+
+static struct trace_record record_of(sqlite3_stmt *row)
+{
+    struct trace_record record = {
+        .footprint = footprint_of(row),
+        .project = must_strdup(text_of(row, 5)),
+        .gpu_model = must_strdup(text_of(row, 6)),
+        .test = must_strdup(text_of(row, 7)),
+        .first_in_worker = sqlite3_column_int(row, 8),
+    };
+    json_t *events = json_loads(text_of(row, 9), 0, NULL);
+
+    trace_read_events(events, &record); /* the footprint stands even without them */
+    json_decref(events);
+    return record;
+}
+
+int store_list(struct store *store, const struct store_filter *filter, int64_t *cursor, int limit,
+               struct trace *trace)
+{
+    sqlite3_stmt *query = filtered(store, LIST, filter);
+    int count = 0;
+    int status;
+
+    sqlite3_bind_int64(query, 5, *cursor);
+    sqlite3_bind_int(query, 6, limit);
+    for (; (status = sqlite3_step(query)) == SQLITE_ROW; count++) {
+        struct trace_record record = record_of(query);
+
+        trace_add(trace, &record);
+        *cursor = sqlite3_column_int64(query, 4);
+    }
+    if (count < limit)
+        *cursor = 0;
+
+    int rc = status == SQLITE_DONE ? 0 : failure(store);
+
+    sqlite3_reset(query);
+    return rc;
+}

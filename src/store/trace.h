@@ -1,0 +1,40 @@
+/*
+ * One test's record, and its line of JSON. The same line serves as a trace for `gpugate simulate`
+ * and as exported history; docs/history.md describes it.
+ */
+#ifndef STORE_TRACE_H
+#define STORE_TRACE_H
+
+#include <jansson.h>
+
+#include "core/core.h"
+
+struct trace_record {
+    char *test;
+    char *project, *gpu_model; /* "" if the line names none */
+    bool first_in_worker;
+    struct core_footprint footprint;
+    struct core_sample *samples;
+    size_t sample_count;
+};
+
+struct trace {
+    struct trace_record *records;
+    size_t count;
+};
+
+int trace_record_parse(const char *line, struct trace_record *record);
+json_t *trace_record_json(const struct trace_record *record);
+char *trace_record_line(const struct trace_record *record);
+void trace_record_free(struct trace_record *record);
+
+/* [[ms, change in bytes], ...] */
+json_t *trace_events(const struct core_sample *samples, size_t count);
+int trace_read_events(const json_t *events, struct trace_record *record);
+
+/* Reads JSON Lines. One bad line refuses the whole file. */
+int trace_load(const char *path, struct trace *trace);
+void trace_add(struct trace *trace, const struct trace_record *record);
+void trace_free(struct trace *trace);
+
+#endif
