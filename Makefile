@@ -1,0 +1,115 @@
+# `make` builds everything under build/, in the layout of an installation; build/bin/gpugate works
+# from there. README.md lists the other targets.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+VERSION := $(shell sed -n 's/^.define GPUGATE_VERSION "\(.*\)"/\1/p' include/gpugate.h)
+
+PACKAGES := libuv jansson sqlite3
+BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -pthread $(SANITIZE)
+SOURCE_FLAGS := $(BASE_FLAGS) -Iinclude -Isrc
+PACKAGE_FLAGS = $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
+PROGRAM_LIBS ?= $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -ldl
+
+# The shared libraries run in other people's processes: they need glibc 2.28 and nothing else.
+SHARED_FLAGS := -fPIC -include src/util/glibc.h
+SHARED_LINK := -shared -Wl,-z,defs,-z,nodelete,-Bsymbolic-functions
+SHARED_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+
+PROGRAM_SOURCES := $(filter-out src/gate/%,$(wildcard src/*/*.c))
+CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) src/util/error.c src/util/units.c
+GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) src/util/log.c src/util/map.c
+
+PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%=$(BUILD)/objects/%.o)
+CLIENT_OBJECTS := $(CLIENT_SOURCES:%=$(BUILD)/objects/shared/%.o)
+GATE_OBJECTS := $(GATE_SOURCES:%=$(BUILD)/objects/shared/%.o)
+
+PLUGIN := lib/gpugate/python
+PLUGIN_INFO := $(PLUGIN)/gpugate-$(VERSION).dist-info
+EXECUTABLES := bin/gpugate lib/libgpugate.so.0 lib/gpugate/libgpugate-preload.so
+DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json \
+	$(PLUGIN_INFO)/METADATA $(PLUGIN_INFO)/entry_points.txt \
+	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/pytest_gpugate/*.py))
+
+.PHONY: all portable install clean
+.DELETE_ON_ERROR:
+
+all: $(addprefix $(BUILD)/,$(EXECUTABLES) $(DATA) lib/libgpugate.so)
+
+$(BUILD)/objects/shared/%.c.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(SHARED_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/objects/shared/%.S.o: %.S
+	@mkdir -p $(@D)
+	$(CC) -fPIC -c $< -o $@
+
+$(BUILD)/objects/%.c.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(PACKAGE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/bin/gpugate: $(PROGRAM_OBJECTS)
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
+
+$(BUILD)/lib/libgpugate.so.0: $(CLIENT_OBJECTS) src/client/exports.map
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,-soname,$(@F) \
+		-Wl,--version-script,src/client/exports.map $(CLIENT_OBJECTS) $(SHARED_LIBS) -o $@
+
+$(BUILD)/lib/libgpugate.so:
+	@mkdir -p $(@D)
+	ln -sf libgpugate.so.0 $@
+
+# An RPATH, not a RUNPATH: LD_LIBRARY_PATH must not pair the gate with another version's library.
+$(BUILD)/lib/gpugate/libgpugate-preload.so: $(GATE_OBJECTS) $(BUILD)/lib/libgpugate.so.0 \
+		src/gate/exports.map
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,--version-script,src/gate/exports.map \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/..' $(filter-out %.map,$^) $(SHARED_LIBS) -o $@
+
+$(BUILD)/lib/pkgconfig/gpugate.pc: src/client/gpugate.pc.in include/gpugate.h
+	@mkdir -p $(@D)
+	sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+# Just enough of a Python distribution for pytest to find the plugin on PYTHONPATH.
+$(BUILD)/$(PLUGIN_INFO)/METADATA:
+	@mkdir -p $(@D)
+	printf 'Metadata-Version: 2.1\nName: gpugate\nVersion: $(VERSION)\n' >$@
+
+$(BUILD)/$(PLUGIN_INFO)/entry_points.txt:
+	@mkdir -p $(@D)
+	printf '[pytest11]\npytest_gpugate = pytest_gpugate\n' >$@
+
+$(BUILD)/$(PLUGIN)/%.py: src/%.py
+	install -D -m 644 $< $@
+
+$(BUILD)/include/%: include/%
+	install -D -m 644 $< $@
+
+$(BUILD)/share/gpugate/%: config/%
+	install -D -m 644 $< $@
+
+# libuv, jansson and SQLite are linked in. glibc is not: a static program cannot load ROCm SMI.
+# Debian names libuv's archive libuv_a.a.
+portable:
+	$(MAKE) all BUILD=$(BUILD)/portable PROGRAM_LIBS="-Wl,-Bstatic \
+		$(if $(filter /%,$(shell $(CC) -print-file-name=libuv_a.a)),-luv_a,-luv) \
+		-ljansson -lsqlite3 -Wl,-Bdynamic -ldl -lm -lrt"
+
+install: all
+	for file in $(EXECUTABLES); do \
+		install -D -m 755 $(BUILD)/$$file "$(DESTDIR)$(PREFIX)/$$file" || exit; done
+	for file in $(DATA); do \
+		install -D -m 644 $(BUILD)/$$file "$(DESTDIR)$(PREFIX)/$$file" || exit; done
+	ln -sf libgpugate.so.0 "$(DESTDIR)$(PREFIX)/lib/libgpugate.so"
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/tests.mk
+
+-include $(PROGRAM_OBJECTS:.o=.d) $(CLIENT_OBJECTS:.o=.d) $(GATE_OBJECTS:.o=.d)

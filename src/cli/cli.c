@@ -1,0 +1,115 @@
+#include "cli/cli.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "util/error.h"
+#include "util/nearest.h"
+
+/* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
+static int find_option(const struct cli_command *command, const char *argument)
+{
+    char name[64];
+    const char *bare = argument + strspn(argument, "-");
+    struct nearest nearest = {.typed = name};
+
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
+    for (int i = 0; command->options[i].name; i++) {
+        if (bare == argument + 2 && strcmp(name, command->options[i].name) == 0)
+            return i;
+        nearest_offer(&nearest, command->options[i].name);
+    }
+    return error_set(GPUGATE_EINVAL, "unknown option '%s'%s; see `gpugate %s --help`", argument,
+                     nearest_hint(&nearest, "--"), command->name);
+}
+
+/* Advances `*argv` to the last word that the option takes. */
+static int parse_option(const struct cli_command *command, char ***argv,
+                        struct cli_arguments *arguments)
+{
+    int index = find_option(command, **argv);
+
+    if (index < 0)
+        return index;
+
+    const struct cli_option *option = &command->options[index];
+    const char *value = strchr(**argv, '=');
+    const char *next = (*argv)[1];
+
+    if (!option->value_name && value)
+        return error_set(GPUGATE_EINVAL, "--%s takes no value; leave out the '='", option->name);
+    if (value)
+        value++;
+    else if (option->value_name && next && strncmp(next, "--", 2) != 0)
+        value = *++*argv;
+    if (option->value_name && (!value || !*value))
+        return error_set(GPUGATE_EINVAL, "--%s needs a value: --%s %s", option->name, option->name,
+                         option->value_name);
+    arguments->values[index] = value ? value : "";
+    return 0;
+}
+
+int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,
+              bool *wants_help)
+{
+    bool options_ended = false;
+
+    *arguments = (struct cli_arguments){.operands = argv};
+    for (; *argv; argv++) {
+        if (options_ended || (*argv)[0] != '-' || !(*argv)[1]) {
+            arguments->operands[arguments->operand_count++] = *argv;
+            options_ended |= command->wraps_command;
+        } else if (strcmp(*argv, "--") == 0) {
+            options_ended = true;
+        } else if (strcmp(*argv, "--help") == 0 || strcmp(*argv, "-h") == 0) {
+            *wants_help = true;
+            return 0;
+        } else if (parse_option(command, &argv, arguments) < 0) {
+            return GPUGATE_EINVAL;
+        }
+    }
+    arguments->operands[arguments->operand_count] = NULL;
+    if (!command->wraps_command && arguments->operand_count > command->operands_max)
+        return error_set(GPUGATE_EINVAL, "unexpected argument '%s'; see `gpugate %s --help`",
+                         arguments->operands[command->operands_max], command->name);
+    return 0;
+}
+
+void cli_print_help(const struct cli_command *command)
+{
+    printf("Usage: gpugate %s [OPTION]...%s%s\n\n%s.\n", command->name,
+           *command->operands ? " " : "", command->operands, command->summary);
+    if (command->details)
+        printf("\n%s\n", command->details);
+    printf("\nOptions:\n");
+    for (const struct cli_option *option = command->options; option->name; option++) {
+        int width = printf("  --%s %s", option->name, option->value_name ? option->value_name : "");
+
+        printf("%*s%s\n", width < 20 ? 20 - width : 1, "", option->help);
+    }
+}
+
+int cli_blame(const struct cli_option *option, int rc)
+{
+    return rc < 0 ? error_set(rc, "--%s: %s", option->name, error_message()) : rc;
+}
+
+int cli_call(struct call *call)
+{
+    struct state *state = state_lock();
+
+    if (!connection_is_open())
+        state->lane_flags |= state->lane ? 0 : WIRE_LANE_OBSERVER;
+
+    int rc = connection_call(state, call);
+
+    state_unlock();
+    return rc;
+}
+
+void cli_print_json(json_t *document)
+{
+    json_dumpf(document, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(document);
+}

@@ -1,0 +1,57 @@
+/* Each command is a file with a descriptor. Help, parsing and dispatch all come from those. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <jansson.h>
+
+#include "client/connection.h"
+
+#define CLI_OPTIONS_MAX 16
+
+#define EXIT_USAGE 2
+#define EXIT_TIMED_OUT 124
+#define EXIT_OWN_FAILURE 125
+
+struct cli_option {
+    const char *name;
+    const char *value_name; /* NULL for a flag */
+    const char *help;
+};
+
+struct cli_arguments {
+    const char
+        *values[CLI_OPTIONS_MAX]; /* by option: NULL if absent, "" for a flag that is given */
+    char **operands;              /* ends with NULL */
+    int operand_count;
+};
+
+struct cli_command {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    const char *details;
+    const struct cli_option *options; /* ends with a nameless one */
+    int operands_max;
+    bool wraps_command; /* options end at the first operand, and every failure exits with 125 */
+
+    /* Returns an exit status, or an error for main() to report. */
+    int (*run)(const struct cli_arguments *arguments);
+};
+
+extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
+
+/* Parses `argv`, which starts after the command's name. Sets `wants_help` for --help. */
+int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,
+              bool *wants_help);
+void cli_print_help(const struct cli_command *command);
+
+/* Puts the option's name in front of the message, if `rc` is an error. */
+int cli_blame(const struct cli_option *option, int rc);
+
+/* Asks the daemon, as a client that takes no part in any task. */
+int cli_call(struct call *call);
+
+/* Prints the document, and releases it. */
+void cli_print_json(json_t *document);
+
+#endif

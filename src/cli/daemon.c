@@ -1,0 +1,29 @@
+#include "daemon/daemon.h"
+#include "cli/cli.h"
+
+enum {
+    CONFIG,
+    ON_DEMAND,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [CONFIG] = {"config", "FILE", "read the settings from FILE"},
+    [ON_DEMAND] = {"on-demand", NULL, "detach, and exit when idle, as when a client starts it"},
+};
+
+static int run(const struct cli_arguments *arguments)
+{
+    return daemon_run(
+        &(struct daemon_options){arguments->values[CONFIG], arguments->values[ON_DEMAND]});
+}
+
+const struct cli_command cli_daemon = {
+    .name = "daemon",
+    .operands = "",
+    .summary = "Run the daemon in the foreground",
+    .details = "Other commands start a private daemon when they need one. This one listens at\n"
+               "GPUGATE_SOCKET if that is set, and stops on SIGTERM or SIGINT.",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,80 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "supervise/setting.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/nearest.h"
+
+static const struct cli_command *const commands[] = {
+    &cli_run, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
+};
+
+static void print_overview(FILE *out)
+{
+    fprintf(out, "Usage: gpugate COMMAND [OPTION]...\n\n"
+                 "Lets GPU test suites use every CPU core without running out of GPU memory:\n\n"
+                 "    gpugate run -- pytest -n 16\n\nCommands:\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    fprintf(out,
+            "\n`gpugate COMMAND --help` describes one; `gpugate --version` gives the version.\n");
+}
+
+static const struct cli_command *find_command(const char *name)
+{
+    struct nearest nearest = {.typed = name};
+
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(commands[i]->name, name) == 0)
+            return commands[i];
+        nearest_offer(&nearest, commands[i]->name);
+    }
+    log_line("unknown command '%s'%s; see `gpugate --help`", name, nearest_hint(&nearest, ""));
+    return NULL;
+}
+
+static int run_command(const struct cli_command *command, char **argv, bool wants_help)
+{
+    struct cli_arguments arguments;
+    int rc = cli_parse(command, argv, &arguments, &wants_help);
+
+    setting_prepare_client();
+    if (rc == 0 && wants_help)
+        cli_print_help(command);
+    else if (rc == 0)
+        rc = command->run(&arguments);
+    if (rc >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        rc = error_system("cannot write the output");
+    if (rc >= 0)
+        return rc;
+    log_line("%s", error_message());
+    if (command->wraps_command)
+        return EXIT_OWN_FAILURE;
+    return rc == GPUGATE_EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("gpugate %s\n", GPUGATE_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    bool wants_help =
+        !strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help");
+
+    if (wants_help && argc == 2) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+
+    const struct cli_command *command = find_command(argv[1 + wants_help]);
+
+    return command ? run_command(command, argv + 2 + wants_help, wants_help) : EXIT_USAGE;
+}

@@ -1,0 +1,135 @@
+#include <inttypes.h>
+
+#include "cli/cli.h"
+#include "client/environment.h"
+#include "sim/sim.h"
+#include "util/error.h"
+#include "util/units.h"
+
+#define WORKERS_MAX 1024
+
+enum {
+    CARD,
+    WORKERS,
+    FLOOR,
+    HEADROOM,
+    RESTART,
+    HISTORY,
+    JSON,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [CARD] = {"card", "SIZE", "the card's free memory (24G)"},
+    [WORKERS] = {"workers", "N", "what -n would be (16)"},
+    [FLOOR] = {"floor", "SIZE", "what each worker on the GPU keeps between tests (780M)"},
+    [HEADROOM] = {"headroom", "SIZE", "memory that is never granted (512M)"},
+    [RESTART] = {"restart", "TIME", "how long a retired worker's replacement takes to start (10s)"},
+    [HISTORY] = {"history", NULL, "replay as a second run, with every test's footprint known"},
+    [JSON] = {"json", NULL, "print a JSON document"},
+};
+
+static const char *value_of(const struct cli_arguments *arguments, int option, const char *fallback)
+{
+    return arguments->values[option] ? arguments->values[option] : fallback;
+}
+
+static int read_size(const struct cli_arguments *arguments, int option, const char *fallback,
+                     int64_t total_bytes, int64_t *bytes)
+{
+    struct size size = {0};
+    int rc = cli_blame(&options[option], size_parse(value_of(arguments, option, fallback), &size));
+
+    *bytes = size_resolve(size, total_bytes);
+    return rc;
+}
+
+static int read_setup(const struct cli_arguments *arguments, struct sim_setup *setup)
+{
+    struct core_pool_spec *card = &setup->card;
+    const char *workers = value_of(arguments, WORKERS, "16");
+    int rc;
+
+    if ((rc = read_size(arguments, CARD, "24G", 0, &card->total_bytes)) ||
+        (rc = read_size(arguments, FLOOR, "780M", card->total_bytes, &card->context_bytes)) ||
+        (rc = read_size(arguments, HEADROOM, "512M", card->total_bytes, &card->headroom_bytes)) ||
+        (rc = cli_blame(&options[RESTART],
+                        duration_parse(value_of(arguments, RESTART, "10s"), &setup->restart_ms))))
+        return rc;
+    if (card->total_bytes <= card->context_bytes + card->headroom_bytes)
+        return error_set(
+            GPUGATE_EINVAL,
+            "--card must be a size such as 24G, above --floor and --headroom together");
+    setup->workers = strlen(workers) < 8 ? (int)leading_number(workers) : 0;
+    if (workers[strspn(workers, "0123456789")] || setup->workers < 1 ||
+        setup->workers > WORKERS_MAX)
+        return error_set(GPUGATE_EINVAL, "--workers: '%s' is not a number from 1 to %d", workers,
+                         WORKERS_MAX);
+    setup->history = arguments->values[HISTORY];
+    return 0;
+}
+
+static void print_json(size_t tests, const struct sim_result *result)
+{
+    cli_print_json(json_pack(
+        "{sI sI sI sI sI sI sI sI sI}", "tests", (json_int_t)tests, "wall_ms",
+        (json_int_t)result->wall_ms, "lower_bound_ms", (json_int_t)result->lower_bound_ms,
+        "waited_ms", (json_int_t)result->waited_ms, "reruns", (json_int_t)result->reruns,
+        "too_large", (json_int_t)result->too_large, "peak_bytes", (json_int_t)result->peak_bytes,
+        "peak_workers", (json_int_t)result->peak_workers, "retired", (json_int_t)result->retired));
+}
+
+static void print_text(size_t tests, const struct sim_setup *setup, const struct sim_result *result)
+{
+    printf("%zu tests on a %s card with %d workers, %s history\n", tests,
+           size_text(setup->card.total_bytes).text, setup->workers,
+           setup->history ? "with" : "without");
+    printf("  wall time   %s (lower bound %s)\n", duration_text(result->wall_ms).text,
+           duration_text(result->lower_bound_ms).text);
+    printf("  peak use    %s\n", size_text(result->peak_bytes).text);
+    printf("  waited      %s in all\n", duration_text(result->waited_ms).text);
+    printf("  workers     up to %" PRId64 " on the GPU, %" PRId64 " retired\n",
+           result->peak_workers, result->retired);
+    printf("  reruns      %" PRId64 "\n", result->reruns);
+    if (result->too_large)
+        printf("  too large   %" PRId64 " would fail for lack of memory, even alone\n",
+               result->too_large);
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    struct sim_setup setup = {0};
+    struct trace trace;
+    int rc = read_setup(arguments, &setup);
+
+    if (rc < 0)
+        return rc;
+    if (!arguments->operand_count)
+        return error_set(GPUGATE_EINVAL, "name a trace; `gpugate run --trace FILE` records one");
+    rc = trace_load(arguments->operands[0], &trace);
+    if (rc < 0)
+        return rc;
+    if (!trace.count)
+        return error_set(GPUGATE_EINVAL, "%s has no tests; `gpugate run --trace FILE` records some",
+                         arguments->operands[0]);
+
+    struct sim_result result = sim_run(&trace, &setup);
+
+    if (arguments->values[JSON])
+        print_json(trace.count, &result);
+    else
+        print_text(trace.count, &setup, &result);
+    trace_free(&trace);
+    return 0;
+}
+
+const struct cli_command cli_simulate = {
+    .name = "simulate",
+    .operands = "TRACE",
+    .summary = "Replay a trace through the real policy, on a card of any size",
+    .details = "TRACE comes from `gpugate run --trace` or `gpugate history export`; - is standard\n"
+               "input. No GPU and no daemon is needed.",
+    .options = options,
+    .operands_max = 1,
+    .run = run,
+};

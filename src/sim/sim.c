@@ -1,0 +1,290 @@
+#include "sim/sim.h"
+
+#include "core/model.h"
+#include "util/must.h"
+
+#define RUN_TOKEN 1
+#define NEVER INT64_MAX
+
+/* A model of a pytest worker. It does nothing between `wake_ms` and the core's next answer. */
+struct worker {
+    struct core_client *client; /* NULL while there is no process */
+    int64_t wake_ms;
+    bool has_context;
+    const struct trace_record *test;
+    size_t step;      /* the sample that comes next */
+    int64_t clock_ms; /* the time within the test that has been run */
+    int64_t held_bytes;
+    struct core_ask ask; /* the latest */
+};
+
+struct sim {
+    const struct trace *trace;
+    const struct sim_setup *setup;
+    struct core *core;
+    struct worker *workers;
+    int64_t now_ms, used_bytes;
+    size_t finished;
+    uint64_t next_lane;
+};
+
+static void start_process(struct sim *sim, struct worker *worker)
+{
+    struct core_identity identity = {.run = RUN_TOKEN,
+                                     .own_lane = ++sim->next_lane,
+                                     .flags = WIRE_LANE_OWNER | WIRE_LANE_WORKER,
+                                     .project = "",
+                                     .max_wait_ms = NEVER};
+
+    worker->client = core_client_open(sim->core, worker);
+    core_client_join(sim->core, worker->client, &identity);
+    core_next(sim->core, worker->client, 0);
+}
+
+static void end_process(struct sim *sim, struct worker *worker, int64_t restart_at_ms)
+{
+    sim->used_bytes -= worker->held_bytes + worker->has_context * sim->setup->card.context_bytes;
+    core_client_close(sim->core, worker->client);
+    *worker = (struct worker){.wake_ms = restart_at_ms};
+}
+
+static void ask(struct sim *sim, struct worker *worker, enum wire_kind kind, int64_t bytes,
+                unsigned flags)
+{
+    worker->ask =
+        (struct core_ask){.kind = kind, .flags = flags, .amounts = {{0, bytes}}, .amount_count = 1};
+    core_acquire(sim->core, worker->client, &worker->ask);
+}
+
+static void hold(struct sim *sim, struct worker *worker, int64_t bytes)
+{
+    int64_t change_bytes = bytes - worker->held_bytes;
+
+    sim->used_bytes += change_bytes;
+    worker->held_bytes = bytes;
+    core_usage(sim->core, worker->client, 0, bytes, min64(change_bytes, 0));
+}
+
+static void begin_test(struct sim *sim, struct worker *worker)
+{
+    static const struct core_footprint unknown;
+    const struct trace_record *test = worker->test;
+    struct core_start start =
+        core_task_begin(sim->core, worker->client, test->test, GPUGATE_TASK_RERUNNABLE,
+                        sim->setup->history ? &test->footprint : &unknown);
+
+    worker->step = 0;
+    worker->clock_ms = 0;
+    if (start.alone)
+        ask(sim, worker, WIRE_KIND_RESERVATION, sim->setup->card.total_bytes, start.alone_flags);
+    else
+        worker->wake_ms = sim->now_ms;
+}
+
+static void end_test(struct sim *sim, struct worker *worker, bool out_of_memory)
+{
+    enum gpugate_outcome outcome = out_of_memory ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED;
+
+    hold(sim, worker, 0);
+
+    struct core_judgement judgement =
+        core_task_end(sim->core, worker->client, outcome, out_of_memory);
+
+    if (judgement.verdict == GPUGATE_VERDICT_CROWDED_OUT && !judgement.move) {
+        begin_test(sim, worker);
+        return;
+    }
+    sim->finished += !judgement.move;
+    core_next(sim->core, worker->client, 0);
+}
+
+/* Runs the test up to its next allocation, its next pause, or its end. */
+static void continue_test(struct sim *sim, struct worker *worker)
+{
+    const struct trace_record *test = worker->test;
+
+    for (;; worker->step++) {
+        bool ended = worker->step == test->sample_count;
+        int64_t next_ms = ended ? test->footprint.duration_ms : test->samples[worker->step].ms;
+
+        if (next_ms > worker->clock_ms) {
+            worker->wake_ms = sim->now_ms + next_ms - worker->clock_ms;
+            worker->clock_ms = next_ms;
+            return;
+        }
+        if (ended) {
+            end_test(sim, worker, false);
+            return;
+        }
+
+        int64_t bytes = test->samples[worker->step].held_bytes;
+
+        if (bytes > worker->held_bytes) {
+            ask(sim, worker, worker->has_context ? WIRE_KIND_ALLOCATION : WIRE_KIND_CONTEXT,
+                worker->has_context ? bytes - worker->held_bytes : 0, 0);
+            return;
+        }
+        hold(sim, worker, bytes);
+    }
+}
+
+static void call_driver(struct sim *sim, struct worker *worker)
+{
+    bool context = worker->ask.kind == WIRE_KIND_CONTEXT;
+    int64_t bytes = context ? sim->setup->card.context_bytes : worker->ask.amounts[0].bytes;
+
+    if (worker->ask.kind == WIRE_KIND_RESERVATION) {
+        worker->wake_ms = sim->now_ms;
+        return;
+    }
+    if (sim->used_bytes + bytes > sim->setup->card.total_bytes) {
+        end_test(sim, worker, true);
+        return;
+    }
+    if (context) {
+        sim->used_bytes += bytes;
+        worker->has_context = true;
+    } else {
+        hold(sim, worker, worker->held_bytes + bytes);
+        worker->step++;
+    }
+    worker->wake_ms = sim->now_ms;
+}
+
+static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
+{
+    for (size_t i = 0; first_time && i < sim->trace->count; i++) {
+        const struct trace_record *test = &sim->trace->records[i];
+        struct core_unit_spec spec = {.index = (int64_t)i, .family = core_family(test->test)};
+
+        if (sim->setup->history)
+            spec.footprint = test->footprint;
+        core_plan_add(worker->client, &spec);
+    }
+    core_plan_seal(worker->client);
+    core_next(sim->core, worker->client, 0);
+}
+
+static void obey(struct sim *sim, const struct core_decision *decision, bool *plan_sent)
+{
+    struct worker *worker = decision->client->owner;
+
+    switch (decision->answer) {
+    case WIRE_SEND_PLAN:
+        send_plan(sim, worker, !*plan_sent);
+        *plan_sent = true;
+        break;
+    case WIRE_RUN_UNIT:
+        worker->test = &sim->trace->records[decision->value];
+        begin_test(sim, worker);
+        break;
+    case WIRE_RETIRE:
+        end_process(sim, worker, sim->now_ms + sim->setup->restart_ms);
+        break;
+    case WIRE_PLAN_DONE:
+        end_process(sim, worker, NEVER);
+        break;
+    case WIRE_GRANTED:
+    case WIRE_ASK_DRIVER:
+        call_driver(sim, worker);
+        break;
+    default:
+        end_test(sim, worker, true);
+    }
+}
+
+/* Does everything that is due now. Returns when the next thing is. */
+static int64_t run_instant(struct sim *sim, bool *plan_sent)
+{
+    struct core_decision decision;
+    struct core_attempt *attempt;
+    int64_t next_ms = sim->now_ms + READING_LAZY_MS;
+
+    core_advance(sim->core, sim->now_ms);
+    for (int i = 0; i < sim->setup->workers; i++) {
+        struct worker *worker = &sim->workers[i];
+
+        if (worker->wake_ms > sim->now_ms)
+            continue;
+        worker->wake_ms = NEVER;
+        if (worker->client)
+            continue_test(sim, worker);
+        else
+            start_process(sim, worker);
+    }
+    core_reading_begin(sim->core);
+    core_reading(sim->core, 0, sim->used_bytes, false);
+    core_decide(sim->core);
+    while (core_take_decision(sim->core, &decision)) {
+        obey(sim, &decision, plan_sent);
+        next_ms = sim->now_ms;
+    }
+    while ((attempt = core_take_attempt(sim->core)))
+        core_attempt_free(attempt);
+    for (int i = 0; i < sim->setup->workers; i++)
+        next_ms = min64(next_ms, sim->workers[i].wake_ms);
+    return next_ms;
+}
+
+static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup *setup)
+{
+    const struct core_pool_spec *card = &setup->card;
+    int64_t work_ms = 0;
+    int64_t longest_ms = 0;
+    double byte_ms = 0;
+
+    for (size_t i = 0; i < trace->count; i++) {
+        const struct core_footprint *footprint = &trace->records[i].footprint;
+
+        work_ms += footprint->duration_ms;
+        longest_ms = max64(longest_ms, footprint->duration_ms);
+        byte_ms += (double)footprint->mean_bytes * (double)footprint->duration_ms;
+    }
+
+    int64_t best_ms = work_ms;
+
+    for (int workers = 1; workers <= setup->workers; workers++) {
+        int64_t bytes = card->total_bytes - card->headroom_bytes - workers * card->context_bytes;
+
+        if (bytes > 0)
+            best_ms = min64(best_ms, max64(work_ms / workers, (int64_t)(byte_ms / (double)bytes)));
+    }
+    return max64(best_ms, longest_ms);
+}
+
+struct sim_result sim_run(const struct trace *trace, const struct sim_setup *setup)
+{
+    struct sim sim = {.trace = trace,
+                      .setup = setup,
+                      .core = core_create(&setup->card, 1, 0, 0),
+                      .workers = must_calloc((size_t)setup->workers, sizeof *sim.workers)};
+    struct core_client *controller = core_client_open(sim.core, NULL);
+    bool plan_sent = false;
+
+    core_client_join(sim.core, controller,
+                     &(struct core_identity){.run = RUN_TOKEN, .flags = WIRE_LANE_OBSERVER});
+    for (int64_t next_ms = 0; sim.finished < trace->count;) {
+        sim.now_ms = next_ms;
+        next_ms = run_instant(&sim, &plan_sent);
+    }
+
+    const struct core_stats *stats = &controller->run->stats;
+    struct sim_result result = {
+        .wall_ms = sim.now_ms,
+        .lower_bound_ms = lower_bound_ms(trace, setup),
+        .waited_ms = stats->waited_ms,
+        .reruns = stats->reruns,
+        .too_large = stats->too_large,
+        .retired = stats->retired,
+        .peak_workers = stats->peak_workers,
+        .peak_bytes = stats->peak_bytes,
+    };
+
+    for (int i = 0; i < setup->workers; i++)
+        if (sim.workers[i].client)
+            end_process(&sim, &sim.workers[i], NEVER);
+    core_client_close(sim.core, controller);
+    core_destroy(sim.core);
+    free(sim.workers);
+    return result;
+}

@@ -1,0 +1,26 @@
+/*
+ * Replays a trace through the real core, on a model card: memory is granted and freed in no time,
+ * every worker has a CPU, and a test takes as long as it did when it was recorded.
+ */
+#ifndef SIM_SIM_H
+#define SIM_SIM_H
+
+#include "store/trace.h"
+
+struct sim_setup {
+    struct core_pool_spec card;
+    int workers;
+    int64_t restart_ms; /* from a worker's retirement until its replacement is ready */
+    bool history;       /* the core knows each test's footprint beforehand */
+};
+
+struct sim_result {
+    int64_t wall_ms;
+    int64_t lower_bound_ms; /* from CPU time and byte-seconds, at the best worker count */
+    int64_t waited_ms;
+    int64_t reruns, too_large, retired, peak_workers, peak_bytes;
+};
+
+struct sim_result sim_run(const struct trace *trace, const struct sim_setup *setup);
+
+#endif

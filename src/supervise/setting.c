@@ -1,0 +1,154 @@
+#include "supervise/setting.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "util/error.h"
+#include "util/must.h"
+
+#define GATE_FILE "libgpugate-preload.so"
+
+/* tox hands on only the variables that it is told to. Each of its config formats has a prefix. */
+static const char *const tox_sections[] = {"testenv", "env_run_base", "tool.tox.env_run_base"};
+
+void setting_put_number(const char *name, uint64_t number)
+{
+    char digits[24];
+
+    snprintf(digits, sizeof digits, "%" PRIu64, number);
+    setenv(name, digits, 1);
+}
+
+/* Puts `item` at the front of a list, unless it is there, as it is under an outer `gpugate run`. */
+static void prepend(const char *name, const char *item, char separator)
+{
+    const char *list = environment_text(name);
+
+    if (list && strstr(list, item))
+        return;
+
+    char *joined = list ? must_format("%s%c%s", item, separator, list) : must_strdup(item);
+
+    setenv(name, joined, 1);
+    free(joined);
+}
+
+static void make_absolute(const char *name)
+{
+    const char *path = environment_text(name);
+    char *folder = path && *path != '/' ? getcwd(NULL, 0) : NULL;
+
+    if (!folder)
+        return;
+
+    char *absolute = must_format("%s/%s", folder, path);
+
+    setenv(name, absolute, 1);
+    free(absolute);
+    free(folder);
+}
+
+void setting_prepare_client(void)
+{
+    char *program = realpath("/proc/self/exe", NULL);
+
+    if (program)
+        setenv(ENV_PROGRAM, program, 1);
+    free(program);
+    make_absolute(ENV_SOCKET);
+    make_absolute(ENV_STATE_DIR);
+    make_absolute(ENV_CONFIG);
+}
+
+/* A build tree and an installation have the same layout, and either can be moved. */
+static char *library_folder(void)
+{
+    const char *program = environment_text(ENV_PROGRAM);
+    char *prefix = must_strdup(program ? program : "");
+
+    for (int i = 0; i < 2 && strrchr(prefix, '/'); i++)
+        *strrchr(prefix, '/') = '\0';
+
+    char *folder = must_format("%s/lib", prefix);
+
+    free(prefix);
+    return folder;
+}
+
+static int preload(const char *folder)
+{
+    char *gate = must_format("%s/gpugate/" GATE_FILE, folder);
+    void *loaded = dlopen(gate, RTLD_NOW | RTLD_LOCAL);
+    int rc = 0;
+
+    if (!loaded) {
+        rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
+                       dlerror());
+    } else if (strchr(gate, ':')) {
+        rc = error_set(GPUGATE_EINVAL,
+                       "the loader cannot preload %s; move gpugate to a path with "
+                       "no colon",
+                       gate);
+    } else if (strchr(gate, ' ')) { /* which LD_PRELOAD would take for a separator */
+        *strrchr(gate, '/') = '\0';
+        prepend("LD_LIBRARY_PATH", gate, ':');
+        prepend("LD_PRELOAD", GATE_FILE, ':');
+    } else {
+        prepend("LD_PRELOAD", gate, ':');
+    }
+    free(gate);
+    return rc;
+}
+
+/*
+ * The plugin comes with an entry point, and not through PYTEST_PLUGINS: where that variable
+ * outlives PYTHONPATH, pytest stops with an ImportError.
+ */
+static void offer_plugin(const char *folder)
+{
+    char *plugin = must_format("%s/gpugate/python", folder);
+    char *library = must_format("%s/libgpugate.so.0", folder);
+
+    setenv(ENV_PLUGIN_DIR, plugin, 1);
+    setenv(ENV_LIBRARY, library, 1);
+    prepend("PYTHONPATH", plugin, ':');
+    if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
+        prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
+    free(library);
+    free(plugin);
+}
+
+static void pass_through_tox(void)
+{
+    for (size_t i = 0; i < COUNT_OF(tox_sections); i++) {
+        char *override = must_format("%s.pass_env+=LD_PRELOAD,GPUGATE_*,ASAN_OPTIONS,"
+                                     "XLA_PYTHON_CLIENT_PREALLOCATE",
+                                     tox_sections[i]);
+
+        prepend("TOX_OVERRIDE", override, ';');
+        free(override);
+    }
+}
+
+int setting_add_gate(void)
+{
+    char *folder = library_folder();
+    int rc = preload(folder);
+
+    if (rc == 0) {
+        offer_plugin(folder);
+        pass_through_tox();
+        /* AddressSanitizer aborts a program in which it is not the first library. */
+        prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
+        /* JAX would take three quarters of the card at its first use. */
+        if (!getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) {
+            setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 1);
+            setenv(ENV_JAX_CHANGED, "1", 1);
+        }
+    }
+    free(folder);
+    return rc;
+}

@@ -1,0 +1,64 @@
+#include "supervise/tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "client/lineage.h"
+
+#define DEPTH_MAX 4096
+
+void tree_adopt_orphans(void)
+{
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+/* A daemon that the command had to start is an orphan too, but it serves other runs as well. */
+static bool is_daemon(pid_t pid)
+{
+    static const char command[] = "gpugate\0daemon\0--on-demand";
+    char path[32];
+    char text[sizeof command + 1];
+
+    snprintf(path, sizeof path, "/proc/%d/cmdline", (int)pid);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? 0 : read(fd, text, sizeof text);
+
+    if (fd >= 0)
+        close(fd);
+    return length == sizeof command && memcmp(text, command, sizeof command) == 0;
+}
+
+bool tree_contains(pid_t pid)
+{
+    struct lineage_process process;
+
+    for (int depth = 0; depth < DEPTH_MAX && lineage_read(pid, &process); depth++) {
+        if (process.parent == getpid())
+            return !is_daemon(pid);
+        pid = process.parent;
+    }
+    return false;
+}
+
+int tree_signal(int number)
+{
+    DIR *processes = opendir("/proc");
+    int count = 0;
+
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t pid = (pid_t)leading_number(entry->d_name);
+        struct lineage_process process;
+
+        if (pid > 0 && lineage_read(pid, &process) && process.state != 'Z' && tree_contains(pid))
+            count += kill(pid, number) == 0;
+    }
+    if (processes)
+        closedir(processes);
+    return count;
+}

@@ -1,0 +1,17 @@
+/*
+ * This process's descendants. The command shares the terminal's process group with it, so they are
+ * found by ancestry; as a subreaper it keeps those whose parents have exited.
+ */
+#ifndef SUPERVISE_TREE_H
+#define SUPERVISE_TREE_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+void tree_adopt_orphans(void);
+bool tree_contains(pid_t pid);
+
+/* Signals each living descendant, and returns how many there are. 0 only counts them. */
+int tree_signal(int number);
+
+#endif
