@@ -1,0 +1,166 @@
+"""Makes each test a task, and runs it again when the daemon discards an attempt."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import subprocess
+import unittest
+from collections.abc import Generator, Iterator
+from typing import Any, Callable
+
+import pytest
+
+from . import caches, held, internals
+from .library import GateError, Judgement, Library, Outcome
+
+_FAILURE_TEXT_MAX = 1 << 16
+_MARKER_DEFAULTS = {"gpus": 1, "exclusive": False}
+
+
+@dataclasses.dataclass
+class _Attempt:
+    calls: list[held.Call] = dataclasses.field(default_factory=list)
+    failure: str = ""
+    error: GateError | None = None  # why the test must not start
+    spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    judgement: Judgement = dataclasses.field(default_factory=Judgement)
+    outcome: Outcome = Outcome.PASSED
+
+
+def _failure_text(item: pytest.Item, error: BaseException | None) -> str:
+    """The messages alone: a traceback quotes source, which may mention any error."""
+    parts = internals.captured_stderr(item)
+    for _ in range(16):  # a chain of causes can loop
+        if error is None:
+            break
+        with contextlib.suppress(Exception):
+            parts.append(f"{type(error).__name__}: {error}")
+        if isinstance(error, subprocess.CalledProcessError):
+            parts.append(f"{error.stderr} {error.output}")
+        error = error.__cause__ or error.__context__
+    return "\n".join(part[:_FAILURE_TEXT_MAX] + part[-_FAILURE_TEXT_MAX:] for part in parts)
+
+
+def _declared_vram(item: pytest.Item) -> str | None:
+    marker = item.get_closest_marker("gpugate")
+    if marker is None:
+        return None
+    if marker.args:
+        raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
+    for key, value in marker.kwargs.items():
+        if key != "vram" and (key not in _MARKER_DEFAULTS or value != _MARKER_DEFAULTS[key]):
+            raise GateError(f'the marker does not take {key}={value!r}; it takes vram="4G"')
+    vram = marker.kwargs.get("vram")
+    return None if vram is None else str(vram)
+
+
+class Attempts:
+    def __init__(self, library: Library, *, may_rerun: bool) -> None:
+        self._library = library
+        self._may_rerun = may_rerun
+        self._current: _Attempt | None = None
+        # An xdist worker replaces this, to hold a test's last report until the next test is known.
+        self.publish: Callable[[list[held.Call]], None] = held.replay
+        self.moved = False  # the latest test is to run again in another process
+
+    def waited_seconds(self) -> float:
+        """How long the running test, its children included, has been queued."""
+        with contextlib.suppress(GateError):
+            return self._library.judge(Outcome.PASSED).waited_ms / 1000
+        return 0
+
+    def _is_doomed(self, attempt: _Attempt) -> bool:
+        with contextlib.suppress(GateError):
+            return self._library.judge(attempt.outcome, attempt.failure).discarded
+        return False
+
+    @contextlib.contextmanager
+    def _attempt(self, item: pytest.Item) -> Iterator[_Attempt]:
+        attempt = self._current = _Attempt()
+        properties = list(item.user_properties)
+        floor_bytes = self._library.held_bytes()
+        earlier_attempts = 0
+        try:
+            # Other kinds of item, doctests among them, use themselves up.
+            rerunnable = self._may_rerun and isinstance(item, pytest.Function)
+            earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
+        except GateError as error:
+            attempt.error = error
+        try:
+            with held.holding(item.session, attempt.calls, announce=not earlier_attempts):
+                yield attempt
+        finally:
+            self._current = None
+            caches.drop_last_failure()
+            # Its memory has to go before the task ends, or it would count as the worker's floor.
+            undone = attempt.outcome != Outcome.PASSED and self._is_doomed(attempt)
+            if undone:
+                internals.reset_for_rerun(item, attempt.spoiled_fixtures)
+            caches.release(self._library, floor_bytes)
+            with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
+                attempt.judgement = self._library.judge(attempt.outcome, attempt.failure, end=True)
+            if attempt.judgement.discarded:
+                item.user_properties[:] = properties
+                if not undone:
+                    internals.reset_for_rerun(item, attempt.spoiled_fixtures)
+                    caches.release(self._library, floor_bytes)
+            else:
+                self.publish(attempt.calls)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, Any, None]:
+        """Outermost, so that a rerun passes through every other plugin afresh."""
+        if self._current is not None:
+            yield
+            return
+        with self._attempt(item) as attempt:
+            result = yield
+        try:
+            while attempt.judgement.discarded and not attempt.judgement.move and not result.excinfo:
+                with self._attempt(item) as attempt:
+                    item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+        except BaseException as error:
+            if not hasattr(result, "force_exception"):  # pluggy before 1.1 lets a wrapper raise
+                raise
+            result.force_exception(error)
+        self.moved = bool(attempt.judgement.move)
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Runs after the skip marks are evaluated and before any fixture."""
+        error = self._current.error if self._current else None
+        try:
+            vram = None if error else _declared_vram(item)
+            if vram is not None:
+                self._library.declare(vram)
+        except GateError as caught:
+            error = caught
+        if error:
+            pytest.fail(f"gpugate: {error}", pytrace=False)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
+        """A shared fixture that met a refusal may have failed, or made do with less."""
+        result = yield
+        attempt = self._current
+        shared = fixturedef.scope != "function"
+        if attempt and shared and (result.excinfo or self._is_doomed(attempt)):
+            attempt.spoiled_fixtures.append((fixturedef, request))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        attempt = self._current
+        error = internals.error_of(item, call)
+        if attempt and error is not None:
+            if attempt.outcome != Outcome.FAILED:
+                skipped = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
+                attempt.outcome = Outcome.SKIPPED if skipped else Outcome.FAILED
+            attempt.failure += _failure_text(item, error)
+            if self._is_doomed(attempt):
+                internals.disguise_as_skip(item, call)
+        del error
+        yield

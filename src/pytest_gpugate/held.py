@@ -1,0 +1,68 @@
+"""Holds an attempt's reports back until it is known to count.
+
+Everything that reacts to a result (the terminal, JUnit, -x, xdist) listens to these hooks, so an
+attempt whose calls are dropped here has never happened.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, Callable, NamedTuple
+
+import pytest
+
+_HELD_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_logfinish", "pytest_warning_recorded")
+
+
+class Call(NamedTuple):
+    function: Callable[..., object]
+    keywords: dict[str, Any]
+
+    @property
+    def report(self) -> pytest.TestReport | None:
+        return self.keywords.get("report")
+
+
+class _Hook:
+    def __init__(self, real: Any, calls: list[Call]) -> None:
+        self._real = real
+        self._calls = calls
+
+    def __call__(self, **keywords: Any) -> list[object]:
+        self._calls.append(Call(self._real, keywords))
+        return []
+
+    def call_historic(self, *arguments: Any, **keywords: Any) -> None:
+        self._calls.append(Call(functools.partial(self._real.call_historic, *arguments), keywords))
+
+
+class _Hooks:
+    def __init__(self, real: Any, calls: list[Call], announce: bool) -> None:
+        self._real = real
+        self._calls = calls
+        self._announce = announce
+
+    def __getattr__(self, name: str) -> Any:
+        hook = getattr(self._real, name)
+        if name == "pytest_runtest_logstart" and not self._announce:
+            return _Hook(hook, [])
+        return _Hook(hook, self._calls) if name in _HELD_HOOKS else hook
+
+
+@contextlib.contextmanager
+def holding(session: pytest.Session, calls: list[Call], *, announce: bool) -> Iterator[None]:
+    """The test's start is not held, so that a hung test can be seen; `announce` lets it out."""
+    real = session.gethookproxy
+    # Each node's `ihook` comes from this method, whichever plugin runs the test.
+    vars(session)["gethookproxy"] = lambda path: _Hooks(real(path), calls, announce)
+    try:
+        yield
+    finally:
+        del vars(session)["gethookproxy"]
+
+
+def replay(calls: list[Call]) -> None:
+    for call in calls:
+        call.function(**call.keywords)

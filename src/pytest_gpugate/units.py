@@ -1,0 +1,32 @@
+"""Splits a collection into the units that the user's --dist mode keeps on one worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable
+
+import pytest
+
+
+def _marked_group(item: pytest.Item) -> str | None:
+    marks = item.iter_markers("xdist_group")
+    names = {str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}
+    return "_".join(sorted(names)) or None
+
+
+GROUPINGS: dict[str, Callable[[pytest.Item], str | None]] = {
+    "load": lambda item: None,
+    "worksteal": lambda item: None,
+    "loadfile": lambda item: item.nodeid.split("::", 1)[0],
+    "loadscope": lambda item: item.nodeid.split("[", 1)[0].rsplit("::", 1)[0],
+    "loadgroup": _marked_group,
+}
+
+
+def split(items: Sequence[pytest.Item], mode: str) -> list[list[int]]:
+    """The indices in each unit. Every worker arrives at the same list."""
+    units: dict[int | str, list[int]] = {}
+    for index, item in enumerate(items):
+        group = GROUPINGS[mode](item)
+        units.setdefault(index if group is None else group, []).append(index)
+    return list(units.values())

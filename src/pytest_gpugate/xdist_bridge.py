@@ -1,0 +1,261 @@
+"""Everything that touches xdist's private names.
+
+The controller checks each worker's collection, lets it start, and replaces it when it retires.
+Which test runs where is between the workers and the daemon; see worker_loop.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+import xdist
+from xdist.report import report_collection_diff
+
+from . import board, units
+from .attempts import Attempts
+from .library import Library, Order
+from .summary import Summary
+from .worker_loop import WorkerLoop
+
+OLDEST_TESTED = (3, 1)
+NEWEST_TESTED = (3, 9)
+
+_SERIAL = "gpugate_serial"
+_MODE = "gpugate_mode"
+_LAST_ORDER = "gpugate_last_order"
+
+
+def _obstacle(config: pytest.Config) -> str | None:
+    """Why xdist has to schedule by itself, if it has to."""
+    version = tuple(int(part) for part in xdist.__version__.split(".")[:2] if part.isdigit())
+    makers = config.hook.pytest_xdist_make_scheduler.get_hookimpls()
+    if not OLDEST_TESTED <= version <= NEWEST_TESTED:
+        return f"xdist {xdist.__version__} is untested"
+    if config.getoption("dist") not in units.GROUPINGS:
+        return f"of --dist {config.getoption('dist')}"
+    if not all(spec.split("*")[-1].split("//")[0] == "popen" for spec in config.getoption("tx")):
+        return "some workers are remote"
+    if any(maker.plugin_name not in ("dsession", "gpugate-controller") for maker in makers):
+        return "another plugin has its own scheduler"
+    return None
+
+
+class Controller:
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._board: board.Board | None = None
+        self._serials = itertools.count(1)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config = session.config
+        if not config.pluginmanager.has_plugin("dsession"):
+            return
+        obstacle = _obstacle(config)
+        if obstacle:
+            self._summary.notes.append(
+                f"tests were gated, but not ordered and no worker was retired, because {obstacle}"
+            )
+            return
+        file = tempfile.NamedTemporaryFile(prefix="gpugate-board-")  # noqa: SIM115
+        self._board = board.Board(file.name)
+        os.environ[board.VARIABLE] = file.name
+        config.add_cleanup(file.close)
+        config.add_cleanup(self._board.close)
+        config.add_cleanup(self._forget_board)
+
+    def _forget_board(self) -> None:
+        os.environ.pop(board.VARIABLE, None)
+
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_SERIAL] = next(self._serials)
+        node.workerinput[_MODE] = node.config.getoption("dist")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
+        return Scheduler(config, self._board) if self._board else None
+
+
+class Scheduler:
+    """Implements xdist's scheduler interface."""
+
+    # xdist reprints its banner for each new worker unless it believes that tests are out.
+    has_pending = True
+
+    def __init__(self, config: pytest.Config, shared: board.Board) -> None:
+        self._config = config
+        self._board = shared
+        self._session: Any = config.pluginmanager.get_plugin("dsession")
+        self.nodes: list[Any] = []
+        self.collection: list[str] | None = None
+        self._first_id = ""
+        self._completed: set[int] = set()
+        self._starting: set[Any] = set()  # replacements that have yet to collect
+        self._dismissed: set[Any] = set()
+        self._xdist_on_finished = self._session.worker_workerfinished
+        self._xdist_on_crashed = self._session.worker_errordown
+        self._session.worker_workerfinished = self._on_finished
+        self._session.worker_errordown = self._on_crashed
+
+    @property
+    def collection_is_completed(self) -> bool:
+        """One worker is enough: the others may be waiting for a context until it has finished."""
+        return self.collection is not None
+
+    @property
+    def tests_finished(self) -> bool:
+        finished = self.collection is not None and len(self._completed) == len(self.collection)
+        if finished or self._session.shuttingdown:
+            self._dismiss_replacements()
+        return finished
+
+    def add_node(self, node: Any) -> None:
+        self.nodes.append(node)
+
+    def add_node_collection(self, node: Any, collection: Sequence[str], *_: object) -> None:
+        self._starting.discard(node)
+        if self.collection is None:
+            self.collection = list(collection)
+            self._first_id = node.gateway.id
+            self._board.resize(len(collection))
+            self._print_banner(len(collection))
+        difference = report_collection_diff(
+            self.collection, list(collection), self._first_id, node.gateway.id
+        )
+        if difference:
+            report = pytest.CollectReport(node.gateway.id, "failed", difference, [])
+            self._config.hook.pytest_collectreport(report=report)
+            self._session.shouldstop = "the workers collected different tests"
+        else:
+            node.sendcommand("runtests_all")  # which a gated worker takes as leave to begin
+
+    def schedule(self) -> None:
+        """The daemon does."""
+
+    def mark_test_complete(self, node: Any, index: int, duration: float = 0) -> None:
+        self._completed.add(index)
+
+    def mark_test_pending(self, item: str) -> None:
+        """A plugin wants a crashed test run again."""
+        index = (self.collection or []).index(item)
+        self._completed.discard(index)
+        self._board.put_back(index)
+
+    def remove_node(self, node: Any) -> str | None:
+        """Returns the test that the node was in."""
+        if node not in self.nodes:
+            raise KeyError(node)
+        self.nodes.remove(node)
+        serial = node.workerinput[_SERIAL]
+        for index, taker in enumerate(self._board.takers()):
+            if taker == serial and index not in self._completed:
+                self._completed.add(index)
+                return (self.collection or [])[index]
+        return None
+
+    def _print_banner(self, tests: int) -> None:
+        """xdist's own would go on counting workers as they come, across the tests' output."""
+        terminal, option = self._session.terminal, self._config.option
+        if not terminal:
+            return
+        status = self._session.trdist
+        workers = len(self._session.nodemanager.specs)
+        if option.verbose >= 0 and not option.no_header:
+            line = f"{workers} worker{'s' * (workers != 1)} [{tests} item{'s' * (tests != 1)}]"
+            if status._isatty:
+                status.rewrite(line, newline=True)
+            else:
+                terminal.write_line(line)
+        status._isatty = False
+        terminal.write_line("")
+
+    def _on_crashed(self, node: Any, error: object) -> None:
+        self._starting.discard(node)
+        if not self._forget_dismissed(node):
+            self._xdist_on_crashed(node, error)
+
+    def _on_finished(self, node: Any) -> None:
+        self._starting.discard(node)
+        if self._forget_dismissed(node):
+            return
+        self._xdist_on_finished(node)
+        order = node.workeroutput.get(_LAST_ORDER)
+        # Tests can be left over after a crash. A new worker offers them to the daemon again.
+        was_last = order == Order.PLAN_DONE and not self._session._active_nodes
+        stopping = self._session.shuttingdown or self._session.shouldstop
+        if (order == Order.RETIRE or was_last) and not stopping and board.FREE in self._board.takers():
+            self._replace(node)
+
+    def _replace(self, node: Any) -> None:
+        """Keeps the id, from which suites derive devices and folders. Spends no restart."""
+        manager = self._session.nodemanager
+        spec = node.gateway.spec
+        node.ensure_teardown()  # the process, and with it the context, stays until this
+        replacement = manager.setup_node(spec, self._session.queue.put)
+        self._session._active_nodes.add(replacement)
+        self._starting.add(replacement)
+
+    def _dismiss_replacements(self) -> None:
+        """Collecting can take longer than the rest of the run did."""
+        for node in self._starting:
+            # Once its session has begun, it should get to run its clean-up.
+            number = signal.SIGINT if node in self.nodes else signal.SIGTERM
+            with contextlib.suppress(AttributeError, OSError):
+                node.gateway._io.popen.send_signal(number)
+        self._dismissed |= self._starting
+        self._starting.clear()
+
+    def _forget_dismissed(self, node: Any) -> bool:
+        if node not in self._dismissed:
+            return False
+        self._session._active_nodes.discard(node)
+        if node in self.nodes:
+            self.nodes.remove(node)
+        return True
+
+
+class Worker:
+    """Takes the place of xdist's loop, which will not run a test before it has the next one."""
+
+    def __init__(
+        self, config: Any, library: Library, attempts: Attempts, shared: board.Board
+    ) -> None:
+        self.serial: int = config.workerinput[_SERIAL]
+        self._config = config
+        self._library = library
+        self._attempts = attempts
+        self._board = shared
+        self._addressed = threading.Event()
+        self._stop = False
+        self._interactor: Any = None
+
+    def told_to_stop(self) -> bool:
+        return self._stop
+
+    def attribute_reports(self, index: int) -> None:
+        self._interactor.item_index = index
+
+    def announce_done(self, index: int, seconds: float) -> None:
+        self._interactor.sendevent("runtest_protocol_complete", item_index=index, duration=seconds)
+
+    def _on_command(self, command: tuple[str, object] | None) -> None:
+        self._stop |= command is None or command[0] == "shutdown"
+        self._addressed.set()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        plugins = self._config.pluginmanager.get_plugins()
+        self._interactor = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
+        self._interactor.channel.setcallback(self._on_command, endmarker=None)
+        self._addressed.wait()
+        loop = WorkerLoop(session, self._library, self._attempts, self._board, self)
+        self._config.workeroutput[_LAST_ORDER] = int(loop.run(self._config.workerinput[_MODE]))
+        return True
