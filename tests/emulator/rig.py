@@ -1,0 +1,221 @@
+"""An emulated machine with the real gpugate on it, driven as a user would."""
+
+import contextlib
+import functools
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from machine import GIB, Card, Machine
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BUILD", ROOT / "build")).resolve()
+GPUGATE = BUILD / "bin/gpugate"
+PATIENCE = 90  # seconds; only a failing test ever waits this long
+
+
+def wait_for(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+@functools.cache
+def can_use_rocm_smi() -> bool:
+    """The library reads /sys, so it needs a mount namespace."""
+    with tempfile.TemporaryDirectory() as folder:
+        machine = Machine(Path(folder), [Card()])
+        load = "import ctypes; ctypes.CDLL('librocm_smi64.so.1')"
+        command = [*machine.mount_command(), sys.executable, "-c", load]
+        try:
+            return subprocess.run(command, capture_output=True, check=False).returncode == 0
+        except FileNotFoundError:
+            return False
+        finally:
+            machine.close()
+
+
+class Actor:
+    """tests/programs/actor.c, taking its steps one at a time."""
+
+    def __init__(self, rig, process):
+        self._rig = rig
+        self.process = process
+
+    def send(self, step):
+        self.process.stdin.write(f"{step}\n".encode())
+
+    def has_answered(self):
+        return bool(select.select([self.process.stdout], [], [], 0)[0])
+
+    def answer(self):
+        assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the actor never answered"
+        words = self.process.stdout.readline().split()
+        assert words, f"the actor ended: {self.process.stderr.read().decode()}"
+        return int(words[0]) if len(words) == 1 else tuple(map(int, words))
+
+    def do(self, step):
+        self.send(step)
+        return self.answer()
+
+    def queue(self, step):
+        """Sends a step, and returns once the daemon shows it waiting."""
+        waiting = self._rig.waiting()
+        self.send(step)
+        wait_for(lambda: self._rig.waiting() > waiting or self.has_answered(), f"'{step}' to queue")
+        assert not self.has_answered(), f"'{step}' did not wait: it gave {self.answer()}"
+
+    def finish(self):
+        """Returns what was written to stderr."""
+        return self.process.communicate(timeout=PATIENCE)[1].decode()
+
+
+class Rig:
+    def __init__(self, *cards, vendor="amd", **config):
+        # Not pytest's tmp_path: a socket's path has to be short.
+        self.folder = Path(tempfile.mkdtemp(prefix="gpugate-test-"))
+        self.machine = Machine(self.folder, list(cards or [Card()]), publish=vendor == "amd")
+        self.card = self.machine.cards[0]
+        self.libraries = BUILD / "tests" / vendor
+        self.work = self.folder / "work"
+        self.work.mkdir()
+        self.daemon = None
+        self._processes = []
+        if vendor != "amd":
+            backend = {"backend": "nvml"}
+        elif can_use_rocm_smi() and "sysfs_root" not in config:
+            backend = {"backend": "rocm-smi"}
+        else:
+            backend = {"backend": "sysfs", "sysfs_root": str(self.machine.sysfs)}
+        self.config = {"idle_exit": "200ms", **backend, **config}
+        inherited = ("PATH", "LANG", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
+        self.env = {name: os.environ[name] for name in inherited if name in os.environ} | {
+            "HOME": str(self.folder),
+            "TMPDIR": str(self.folder),
+            "GPUGATE_STATE_DIR": str(self.folder / "state"),
+            "GPUGATE_CONFIG": str(self.folder / "config.json"),
+            "EMULATED_GPU_SOCKET": str(self.machine.socket_path),
+            "EMULATED_GPU_LIBRARIES": str(self.libraries),
+            "EMULATED_NVML_FAULT": str(self.folder / "nvml-fault"),
+            "LD_LIBRARY_PATH": str(self.libraries),
+            "PYTHONPATH": str(ROOT / "tests/emulator/python"),
+            "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
+        }
+        self.configure()
+
+    def configure(self, **settings):
+        """A setting of None goes back to its default."""
+        self.config = {k: v for k, v in (self.config | settings).items() if v is not None}
+        (self.folder / "config.json").write_text(json.dumps(self.config))
+
+    def start_on_demand(self):
+        """From now on clients start the daemon. That one has no mount namespace."""
+        if self.config["backend"] == "rocm-smi":
+            self.configure(backend="sysfs", sysfs_root=str(self.machine.sysfs))
+        return self
+
+    def start_daemon(self):
+        mounted = self.config.get("backend") in ("rocm-smi", None) and can_use_rocm_smi()
+        prefix = self.machine.mount_command() if mounted else []
+        log = self.folder / "daemon.stderr"
+        with log.open("wb") as stderr:
+            self.daemon = self.start([*prefix, GPUGATE, "daemon"], stderr=stderr, stdout=stderr)
+        wait_for(lambda: "is listening" in log.read_text() or self.daemon.poll() is not None)
+        assert self.daemon.poll() is None, log.read_text()
+        return self
+
+    def stop_daemon(self, number=signal.SIGTERM):
+        daemon, self.daemon = self.daemon, None
+        daemon.send_signal(number)
+        status = daemon.wait(PATIENCE)
+        assert status == 0 or number == signal.SIGKILL, (self.folder / "daemon.stderr").read_text()
+
+    def start(self, command, env=None, **options):
+        """Each command gets a process group of its own, which close() ends."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = {k: v for k, v in (self.env | (env or {})).items() if v is not None}
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            env=environment,
+            start_new_session=True,
+            **({"cwd": self.work, "bufsize": 0} | pipes | options),
+        )
+        self._processes.append(process)
+        return process
+
+    def finish(self, process, stdin=None):
+        stdout, stderr = process.communicate(stdin, timeout=PATIENCE * 3)
+        texts = (stream.decode(errors="replace") for stream in (stdout, stderr))
+        return subprocess.CompletedProcess(process.args, process.returncode, *texts)
+
+    def run(self, command, stdin=None, **options):
+        return self.finish(self.start(command, **options), stdin)
+
+    def gpugate(self, *arguments, **options):
+        return self.run([GPUGATE, *arguments], **options)
+
+    def gated(self, command, *options):
+        return [GPUGATE, "run", *options, "--", *command]
+
+    def program(self, *steps, name="actor"):
+        return [self.libraries / name, *steps]
+
+    def actor(self, *options, gated=True, name="actor", env=None):
+        command = self.program(name=name)
+        return Actor(self, self.start(self.gated(command, *options) if gated else command, env))
+
+    def holder(self, gib):
+        """A command that has declared and allocated this much, and keeps it until it finishes."""
+        actor = self.actor("--vram", f"{gib}G")
+        assert actor.do(f"linear {int(gib * 1024)}") == 0
+        return actor
+
+    def write(self, name, text):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def status(self):
+        result = self.gpugate("status", "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def vram(self, index=0):
+        return self.status()["gpus"][index]["heaps"][0]
+
+    def waiting(self):
+        return sum(lane["state"] == "waiting" for lane in self.status()["lanes"])
+
+    def held_gib(self):
+        lanes = self.status()["lanes"]
+        return round(sum(m["held_bytes"] for lane in lanes for m in lane["memory"]) / GIB, 1)
+
+    def history(self, *arguments):
+        result = self.gpugate("history", "list", "--json", *arguments)
+        assert result.returncode == 0, result.stderr
+        return {record["test"]: record for record in json.loads(result.stdout)["tests"]}
+
+    def close(self):
+        try:
+            for process in self._processes:
+                if process is not self.daemon and process.poll() is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+                for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+                    stream.close()
+            if self.daemon:
+                self.stop_daemon()
+        finally:
+            self.machine.close()
+            shutil.rmtree(self.folder, ignore_errors=True)
