@@ -14,6 +14,7 @@ enum {
     FLOOR,
     HEADROOM,
     RESTART,
+    WARM_UP,
     HISTORY,
     JSON,
     OPTION_COUNT
@@ -25,6 +26,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [FLOOR] = {"floor", "SIZE", "what each worker on the GPU keeps between tests (780M)"},
     [HEADROOM] = {"headroom", "SIZE", "memory that is never granted (512M)"},
     [RESTART] = {"restart", "TIME", "how long a retired worker's replacement takes to start (10s)"},
+    [WARM_UP] = {"warm-up", "TIME", "how much longer a replacement takes over its first test (0)"},
     [HISTORY] = {"history", NULL, "replay as a second run, with every test's footprint known"},
     [JSON] = {"json", NULL, "print a JSON document"},
 };
@@ -44,6 +46,12 @@ static int read_size(const struct cli_arguments *arguments, int option, const ch
     return rc;
 }
 
+static int read_time(const struct cli_arguments *arguments, int option, const char *fallback,
+                     int64_t *ms)
+{
+    return cli_blame(&options[option], duration_parse(value_of(arguments, option, fallback), ms));
+}
+
 static int read_setup(const struct cli_arguments *arguments, struct sim_setup *setup)
 {
     struct core_pool_spec *card = &setup->card;
@@ -53,8 +61,8 @@ static int read_setup(const struct cli_arguments *arguments, struct sim_setup *s
     if ((rc = read_size(arguments, CARD, "24G", 0, &card->total_bytes)) ||
         (rc = read_size(arguments, FLOOR, "780M", card->total_bytes, &card->context_bytes)) ||
         (rc = read_size(arguments, HEADROOM, "512M", card->total_bytes, &card->headroom_bytes)) ||
-        (rc = cli_blame(&options[RESTART],
-                        duration_parse(value_of(arguments, RESTART, "10s"), &setup->restart_ms))))
+        (rc = read_time(arguments, RESTART, "10s", &setup->restart_ms)) ||
+        (rc = read_time(arguments, WARM_UP, "0", &setup->warm_up_ms)))
         return rc;
     if (card->total_bytes <= card->context_bytes + card->headroom_bytes)
         return error_set(

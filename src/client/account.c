@@ -96,7 +96,7 @@ int gpugate_private_account(const char *gpu, enum gpugate_heap heap)
 }
 
 static void report(struct account *account, int64_t held_bytes, int64_t granted_bytes,
-                   int context_change)
+                   bool context_closed)
 {
     struct wire_buffer frame = {0};
 
@@ -106,7 +106,7 @@ static void report(struct account *account, int64_t held_bytes, int64_t granted_
 
     wire_put_number(&frame, WIRE_TAG_HELD_BYTES, held_bytes);
     wire_put_number(&frame, WIRE_TAG_BYTES, granted_bytes - account->granted_bytes);
-    wire_put_number(&frame, WIRE_TAG_CONTEXT, context_change);
+    wire_put_number(&frame, WIRE_TAG_CONTEXT, -context_closed);
     wire_close_record(&frame, record);
     connection_post(&frame);
     wire_free(&frame);
@@ -138,7 +138,7 @@ static void reconcile(struct account *account, int64_t change_bytes)
     bool creeping_down = change_bytes < 0 && change_bytes > -SLACK_BYTES;
 
     report(account, creeping_down ? max64(0, held_bytes - SLACK_BYTES / 2) : held_bytes,
-           clamp64(account->granted_bytes, held_bytes, needed_bytes + SLACK_BYTES), 0);
+           clamp64(account->granted_bytes, held_bytes, needed_bytes + SLACK_BYTES), false);
 }
 
 static void settle(struct account *account, int64_t pending_bytes, int64_t held_change_bytes)
@@ -163,7 +163,7 @@ void account_close_books(struct state *state)
 
         if (account->reported_bytes != account->held_bytes ||
             account->granted_bytes != needed_bytes)
-            report(account, account->held_bytes, needed_bytes, 0);
+            report(account, account->held_bytes, needed_bytes, false);
         account->floor_bytes = account->held_bytes;
         account->allowance_bytes = account->reserved_bytes = 0;
     }
@@ -180,7 +180,7 @@ int account_ask(struct state *state, struct call *call)
 
     error_describe("%s", wire_text(call->reply, WIRE_TAG_TEXT));
     state->task.victim |= answer == WIRE_VICTIM;
-    if (answer == WIRE_GRANTED)
+    if (answer_grants(answer))
         connection_watch();
     return answer;
 }
@@ -189,6 +189,7 @@ int account_error_of(int answer)
 {
     switch (answer) {
     case WIRE_GRANTED:
+    case WIRE_OVERDRAWN:
     case WIRE_ASK_DRIVER:
         return 0;
     case WIRE_VICTIM:
@@ -225,9 +226,9 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
 
     int answer = account_ask(state, &call);
 
-    for (size_t i = 0; answer == WIRE_GRANTED && kind == WIRE_KIND_ALLOCATION && i < count; i++)
+    for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
         wishes[i].account->granted_bytes += max64(wishes[i].bytes, SLACK_BYTES);
-    if (answer == WIRE_GRANTED)
+    if (answer_grants(answer))
         wishes[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
     call_free(&call);
     return answer;
@@ -248,7 +249,7 @@ static int take(struct state *state, const struct wish *wishes, size_t count, un
     int answer = covered ? WIRE_GRANTED
                          : ask_for(state, WIRE_KIND_ALLOCATION, wishes, count, flags, refusals);
 
-    for (size_t i = 0; i < count && (answer == WIRE_GRANTED || answer == WIRE_ASK_DRIVER); i++)
+    for (size_t i = 0; i < count && answer_lets_pass(answer); i++)
         wishes[i].account->pending_bytes += wishes[i].bytes;
     return answer;
 }
@@ -270,9 +271,7 @@ int gpugate_private_open_context(int number, int refusals)
 
     if (!account->context)
         answer = ask_for(state, WIRE_KIND_CONTEXT, &(struct wish){account, 0}, 1, 0, refusals);
-    account->context |= answer == WIRE_GRANTED || answer == WIRE_ASK_DRIVER;
-    if (answer == WIRE_ASK_DRIVER)
-        report(account, account->reported_bytes, account->granted_bytes, 1);
+    account->context |= answer_grants(answer);
     state_unlock();
     return answer;
 }
@@ -282,7 +281,7 @@ void gpugate_private_close_context(int number)
     struct account *account = &state_lock()->accounts[number];
 
     account->context = false;
-    report(account, account->held_bytes, account->held_bytes + account->pending_bytes, -1);
+    report(account, account->held_bytes, account->held_bytes + account->pending_bytes, true);
     state_unlock();
 }
 
@@ -293,7 +292,8 @@ int gpugate_private_free_memory(int number, int64_t *bytes)
     struct call call = {0};
 
     if (account->reported_bytes != account->held_bytes)
-        report(account, account->held_bytes, max64(account->granted_bytes, account->held_bytes), 0);
+        report(account, account->held_bytes, max64(account->granted_bytes, account->held_bytes),
+               false);
     wire_begin(&call.frame, WIRE_FREE_MEMORY);
     wire_close_record(&call.frame, state_open_amount(account, &call.frame));
 

@@ -5,8 +5,9 @@
 #include "client/private.h"
 #include "util/hash.h"
 
-#define BATCH_BYTES (64 * KIB) /* small enough that the daemon's other clients hardly notice one \
-                                */
+#define BATCH_BYTES                                                              \
+    (64 * KIB) /* small enough that the daemon's other clients hardly notice one \
+                */
 
 static struct call batch;
 

@@ -12,12 +12,22 @@
 
 /* Memory (account.c) */
 
+static inline bool answer_grants(int answer)
+{
+    return answer == WIRE_GRANTED || answer == WIRE_OVERDRAWN;
+}
+
+static inline bool answer_lets_pass(int answer)
+{
+    return answer_grants(answer) || answer == WIRE_ASK_DRIVER;
+}
+
 /* The number of the process's account with this GPU, or an error. */
 int gpugate_private_account(const char *gpu, enum gpugate_heap heap);
 
 /*
- * Asks for memory, and returns an enum wire_answer or an error. After WIRE_GRANTED or
- * WIRE_ASK_DRIVER the bytes are pending until gpugate_private_settle(). With an answer that comes
+ * Asks for memory, and returns an enum wire_answer or an error. If that lets it pass,
+ * the bytes are pending until gpugate_private_settle(). With an answer that comes
  * with an explanation, that is in gpugate_last_error(), which is otherwise empty.
  */
 int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusals);

@@ -17,7 +17,11 @@
 
 int64_t admission_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes)
 {
-    return (pool->reach_bytes - new_floor_bytes) * FILL_PERCENT / 100 - pool->load_bytes;
+    int64_t unclaimed_bytes = pool->room_bytes - new_floor_bytes - pool->need_bytes;
+
+    /* What nobody has a claim on can be given away however full the card is. */
+    return max64((pool->reach_bytes - new_floor_bytes) * FILL_PERCENT / 100 - pool->load_bytes,
+                 unclaimed_bytes);
 }
 
 /* All that the request and the rest of its task will take. */
@@ -63,7 +67,8 @@ static bool overfills(const struct core *core, const struct core_request *reques
     const struct core_share *share = &lane->shares[amount->pool];
     const struct core_pool *pool = &core->pools[amount->pool];
 
-    if (request->ask.kind != WIRE_KIND_ALLOCATION || lane->task.dispatched || !pool->holder_count)
+    if (request->ask.kind != WIRE_KIND_ALLOCATION || lane->task.holder || lane->task.dispatched ||
+        !pool->holder_count)
         return false;
     return claims_load_bytes(max64(share->mean_bytes, amount->bytes), share->claim_bytes) >
            admission_spare_load_bytes(pool, 0);
@@ -73,7 +78,7 @@ static bool allowed(const struct core *core, const struct core_request *request)
 {
     if (!request_pools_current(core, request) || request_misfit(core, request, false))
         return false;
-    for (int i = 0; i < request->ask.amount_count && !request->client->lane->task.holder; i++) {
+    for (int i = 0; i < request->ask.amount_count && !request_from_holder(request); i++) {
         const struct core_amount *amount = &request->ask.amounts[i];
 
         if (!leaves_enough(core, request, amount) || overfills(core, request, amount))
@@ -81,7 +86,7 @@ static bool allowed(const struct core *core, const struct core_request *request)
     }
     if (request_adds_floor(request) && !workers_allow_floor(core, request)) /* rule 4 */
         return false;
-    return safety_allows(core, request); /* rule 1 */
+    return request->client->lane->task.entangled || safety_allows(core, request); /* rule 1 */
 }
 
 static bool costs_nothing(const struct core *core, const struct core_request *request)
@@ -131,10 +136,10 @@ static void consider(struct core *core, struct core_request *request)
                                 ledger_capacity_bytes(core, hopeless->pool);
         request_refuse(core, request, WIRE_ASK_DRIVER, hopeless);
     } else if (request->ask.refusals > REFUSALS_MAX) {
-        request_refuse(core, request, WIRE_ASK_DRIVER, first);
+        request_grant(core, request, WIRE_OVERDRAWN);
     } else if (costs_nothing(core, request) ||
                (core->now_ms >= core->open_ms && allowed(core, request))) {
-        request_grant(core, request);
+        request_grant(core, request, WIRE_GRANTED);
     } else if (lane->refusal != WIRE_GRANTED) {
         request_refuse(core, request, lane->refusal, first);
     } else if (request->ask.flags & WIRE_REQUEST_NO_WAIT) {
@@ -149,9 +154,9 @@ void admission_pass(struct core *core)
     EACH_POOL (p, core)
         core->pools[p].barred_bytes = 0;
     LIST_EACH (struct core_request, request, &core->requests)
-        if (request->client->lane->task.holder)
+        if (request_from_holder(request))
             consider(core, request);
     LIST_EACH (struct core_request, request, &core->requests)
-        if (!request->client->lane->task.holder)
+        if (!request_from_holder(request))
             consider(core, request);
 }

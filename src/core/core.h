@@ -94,7 +94,7 @@ struct core_decision {
     uint32_t id;
     enum wire_answer answer;
     int pool;      /* the first that was granted, the one that stood in the way, or -1 */
-    int64_t value; /* a unit's index, a grant's reservation, or the bytes that were refused */
+    int64_t value; /* a unit's index, or the bytes that were asked of that pool */
 };
 
 struct core_sample {
@@ -160,13 +160,13 @@ void core_client_restore(struct core *core, struct core_client *client, int pool
 void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask);
 void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
                 int64_t grant_change_bytes);
-void core_context_opened(struct core *core, struct core_client *client, int pool);
 void core_context_closed(struct core *core, struct core_client *client, int pool);
 int64_t core_free_memory(struct core *core, const struct core_client *client, int pool);
 
 struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
                                   unsigned flags, const struct core_footprint *history);
-void core_task_restore(struct core_client *client, int attempt, bool victim);
+void core_task_restore(struct core *core, struct core_client *client, const char *name,
+                       unsigned flags, int attempt, bool victim);
 struct core_judgement core_task_check(const struct core_client *client,
                                       enum gpugate_outcome outcome, bool out_of_memory);
 struct core_judgement core_task_end(struct core *core, struct core_client *client,

@@ -126,7 +126,7 @@ static bool cheaper_victim(const struct core_task *a, const struct core_task *b)
 
 static bool can_be_victim(const struct core_lane *lane, int p)
 {
-    return lane->request_count && lane->task.rerunnable && !lane->task.victim &&
+    return lane->request_count && lane->task.holder && task_can_be_given_up(&lane->task) &&
            lane->shares[p].holding_bytes > 0;
 }
 
@@ -150,7 +150,7 @@ static struct core_lane *choose_victim(const struct core *core, struct core_lane
             best_enough = enough;
         }
     }
-    if (!best && others_wait && oldest->task.holder && oldest->task.rerunnable)
+    if (!best && others_wait && oldest->task.holder && task_can_be_given_up(&oldest->task))
         return oldest;
     return best;
 }
@@ -163,7 +163,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
     struct core_lane *lane = request->client->lane;
 
     if (!request_misfit(core, request, true)) {
-        request_grant(core, request);
+        request_grant(core, request, WIRE_GRANTED);
         return true;
     }
     if (workers_evict_one(core, lane, misfit->pool))
@@ -174,7 +174,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
         return false;
     if (request->ask.kind != WIRE_KIND_RESERVATION) {
         lane->task.asked_driver = true;
-        request_refuse(core, request, WIRE_ASK_DRIVER, misfit);
+        request_grant(core, request, WIRE_OVERDRAWN);
         return true;
     }
 
@@ -200,10 +200,20 @@ static bool is_alone(const struct core *core, const struct core_request *request
     return core->pools[p].holder_count == (share->holding_bytes > 0);
 }
 
+/* The amount that is hardest to place: one that even the headroom would not hold, if there is one.
+ */
+static const struct core_amount *worst_misfit(const struct core *core,
+                                              const struct core_request *request)
+{
+    const struct core_amount *misfit = request_misfit(core, request, true);
+
+    return misfit ? misfit : request_misfit(core, request, false);
+}
+
 static bool make_room(struct core *core, struct core_request *request)
 {
     struct core_lane *lane = request->client->lane;
-    const struct core_amount *misfit = request_misfit(core, request, false);
+    const struct core_amount *misfit = worst_misfit(core, request);
     int p = misfit->pool;
     int64_t short_bytes = request_cost_bytes(core, request, misfit) - core->pools[p].room_bytes -
                           core->pools[p].draining_bytes;
@@ -217,9 +227,34 @@ static bool make_room(struct core *core, struct core_request *request)
 
     struct core_lane *victim = choose_victim(core, lane, p, short_bytes);
 
-    if (victim)
-        victim->task.victim = true;
-    return victim != NULL;
+    if (!victim)
+        return false;
+    victim->task.victim = true;
+    /* If floors have to go as well, this one goes now, and not at the price of a second rerun. */
+    victim->unwanted |= victim->worker && victim != lane &&
+                        lane->shares[p].holding_bytes + request_cost_bytes(core, request, misfit) >
+                            core->pools[p].reach_bytes;
+    return true;
+}
+
+static bool share_a_pool(const struct core_ask *a, const struct core_ask *b)
+{
+    for (int i = 0; i < a->amount_count; i++)
+        for (int j = 0; j < b->amount_count; j++)
+            if (a->amounts[i].pool == b->amounts[j].pool)
+                return true;
+    return false;
+}
+
+/* True if a holder, or an older newcomer, waits for a pool that this newcomer needs. */
+static bool overtakes(const struct core *core, const struct core_request *request)
+{
+    LIST_EACH (struct core_request, other, &core->requests)
+        if (share_a_pool(&other->ask, &request->ask) &&
+            (request_from_holder(other) || other->age < request->age) &&
+            !workers_is_spare(core, other) && !request_needs_foreign(core, other))
+            return true;
+    return false;
 }
 
 /* Tries the remedies on the stuck requests of holders, or on those of newcomers. */
@@ -231,12 +266,10 @@ static bool unstick(struct core *core, bool holders)
         if (request->client->lane->task.holder != holders || !stuck(core, request))
             continue;
 
-        /* A newcomer overtakes those ahead of it only when they have stalled. */
-        bool barred = !holders && core->pools[request->ask.amounts[0].pool].barred_bytes &&
-                      request != CONTAINER_OF(core->requests.next, struct core_request, link);
-
-        if (!request_misfit(core, request, false) && (!barred || stalled(core, request))) {
-            request_grant(core, request);
+        if (!request_misfit(core, request, false) &&
+            (request_from_holder(request) || !overtakes(core, request) || stalled(core, request))) {
+            request->client->lane->task.entangled |= stalled(core, request);
+            request_grant(core, request, WIRE_GRANTED);
             return true;
         }
         draining |= draining_will_do(core, request);
@@ -248,7 +281,7 @@ static bool unstick(struct core *core, bool holders)
             !request_misfit(core, request, false))
             continue;
         /* Holders sort out their own deadlock; a newcomer only ever clears floors. */
-        if ((holders || is_alone(core, request, request_misfit(core, request, false)->pool)) &&
+        if ((holders || is_alone(core, request, worst_misfit(core, request)->pool)) &&
             make_room(core, request))
             return true;
     }

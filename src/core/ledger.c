@@ -18,7 +18,7 @@
 #include "core/ledger.h"
 
 #include "core/claims.h"
-#include "core/request.h"
+
 #include "core/task.h"
 
 static int64_t draining_of(const struct core_pool *pool)
@@ -33,11 +33,6 @@ static int64_t draining_of(const struct core_pool *pool)
 static int64_t *draining_at(struct core_pool *pool, int64_t second)
 {
     return &pool->draining_by_second[second % DRAIN_SECONDS];
-}
-
-static int64_t unused_reservation(const struct core_share *share)
-{
-    return share->taken_bytes - (share->granted_bytes - share->floor_bytes);
 }
 
 static void tally_share(struct core *core, struct core_lane *lane, int p)
@@ -55,14 +50,16 @@ static void tally_share(struct core *core, struct core_lane *lane, int p)
         share->held_bytes += account->held_bytes;
         *(client->nested ? &share->nested_bytes : &share->declared_bytes) +=
             account->reserved_bytes;
+        share->reserved_bytes -= account->context_paid_bytes;
         share->context_count += account->context != CONTEXT_NONE;
         if (account->context == CONTEXT_GROWING)
             pool->promised_bytes += pool->spec.context_bytes;
     }
     if (!lane_in_task(lane) || share->granted_bytes < share->floor_bytes)
         share->floor_bytes = share->granted_bytes;
-    share->taken_bytes = max64(max64(share->declared_bytes, share->nested_bytes),
-                               share->granted_bytes - share->floor_bytes);
+    share->reserved_bytes =
+        max64(0, share->reserved_bytes + max64(share->declared_bytes, share->nested_bytes));
+    share->taken_bytes = max64(share->reserved_bytes, share->granted_bytes - share->floor_bytes);
 
     pool->granted_bytes += share->granted_bytes;
     pool->held_bytes += share->held_bytes;
@@ -86,13 +83,15 @@ static void attribute_hidden(struct core_pool *pool, int64_t reserved_unused_byt
         clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
 }
 
-/* What the lane's work is expected to hold over time, with an allowance for its peak. */
-static int64_t load_of(const struct core_lane *lane, const struct core_share *share)
+/* A task counts from its first grant, or from being handed out if its footprint is known. */
+static void add_load(struct core_pool *pool, const struct core_lane *lane,
+                     const struct core_share *share)
 {
-    bool counted = lane->task.holder || lane->task.dispatched || !lane_in_task(lane);
-    int64_t mean_bytes = max64(share->mean_bytes, share->taken_bytes);
-
-    return counted ? claims_load_bytes(mean_bytes, share->claim_bytes) : 0;
+    if (lane_in_task(lane) && !lane->task.holder && !lane->task.dispatched)
+        return;
+    pool->load_bytes +=
+        claims_load_bytes(max64(share->mean_bytes, share->taken_bytes), share->claim_bytes);
+    pool->need_bytes += max64(0, share->claim_bytes - share->taken_bytes);
 }
 
 static void tally_pool(struct core *core, int p)
@@ -101,11 +100,11 @@ static void tally_pool(struct core *core, int p)
     int64_t reserved_unused_bytes = 0;
 
     pool->granted_bytes = pool->held_bytes = pool->promised_bytes = 0;
-    pool->floor_bytes = pool->load_bytes = 0;
+    pool->floor_bytes = pool->load_bytes = pool->need_bytes = 0;
     pool->context_count = pool->holder_count = pool->waiting_count = 0;
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         tally_share(core, lane, p);
-        reserved_unused_bytes += unused_reservation(&lane->shares[p]);
+        reserved_unused_bytes += share_unused_bytes(&lane->shares[p]);
     }
     pool->promised_bytes += reserved_unused_bytes;
     attribute_hidden(pool, reserved_unused_bytes);
@@ -124,7 +123,7 @@ static void tally_pool(struct core *core, int p)
         pool->reach_bytes += share->holding_bytes;
         pool->holder_count += share->holding_bytes > 0;
         pool->floor_bytes += lane_floor_bytes(core, lane, p);
-        pool->load_bytes += load_of(lane, share);
+        add_load(pool, lane, share);
         if (lane->home == p && share->context_count && !lane->one_shot)
             pool->waiting_count += lane->request_count > 0 || lane->idle;
     }
@@ -166,61 +165,6 @@ int64_t core_free_memory(struct core *core, const struct core_client *client, in
                         share->context_count * core->pools[p].context_each_bytes);
 }
 
-void core_reading_begin(struct core *core)
-{
-    ledger_tally(core);
-    EACH_POOL (p, core) {
-        core->pools[p].held_at_reading_bytes = core->pools[p].held_bytes;
-        core->pools[p].freed_in_reading_bytes = 0;
-        core->pools[p].reports_at_reading = core->pools[p].reports;
-    }
-}
-
-/* Keeps no more than `bytes` as draining. What was given back first is taken to have gone first. */
-static void cut_draining(struct core *core, struct core_pool *pool, int64_t bytes)
-{
-    int64_t gone_bytes = draining_of(pool) - bytes;
-
-    for (int i = 1; i <= DRAIN_SECONDS && gone_bytes > 0; i++) {
-        int64_t *slot = draining_at(pool, core->now_ms / 1000 + i);
-        int64_t cut_bytes = min64(*slot, gone_bytes);
-
-        *slot -= cut_bytes;
-        gone_bytes -= cut_bytes;
-    }
-}
-
-void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
-{
-    struct core_pool *pool = &core->pools[p];
-    int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
-
-    tally_pool(core, p);
-    pool->readable = true;
-    pool->busy = busy;
-    pool->read_ms = core->now_ms;
-    pool->used_bytes = used_bytes;
-    pool->reports_read = pool->reports_at_reading;
-    pool->unaccounted_bytes = max64(0, used_bytes - surely_held_bytes);
-
-    /* A grant that has not been reported as held may or may not be in the reading. */
-    int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
-
-    cut_draining(core, pool, max64(0, pool->unaccounted_bytes - pool->hidden_bytes));
-
-    int64_t most_bytes = pool->unaccounted_bytes - draining_of(pool);
-
-    pool->hidden_bytes = clamp64(pool->hidden_bytes, most_bytes - in_flight_bytes, most_bytes);
-    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
-    if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
-        pool->quiet_bytes = pool->hidden_bytes;
-}
-
-void core_reading_failed(struct core *core, int p)
-{
-    core->pools[p].readable = false;
-}
-
 /* The client no longer answers for these bytes, but the device may show them for a while yet. */
 static void give_back_held(struct core *core, struct core_pool *pool, int64_t bytes)
 {
@@ -241,6 +185,18 @@ static void give_back_hidden(struct core *core, struct core_pool *pool, int64_t 
     pool->mark_bytes = pool->hidden_bytes - max64(0, pool->appeared_bytes - appeared_bytes);
     *draining_at(pool, core->now_ms / 1000) += bytes;
     pool->progress_ms = core->now_ms;
+}
+
+/*
+ * Nobody knows whose the hidden use is, so as much as could be this promise's is taken to be. The
+ * rest of it may have been used since the last reading.
+ */
+static void end_promise(struct core *core, struct core_pool *pool, int64_t bytes)
+{
+    int64_t appeared_bytes = min64(pool->appeared_bytes, bytes);
+
+    give_back_hidden(core, pool, appeared_bytes, appeared_bytes);
+    give_back_held(core, pool, bytes - appeared_bytes);
 }
 
 void core_usage(struct core *core, struct core_client *client, int p, int64_t held_bytes,
@@ -266,40 +222,43 @@ static void begin_promise(struct core *core, int p)
     pool->mark_bytes = pool->hidden_bytes - pool->appeared_bytes;
 }
 
-void core_context_opened(struct core *core, struct core_client *client, int p)
+void ledger_open_context(struct core *core, struct core_client *client, int p)
 {
     struct core_account *account = &client->accounts[p];
 
     if (account->context != CONTEXT_NONE)
         return;
     begin_promise(core, p);
-    /* Inside a reservation, the context was promised already. */
-    account->context =
-        request_context_covered(core, client->lane, p) ? CONTEXT_SETTLED : CONTEXT_GROWING;
-    account->context_ms = core->now_ms;
+    account->context_paid_bytes =
+        min64(core->pools[p].spec.context_bytes, share_unused_bytes(&client->lane->shares[p]));
+    account->context = CONTEXT_GROWING;
+    account->context_grown_ms = core->now_ms + CONTEXT_SETTLE_MS;
 }
 
-/* One growing context's part of what has appeared. */
-static int64_t appeared_per_context(const struct core_pool *pool)
-{
-    return scale64(pool->appeared_bytes, pool->spec.context_bytes, pool->promised_bytes);
-}
-
-static void settle_context(struct core *core, struct core_account *account, int p)
+static void settle_grown_contexts(struct core *core, int p)
 {
     struct core_pool *pool = &core->pools[p];
 
-    begin_promise(core, p);
-    pool->mark_bytes += appeared_per_context(pool);
-    account->context = CONTEXT_SETTLED;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        LIST_EACH (struct core_client, client, &lane->clients) {
+            struct core_account *account = &client->accounts[p];
+
+            if (account->context != CONTEXT_GROWING ||
+                account->context_grown_ms >= pool->reading_began_ms)
+                continue;
+            begin_promise(core, p);
+            pool->mark_bytes += min64(pool->appeared_bytes, pool->spec.context_bytes);
+            account->context = CONTEXT_SETTLED;
+        }
+    }
 }
 
-void ledger_settle_contexts(struct core *core, struct core_lane *lane)
+void ledger_contexts_grown(struct core *core, struct core_lane *lane)
 {
     LIST_EACH (struct core_client, client, &lane->clients)
         EACH_POOL (p, core)
-            if (client->accounts[p].context == CONTEXT_GROWING)
-                settle_context(core, &client->accounts[p], p);
+            client->accounts[p].context_grown_ms =
+                min64(client->accounts[p].context_grown_ms, core->now_ms);
 }
 
 void core_context_closed(struct core *core, struct core_client *client, int p)
@@ -311,10 +270,11 @@ void core_context_closed(struct core *core, struct core_client *client, int p)
         return;
     tally_pool(core, p);
     if (account->context == CONTEXT_GROWING)
-        give_back_hidden(core, pool, appeared_per_context(pool), appeared_per_context(pool));
+        end_promise(core, pool, pool->spec.context_bytes);
     else
         give_back_hidden(core, pool, pool->context_each_bytes, 0);
     account->context = CONTEXT_NONE;
+    account->context_paid_bytes = 0;
 }
 
 void ledger_reserve(struct core *core, struct core_client *client, int p, int64_t bytes)
@@ -338,11 +298,8 @@ void ledger_unreserve(struct core *core, struct core_client *client)
         client->accounts[p].reserved_bytes = 0;
         tally_pool(core, p);
 
-        /* Nobody knows whose the hidden use is. Take as much as could be this task's. */
-        int64_t bytes = min64(appeared_before_bytes, promised_before_bytes - pool->promised_bytes);
-
         pool->appeared_bytes = appeared_before_bytes;
-        give_back_hidden(core, pool, bytes, bytes);
+        end_promise(core, pool, promised_before_bytes - pool->promised_bytes);
     }
 }
 
@@ -397,16 +354,65 @@ void ledger_age(struct core *core, int64_t now_ms)
             int64_t *overdue_bytes = draining_at(pool, core->now_ms / 1000 + i);
 
             pool->hidden_bytes += *overdue_bytes;
+            pool->mark_bytes += *overdue_bytes;
             *overdue_bytes = 0;
         }
-        LIST_EACH (struct core_lane, lane, &core->lanes) {
-            LIST_EACH (struct core_client, client, &lane->clients) {
-                struct core_account *account = &client->accounts[p];
-
-                if (account->context == CONTEXT_GROWING &&
-                    now_ms - account->context_ms >= CONTEXT_SETTLE_MS)
-                    settle_context(core, account, p);
-            }
-        }
     }
+}
+
+void core_reading_begin(struct core *core)
+{
+    ledger_tally(core);
+    EACH_POOL (p, core) {
+        core->pools[p].held_at_reading_bytes = core->pools[p].held_bytes;
+        core->pools[p].freed_in_reading_bytes = 0;
+        core->pools[p].reading_began_ms = core->now_ms;
+        core->pools[p].reports_at_reading = core->pools[p].reports;
+    }
+}
+
+/* Keeps no more than `bytes` as draining. What was given back first is taken to have gone first. */
+static void cut_draining(struct core *core, struct core_pool *pool, int64_t bytes)
+{
+    int64_t gone_bytes = draining_of(pool) - bytes;
+
+    for (int i = 1; i <= DRAIN_SECONDS && gone_bytes > 0; i++) {
+        int64_t *slot = draining_at(pool, core->now_ms / 1000 + i);
+        int64_t cut_bytes = min64(*slot, gone_bytes);
+
+        *slot -= cut_bytes;
+        gone_bytes -= cut_bytes;
+    }
+}
+
+void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
+{
+    struct core_pool *pool = &core->pools[p];
+    int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
+
+    tally_pool(core, p);
+    pool->readable = true;
+    pool->busy = busy;
+    pool->read_ms = core->now_ms;
+    pool->used_bytes = used_bytes;
+    pool->reports_read = pool->reports_at_reading;
+    pool->unaccounted_bytes = max64(0, used_bytes - surely_held_bytes);
+
+    /* A grant that has not been reported as held may or may not be in the reading. */
+    int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
+
+    cut_draining(core, pool, max64(0, pool->unaccounted_bytes - pool->hidden_bytes));
+
+    int64_t most_bytes = pool->unaccounted_bytes - draining_of(pool);
+
+    pool->hidden_bytes = clamp64(pool->hidden_bytes, most_bytes - in_flight_bytes, most_bytes);
+    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
+    if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
+        pool->quiet_bytes = pool->hidden_bytes;
+    settle_grown_contexts(core, p);
+}
+
+void core_reading_failed(struct core *core, int p)
+{
+    core->pools[p].readable = false;
 }

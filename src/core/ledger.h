@@ -5,7 +5,7 @@
 
 void ledger_tally(struct core *core);
 
-/* Lets draining memory and growing contexts age, as the time moves on to `now_ms`. */
+/* Lets draining memory age, as the time moves on to `now_ms`. */
 void ledger_age(struct core *core, int64_t now_ms);
 
 /* False while the pool's reading is missing or stale: unknown is never taken as empty. */
@@ -17,7 +17,10 @@ bool ledger_exact(const struct core *core, int p);
 /* The card less its foreign use: what one process could have with nobody else's work on it. */
 int64_t ledger_capacity_bytes(const struct core *core, int p);
 
-void ledger_settle_contexts(struct core *core, struct core_lane *lane);
+void ledger_open_context(struct core *core, struct core_client *client, int p);
+
+/* The lane's contexts have done their growing, as by the end of a test. */
+void ledger_contexts_grown(struct core *core, struct core_lane *lane);
 void ledger_reserve(struct core *core, struct core_client *client, int p, int64_t bytes);
 void ledger_unreserve(struct core *core, struct core_client *client);
 void ledger_close_accounts(struct core *core, struct core_client *client);

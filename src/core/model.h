@@ -22,6 +22,7 @@ struct core_pool {
     bool readable, busy;
     int64_t read_ms;    /* of the latest good reading */
     int64_t used_bytes; /* according to it */
+    int64_t reading_began_ms;
     int64_t held_at_reading_bytes, freed_in_reading_bytes;
     /* Counts reports of use. A reading that overlapped one may have counted its bytes twice. */
     uint64_t reports, reports_at_reading, reports_read;
@@ -35,6 +36,7 @@ struct core_pool {
 
     int64_t progress_ms; /* of the latest grant or free */
     double waiting_average;
+    double recent_load_byte_ms, recent_task_ms; /* sums over finished tasks, the older fading */
     int64_t workers_changed_ms;
     int64_t recent_peak_bytes, recent_peak_ms;
 
@@ -46,6 +48,7 @@ struct core_pool {
     int64_t reach_bytes;    /* what could be, once every running task has ended */
     int64_t floor_bytes, context_each_bytes;
     int64_t load_bytes; /* the tasks' expected holdings, averaged over time */
+    int64_t need_bytes; /* all that they may still ask for */
     int context_count, holder_count, waiting_count;
 
     /* Set by each pass of admission: what newcomers must leave for those ahead of them. */
@@ -63,7 +66,8 @@ struct core_account {
     int64_t held_bytes; /* the client holds at least this and at most its grant */
     int64_t reserved_bytes;
     enum context_state context;
-    int64_t context_ms;
+    int64_t context_grown_ms;   /* the first reading to begin after this shows all of it */
+    int64_t context_paid_bytes; /* out of its task's reservation */
 };
 
 struct core_client {
@@ -83,6 +87,7 @@ struct core_share {
     /* Tallied */
     int64_t granted_bytes, held_bytes;
     int64_t declared_bytes, nested_bytes; /* reserved by the owner, and by tasks inside its task */
+    int64_t reserved_bytes;               /* the larger of those, less what contexts took of it */
     int64_t taken_bytes;                  /* by the task: its reservation or its grants */
     int64_t holding_bytes;                /* what the end of the task gives back */
     int context_count;
@@ -113,6 +118,8 @@ struct core_task {
     bool provisional; /* see WIRE_REQUEST_PROVISIONAL */
     bool holder;      /* it has been granted something */
     bool victim;
+    bool restored;        /* it began under an earlier daemon, so its footprint is incomplete */
+    bool entangled;       /* it stalled beside idle holders, which may be waiting for it */
     bool crowded;         /* another task held memory beside it */
     bool beside_floors;   /* another worker had a floor */
     bool impossible;      /* it asked for more than it could ever have */
@@ -215,6 +222,17 @@ struct core {
 static inline bool lane_in_task(const struct core_lane *lane)
 {
     return lane->task.name != NULL;
+}
+
+static inline bool task_can_be_given_up(const struct core_task *task)
+{
+    return task->rerunnable && !task->victim && task->origin.attempt < VICTIM_ATTEMPTS_MAX;
+}
+
+/* The part of the task's reservation that nothing has been granted against. */
+static inline int64_t share_unused_bytes(const struct core_share *share)
+{
+    return share->taken_bytes - (share->granted_bytes - share->floor_bytes);
 }
 
 /* All that the lane's exit would free, but the end of its task would not. */

@@ -41,7 +41,6 @@ static void count_unit(struct plan *plan, const struct plan_unit *unit, int sign
 
     plan->remaining += (size_t)sign;
     plan->known_ms += duration_ms;
-    plan->known_load_byte_ms += (double)plan_load_bytes(unit) * (double)duration_ms;
 }
 
 static void add_slot(struct plan *plan, enum plan_order order, struct plan_unit *unit, int64_t key)

@@ -36,8 +36,7 @@ struct plan {
     size_t slot_counts[PLAN_ORDERS];
     struct list returned; /* units that a worker gave back; they go first */
     size_t remaining;
-    int64_t known_ms;          /* the work left in known units */
-    double known_load_byte_ms; /* and the memory that it ties up */
+    int64_t known_ms; /* the work left in known units */
 };
 
 struct plan *plan_create(void);

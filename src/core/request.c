@@ -7,17 +7,6 @@
 #include "core/task.h"
 #include "util/must.h"
 
-bool request_context_covered(const struct core *core, const struct core_lane *lane, int p)
-{
-    const struct core_share *share = &lane->shares[p];
-    int64_t unused_bytes = share->taken_bytes - (share->granted_bytes - share->floor_bytes);
-
-    /* A command's declared size includes its context, however small the size is. */
-    if (lane->one_shot && unused_bytes > 0)
-        return true;
-    return unused_bytes > 0 && unused_bytes >= core->pools[p].spec.context_bytes;
-}
-
 static int64_t reservation_bytes(const struct core *core, const struct core_request *request,
                                  const struct core_amount *amount)
 {
@@ -35,9 +24,7 @@ int64_t request_cost_bytes(const struct core *core, const struct core_request *r
 
     switch (request->ask.kind) {
     case WIRE_KIND_CONTEXT:
-        if (request_context_covered(core, lane, amount->pool))
-            return 0;
-        return core->pools[amount->pool].spec.context_bytes;
+        return max64(0, core->pools[amount->pool].spec.context_bytes - share_unused_bytes(share));
     case WIRE_KIND_ALLOCATION:
         taken_bytes = share->granted_bytes - share->floor_bytes + amount->bytes;
         break;
@@ -57,7 +44,10 @@ const struct core_amount *request_misfit(const struct core *core,
         const struct core_pool *pool = &core->pools[amount->pool];
         int64_t needed_bytes = request_cost_bytes(core, request, amount);
 
-        /* The driver has shown the ledger wrong, so ask for a margin that doubles each time. */
+        /* The driver has shown the ledger wrong: trust the reading, and double a margin each time.
+         */
+        if (request->ask.refusals && amount->bytes > pool->spec.total_bytes - pool->used_bytes)
+            return amount;
         if (request->ask.refusals)
             needed_bytes += (pool->spec.total_bytes / 128) << request->ask.refusals;
         if (needed_bytes &&
@@ -78,6 +68,16 @@ bool request_pools_current(const struct core *core, const struct core_request *r
             return false;
     }
     return true;
+}
+
+bool request_from_holder(const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    for (int i = 0; i < request->ask.amount_count; i++)
+        if (!lane->shares[request->ask.amounts[i].pool].holding_bytes)
+            return false;
+    return lane->task.holder;
 }
 
 bool request_adds_floor(const struct core_request *request)
@@ -123,7 +123,7 @@ static void book(struct core *core, const struct core_request *request,
 
     switch (request->ask.kind) {
     case WIRE_KIND_CONTEXT:
-        core_context_opened(core, client, p);
+        ledger_open_context(core, client, p);
         break;
     case WIRE_KIND_ALLOCATION:
         client->accounts[p].granted_bytes += amount->bytes;
@@ -136,7 +136,7 @@ static void book(struct core *core, const struct core_request *request,
     core->pools[p].progress_ms = core->now_ms;
 }
 
-void request_grant(struct core *core, struct core_request *request)
+void request_grant(struct core *core, struct core_request *request, enum wire_answer answer)
 {
     struct core_client *client = request->client;
     struct core_lane *lane = client->lane;
@@ -152,11 +152,8 @@ void request_grant(struct core *core, struct core_request *request)
         claims_cover(core, lane, ask.amounts[i].pool, 0);
     task_observe(core, lane);
 
-    const struct core_share *share = &lane->shares[ask.amounts[0].pool];
-    int64_t reserved_bytes = max64(share->declared_bytes, share->nested_bytes);
-
-    request_post_decision(core, (struct core_decision){client, ask.id, WIRE_GRANTED,
-                                                       ask.amounts[0].pool, reserved_bytes});
+    request_post_decision(core, (struct core_decision){client, ask.id, answer, ask.amounts[0].pool,
+                                                       ask.amounts[0].bytes});
 }
 
 void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,

@@ -15,17 +15,17 @@ const struct core_amount *request_misfit(const struct core *core,
 /* True if every pool that the request needs has a current reading. */
 bool request_pools_current(const struct core *core, const struct core_request *request);
 
+/* True if the task holds memory in each pool that it asks of. In any other it is a newcomer. */
+bool request_from_holder(const struct core_request *request);
+
 /* True if the memory would outlast the lane's task. */
 bool request_adds_floor(const struct core_request *request);
 
 /* True for a reservation that has to wait for someone else's program to free memory. */
 bool request_needs_foreign(const struct core *core, const struct core_request *request);
 
-/* True if a new context of this lane would fall inside its task's reservation. */
-bool request_context_covered(const struct core *core, const struct core_lane *lane, int p);
-
 /* Both free the request. `amount` names what stood in the way. */
-void request_grant(struct core *core, struct core_request *request);
+void request_grant(struct core *core, struct core_request *request, enum wire_answer answer);
 void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                     const struct core_amount *amount);
 

@@ -53,15 +53,25 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     return start;
 }
 
-void core_task_restore(struct core_client *client, int attempt, bool victim)
+void core_task_restore(struct core *core, struct core_client *client, const char *name,
+                       unsigned flags, int attempt, bool victim)
 {
     struct core_task *task = &client->lane->task;
 
     if (client->nested)
         return;
+    /* If one of its children was back first, the task has begun already, under that child's name.
+     */
+    if (!lane_in_task(client->lane))
+        core_task_begin(core, client, name, flags, &(struct core_footprint){0});
+    free(task->name);
+    task->name = must_strdup(name);
+    task->origin.key = hash_bytes(name, strlen(name));
     task->origin.attempt = attempt;
+    task->rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
     task->victim = victim;
     task->crowded = true; /* for all that this daemon knows */
+    task->restored = true;
 }
 
 size_t core_thin_samples(struct core_sample *samples, size_t count)
@@ -111,6 +121,7 @@ static void note_run_peak(struct core *core, struct core_run *run, int p)
         workers += lane->worker && lane->shares[p].context_count;
     }
     run->stats.peak_workers = max64(run->stats.peak_workers, workers);
+    bytes = min64(bytes, core->pools[p].spec.total_bytes); /* a grant may be overdrawn */
     if (bytes > run->stats.peak_bytes) {
         run->stats.peak_bytes = bytes;
         run->stats.peak_pool = p;
@@ -264,12 +275,15 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
         run->stats.tasks_waited += !discarded && (task->waited_ms > 0 || task->origin.attempt > 0);
         run->stats.too_large += verdict == GPUGATE_VERDICT_TOO_LARGE;
     }
-    if (!discarded && !task->victim)
+    if (!discarded && !task->victim && !task->restored)
         record_attempt(core, lane, verdict);
-    LIST_EACH (struct core_client, client, &lane->clients)
+    LIST_EACH (struct core_client, client, &lane->clients) {
         ledger_unreserve(core, client);
+        EACH_POOL (p, core)
+            client->accounts[p].context_paid_bytes = 0;
+    }
     if (task->holder && !lane->one_shot)
-        ledger_settle_contexts(core, lane);
+        ledger_contexts_grown(core, lane);
     EACH_POOL (p, core)
         lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
 

@@ -18,29 +18,30 @@
 
 /* Admission */
 #define BAR_AFTER_MS 5000
-#define FILL_PERCENT 90
+#define FILL_PERCENT 85
 #define REMAINING_PEAK_PERCENT 10
 #define FLOORS_MAX_PERCENT 75
 #define REFUSALS_MAX 3
 
 /* Claims */
 #define CLAIM_RAISE_PERCENT 150
-#define BLIND_PEAK_PER_FIRST 8 /* with no sibling to go by */
+#define BLIND_PEAK_PER_FIRST 6 /* with no sibling to go by */
 #define SIBLINGS_KEPT 32
 #define STOPPED_GROWING_MS 10000
 
 /* Deadlocks */
 #define STALL_IDLE_MS 10000
-#define STALL_BUSY_MS 60000 /* a rank that spins in a collective looks busy */
+#define STALL_BUSY_MS 60000   /* a rank that spins in a collective looks busy */
+#define VICTIM_ATTEMPTS_MAX 8 /* after so many, giving the task up is evidently no cure */
 #define FOREIGN_NOISE_PERCENT 5
 
 /* Workers */
-#define WAITING_AVERAGE_MS 1000
+#define WAITING_AVERAGE_MS 500
 #define RETIRE_ABOVE_WAITING 3.0
 #define ADD_BELOW_WAITING 0.5
 #define WORKER_CHANGE_MS 1000
-#define RETIRE_EVERY_MS 200
-#define HISTORY_FILL_PERCENT 90
+#define RECENT_TASKS 32
+#define RETIRE_SPARE (-0.5)
 #define RECENT_PEAK_MS 10000
 #define LEAK_STEP_BYTES (16 * MIB)
 #define LEAK_STEPS 3

@@ -10,6 +10,7 @@
 
 #include <stdlib.h>
 
+#include "core/claims.h"
 #include "core/dispatch.h"
 #include "core/ledger.h"
 #include "core/plan.h"
@@ -86,20 +87,28 @@ static bool floors_stay_modest(const struct core_pool *pool, int64_t new_floor_b
            (pool->floor_bytes + pool->reach_bytes) * FLOORS_MAX_PERCENT / 100;
 }
 
-/* With history: would the work that is left keep one more worker busy in the memory that is left?
+/*
+ * How many more workers the pool could keep busy with tests like the recent ones; negative if it
+ * has too many. Waits come in bursts, and a replacement takes long to start, so they alone are no
+ * guide.
  */
-static bool history_wants_more(const struct core *core, const struct core_lane *lane,
-                               int64_t reach_bytes)
+static double workers_to_spare(const struct core_pool *pool)
 {
-    const struct plan *plan = lane->run->plan;
+    double each_load_bytes = pool->recent_load_byte_ms / (pool->recent_task_ms + 1);
+    double each_floor_bytes = (double)pool->floor_bytes / (double)max64(pool->context_count, 1);
+    double budget_bytes = (double)(pool->reach_bytes + pool->floor_bytes);
 
-    if (!plan || plan->known_ms <= 0)
-        return true;
+    return budget_bytes / (each_load_bytes * 100 / FILL_PERCENT + each_floor_bytes + 1) -
+           pool->context_count;
+}
 
-    double load_each_bytes = plan->known_load_byte_ms / (double)plan->known_ms;
+static int leaving_count(const struct core *core, int p)
+{
+    int count = 0;
 
-    return (double)workers_count(core, lane->run) * load_each_bytes <=
-           (double)reach_bytes * HISTORY_FILL_PERCENT / 100;
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        count += lane->leaving && lane->shares[p].context_count;
+    return count;
 }
 
 static bool card_carries_another(const struct core *core, const struct core_lane *lane, int p)
@@ -112,11 +121,11 @@ static bool card_carries_another(const struct core *core, const struct core_lane
         return true;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
         return false;
-    if (pool->workers_changed_ms && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
+    /* All that fit start together. Once one has had to go, they come back one at a time. */
+    if (lane->run->stats.retired && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
         return false;
     return floors_stay_modest(pool, new_floor_bytes) &&
-           peak_to_fit_bytes(core, lane, p) <= reach_bytes &&
-           history_wants_more(core, lane, reach_bytes);
+           peak_to_fit_bytes(core, lane, p) <= reach_bytes;
 }
 
 bool workers_may_work(struct core *core, const struct core_lane *lane)
@@ -127,9 +136,7 @@ bool workers_may_work(struct core *core, const struct core_lane *lane)
         return true;
     if (!card_carries_another(core, lane, lane->home))
         return false;
-    /* All that fit start together. Once one has had to go, they come back one at a time. */
-    if (pool->workers_changed_ms)
-        pool->workers_changed_ms = core->now_ms;
+    pool->workers_changed_ms = core->now_ms;
     return true;
 }
 
@@ -212,7 +219,7 @@ bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
     }
     LIST_EACH (struct core_lane, other, &core->lanes) {
         if (other == lane || !other->worker || !other->request_count || other->task.holder ||
-            !other->task.rerunnable || other->task.victim || !lane_floor_bytes(core, other, p))
+            !task_can_be_given_up(&other->task) || !lane_floor_bytes(core, other, p))
             continue;
         other->task.victim = other->unwanted = true;
         return true;
@@ -268,7 +275,7 @@ void workers_pass(struct core *core)
         if (ledger_exact(core, p))
             retire_up_to(core, p, blocking_floor_bytes(core, p));
         if (pool->waiting_average > RETIRE_ABOVE_WAITING &&
-            core->now_ms - pool->workers_changed_ms >= RETIRE_EVERY_MS &&
+            workers_to_spare(pool) + leaving_count(core, p) < RETIRE_SPARE &&
             (lane = best_to_retire(core, p, true)) && has_work_left(lane))
             retire(core, lane);
     }
@@ -295,6 +302,13 @@ void workers_after_task(struct core *core, struct core_lane *lane, const struct 
 {
     struct core_pool *pool = &core->pools[lane->home];
 
+    double fade = 1 - 1.0 / RECENT_TASKS;
+    int64_t mean_bytes = (int64_t)(task->held_byte_ms / (double)max64(task->running_ms, 1));
+
+    pool->recent_task_ms = pool->recent_task_ms * fade + (double)task->running_ms;
+    pool->recent_load_byte_ms =
+        pool->recent_load_byte_ms * fade +
+        (double)claims_load_bytes(mean_bytes, task->peak_bytes) * (double)task->running_ms;
     if (task->peak_bytes >= pool->recent_peak_bytes) {
         pool->recent_peak_bytes = task->peak_bytes;
         pool->recent_peak_ms = core->now_ms;

@@ -201,6 +201,7 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
         return (decision->client->lane->one_shot || decision->client->nested) &&
                (pool->holder_count || pool->room_bytes < decision->value);
+    case WIRE_OVERDRAWN:
     case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
         return decision->value <= pool->spec.total_bytes &&
                pool->foreign_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;

@@ -37,20 +37,12 @@ static int only_pool(const struct message *message, struct wire_view *amount)
     return pool_in(message->daemon, *amount);
 }
 
-static int begin_task(struct message *message, struct wire_view task, struct core_start *start)
+static int check_task(const struct core_client *client, const char *name)
 {
-    const char *name = wire_text(task, WIRE_TAG_NAME);
-    unsigned flags = (unsigned)wire_number(task, WIRE_TAG_FLAGS);
-    struct core_client *client = message->peer->client;
-
     if (client->lane->owner != client && !client->nested)
         return error_set(GPUGATE_EPROTOCOL, "only a lane's owner begins tasks");
     if (!*name || strlen(name) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has 1 to %d bytes", WIRE_NAME_MAX);
-
-    struct core_footprint history = history_recall(message->daemon, client, name);
-
-    *start = core_task_begin(message->daemon->core, client, name, flags, &history);
     return 0;
 }
 
@@ -97,11 +89,12 @@ static int on_join(struct message *message)
 static void restore(struct message *message)
 {
     struct core_client *client = message->peer->client;
-    struct core_start start;
 
     WIRE_EACH (task, message->fields, WIRE_TAG_TASK)
-        if (begin_task(message, task, &start) == 0)
-            core_task_restore(client, (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
+        if (check_task(client, wire_text(task, WIRE_TAG_NAME)) == 0)
+            core_task_restore(message->daemon->core, client, wire_text(task, WIRE_TAG_NAME),
+                              (unsigned)wire_number(task, WIRE_TAG_FLAGS),
+                              (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
                               wire_number(task, WIRE_TAG_VERDICT) == GPUGATE_VERDICT_CROWDED_OUT);
     WIRE_EACH (amount, message->fields, WIRE_TAG_AMOUNT) {
         int pool = pool_in(message->daemon, amount);
@@ -159,15 +152,19 @@ static int on_hello(struct message *message)
 
 static int on_task_begin(struct message *message)
 {
-    struct core_start start;
-    int rc = begin_task(message, message->fields, &start);
+    struct core_client *client = message->peer->client;
+    const char *name = wire_text(message->fields, WIRE_TAG_NAME);
+    unsigned flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS);
+    int rc = check_task(client, name);
 
     if (rc < 0)
         return rc;
+
+    struct core_footprint history = history_recall(message->daemon, client, name);
+    struct core_start start = core_task_begin(message->daemon->core, client, name, flags, &history);
     wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
     if (start.alone && message->daemon->core->pool_count) {
-        const struct device *device =
-            message->daemon->pools[message->peer->client->lane->home].device;
+        const struct device *device = message->daemon->pools[client->lane->home].device;
         size_t record = wire_open_record(&message->reply, WIRE_TAG_AMOUNT);
 
         wire_put_text(&message->reply, WIRE_TAG_GPU, device->id);
@@ -266,11 +263,7 @@ static int on_usage(struct message *message)
     if (pool < 0)
         return pool;
 
-    int64_t context_change = wire_number(amount, WIRE_TAG_CONTEXT);
-
-    if (context_change > 0)
-        core_context_opened(core, client, pool);
-    else if (context_change < 0)
+    if (wire_number(amount, WIRE_TAG_CONTEXT) < 0)
         core_context_closed(core, client, pool);
     core_usage(core, client, pool, bytes_in(amount, WIRE_TAG_HELD_BYTES),
                clamp64(wire_number(amount, WIRE_TAG_BYTES), -BYTES_MAX, BYTES_MAX));
@@ -406,8 +399,9 @@ void messages_send_decision(struct daemon *daemon, const struct core_decision *d
     wire_put_number(&reply, WIRE_TAG_ANSWER, decision->answer);
     if (decision->answer == WIRE_RUN_UNIT)
         wire_put_number(&reply, WIRE_TAG_INDEX, decision->value);
-    if (decision->answer == WIRE_GRANTED) {
-        wire_put_number(&reply, WIRE_TAG_BYTES, decision->value);
+    if (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN) {
+        wire_put_number(&reply, WIRE_TAG_BYTES,
+                        client->lane->shares[decision->pool].reserved_bytes);
         wire_put_number(&reply, WIRE_TAG_RESERVED_BYTES,
                         client->accounts[decision->pool].reserved_bytes);
     }

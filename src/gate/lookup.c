@@ -37,9 +37,11 @@ static void *dlsym_gated(void *library, const char *symbol)
 
     if (!found)
         return NULL;
-    /* A program that probes for a runtime must not mistake the gate for one. This sets dlerror. */
-    if (found == (void *)hook_rows[hook].entry && !hooks_next(hook))
-        return hooks_real_dlsym()(RTLD_NEXT, symbol);
+    /* A program that probes for a runtime must not mistake the gate for one.  */
+    if (found == (void *)hook_rows[hook].entry && !hooks_next(hook)) {
+        hooks_real_dlsym()(RTLD_NEXT, symbol); /* fails too, which sets dlerror() */
+        return NULL;
+    }
     return gated(hook, found);
 }
 

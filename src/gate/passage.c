@@ -106,11 +106,6 @@ static int take_memory(const struct passage *passage, int account, int refusals)
     return nudged ? answer : gpugate_private_take(account, passage->bytes, 0, refusals);
 }
 
-static bool lets_pass(int answer)
-{
-    return answer == WIRE_GRANTED || answer == WIRE_ASK_DRIVER;
-}
-
 static int ask(struct passage *passage, struct card *card)
 {
     int refusals = passage->turns;
@@ -119,7 +114,7 @@ static int ask(struct passage *passage, struct card *card)
     /* HIP has no call that creates a context: the first use of the device does. */
     if (!card->has_context) {
         answer = gpugate_private_open_context(card->account - 1, refusals);
-        if (!lets_pass(answer))
+        if (!answer_lets_pass(answer))
             return answer;
         card->has_context = passage->opened_context = true;
     }
@@ -138,9 +133,9 @@ static bool admit(struct passage *passage)
 
     int answer = card ? ask(passage, card) : GPUGATE_EDEVICE;
 
-    if (lets_pass(answer)) {
+    if (answer_lets_pass(answer)) {
         passage->card = card;
-        passage->last_turn = answer == WIRE_ASK_DRIVER;
+        passage->last_turn = answer != WIRE_GRANTED;
         return true;
     }
     if (card)

@@ -21,24 +21,22 @@ _MARKER_DEFAULTS = {"gpus": 1, "exclusive": False}
 @dataclasses.dataclass
 class _Attempt:
     calls: list[held.Call] = dataclasses.field(default_factory=list)
+    errors: list[BaseException] = dataclasses.field(default_factory=list)
     failure: str = ""
-    error: GateError | None = None  # why the test must not start
+    obstacle: GateError | None = None  # why the test must not start
     spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     judgement: Judgement = dataclasses.field(default_factory=Judgement)
     outcome: Outcome = Outcome.PASSED
 
 
-def _failure_text(item: pytest.Item, error: BaseException | None) -> str:
+def _failure_text(item: pytest.Item, error: BaseException) -> str:
     """The messages alone: a traceback quotes source, which may mention any error."""
     parts = internals.captured_stderr(item)
-    for _ in range(16):  # a chain of causes can loop
-        if error is None:
-            break
+    for cause in caches.causes(error):
         with contextlib.suppress(Exception):
-            parts.append(f"{type(error).__name__}: {error}")
-        if isinstance(error, subprocess.CalledProcessError):
-            parts.append(f"{error.stderr} {error.output}")
-        error = error.__cause__ or error.__context__
+            parts.append(f"{type(cause).__name__}: {cause}")
+        if isinstance(cause, subprocess.CalledProcessError):
+            parts.append(f"{cause.stderr} {cause.output}")
     return "\n".join(part[:_FAILURE_TEXT_MAX] + part[-_FAILURE_TEXT_MAX:] for part in parts)
 
 
@@ -86,13 +84,14 @@ class Attempts:
             rerunnable = self._may_rerun and isinstance(item, pytest.Function)
             earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
         except GateError as error:
-            attempt.error = error
+            attempt.obstacle = error
         try:
             with held.holding(item.session, attempt.calls, announce=not earlier_attempts):
                 yield attempt
         finally:
             self._current = None
-            caches.drop_last_failure()
+            caches.drop_locals(attempt.errors)
+            attempt.errors.clear()
             # Its memory has to go before the task ends, or it would count as the worker's floor.
             undone = attempt.outcome != Outcome.PASSED and self._is_doomed(attempt)
             if undone:
@@ -130,7 +129,7 @@ class Attempts:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after the skip marks are evaluated and before any fixture."""
-        error = self._current.error if self._current else None
+        error = self._current.obstacle if self._current else None
         try:
             vram = None if error else _declared_vram(item)
             if vram is not None:
@@ -159,8 +158,8 @@ class Attempts:
             if attempt.outcome != Outcome.FAILED:
                 skipped = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
                 attempt.outcome = Outcome.SKIPPED if skipped else Outcome.FAILED
+            attempt.errors.append(error)
             attempt.failure += _failure_text(item, error)
             if self._is_doomed(attempt):
                 internals.disguise_as_skip(item, call)
-        del error
         yield

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
+import traceback
+from collections.abc import Iterable, Iterator
 
 from .library import Library
 
@@ -24,8 +26,21 @@ def _empty_framework_caches() -> None:
             cupy.get_default_memory_pool().free_all_blocks()
 
 
-def drop_last_failure() -> None:
-    """pytest keeps the latest traceback, and with it the test's locals, for post-mortem use."""
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(16):  # a chain can loop
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def drop_locals(errors: Iterable[BaseException] = ()) -> None:
+    """pytest and its plugins keep tracebacks, and with them the locals of a test that failed."""
+    for cause in (cause for error in errors for cause in causes(error)):
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            with contextlib.suppress(RuntimeError):  # it is still running
+                frame.clear()
+                frame.f_locals  # noqa: B018 (before Python 3.13 this refreshes a copy of them)
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         if hasattr(sys, name):
             delattr(sys, name)

@@ -10,7 +10,9 @@ import pytest
 
 def _marked_group(item: pytest.Item) -> str | None:
     marks = item.iter_markers("xdist_group")
-    names = {str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}
+    names = {
+        str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks
+    }
     return "_".join(sorted(names)) or None
 
 

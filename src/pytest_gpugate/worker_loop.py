@@ -29,7 +29,12 @@ class Link(Protocol):
 
 class WorkerLoop:
     def __init__(
-        self, session: pytest.Session, library: Library, attempts: Attempts, board: Board, link: Link
+        self,
+        session: pytest.Session,
+        library: Library,
+        attempts: Attempts,
+        board: Board,
+        link: Link,
     ) -> None:
         self._session = session
         self._library = library
@@ -63,7 +68,9 @@ class WorkerLoop:
         return order
 
     def _should_stop(self) -> bool:
-        return bool(self._session.shouldfail or self._session.shouldstop) or self._link.told_to_stop()
+        return (
+            bool(self._session.shouldfail or self._session.shouldstop) or self._link.told_to_stop()
+        )
 
     def _send(self, plan: list[list[int]]) -> None:
         takers = self._board.takers()
@@ -107,8 +114,6 @@ class WorkerLoop:
             if first and first.passed:
                 first.sections = report.sections
                 first.outcome, first.longrepr = report.outcome, report.longrepr
-            del report
-            caches.drop_last_failure()
             caches.release(self._library, self._library.held_bytes())
         held.replay(calls)
         if unfinished:

@@ -91,7 +91,7 @@ class Scheduler:
     has_pending = True
 
     def __init__(self, config: pytest.Config, shared: board.Board) -> None:
-        self._config = config
+        self.config = config
         self._board = shared
         self._session: Any = config.pluginmanager.get_plugin("dsession")
         self.nodes: list[Any] = []
@@ -132,7 +132,7 @@ class Scheduler:
         )
         if difference:
             report = pytest.CollectReport(node.gateway.id, "failed", difference, [])
-            self._config.hook.pytest_collectreport(report=report)
+            self.config.hook.pytest_collectreport(report=report)
             self._session.shouldstop = "the workers collected different tests"
         else:
             node.sendcommand("runtests_all")  # which a gated worker takes as leave to begin
@@ -163,7 +163,7 @@ class Scheduler:
 
     def _print_banner(self, tests: int) -> None:
         """xdist's own would go on counting workers as they come, across the tests' output."""
-        terminal, option = self._session.terminal, self._config.option
+        terminal, option = self._session.terminal, self.config.option
         if not terminal:
             return
         status = self._session.trdist
@@ -187,19 +187,22 @@ class Scheduler:
         if self._forget_dismissed(node):
             return
         self._xdist_on_finished(node)
+        node.ensure_teardown()  # the process, and with it the floor, stays until this
         order = node.workeroutput.get(_LAST_ORDER)
         # Tests can be left over after a crash. A new worker offers them to the daemon again.
         was_last = order == Order.PLAN_DONE and not self._session._active_nodes
         stopping = self._session.shuttingdown or self._session.shouldstop
-        if (order == Order.RETIRE or was_last) and not stopping and board.FREE in self._board.takers():
+        if (
+            (order == Order.RETIRE or was_last)
+            and not stopping
+            and board.FREE in self._board.takers()
+        ):
             self._replace(node)
 
     def _replace(self, node: Any) -> None:
         """Keeps the id, from which suites derive devices and folders. Spends no restart."""
         manager = self._session.nodemanager
-        spec = node.gateway.spec
-        node.ensure_teardown()  # the process, and with it the context, stays until this
-        replacement = manager.setup_node(spec, self._session.queue.put)
+        replacement = manager.setup_node(node.gateway.spec, self._session.queue.put)
         self._session._active_nodes.add(replacement)
         self._starting.add(replacement)
 

@@ -11,6 +11,7 @@ struct worker {
     struct core_client *client; /* NULL while there is no process */
     int64_t wake_ms;
     bool has_context;
+    int64_t warm_up_ms; /* still to be spent, once it has a context */
     const struct trace_record *test;
     size_t step;      /* the sample that comes next */
     int64_t clock_ms; /* the time within the test that has been run */
@@ -45,7 +46,7 @@ static void end_process(struct sim *sim, struct worker *worker, int64_t restart_
 {
     sim->used_bytes -= worker->held_bytes + worker->has_context * sim->setup->card.context_bytes;
     core_client_close(sim->core, worker->client);
-    *worker = (struct worker){.wake_ms = restart_at_ms};
+    *worker = (struct worker){.wake_ms = restart_at_ms, .warm_up_ms = sim->setup->warm_up_ms};
 }
 
 static void ask(struct sim *sim, struct worker *worker, enum wire_kind kind, int64_t bytes,
@@ -138,6 +139,9 @@ static void call_driver(struct sim *sim, struct worker *worker)
         return;
     }
     if (sim->used_bytes + bytes > sim->setup->card.total_bytes) {
+        if (context)
+            core_context_closed(sim->core, worker->client, 0);
+        core_usage(sim->core, worker->client, 0, worker->held_bytes, -bytes);
         end_test(sim, worker, true);
         return;
     }
@@ -148,7 +152,8 @@ static void call_driver(struct sim *sim, struct worker *worker)
         hold(sim, worker, worker->held_bytes + bytes);
         worker->step++;
     }
-    worker->wake_ms = sim->now_ms;
+    worker->wake_ms = sim->now_ms + worker->warm_up_ms;
+    worker->warm_up_ms = 0;
 }
 
 static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
@@ -185,6 +190,7 @@ static void obey(struct sim *sim, const struct core_decision *decision, bool *pl
         end_process(sim, worker, NEVER);
         break;
     case WIRE_GRANTED:
+    case WIRE_OVERDRAWN:
     case WIRE_ASK_DRIVER:
         call_driver(sim, worker);
         break;

@@ -38,7 +38,7 @@ enum wire_type {
      * (the reservation of the task, inside which nobody need ask) and RESERVED_BYTES (by this
      * client) */
     WIRE_ACQUIRE = 7,
-    /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (1 opened, -1 closed) */
+    /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (-1 if closed) */
     WIRE_USAGE = 8,
     /* AMOUNT -> BYTES (what the task could get alone, less what it holds) */
     WIRE_FREE_MEMORY = 9,
@@ -137,6 +137,7 @@ enum wire_answer {
     WIRE_SEND_PLAN = 8,
     WIRE_RETIRE = 9,
     WIRE_PLAN_DONE = 10,
+    WIRE_OVERDRAWN = 11, /* granted though there is no room: the driver's answer is final */
 };
 
 #endif
