@@ -43,3 +43,78 @@ $(TEST_BUILD)/nvidia/actor-unlinked: tests/programs/actor.c $(CUDA)
 
 .PHONY: equipment
 equipment: all $(EQUIPMENT)
+
+UNIT_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/*.c))
+
+$(TEST_BUILD)/unit: $(UNIT_OBJECTS) $(filter-out $(BUILD)/objects/src/cli/%,$(PROGRAM_OBJECTS))
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+-include $(UNIT_OBJECTS:.o=.d)
+
+$(VENV)/ready: tests/requirements.txt
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
+
+# The tests mostly wait for one another, so more of them than cores is no harm.
+PYTEST := BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 4
+SANITIZED := $(BUILD)/sanitized
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+.PHONY: test test-unit test-e2e test-sanitized test-versions test-gpu lint format demo bench
+
+test: equipment $(TEST_BUILD)/unit
+	$(MAKE) --no-print-directory -j1 test-unit test-sanitized test-e2e
+
+test-unit: $(TEST_BUILD)/unit
+	$<
+
+test-e2e: equipment $(VENV)/ready
+	$(PYTEST)
+
+# The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
+test-sanitized: $(VENV)/ready
+	$(MAKE) -j2 --no-print-directory BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" CFLAGS="-O1 -g" \
+		equipment test-unit
+	BUILD=$(SANITIZED) $(VENV)/bin/python -m pytest -q -n 4 -m native
+
+# The plugin's tests again, with the suites run by older versions of pytest and xdist.
+test-versions: equipment $(VENV)/ready
+	PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/test-versions
+
+# Needs an NVIDIA GPU, nvcc, and a Python with pytest, PyTorch, CuPy and JAX.
+test-gpu: all
+	BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
+
+demo: equipment $(VENV)/ready
+	BUILD=$(BUILD) $(VENV)/bin/python scripts/demo.py --python $(PYTHON)
+
+$(TEST_BUILD)/overhead: tests/programs/overhead.c $(CLIENT_SOURCES:%=$(BUILD)/objects/%.o)
+	$(CC) $(SOURCE_FLAGS) $(CFLAGS) $^ -ldl -o $@
+
+$(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c
+	@mkdir -p $(@D)
+	$(STAND_IN) $< -o $@
+
+bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(VENV)/ready
+	BUILD=$(BUILD) $(VENV)/bin/python scripts/bench.py
+
+C_FILES = $(wildcard include/*.h src/*/*.[ch] tests/*/*.[ch])
+SHELL_FILES = .ci/run scripts/setup scripts/test-versions
+
+lint: $(VENV)/ready
+	clang-format --dry-run --Werror $(C_FILES)
+	$(MAKE) --no-print-directory BUILD=$(BUILD)/lint WERROR=-Werror equipment \
+		$(addprefix $(BUILD)/lint/tests/,unit overhead instant/libamdhip64.so)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} \
+		clang-tidy --quiet {} -- $(SOURCE_FLAGS) $(PACKAGE_FLAGS) -Itests/emulator -Wno-unused-parameter
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy src/pytest_gpugate scripts
+	shellcheck $(SHELL_FILES)
+
+format: $(VENV)/ready
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff check --fix-only
+	$(VENV)/bin/ruff format

@@ -38,6 +38,7 @@ class Machine:
         self.socket_path = folder / "gpu.sock"
         self.sysfs = folder / "sys"
         self._publishes = publish
+        self._holding_back = False
         self._lock = threading.Lock()
         self._late = []  # (when, card's index, bytes)
         self._held = {}  # by connection, then by card's index
@@ -59,6 +60,15 @@ class Machine:
         """Changes the use that no process accounts for."""
         with self._lock:
             self._change(index, size)
+
+    @contextlib.contextmanager
+    def frees_held_back(self):
+        """However slow the test is, nothing that is freed late comes back inside this block."""
+        self._holding_back = True
+        try:
+            yield
+        finally:
+            self._holding_back = False
 
     def pci_folder(self, index: int = 0) -> Path:
         return self.sysfs / "class/.pci" / self.cards[index].address
@@ -152,9 +162,10 @@ class Machine:
             selector.register(self._stopped, selectors.EVENT_READ)
             running = True
             while running:
-                ready = selector.select(self._late[0][0] - time.monotonic() if self._late else None)
+                ready = selector.select(0.002 if self._late else None)
                 with self._lock:
-                    while self._late and self._late[0][0] <= time.monotonic():
+                    now = 0 if self._holding_back else time.monotonic()
+                    while self._late and self._late[0][0] <= now:
                         _, index, size = heapq.heappop(self._late)
                         self._change(index, -size)
                     for key, _ in ready:

@@ -51,6 +51,11 @@ class Actor:
         self._rig = rig
         self.process = process
 
+    @staticmethod
+    def first_to_answer(actors):
+        ready = select.select([actor.process.stdout for actor in actors], [], [], PATIENCE)[0]
+        return next(actor for actor in actors if actor.process.stdout in ready)
+
     def send(self, step):
         self.process.stdin.write(f"{step}\n".encode())
 
@@ -139,6 +144,20 @@ class Rig:
         status = daemon.wait(PATIENCE)
         assert status == 0 or number == signal.SIGKILL, (self.folder / "daemon.stderr").read_text()
 
+    @contextlib.contextmanager
+    def daemon_stopped(self):
+        self.daemon.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.daemon.send_signal(signal.SIGCONT)
+
+    def kill(self, process, number=signal.SIGKILL):
+        """Signals a command's whole group, as a terminal does, and waits for the command."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        return process.wait(PATIENCE)
+
     def start(self, command, env=None, **options):
         """Each command gets a process group of its own, which close() ends."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -209,9 +228,7 @@ class Rig:
         try:
             for process in self._processes:
                 if process is not self.daemon and process.poll() is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
+                    self.kill(process)
                 for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
                     stream.close()
             if self.daemon:

@@ -1,0 +1,21 @@
+import pytest
+from rig import Rig
+
+
+@pytest.fixture
+def make_rig():
+    rigs = []
+
+    def make(*cards, **settings):
+        rigs.append(Rig(*cards, **settings))
+        return rigs[-1]
+
+    yield make
+    for rig in rigs:
+        rig.close()
+
+
+@pytest.fixture
+def rig(make_rig):
+    """One 24 GiB AMD card whose contexts take 512 MiB, with the daemon running."""
+    return make_rig().start_daemon()

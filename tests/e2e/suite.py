@@ -1,0 +1,87 @@
+"""Writing and running small pytest suites on the emulated card."""
+
+import collections
+import os
+import re
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+# `make test-versions` points this at environments with other versions of pytest and xdist.
+PYTHON = os.environ.get("SUITE_PYTHON", sys.executable)
+
+PRELUDE = '''
+import os, time, pathlib, pytest, torch
+
+HERE = pathlib.Path(os.environ["HOME"], "work")
+
+def note(text):
+    """Leaves a line that outlasts a discarded attempt."""
+    with open(HERE / "notes", "a") as file:
+        file.write(f"{text}\\n")
+
+def notes():
+    return (HERE / "notes").read_text().splitlines() if (HERE / "notes").exists() else []
+
+def until(condition):
+    deadline = time.monotonic() + 80
+    while not condition():
+        assert time.monotonic() < deadline, "the other test never came"
+        time.sleep(0.01)
+
+def meet(name, count):
+    note(name)
+    until(lambda: notes().count(name) >= count)
+'''
+
+
+def write_suite(rig, source, name="test_suite.py"):
+    return rig.write(name, PRELUDE + textwrap.dedent(source))
+
+
+def pytest_command(*arguments):
+    return [PYTHON, "-m", "pytest", "-p", "no:cacheprovider", "--junitxml=report.xml", *arguments]
+
+
+def notes(rig):
+    path = rig.work / "notes"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def outcomes(rig):
+    """Each test's outcomes in the JUnit report. More than one means that it was reported twice."""
+    found = collections.defaultdict(list)
+    for case in ElementTree.parse(rig.work / "report.xml").iter("testcase"):
+        tags = [child.tag for child in case if child.tag in ("failure", "error", "skipped")]
+        found[case.get("name")].append("+".join(tags) or "passed")
+    return {name: " and ".join(results) for name, results in found.items()}
+
+
+def figure(result, pattern):
+    """The number in the summary that `pattern` captures."""
+    match = re.search(pattern, result.stdout)
+    assert match, result.stdout + result.stderr
+    return int(match[1])
+
+
+def reruns(result):
+    return figure(result, r"gpugate: .*; (\d+) rerun")
+
+
+def retired(result):
+    return figure(result, r"gpugate: .*; (\d+) retired")
+
+
+def run_bare(rig, *arguments, **options):
+    result = rig.run(pytest_command(*arguments), **options)
+    (rig.work / "notes").unlink(missing_ok=True)
+    return result
+
+
+def run_gated(rig, *arguments, **options):
+    return rig.run(rig.gated(pytest_command(*arguments)), **options)
+
+
+def assert_passed(rig, result, count):
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert list(outcomes(rig).values()) == ["passed"] * count

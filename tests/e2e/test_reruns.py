@@ -1,0 +1,144 @@
+"""A discarded attempt must be invisible to pytest and to every plugin."""
+
+import pytest
+from rig import wait_for
+from suite import notes, outcomes, pytest_command, reruns, write_suite
+
+# Passes alone. Beside the rival below it deadlocks, and is the only one that can be rerun.
+GROW = """
+def grow():
+    first = torch.empty(8)
+    note("holding")
+    return first, torch.empty(8)
+"""
+
+CASES = {
+    "plain": ("def test_it():\n    grow()", [], "passed"),
+    "catches and passes": (
+        "def test_it():\n    try:\n        grow()\n    except RuntimeError:\n        return\n"
+        "    assert False",
+        [],
+        "failure",
+    ),
+    "catches and skips": (
+        "def test_it():\n    try:\n        grow()\n    except RuntimeError:\n        pytest.skip()",
+        [],
+        "passed",
+    ),
+    "exitfirst": ("def test_it():\n    grow()\ndef test_later():\n    pass", ["-x"], "passed"),
+    "exitfirst with workers": (
+        "def test_it():\n    grow()\ndef test_later():\n    pass",
+        ["--maxfail=1", "-n", "1"],
+        "passed",
+    ),
+    "strict xfail": ("@pytest.mark.xfail(strict=True)\ndef test_it():\n    grow()", [], "failure"),
+    "rerunfailures": ("def test_it():\n    grow()", ["--reruns", "2"], "passed"),
+    "pdb": ("def test_it():\n    grow()", ["--pdb"], "passed"),
+    "class": (
+        "class TestIt:\n    def test_it(self):\n        assert not vars(self)\n"
+        "        self.first = torch.empty(8)\n        note('holding')\n        torch.empty(8)",
+        [],
+        "passed",
+    ),
+    "unittest": (
+        "import unittest\nclass Case(unittest.TestCase):\n    def test_it(self):\n        grow()",
+        [],
+        "passed",
+    ),
+    "unittest subtests": (
+        "import unittest\nclass Case(unittest.TestCase):\n    def test_it(self):\n"
+        "        with self.subTest(size=8):\n            grow()",
+        [],
+        "passed",
+    ),
+    "setUpClass": (
+        "import unittest\nclass Case(unittest.TestCase):\n    @classmethod\n"
+        "    def setUpClass(cls):\n        grow()\n    def test_it(self):\n        pass\n"
+        "    def test_later(self):\n        pass",
+        [],
+        "passed",
+    ),
+    "module fixture": (
+        "@pytest.fixture(scope='module')\ndef shared():\n    return grow()\n"
+        "def test_it(shared):\n    pass\ndef test_later(shared):\n    pass",
+        [],
+        "passed",
+    ),
+    "session fixture that makes do": (
+        "@pytest.fixture(scope='session')\ndef shared():\n    try:\n        return grow()\n"
+        "    except RuntimeError:\n        return None\n"
+        "def test_it(shared):\n    assert shared\ndef test_later(shared):\n    assert shared",
+        ["-n", "1", "--dist", "loadfile"],
+        "passed",
+    ),
+    "properties and output": (
+        "def test_it(record_property):\n    record_property('k', 1)\n    print('printed')\n    grow()",
+        ["-rP"],
+        "passed",
+    ),
+}
+
+
+def run_into_deadlock(rig, command):
+    rival = rig.holder(10)
+    process = rig.start(command)
+    wait_for(lambda: (notes(rig) and rig.waiting() == 1) or process.poll() is not None)
+    assert rival.do("linear 10240") == 0
+    rival.finish()
+    return rig.finish(process)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_victim_is_reported_once_with_the_outcome_that_it_has_alone(rig, case):
+    source, arguments, expected = CASES[case]
+    write_suite(rig, GROW + source)
+    result = run_into_deadlock(rig, rig.gated(pytest_command("-v", *arguments)))
+    assert reruns(result) == 1
+    assert notes(rig) == ["holding", "holding"]
+    later = {"test_later": "passed"} if "test_later" in source else {}
+    assert outcomes(rig) == {"test_it": expected} | later, result.stdout
+    assert result.returncode == (expected == "failure")
+    for trace in ("out of memory", "RERUN", "SKIPPED", "(Pdb)", "SUBFAIL", "printed\nprinted"):
+        assert trace not in result.stdout
+    assert (rig.work / "report.xml").read_text().count("<property ") <= 1
+
+
+def test_the_same_load_fails_without_the_gate(rig):
+    write_suite(rig, GROW + CASES["plain"][0])
+    rig.holder(10)
+    assert "HIP out of memory" in rig.run(pytest_command()).stdout
+
+
+def test_a_real_failure_still_gets_its_own_reruns(rig):
+    write_suite(
+        rig, "def test_it():\n    torch.empty(1)\n    note('ran')\n    assert len(notes()) == 3"
+    )
+    result = rig.run(rig.gated(pytest_command("--reruns", "2", "-n", "1")))
+    assert "1 passed, 2 rerun" in result.stdout
+    assert reruns(result) == 0
+
+
+def test_a_hidden_allocation_that_fails_in_a_crowd_is_rerun_alone(rig):
+    write_suite(rig, "def test_it():\n    note('ran')\n    torch.load_code(12)")
+    holder = rig.holder(14)
+    process = rig.start(rig.gated(pytest_command()))
+    wait_for(lambda: rig.waiting() == 1)
+    holder.finish()
+    assert reruns(rig.finish(process)) == 1
+    assert (outcomes(rig), notes(rig)) == ({"test_it": "passed"}, ["ran", "ran"])
+
+
+def test_with_no_rerun_unknown_tests_take_turns(rig):
+    write_suite(
+        rig,
+        """
+        @pytest.mark.parametrize("case", range(3))
+        def test_it(case):
+            first = torch.empty(8)
+            note(case)
+            time.sleep(0.2)
+            second = torch.empty(12)
+        """,
+    )
+    result = rig.run(rig.gated(pytest_command("-n", "3"), "--no-rerun"))
+    assert (result.returncode, sorted(notes(rig))) == (0, ["0", "1", "2"])

@@ -1,0 +1,285 @@
+"""Retiring, replacing and scheduling xdist's workers."""
+
+import collections
+import signal
+
+import pytest
+from machine import GIB, Card
+from rig import wait_for
+from suite import (
+    assert_passed,
+    figure,
+    notes,
+    outcomes,
+    pytest_command,
+    retired,
+    run_bare,
+    run_gated,
+    write_suite,
+)
+
+LEAKY = """
+kept = []
+
+@pytest.mark.parametrize("case", range({count}))
+def test_leaks(case, worker_id):
+    kept.append(torch.empty(0.2))
+    note(f"{{worker_id}} {{os.getpid()}}")
+"""
+
+
+def test_a_leaking_worker_is_replaced_under_its_own_id_and_the_tests_are_named(make_rig):
+    rig = make_rig(Card(total=4 * GIB)).start_daemon()
+    write_suite(rig, LEAKY.format(count=24))
+    assert "HIP out of memory" in run_bare(rig, "-n", "1").stdout
+
+    result = run_gated(rig, "-n", "1", "--max-worker-restart=0")
+    assert_passed(rig, result, 24)
+    assert retired(result) >= 1
+    assert "left memory allocated in their worker" in result.stdout
+    assert "206 MiB  test_suite.py::test_leaks[" in result.stdout
+    assert "crash" not in result.stdout
+    assert {line.split()[0] for line in notes(rig)} == {"gw0"}
+    assert len({line.split()[1] for line in notes(rig)}) > 1
+
+
+def test_a_test_that_fits_only_alone_runs_once_the_floors_are_gone(make_rig):
+    rig = make_rig(Card(context=2 * GIB), context_size="2G").start_daemon()
+    write_suite(
+        rig,
+        """
+        @pytest.mark.parametrize("case", range(4))
+        def test_it(case):
+            torch.empty(0.1)
+            meet("on the GPU", 4)
+            memory = torch.empty(21.5 if case == 0 else 1)
+            meet("allocated", 1)
+        """,
+    )
+    bare = rig.start(pytest_command("-n", "4"))
+    assert "HIP out of memory" in rig.finish(bare).stdout
+    (rig.work / "notes").unlink()
+    assert_passed(rig, run_gated(rig, "-n", "4"), 4)
+
+
+def test_a_test_that_its_own_workers_floor_blocks_moves_to_a_fresh_process(rig):
+    write_suite(
+        rig,
+        """
+        kept = []
+
+        def test_keeps():
+            kept.append(torch.empty(6))
+
+        def test_large():
+            note(os.getpid())
+            torch.empty(20)
+
+        def test_after():
+            pass
+        """,
+    )
+    assert run_bare(rig, "-n", "1", "--dist", "loadfile").returncode == 1
+    assert_passed(rig, run_gated(rig, "-n", "1", "--dist", "loadfile"), 3)
+    assert len(set(notes(rig))) == 2
+
+
+def test_a_test_too_large_for_the_card_fails_with_its_own_error(rig):
+    write_suite(
+        rig,
+        "def test_small():\n    torch.empty(1)\ndef test_it():\n    a = torch.empty(13)\n    torch.empty(13)",
+    )
+    result = run_gated(rig, "-n", "2")
+    assert outcomes(rig) == {"test_small": "passed", "test_it": "failure"}
+    assert "HIP out of memory. Tried to allocate 13.00 GiB" in result.stdout
+
+
+def test_two_suites_whose_floors_together_fill_the_card_both_pass(make_rig):
+    rig = make_rig(Card(context=3 * GIB), context_size="3G").start_daemon()
+    write_suite(
+        rig,
+        """
+        @pytest.mark.parametrize("case", range(8))
+        def test_it(case):
+            torch.empty(0.1)
+            meet("on the GPU", 5)
+            torch.empty(10)
+        """,
+    )
+
+    def run_two(prefix):
+        commands = [pytest_command("-n", "4", f"--junitxml={name}.xml") for name in "ab"]
+        results = [rig.finish(p) for p in [rig.start(prefix(command)) for command in commands]]
+        (rig.work / "notes").unlink()
+        return results
+
+    assert any("out of memory" in result.stdout for result in run_two(list))
+    results = run_two(rig.gated)
+    assert ["8 passed" in result.stdout for result in results] == [True, True]
+    assert sum(map(retired, results)) >= 1
+
+
+def test_collection_finishes_on_a_card_too_small_for_every_workers_context(make_rig):
+    rig = make_rig(Card(total=8 * GIB, context=GIB), context_size="1G").start_daemon()
+    rig.write("conftest.py", "import torch\nFREE = torch.cuda.mem_get_info()[0]")
+    write_suite(
+        rig,
+        """
+        @pytest.mark.skipif(torch.cuda.mem_get_info()[0] < 4 << 30, reason="too little memory")
+        @pytest.mark.parametrize("case", range(12))
+        def test_it(case):
+            torch.empty(2)
+        """,
+    )
+    assert "12 passed" not in run_bare(rig, "-n", "10", "--max-worker-restart=0").stdout
+    result = run_gated(rig, "-n", "10")
+    assert_passed(rig, result, 12)
+    assert figure(result, r"up to (\d+) worker") < 7
+
+
+GROUPED = """
+@pytest.fixture(scope="module", autouse=True)
+def module():
+    note(f"set-up {__name__}")
+
+@pytest.mark.xdist_group(__name__)
+class TestOne:
+    @pytest.mark.parametrize("case", range(4))
+    def test_it(self, case):
+        torch.empty(1)
+        meet("started", 2)
+        note(f"ran {__name__} {os.getpid()} {case}")
+"""
+
+
+@pytest.mark.parametrize("mode", ["loadfile", "loadscope", "loadgroup"])
+def test_groups_stay_on_one_worker_and_in_order(rig, mode):
+    for name in "abc":
+        write_suite(rig, GROUPED, f"test_{name}.py")
+    assert "12 passed" in run_gated(rig, "-n", "2", "--dist", mode).stdout
+    ran = collections.defaultdict(list)
+    for _, module, pid, case in (line.split() for line in notes(rig) if line.startswith("ran")):
+        ran[module, pid].append(case)
+    assert list(ran.values()) == [list("0123")] * 3
+
+
+def test_a_module_fixture_is_built_once_for_each_worker(rig):
+    for name in "abc":
+        write_suite(rig, GROUPED.replace('meet("started", 2)', ""), f"test_{name}.py")
+    assert "12 passed" in run_gated(rig, "-n", "1").stdout
+    assert sum(line.startswith("set-up") for line in notes(rig)) == 3
+
+
+def test_a_teardown_error_is_charged_to_the_test_before_it(rig):
+    source = """
+        @pytest.fixture(scope="module")
+        def broken():
+            yield
+            print("last words")
+            raise ValueError("in teardown")
+
+        def test_{}(broken):
+            pass
+        """
+    for name in "ab":
+        write_suite(rig, source.format(name), f"test_{name}.py")
+    result = run_gated(rig, "-n", "1")
+    assert outcomes(rig) == {"test_a": "error", "test_b": "error"}
+    assert "2 passed, 2 errors" in result.stdout
+    assert result.stdout.count("\nlast words") == 2
+
+
+CRASHING = """
+@pytest.mark.parametrize("case", range(6))
+def test_it(case):
+    note(case)
+    if case == 2 and notes().count("2") == 1:
+        os._exit(1)
+"""
+
+
+@pytest.mark.parametrize("mode", ["load", "loadfile"])
+def test_a_crash_costs_one_test(rig, mode):
+    write_suite(rig, CRASHING)
+    result = run_gated(rig, "-n", "2", "--dist", mode)
+    assert "1 failed, 5 passed" in result.stdout
+    assert "crashed while running 'test_suite.py::test_it[2]'" in result.stdout
+    assert sorted(notes(rig)) == list("012345")
+
+
+def test_a_plugin_can_retry_a_crashed_test(rig):
+    write_suite(rig, CRASHING)
+    assert "6 passed, 1 rerun" in run_gated(rig, "-n", "2", "--reruns", "1").stdout
+
+
+def test_exitfirst_stops_the_other_workers(rig):
+    write_suite(
+        rig, "@pytest.mark.parametrize('case', range(50))\ndef test_it(case):\n    assert 0"
+    )
+    result = run_gated(rig, "-n", "2", "-x")
+    assert result.returncode == pytest.ExitCode.INTERRUPTED
+    assert 1 <= len(outcomes(rig)) <= 2
+
+
+def test_workers_that_collect_different_tests_are_an_error(rig):
+    write_suite(
+        rig,
+        "@pytest.mark.parametrize('pid', [os.getpid()])\ndef test_it(pid):\n    until(lambda: len(notes()) > 1)\n    time.sleep(2)\nnote('collected')",
+    )
+    result = run_gated(rig, "-n", "2")
+    assert result.returncode != 0
+    assert "Different tests were collected" in result.stdout
+
+
+def test_an_empty_collection(rig):
+    assert run_gated(rig, "-n", "2").returncode == pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+@pytest.mark.parametrize(
+    ("conftest", "arguments", "reason"),
+    [
+        ("import xdist\nxdist.__version__ = '9.0.0'", [], "xdist 9.0.0 is untested"),
+        ("", ["--dist", "each"], "of --dist each"),
+        (
+            "def pytest_xdist_make_scheduler(config, log):\n"
+            "    from xdist.scheduler import LoadScheduling\n    return LoadScheduling(config, log)",
+            [],
+            "another plugin has its own scheduler",
+        ),
+    ],
+    ids=["version", "each", "custom"],
+)
+def test_where_xdist_must_schedule_tests_are_still_gated(rig, conftest, arguments, reason):
+    rig.write("conftest.py", conftest)
+    write_suite(
+        rig, "@pytest.mark.parametrize('c', range(4))\ndef test_it(c):\n    torch.empty(14)"
+    )
+    result = run_gated(rig, "-n", "2", *arguments)
+    assert result.returncode == 0, result.stdout
+    assert f"no worker was retired, because {reason}" in result.stdout
+    assert "gpugate: peak use" in result.stdout
+
+
+def test_each_test_runs_once_across_a_daemon_kill(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    rig.start_daemon()
+    write_suite(
+        rig,
+        """
+        @pytest.mark.gpugate(vram="9G")
+        @pytest.mark.parametrize("case", range(20))
+        def test_it(case):
+            memory = torch.empty(8)
+            note(case)
+            until(lambda: len(notes()) < 5 or (HERE / "restarted").exists())
+        """,
+    )
+    process = rig.start(rig.gated(pytest_command("-n", "4")))
+    wait_for(lambda: len(notes(rig)) >= 5)
+    rig.stop_daemon(signal.SIGKILL)
+    rig.start_daemon()
+    rig.write("restarted", "")
+    assert_passed(rig, rig.finish(process), 20)
+    assert sorted(map(int, notes(rig))) == list(range(20))
+    assert rig.card.refusals == 0

@@ -1,0 +1,36 @@
+#include <stdlib.h>
+
+#include "suites.h"
+#include "util/basics.h"
+
+#define HANG_SECONDS 300
+
+int main(void)
+{
+    static const struct {
+        const char *name;
+        void (*add)(TCase *);
+    } groups[] = {
+        {"util", add_util_tests},         {"wire", add_wire_tests}, {"config", add_config_tests},
+        {"store", add_store_tests},       {"core", add_core_tests}, {"plan", add_plan_tests},
+        {"property", add_property_tests},
+    };
+    Suite *suite = suite_create("gpugate");
+
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        TCase *tests = tcase_create(groups[i].name);
+
+        tcase_set_timeout(tests, HANG_SECONDS);
+        groups[i].add(tests);
+        suite_add_tcase(suite, tests);
+    }
+
+    SRunner *runner = srunner_create(suite);
+
+    srunner_run_all(runner, CK_ENV);
+
+    bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+
+    srunner_free(runner);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

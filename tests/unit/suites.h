@@ -1,0 +1,17 @@
+#ifndef UNIT_SUITES_H
+#define UNIT_SUITES_H
+
+#include <check.h>
+
+void add_util_tests(TCase *tests);
+void add_wire_tests(TCase *tests);
+void add_config_tests(TCase *tests);
+void add_store_tests(TCase *tests);
+void add_core_tests(TCase *tests);
+void add_plan_tests(TCase *tests);
+void add_property_tests(TCase *tests);
+
+#define ck_assert_contains(text, part) \
+    ck_assert_msg(strstr(text, part), "\"%s\" lacks \"%s\"", text, part)
+
+#endif
