@@ -24,7 +24,8 @@ static int send_batch(bool last)
     return rc;
 }
 
-int gpugate_private_plan_add(int64_t index, const char *locality, const char *names, size_t count)
+int gpugate_private_plan_add(int64_t index, bool ordered, const char *locality, const char *names,
+                             size_t count)
 {
     if (!batch.frame.data)
         wire_begin(&batch.frame, WIRE_PLAN);
@@ -32,6 +33,7 @@ int gpugate_private_plan_add(int64_t index, const char *locality, const char *na
     size_t record = wire_open_record(&batch.frame, WIRE_TAG_UNIT);
 
     wire_put_number(&batch.frame, WIRE_TAG_INDEX, index);
+    wire_put_number(&batch.frame, WIRE_TAG_ORDERED, ordered);
     if (locality)
         wire_put_number(&batch.frame, WIRE_TAG_LOCALITY,
                         (int64_t)hash_bytes(locality, strlen(locality)));

@@ -79,7 +79,8 @@ void gpugate_private_free(void *memory);
 int gpugate_private_next(int64_t *index);
 
 /* `names` holds `count` names, each ended by a NUL. `locality` may be NULL. */
-int gpugate_private_plan_add(int64_t index, const char *locality, const char *names, size_t count);
+int gpugate_private_plan_add(int64_t index, bool ordered, const char *locality, const char *names,
+                             size_t count);
 int gpugate_private_plan_seal(void);
 
 #endif

@@ -98,7 +98,7 @@ static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token
 
     struct core_run *run = must_calloc(1, sizeof *run);
 
-    *run = (struct core_run){.token = token, .uid = uid, .references = 1};
+    *run = (struct core_run){.token = token, .uid = uid, .began_ms = core->now_ms, .references = 1};
     list_append(&core->runs, &run->link);
     return run;
 }

@@ -122,6 +122,7 @@ struct core_unit_spec {
     uint64_t locality; /* 0 if it shares no costly fixture */
     uint64_t family;   /* of its first test */
     struct core_footprint footprint;
+    bool ordered; /* the user has chosen the order, which is that of the indices */
 };
 
 /* Until `open_ms` nothing is granted, so that the clients of an earlier daemon can report. */

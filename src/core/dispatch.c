@@ -127,10 +127,15 @@ static struct plan_unit *first_fitting(struct plan *plan, enum plan_order order,
     return NULL;
 }
 
+static bool needs_fresh_process(const struct plan_unit *unit)
+{
+    return unit->retry.key && unit->retry.isolation == ISOLATION_FRESH;
+}
+
 static struct plan_unit *pick_returned(const struct core_lane *lane, bool fresh)
 {
     LIST_EACH (struct plan_unit, unit, &lane->run->plan->returned)
-        if ((unit->retry.key && unit->retry.isolation == ISOLATION_FRESH) == fresh)
+        if (needs_fresh_process(unit) == fresh)
             return unit;
     return NULL;
 }
@@ -206,6 +211,16 @@ static bool uses_no_gpu(const struct core_lane *lane, const struct plan_unit *un
     return footprint.known && !footprint.peak_bytes;
 }
 
+/* A worker that has run a test is of no use to units that need a fresh process. */
+static bool has_work_for(const struct core_lane *lane)
+{
+    size_t count = lane->run->plan->remaining;
+
+    LIST_EACH (struct plan_unit, unit, &lane->run->plan->returned)
+        count -= lane->tasks_run && needs_fresh_process(unit);
+    return count > 0;
+}
+
 static void serve(struct core *core, struct core_lane *lane)
 {
     struct core_run *run = lane->run;
@@ -220,7 +235,7 @@ static void serve(struct core *core, struct core_lane *lane)
         dispatch_answer(core, lane, WIRE_SEND_PLAN, 0);
         return;
     }
-    if (!run->plan->remaining) {
+    if (!has_work_for(lane)) {
         dispatch_answer(core, lane, WIRE_PLAN_DONE, 0);
         return;
     }

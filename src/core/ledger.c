@@ -23,16 +23,7 @@
 
 static int64_t draining_of(const struct core_pool *pool)
 {
-    int64_t bytes = 0;
-
-    for (int i = 0; i < DRAIN_SECONDS; i++)
-        bytes += pool->draining_by_second[i];
-    return bytes;
-}
-
-static int64_t *draining_at(struct core_pool *pool, int64_t second)
-{
-    return &pool->draining_by_second[second % DRAIN_SECONDS];
+    return pool->freed.bytes + pool->left.bytes;
 }
 
 static void tally_share(struct core *core, struct core_lane *lane, int p)
@@ -153,7 +144,10 @@ bool ledger_exact(const struct core *core, int p)
 
 int64_t ledger_capacity_bytes(const struct core *core, int p)
 {
-    return core->pools[p].spec.total_bytes - core->pools[p].foreign_bytes;
+    const struct core_pool *pool = &core->pools[p];
+
+    /* Use that appeared after the contexts did may yet be a worker's, and go when it retires. */
+    return pool->spec.total_bytes - min64(pool->foreign_bytes, pool->quiet_bytes);
 }
 
 int64_t core_free_memory(struct core *core, const struct core_client *client, int p)
@@ -166,13 +160,14 @@ int64_t core_free_memory(struct core *core, const struct core_client *client, in
 }
 
 /* The client no longer answers for these bytes, but the device may show them for a while yet. */
-static void give_back_held(struct core *core, struct core_pool *pool, int64_t bytes)
+static void give_back_held(struct core *core, struct core_pool *pool, struct drain *drain,
+                           int64_t bytes)
 {
     if (bytes <= 0)
         return;
     pool->unaccounted_bytes += bytes;
     pool->freed_in_reading_bytes += bytes;
-    *draining_at(pool, core->now_ms / 1000) += bytes;
+    drain_add(drain, core->now_ms, bytes);
     pool->progress_ms = core->now_ms;
 }
 
@@ -183,7 +178,7 @@ static void give_back_hidden(struct core *core, struct core_pool *pool, int64_t 
     bytes = min64(bytes, pool->hidden_bytes);
     pool->hidden_bytes -= bytes;
     pool->mark_bytes = pool->hidden_bytes - max64(0, pool->appeared_bytes - appeared_bytes);
-    *draining_at(pool, core->now_ms / 1000) += bytes;
+    drain_add(&pool->freed, core->now_ms, bytes);
     pool->progress_ms = core->now_ms;
 }
 
@@ -196,7 +191,7 @@ static void end_promise(struct core *core, struct core_pool *pool, int64_t bytes
     int64_t appeared_bytes = min64(pool->appeared_bytes, bytes);
 
     give_back_hidden(core, pool, appeared_bytes, appeared_bytes);
-    give_back_held(core, pool, bytes - appeared_bytes);
+    give_back_held(core, pool, &pool->freed, bytes - appeared_bytes);
 }
 
 void core_usage(struct core *core, struct core_client *client, int p, int64_t held_bytes,
@@ -204,7 +199,7 @@ void core_usage(struct core *core, struct core_client *client, int p, int64_t he
 {
     struct core_account *account = &client->accounts[p];
 
-    give_back_held(core, &core->pools[p], account->held_bytes - held_bytes);
+    give_back_held(core, &core->pools[p], &core->pools[p].freed, account->held_bytes - held_bytes);
     core->pools[p].reports++;
     account->held_bytes = held_bytes;
     account->granted_bytes =
@@ -311,7 +306,7 @@ void ledger_close_accounts(struct core *core, struct core_client *client)
 
         core_context_closed(core, client, p);
         /* It may have died between an allocation and the report of it. */
-        give_back_held(core, &core->pools[p], account->granted_bytes);
+        give_back_held(core, &core->pools[p], &core->pools[p].left, account->granted_bytes);
         *account = (struct core_account){0};
     }
 }
@@ -345,18 +340,13 @@ void core_client_restore(struct core *core, struct core_client *client, int p,
 
 void ledger_age(struct core *core, int64_t now_ms)
 {
-    int64_t seconds = min64(now_ms / 1000 - core->now_ms / 1000, DRAIN_SECONDS);
-
     EACH_POOL (p, core) {
         struct core_pool *pool = &core->pools[p];
+        int64_t overdue_bytes = drain_expire(&pool->freed, core->now_ms, now_ms) +
+                                drain_expire(&pool->left, core->now_ms, now_ms);
 
-        for (int64_t i = 1; i <= seconds; i++) {
-            int64_t *overdue_bytes = draining_at(pool, core->now_ms / 1000 + i);
-
-            pool->hidden_bytes += *overdue_bytes;
-            pool->mark_bytes += *overdue_bytes;
-            *overdue_bytes = 0;
-        }
+        pool->hidden_bytes += overdue_bytes;
+        pool->mark_bytes += overdue_bytes; /* it is no sign that a promise has been used */
     }
 }
 
@@ -368,20 +358,6 @@ void core_reading_begin(struct core *core)
         core->pools[p].freed_in_reading_bytes = 0;
         core->pools[p].reading_began_ms = core->now_ms;
         core->pools[p].reports_at_reading = core->pools[p].reports;
-    }
-}
-
-/* Keeps no more than `bytes` as draining. What was given back first is taken to have gone first. */
-static void cut_draining(struct core *core, struct core_pool *pool, int64_t bytes)
-{
-    int64_t gone_bytes = draining_of(pool) - bytes;
-
-    for (int i = 1; i <= DRAIN_SECONDS && gone_bytes > 0; i++) {
-        int64_t *slot = draining_at(pool, core->now_ms / 1000 + i);
-        int64_t cut_bytes = min64(*slot, gone_bytes);
-
-        *slot -= cut_bytes;
-        gone_bytes -= cut_bytes;
     }
 }
 
@@ -401,7 +377,10 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     /* A grant that has not been reported as held may or may not be in the reading. */
     int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
 
-    cut_draining(core, pool, max64(0, pool->unaccounted_bytes - pool->hidden_bytes));
+    int64_t gone_bytes = draining_of(pool) - max64(0, pool->unaccounted_bytes - pool->hidden_bytes);
+
+    gone_bytes -= drain_cut(&pool->freed, core->now_ms, gone_bytes, true);
+    drain_cut(&pool->left, core->now_ms, gone_bytes, false);
 
     int64_t most_bytes = pool->unaccounted_bytes - draining_of(pool);
 

@@ -14,7 +14,8 @@ bool ledger_current(const struct core *core, int p);
 /* True if no use has been reported since the reading began, so that the room is not understated. */
 bool ledger_exact(const struct core *core, int p);
 
-/* The card less its foreign use: what one process could have with nobody else's work on it. */
+/* The card less what is surely foreign: what one process could have with nobody else's work on it.
+ */
 int64_t ledger_capacity_bytes(const struct core *core, int p);
 
 void ledger_open_context(struct core *core, struct core_client *client, int p);

@@ -9,7 +9,7 @@
 #define CORE_MODEL_H
 
 #include "core/core.h"
-#include "core/tuning.h"
+#include "core/drain.h"
 #include "util/map.h"
 
 #define EACH_POOL(p, core) for (int p = 0; (p) < (core)->pool_count; (p)++)
@@ -29,10 +29,11 @@ struct core_pool {
 
     /* Live use beyond what clients hold. It is part draining, and the rest hidden. */
     int64_t unaccounted_bytes;
-    int64_t draining_by_second[DRAIN_SECONDS]; /* given back, but the device still shows it */
-    int64_t hidden_bytes;                      /* contexts, whole admissions and foreign use */
-    int64_t quiet_bytes;                       /* hidden use that was there before any client */
-    int64_t mark_bytes; /* hidden use above this is promised memory that has appeared */
+    struct drain freed;   /* by living processes, and whatever is only estimated */
+    struct drain left;    /* held by processes when they exited, which can take far longer */
+    int64_t hidden_bytes; /* contexts, whole admissions and foreign use */
+    int64_t quiet_bytes;  /* hidden use that was there before any client */
+    int64_t mark_bytes;   /* hidden use above this is promised memory that has appeared */
 
     int64_t progress_ms; /* of the latest grant or free */
     double waiting_average;
@@ -187,6 +188,7 @@ struct core_run {
     uint64_t token;
     uint32_t uid;
     struct core_run *outer;
+    int64_t began_ms;
     int references; /* clients, lanes and inner runs */
 
     struct map families; /* of struct siblings */

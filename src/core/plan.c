@@ -58,6 +58,10 @@ void plan_add(struct plan *plan, const struct core_unit_spec *spec)
     list_init(&unit->link);
     unit->spec = *spec;
     count_unit(plan, unit, 1);
+    if (spec->ordered) {
+        add_slot(plan, PLAN_UNKNOWN, unit, 0);
+        return;
+    }
     if (spec->locality)
         add_slot(plan, PLAN_BY_LOCALITY, unit, (int64_t)spec->locality);
     if (!spec->footprint.known) {

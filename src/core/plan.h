@@ -11,7 +11,7 @@ enum plan_order {
     PLAN_BY_LOAD,     /* units with a known footprint, heaviest first */
     PLAN_BY_PEAK,     /* the same, highest first */
     PLAN_BY_DURATION, /* the same, longest first */
-    PLAN_UNKNOWN,     /* the other units, mixed so that each kind is met early */
+    PLAN_UNKNOWN,     /* the other units, mixed so that each kind is met early, unless ordered */
     PLAN_BY_LOCALITY, /* units that share fixtures, in the suite's order */
     PLAN_ORDERS,
 };

@@ -96,7 +96,7 @@ bool request_needs_foreign(const struct core *core, const struct core_request *r
         const struct core_pool *pool = &core->pools[amount->pool];
 
         /* The driver's own few hundred MiB must not make "--vram 100%" impossible. */
-        if (amount->bytes > ledger_capacity_bytes(core, amount->pool) &&
+        if (amount->bytes > pool->spec.total_bytes - pool->foreign_bytes &&
             pool->foreign_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
             return true;
     }

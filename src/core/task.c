@@ -19,6 +19,14 @@ static int64_t allocated_floor_bytes(const struct core *core, const struct core_
     return bytes;
 }
 
+static void note_company(const struct core *core, struct core_lane *lane)
+{
+    const struct core_pool *pool = &core->pools[lane->home];
+
+    lane->task.crowded |= pool->holder_count > (lane->shares[lane->home].holding_bytes > 0);
+    lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, lane->home);
+}
+
 struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
                                   unsigned flags, const struct core_footprint *history)
 {
@@ -44,6 +52,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .dispatched = lane->shares[lane->home].claim_bytes > 0,
         .floor_before_bytes = allocated_floor_bytes(core, lane),
     };
+
+    note_company(core, lane);
 
     struct core_start start = {origin.attempt, origin.isolation != ISOLATION_NONE,
                                WIRE_REQUEST_OR_LESS};
@@ -97,18 +107,6 @@ static void add_sample(struct core_task *task)
     task->samples[task->sample_count++] = (struct core_sample){task->running_ms, task->held_bytes};
 }
 
-static void note_company(struct core *core, int p)
-{
-    const struct core_pool *pool = &core->pools[p];
-
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (lane->home != p || !lane_in_task(lane))
-            continue;
-        lane->task.crowded |= pool->holder_count > (lane->shares[p].holding_bytes > 0);
-        lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
-    }
-}
-
 static void note_run_peak(struct core *core, struct core_run *run, int p)
 {
     int64_t bytes = 0;
@@ -135,7 +133,9 @@ void task_observe(struct core *core, struct core_lane *lane)
 
     for (struct core_run *run = lane->run; run; run = run->outer)
         note_run_peak(core, run, lane->home);
-    note_company(core, lane->home);
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (lane_in_task(other))
+            note_company(core, other);
     if (!lane_in_task(lane))
         return;
     EACH_POOL (p, core) {
@@ -178,7 +178,7 @@ void task_age_all(struct core *core, int64_t now_ms)
 static enum isolation cure_for(const struct core_lane *lane)
 {
     const struct core_task *task = &lane->task;
-    bool own_floor = task->floor_before_bytes > 0;
+    bool own_floor = lane->tasks_run > 0;
 
     if (!task->rerunnable || task->impossible || lane->refusal != WIRE_GRANTED)
         return task->origin.isolation;

@@ -13,7 +13,8 @@
 #define READING_LAZY_MS 50
 #define READING_STALE_MS 1000
 #define UNREADABLE_PATIENCE_MS 30000
-#define DRAIN_SECONDS 6         /* freed memory that the device shows for longer is foreign */
+#define DRAIN_MAX_MS 6000 /* freed memory that the device shows for longer is taken as in use */
+#define DRAIN_MIN_MS 400
 #define CONTEXT_SETTLE_MS 10000 /* a context has then done its growing */
 
 /* Admission */

@@ -85,6 +85,7 @@ static struct core_unit_spec describe_unit(struct message *message, struct wire_
     struct core_unit_spec spec = {
         .index = wire_number(unit, WIRE_TAG_INDEX),
         .locality = (uint64_t)wire_number(unit, WIRE_TAG_LOCALITY),
+        .ordered = wire_number(unit, WIRE_TAG_ORDERED),
         .family = core_family(wire_text(unit, WIRE_TAG_NAME)),
     };
     struct core_footprint whole = {.known = true};

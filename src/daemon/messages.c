@@ -300,6 +300,9 @@ static int on_run_summary(struct message *message)
 
     must_succeed(out);
     summary_write(out, message->daemon->core, run);
+    if (run->stats.tasks && run->began_ms < message->daemon->core->open_ms)
+        fprintf(out,
+                "the daemon had just restarted, so these counts may miss the start of the run\n");
     if (run->stats.requests && message->daemon->store_trouble[0])
         fprintf(out, "no history is kept: %s\n", message->daemon->store_trouble);
     must_succeed(fclose(out) == 0);

@@ -61,7 +61,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "gpugate(vram=None): wait until `vram`, such as '4G', is reserved before the test starts",
+        "gpugate(vram=None, gpus=1, exclusive=False): start the test only once `vram`, such as "
+        "'4G', or with `exclusive` the whole card, is reserved for it",
     )
     _open_lane(config)  # if a conftest is what named this plugin
     library = config.stash.get(_LIBRARY, None)

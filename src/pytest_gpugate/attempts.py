@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import subprocess
 import unittest
 from collections.abc import Generator, Iterator
@@ -15,7 +16,7 @@ from . import caches, held, internals
 from .library import GateError, Judgement, Library, Outcome
 
 _FAILURE_TEXT_MAX = 1 << 16
-_MARKER_DEFAULTS = {"gpus": 1, "exclusive": False}
+_MARKER_KEYS = ("vram", "gpus", "exclusive")
 
 
 @dataclasses.dataclass
@@ -27,6 +28,7 @@ class _Attempt:
     spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     judgement: Judgement = dataclasses.field(default_factory=Judgement)
     outcome: Outcome = Outcome.PASSED
+    counts: bool = False  # it has failed by itself, and that has been reported
 
 
 def _failure_text(item: pytest.Item, error: BaseException) -> str:
@@ -47,9 +49,11 @@ def _declared_vram(item: pytest.Item) -> str | None:
     if marker.args:
         raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
     for key, value in marker.kwargs.items():
-        if key != "vram" and (key not in _MARKER_DEFAULTS or value != _MARKER_DEFAULTS[key]):
-            raise GateError(f'the marker does not take {key}={value!r}; it takes vram="4G"')
-    vram = marker.kwargs.get("vram")
+        if key not in _MARKER_KEYS:
+            raise GateError(
+                f"the marker does not take {key}={value!r}, only {', '.join(_MARKER_KEYS)}"
+            )
+    vram = "100%" if marker.kwargs.get("exclusive") else marker.kwargs.get("vram")
     return None if vram is None else str(vram)
 
 
@@ -70,12 +74,25 @@ class Attempts:
 
     def _is_doomed(self, attempt: _Attempt) -> bool:
         with contextlib.suppress(GateError):
-            return self._library.judge(attempt.outcome, attempt.failure).discarded
+            return (
+                not attempt.counts
+                and self._library.judge(attempt.outcome, attempt.failure).discarded
+            )
         return False
+
+    def _hold(self, attempt: _Attempt, call: held.Call) -> None:
+        """A true failure goes out before the teardown, which -x changes and which may crash."""
+        attempt.calls.append(call)
+        report = call.report
+        if report and report.failed and report.when != "teardown" and not self._is_doomed(attempt):
+            attempt.counts = True
+            calls, attempt.calls = attempt.calls, []
+            held.replay(calls)
 
     @contextlib.contextmanager
     def _attempt(self, item: pytest.Item) -> Iterator[_Attempt]:
         attempt = self._current = _Attempt()
+        hold = functools.partial(self._hold, attempt)
         properties = list(item.user_properties)
         floor_bytes = self._library.held_bytes()
         earlier_attempts = 0
@@ -86,7 +103,7 @@ class Attempts:
         except GateError as error:
             attempt.obstacle = error
         try:
-            with held.holding(item.session, attempt.calls, announce=not earlier_attempts):
+            with held.holding(item.session, hold, announce=not earlier_attempts):
                 yield attempt
         finally:
             self._current = None
@@ -98,7 +115,9 @@ class Attempts:
                 internals.reset_for_rerun(item, attempt.spoiled_fixtures)
             caches.release(self._library, floor_bytes)
             with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
-                attempt.judgement = self._library.judge(attempt.outcome, attempt.failure, end=True)
+                judgement = self._library.judge(attempt.outcome, attempt.failure, end=True)
+                if not attempt.counts:
+                    attempt.judgement = judgement
             if attempt.judgement.discarded:
                 item.user_properties[:] = properties
                 if not undone:

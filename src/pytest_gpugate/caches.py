@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from .library import Library
 
 # Less than this is not worth a garbage collection, which takes 0.1 s once PyTorch is imported.
 _COLLECT_ABOVE_BYTES = 8 << 20
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def _empty_framework_caches() -> None:
@@ -38,6 +40,8 @@ def drop_locals(errors: Iterable[BaseException] = ()) -> None:
     """pytest and its plugins keep tracebacks, and with them the locals of a test that failed."""
     for cause in (cause for error in errors for cause in causes(error)):
         for frame, _ in traceback.walk_tb(cause.__traceback__):
+            if frame.f_code.co_flags & _RESUMABLE:  # clearing would close a live fixture
+                continue
             with contextlib.suppress(RuntimeError):  # it is still running
                 frame.clear()
                 frame.f_locals  # noqa: B018 (before Python 3.13 this refreshes a copy of them)

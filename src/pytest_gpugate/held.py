@@ -26,37 +26,39 @@ class Call(NamedTuple):
 
 
 class _Hook:
-    def __init__(self, real: Any, calls: list[Call]) -> None:
+    def __init__(self, real: Any, hold: Callable[[Call], None]) -> None:
         self._real = real
-        self._calls = calls
+        self._hold = hold
 
     def __call__(self, **keywords: Any) -> list[object]:
-        self._calls.append(Call(self._real, keywords))
+        self._hold(Call(self._real, keywords))
         return []
 
     def call_historic(self, *arguments: Any, **keywords: Any) -> None:
-        self._calls.append(Call(functools.partial(self._real.call_historic, *arguments), keywords))
+        self._hold(Call(functools.partial(self._real.call_historic, *arguments), keywords))
 
 
 class _Hooks:
-    def __init__(self, real: Any, calls: list[Call], announce: bool) -> None:
+    def __init__(self, real: Any, hold: Callable[[Call], None], announce: bool) -> None:
         self._real = real
-        self._calls = calls
+        self._hold = hold
         self._announce = announce
 
     def __getattr__(self, name: str) -> Any:
         hook = getattr(self._real, name)
         if name == "pytest_runtest_logstart" and not self._announce:
-            return _Hook(hook, [])
-        return _Hook(hook, self._calls) if name in _HELD_HOOKS else hook
+            return _Hook(hook, lambda call: None)
+        return _Hook(hook, self._hold) if name in _HELD_HOOKS else hook
 
 
 @contextlib.contextmanager
-def holding(session: pytest.Session, calls: list[Call], *, announce: bool) -> Iterator[None]:
+def holding(
+    session: pytest.Session, hold: Callable[[Call], None], *, announce: bool
+) -> Iterator[None]:
     """The test's start is not held, so that a hung test can be seen; `announce` lets it out."""
     real = session.gethookproxy
     # Each node's `ihook` comes from this method, whichever plugin runs the test.
-    vars(session)["gethookproxy"] = lambda path: _Hooks(real(path), calls, announce)
+    vars(session)["gethookproxy"] = lambda path: _Hooks(real(path), hold, announce)
     try:
         yield
     finally:

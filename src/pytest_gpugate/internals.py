@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
+from _pytest.warnings import catch_warnings_for_item
 
 _SHARED_SCOPES = ("class", "module", "package")
 
@@ -50,16 +52,47 @@ def has_teardown_before(session: pytest.Session, upcoming: pytest.Item | None) -
     return any(node not in needed for node in session._setupstate.stack)
 
 
+@contextlib.contextmanager
+def _timed(item: pytest.Item) -> Iterator[None]:
+    """Runs the block under the test's pytest-timeout, if it has one."""
+    plugin = item.config.pluginmanager.get_plugin("timeout")
+    read_settings = getattr(plugin, "_get_item_settings", None)
+    settings = read_settings(item) if read_settings else None
+    if settings is None or not settings.timeout or settings.func_only:
+        yield
+        return
+    item.config.hook.pytest_timeout_set_timer(item=item, settings=settings)
+    try:
+        yield
+    finally:
+        item.config.hook.pytest_timeout_cancel_timer(item=item)
+
+
 def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pytest.TestReport:
     """Ends the fixtures that `upcoming` does not share, as a part of `previous`'s teardown."""
-    capture: Any = previous.config.pluginmanager.get_plugin("capturemanager")
-    with capture.item_capture("teardown", previous) if capture else contextlib.nullcontext():
+    config = previous.config
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(catch_warnings_for_item(config, previous.ihook, "runtest", previous))
+        if capture:
+            stack.enter_context(capture.item_capture("teardown", previous))
+        stack.enter_context(_timed(previous))
         call = pytest.CallInfo.from_call(
             lambda: previous.session._setupstate.teardown_exact(upcoming),
             when="teardown",
             reraise=(pytest.exit.Exception, KeyboardInterrupt),
         )
-    return pytest.TestReport.from_item_and_call(previous, call)
+    if call.excinfo is None:
+        return pytest.TestReport.from_item_and_call(previous, call)
+    report: pytest.TestReport = previous.ihook.pytest_runtest_makereport(item=previous, call=call)
+    return report
+
+
+def use_own_temporary_folder(config: Any, suffix: str) -> None:
+    """pytest empties the folder that it is given, and a retired worker's files are in that one."""
+    factory = getattr(config, "_tmp_path_factory", None)
+    if factory is not None and factory._given_basetemp is not None:
+        factory._given_basetemp = factory._given_basetemp.with_suffix(f".{suffix}")
 
 
 def locality(item: Any) -> str:

@@ -6,6 +6,7 @@ and the choice is made only once the previous test's memory is free.
 
 from __future__ import annotations
 
+import copy
 import time
 from typing import Any, Protocol
 
@@ -74,11 +75,16 @@ class WorkerLoop:
 
     def _send(self, plan: list[list[int]]) -> None:
         takers = self._board.takers()
+        config: Any = self._session.config
+        prioritized = any(config.getoption(name, False) for name in ("failedfirst", "newfirst"))
+        ordered = prioritized or config.workerinput["workercount"] == 1
         for number, unit in enumerate(plan):
             items = [self._session.items[index] for index in unit if takers[index] == FREE]
             if items:
                 names = [item.nodeid for item in items]
-                self._library.add_to_plan(number, internals.locality(items[0]), names)
+                self._library.add_to_plan(
+                    number, internals.locality(items[0]), names, ordered=ordered
+                )
         self._library.seal_plan()
 
     def _run_unit(self, unit: list[int]) -> None:
@@ -90,9 +96,9 @@ class WorkerLoop:
             if not self._board.take(index, self._link.serial):
                 continue
             began = time.perf_counter()
-            parent: Any = item.parent  # as the next item, it keeps all shared fixtures alive
             self._link.attribute_reports(index)
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=parent)
+            # The next test is not known yet. A twin in its place keeps all shared fixtures alive.
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))
             if self._attempts.moved:
                 self._board.put_back(index)
                 return
@@ -111,9 +117,11 @@ class WorkerLoop:
             previous = self._session.items[unfinished[0]] if unfinished else self._session.items[0]
             report = internals.tear_down_before(previous, upcoming)
             first = calls[0].report if calls else None
-            if first and first.passed:
+            if first and not first.failed:
                 first.sections = report.sections
-                first.outcome, first.longrepr = report.outcome, report.longrepr
+                if not report.passed:
+                    vars(first).pop("wasxfail", None)
+                    vars(first).update(vars(report), duration=first.duration + report.duration)
             caches.release(self._library, self._library.held_bytes())
         held.replay(calls)
         if unfinished:

@@ -7,6 +7,7 @@ Which test runs where is between the workers and the daemon; see worker_loop.py.
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -19,7 +20,7 @@ import pytest
 import xdist
 from xdist.report import report_collection_diff
 
-from . import board, units
+from . import board, internals, units
 from .attempts import Attempts
 from .library import Library, Order
 from .summary import Summary
@@ -259,6 +260,14 @@ class Worker:
         self._interactor = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
         self._interactor.channel.setcallback(self._on_command, endmarker=None)
         self._addressed.wait()
+        if self.serial > self._config.workerinput["workercount"]:
+            internals.use_own_temporary_folder(self._config, str(self.serial))
         loop = WorkerLoop(session, self._library, self._attempts, self._board, self)
         self._config.workeroutput[_LAST_ORDER] = int(loop.run(self._config.workerinput[_MODE]))
         return True
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        """Others wait for this worker's floor, and collecting garbage over and over takes seconds."""
+        gc.collect()
+        gc.freeze()

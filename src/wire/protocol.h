@@ -96,13 +96,14 @@ enum wire_tag {
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
-    WIRE_TAG_UNIT = 35, /* a record: INDEX, LOCALITY, NAME... (tests that must stay together) */
+    WIRE_TAG_UNIT = 35, /* a record: INDEX, LOCALITY, ORDERED, NAME... (tests that stay together) */
     WIRE_TAG_INDEX = 36,
     WIRE_TAG_LOCALITY = 37, /* equal for units that share costly fixtures */
     WIRE_TAG_LAST = 38,
     WIRE_TAG_PATTERN = 39,
     WIRE_TAG_CURSOR = 40,
-    WIRE_TAG_DEVICE = 41, /* a record: GPU, TEXT (its UUID) */
+    WIRE_TAG_DEVICE = 41,  /* a record: GPU, TEXT (its UUID) */
+    WIRE_TAG_ORDERED = 42, /* the unit keeps its place */
 };
 
 enum wire_lane_flag {

@@ -24,13 +24,11 @@ def peaks(rig, *arguments):
     }
 
 
-def test_peaks_are_learned_and_relearned_and_order_the_next_run(rig):
+def test_peaks_are_learned_and_relearned(rig):
     write_suite(rig, SIZED)
     for scale in (2, 3, 1):
-        rig.write("notes", "")
         assert_passed(rig, run_gated(rig, "-n", "1", env={"SCALE": str(scale)}), 3)
         assert peaks(rig) == {f"test_it[{gib}]": gib * scale for gib in (1, 2, 4)}
-    assert notes(rig)[0] == "4"
 
 
 def test_a_new_test_borrows_its_claim_from_its_siblings(rig):

@@ -287,7 +287,8 @@ def test_ctrl_c_ends_a_tests_wait(rig, workers):
     rig.holder(14)
     process = rig.start(rig.gated(pytest_command("-n", workers)))
     wait_for(lambda: rig.waiting() == 1)
-    assert rig.kill(process, signal.SIGINT) == pytest.ExitCode.INTERRUPTED
+    process.send_signal(signal.SIGINT)
+    assert rig.finish(process).returncode == pytest.ExitCode.INTERRUPTED
 
 
 def test_a_test_that_signals_its_process_group_harms_nothing(make_rig):
@@ -342,3 +343,51 @@ def test_cupys_pool_is_emptied_between_tests(rig):
     )
     assert run_bare(rig).returncode == 1
     assert_passed(rig, run_gated(rig), 2)
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_exitfirst_reports_a_session_fixtures_teardown_error(rig, workers):
+    write_suite(
+        rig,
+        """
+        @pytest.fixture(scope="session")
+        def broken():
+            yield
+            raise ValueError("in teardown")
+
+        def test_fails(broken):
+            assert False
+
+        def test_never(broken):
+            pass
+        """,
+    )
+    rig.write(
+        "conftest.py", "def pytest_runtest_teardown(nextitem):\n    nextitem and nextitem.function"
+    )
+    assert "1 failed, 1 error" in run_gated(rig, "-x", "-n", workers).stdout
+
+
+def test_dropping_a_tracebacks_locals_leaves_live_fixtures_alone(rig):
+    write_suite(
+        rig,
+        """
+        @pytest.fixture(scope="module")
+        def missing():
+            try:
+                import no_such_module
+            except ImportError as error:
+                try:
+                    yield error
+                finally:
+                    note("torn down")
+
+        def test_skips(missing):
+            raise pytest.skip.Exception("missing") from missing
+
+        def test_next(missing):
+            assert notes() == []
+        """,
+    )
+    run_gated(rig)
+    assert outcomes(rig) == {"test_skips": "skipped", "test_next": "passed"}

@@ -163,11 +163,62 @@ def test_groups_stay_on_one_worker_and_in_order(rig, mode):
     assert list(ran.values()) == [list("0123")] * 3
 
 
-def test_a_module_fixture_is_built_once_for_each_worker(rig):
+def test_a_module_fixture_is_built_at_most_once_for_each_worker(rig):
+    source = GROUPED.replace('meet("started", 2)', "").replace("range(4)", "range(20)")
     for name in "abc":
-        write_suite(rig, GROUPED.replace('meet("started", 2)', ""), f"test_{name}.py")
-    assert "12 passed" in run_gated(rig, "-n", "1").stdout
-    assert sum(line.startswith("set-up") for line in notes(rig)) == 3
+        write_suite(rig, source, f"test_{name}.py")
+    assert "60 passed" in run_gated(rig, "-n", "2").stdout
+    assert sum(line.startswith("set-up") for line in notes(rig)) <= 6
+
+
+def test_one_worker_keeps_the_suites_order(rig):
+    write_suite(rig, "@pytest.mark.parametrize('c', range(9))\ndef test_it(c):\n    note(c)")
+    run_gated(rig, "-n", "1")
+    assert notes(rig) == list("012345678")
+
+
+def test_a_replacement_keeps_its_predecessors_files(make_rig):
+    rig = make_rig(Card(total=4 * GIB)).start_daemon()
+    write_suite(rig, LEAKY.format(count=8).replace("worker_id)", "worker_id, tmp_path)"))
+    assert retired(run_gated(rig, "-n", "1", "--basetemp=temp")) >= 1
+    assert len(list(rig.work.glob("temp/*/test_leaks_?_0"))) == 8
+
+
+def test_a_shared_fixtures_teardown_is_under_the_tests_timeout(rig):
+    write_suite(
+        rig,
+        """
+        @pytest.fixture(scope="module")
+        def hangs():
+            yield
+            time.sleep(600)
+
+        def test_it(hangs):
+            pass
+        """,
+    )
+    assert "1 passed, 1 error" in run_gated(rig, "-n", "1", "--timeout=3").stdout
+
+
+def test_another_workers_hidden_memory_is_not_taken_for_foreign(rig):
+    """The suite also opens a context at import, which the fresh worker must be allowed."""
+    write_suite(
+        rig,
+        """
+        torch.cuda.mem_get_info()
+
+        def test_loads():
+            torch.load_code(8)
+            meet("ready", 2)
+
+        def test_large():
+            meet("ready", 2)
+            if torch.cuda.mem_get_info()[0] < 20 << 30:
+                pytest.skip("too little memory")
+            torch.empty(20)
+        """,
+    )
+    assert_passed(rig, run_gated(rig, "-n", "2"), 2)
 
 
 def test_a_teardown_error_is_charged_to_the_test_before_it(rig):

@@ -18,7 +18,7 @@ static struct player *plan(const struct row *rows, int count)
 
         core_plan_add(worker->client,
                       &(struct core_unit_spec){
-                          i, rows[i].locality, 0, {true, bytes, bytes, bytes, rows[i].ms}});
+                          i, rows[i].locality, 0, {true, bytes, bytes, bytes, rows[i].ms}, false});
     }
     core_plan_seal(worker->client);
     return worker;
