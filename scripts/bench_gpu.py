@@ -47,6 +47,10 @@ def pytest_runtest_protocol():
 
 @contextlib.contextmanager
 def ballast(free_gib: float) -> Iterator[None]:
+    probe = f"import sys, torch; sys.exit(torch.cuda.mem_get_info()[0] > {free_gib + 1} * 2**30)"
+    if subprocess.call([sys.executable, "-c", probe]) == 0:  # the card is no larger as it is
+        yield
+        return
     command = [sys.executable, str(ROOT / "tests/suites/ballast.py"), str(free_gib)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

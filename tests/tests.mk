@@ -91,6 +91,7 @@ demo: equipment $(VENV)/ready
 	BUILD=$(BUILD) $(VENV)/bin/python scripts/demo.py --python $(PYTHON)
 
 $(TEST_BUILD)/overhead: tests/programs/overhead.c $(CLIENT_SOURCES:%=$(BUILD)/objects/%.o)
+	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(CFLAGS) $^ -ldl -o $@
 
 $(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c

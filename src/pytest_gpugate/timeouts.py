@@ -16,7 +16,7 @@ _RECHECK_SECONDS = 0.05
 
 
 class Timeouts:
-    """Wraps the two functions that an expired timer calls, and lets them act only when it is due."""
+    """Wraps the two functions that an expired timer calls, so that they act only when due."""
 
     def __init__(self, config: pytest.Config, attempts: Attempts, module: Any) -> None:
         self._attempts = attempts

@@ -14,7 +14,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import pytest
 import xdist
@@ -94,7 +94,7 @@ class Scheduler:
     def __init__(self, config: pytest.Config, shared: board.Board) -> None:
         self.config = config
         self._board = shared
-        self._session: Any = config.pluginmanager.get_plugin("dsession")
+        self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
         self.nodes: list[Any] = []
         self.collection: list[str] | None = None
         self._first_id = ""
@@ -268,6 +268,6 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        """Others wait for this worker's floor, and collecting garbage over and over takes seconds."""
+        """Others wait for this worker's floor, and the collections at exit take seconds."""
         gc.collect()
         gc.freeze()

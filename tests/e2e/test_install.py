@@ -20,9 +20,11 @@ int main(void)
     char *status;
 
     if (gpugate_task_begin("vulkan", "much", 0) != GPUGATE_EINVAL ||
-        gpugate_acquire(&nowhere, 1) != GPUGATE_EDEVICE || gpugate_release(both, 2) != GPUGATE_EINVAL)
+        gpugate_acquire(&nowhere, 1) != GPUGATE_EDEVICE ||
+        gpugate_release(both, 2) != GPUGATE_EINVAL)
         return 1;
-    if (gpugate_task_begin("vulkan", NULL, 0) || gpugate_acquire(both, 2) || gpugate_commit(both, 2))
+    if (gpugate_task_begin("vulkan", NULL, 0) || gpugate_acquire(both, 2) ||
+        gpugate_commit(both, 2))
         return 2;
     puts("0");
     fflush(stdout);

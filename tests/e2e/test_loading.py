@@ -92,8 +92,8 @@ def test_under_tox(rig, name, text):
 
 def test_under_nox(rig):
     write_suite(rig, SUITE)
-    session = f"import nox\n@nox.session\ndef tests(s):\n    s.run({PYTHON!r}, '-m', 'pytest', external=True)"
-    rig.write("noxfile.py", session)
+    command = f"session.run({PYTHON!r}, '-m', 'pytest', external=True)"
+    rig.write("noxfile.py", f"import nox\n@nox.session\ndef tests(session):\n    {command}")
     assert_gated(rig.run(rig.gated([sys.executable, "-m", "nox"]), env={"VIRTUALENV_NO_SEED": "1"}))
 
 

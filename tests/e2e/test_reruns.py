@@ -72,7 +72,8 @@ CASES = {
         "passed",
     ),
     "properties and output": (
-        "def test_it(record_property):\n    record_property('k', 1)\n    print('printed')\n    grow()",
+        "def test_it(record_property):\n    record_property('k', 1)\n"
+        "    print('printed')\n    grow()",
         ["-rP"],
         "passed",
     ),

@@ -87,7 +87,14 @@ def test_a_test_that_its_own_workers_floor_blocks_moves_to_a_fresh_process(rig):
 def test_a_test_too_large_for_the_card_fails_with_its_own_error(rig):
     write_suite(
         rig,
-        "def test_small():\n    torch.empty(1)\ndef test_it():\n    a = torch.empty(13)\n    torch.empty(13)",
+        """
+        def test_small():
+            torch.empty(1)
+
+        def test_it():
+            first = torch.empty(13)
+            torch.empty(13)
+        """,
     )
     result = run_gated(rig, "-n", "2")
     assert outcomes(rig) == {"test_small": "passed", "test_it": "failure"}
@@ -275,8 +282,15 @@ def test_exitfirst_stops_the_other_workers(rig):
 def test_workers_that_collect_different_tests_are_an_error(rig):
     write_suite(
         rig,
-        "@pytest.mark.parametrize('pid', [os.getpid()])\ndef test_it(pid):\n    until(lambda: len(notes()) > 1)\n    time.sleep(2)\nnote('collected')",
+        """
+        @pytest.mark.parametrize("pid", [os.getpid()])
+        def test_it(pid):
+            until(lambda: "compared" in notes())
+        """,
     )
+    noting = "from test_notes import note\ndef pytest_collectreport(report):\n"
+    write_suite(rig, "", "test_notes.py")
+    rig.write("conftest.py", noting + "    report.failed and note('compared')")
     result = run_gated(rig, "-n", "2")
     assert result.returncode != 0
     assert "Different tests were collected" in result.stdout
@@ -293,7 +307,8 @@ def test_an_empty_collection(rig):
         ("", ["--dist", "each"], "of --dist each"),
         (
             "def pytest_xdist_make_scheduler(config, log):\n"
-            "    from xdist.scheduler import LoadScheduling\n    return LoadScheduling(config, log)",
+            "    from xdist.scheduler import LoadScheduling\n"
+            "    return LoadScheduling(config, log)",
             [],
             "another plugin has its own scheduler",
         ),

@@ -1,8 +1,8 @@
 """Emulated GPUs: the part that a real machine has in its kernel and on its cards.
 
-The stand-in libraries in this folder ask it for memory over a socket. It has a finite amount, really
-refuses, charges for contexts, and can give freed memory back late. It publishes its state as the
-sysfs tree that amdgpu would, which the real ROCm SMI library reads.
+The stand-in libraries in this folder ask it for memory over a socket. It has a finite amount,
+really refuses, charges for contexts, and can give freed memory back late. It publishes its state as
+the sysfs tree that amdgpu would, which the real ROCm SMI library reads.
 """
 
 import collections
@@ -30,6 +30,8 @@ class Card:
     used: int = DRIVER_BYTES
     peak: int = 0
     refusals: int = 0
+    freed_at: float = 0.0  # when its use last fell, and last rose
+    taken_at: float = 0.0
 
 
 class Machine:
@@ -112,6 +114,7 @@ class Machine:
     def _change(self, index, size):
         card = self.cards[index]
         card.used += size
+        setattr(card, "freed_at" if size < 0 else "taken_at", time.monotonic())
         card.peak = max(card.peak, card.used)
         if self._publishes:  # by rename: a reader must never find the file empty
             draft = self.pci_folder(index) / "draft"

@@ -171,8 +171,8 @@ class Rig:
         self._processes.append(process)
         return process
 
-    def finish(self, process, stdin=None):
-        stdout, stderr = process.communicate(stdin, timeout=PATIENCE * 3)
+    def finish(self, process, stdin=None, patience=3 * PATIENCE):
+        stdout, stderr = process.communicate(stdin, timeout=patience)
         texts = (stream.decode(errors="replace") for stream in (stdout, stderr))
         return subprocess.CompletedProcess(process.args, process.returncode, *texts)
 

@@ -1,0 +1,109 @@
+#!/usr/bin/env python3
+"""The figures of docs/performance.md that need no GPU. Run `make bench` on an idle machine."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/emulator"))
+
+from machine import Card
+from rig import BUILD, ROOT, Actor, Rig
+
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider"]
+
+
+def output_of(rig: Any, command: Sequence[object]) -> str:
+    result = rig.finish(rig.start(command), patience=1800)
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stdout}{result.stderr}")
+    return str(result.stdout)
+
+
+def seconds_for(rig: Any, command: Sequence[object]) -> float:
+    began = time.monotonic()
+    output_of(rig, command)
+    return time.monotonic() - began
+
+
+def replay(rig: Any) -> None:
+    for options in ([], ["--history"]):
+        trace = ROOT / "tests/traces/liger.jsonl"
+        result = json.loads(rig.gpugate("simulate", "--json", *options, trace).stdout)
+        print(
+            f"Liger trace, {'with' if options else 'no'} history: "
+            f"{result['wall_ms'] / 1000:.1f} s, {result['reruns']} reruns "
+            f"(lower bound {result['lower_bound_ms'] / 1000:.1f} s)"
+        )
+
+
+def calls(rig: Any) -> None:
+    program = BUILD / "tests/overhead"
+    allocating = [program, BUILD / "tests/instant/libamdhip64.so"]
+    added = int(output_of(rig, rig.gated(allocating, "--vram", "4G"))) - int(
+        output_of(rig, allocating)
+    )
+    print(f"added to an allocation and its free, inside a grant: {added} ns")
+    print(f"round trip to the daemon: {int(output_of(rig, [program])) / 1000:.0f} us")
+
+
+def wake_up(rig: Any) -> None:
+    """Two programs take turns with 14 GiB, which the card gives back 10 ms after each free."""
+    actors = [rig.actor("--vram", "1M") for _ in range(2)]
+    rig.card.free_lag = 0.01
+    delays = []
+    for _ in range(500):
+        for actor in actors:
+            actor.send("linear 14336")
+        first = Actor.first_to_answer(actors)
+        for actor in (first, actors[actors[0] is first]):
+            actor.answer()
+            delays.append(rig.card.taken_at - rig.card.freed_at)
+            actor.do("free")
+    rig.card.free_lag = 0
+    for actor in actors:
+        actor.finish()
+    delays = delays[1:]
+    print(
+        f"from the device showing a free to the waiter's allocation: median "
+        f"{statistics.median(delays) * 1000:.1f} ms, "
+        f"99th percentile {statistics.quantiles(delays, n=100)[98] * 1000:.1f} ms"
+    )
+
+
+def write_suite(rig: Any, count: int, body: str) -> None:
+    head = f"import pytest, time, torch\n@pytest.mark.parametrize('case', range({count}))"
+    rig.write("test_suite.py", f"{head}\ndef test_it(case):\n    {body}\n")
+
+
+def suite_overhead(rig: Any) -> None:
+    write_suite(rig, 300, "memory = torch.empty(0.25); time.sleep(0.1)")
+    bare, gated = seconds_for(rig, PYTEST), seconds_for(rig, rig.gated(PYTEST))
+    print(f"300 tests of 0.1 s that never wait: {bare:.1f} s bare, {gated / bare - 1:+.1%} gated")
+
+
+def scaling(rig: Any) -> None:
+    for count in (10_000, 100_000):
+        write_suite(rig, count, "pass")
+        each_ms = seconds_for(rig, rig.gated(PYTEST)) / count * 1000
+        print(f"{count} empty tests, gated: {each_ms:.2f} ms each")
+
+
+def main() -> None:
+    rig = Rig(Card(context=0)).start_daemon()
+    try:
+        for measure in (replay, calls, wake_up, suite_overhead, scaling):
+            measure(rig)
+            sys.stdout.flush()
+    finally:
+        rig.close()
+
+
+if __name__ == "__main__":
+    main()
