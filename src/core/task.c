@@ -269,14 +269,14 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     struct core_task *task = &lane->task;
     bool discarded = verdict == GPUGATE_VERDICT_CROWDED_OUT;
 
+    if (!discarded && !task->victim && !task->restored)
+        record_attempt(core, lane, verdict);
     for (struct core_run *run = lane->run; run; run = run->outer) {
         run->stats.reruns += discarded;
         run->stats.tasks += !discarded;
         run->stats.tasks_waited += !discarded && (task->waited_ms > 0 || task->origin.attempt > 0);
         run->stats.too_large += verdict == GPUGATE_VERDICT_TOO_LARGE;
     }
-    if (!discarded && !task->victim && !task->restored)
-        record_attempt(core, lane, verdict);
     LIST_EACH (struct core_client, client, &lane->clients) {
         ledger_unreserve(core, client);
         EACH_POOL (p, core)

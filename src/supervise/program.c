@@ -22,9 +22,9 @@ static char *locate(const char *command)
     if (strchr(command, '/'))
         return is_program(command) ? must_strdup(command) : NULL;
 
-    const char *entry = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    const char *list = getenv("PATH");
 
-    for (;; entry++) {
+    for (const char *entry = list ? list : "/bin:/usr/bin";; entry++) {
         int length = (int)strcspn(entry, ":");
         char *path = must_format("%.*s%s%s", length, entry, length ? "/" : "", command);
 

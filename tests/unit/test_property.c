@@ -405,7 +405,7 @@ static void act(struct world *world, struct actor *actor)
         exit_process(world, actor, true);
     } else if (actor->wake_ms <= world->now_ms) {
         actor->wake_ms = NEVER;
-        if (actor->client)
+        if (actor->job)
             take_step(world, actor);
         else
             start_process(world, actor);
