@@ -123,7 +123,7 @@ def test_a_hidden_allocation_that_fails_in_a_crowd_is_rerun_alone(rig):
     write_suite(rig, "def test_it():\n    note('ran')\n    torch.load_code(12)")
     holder = rig.holder(14)
     process = rig.start(rig.gated(pytest_command()))
-    wait_for(lambda: rig.waiting() == 1)
+    wait_for(lambda: any(lane["attempt"] == 1 for lane in rig.status()["lanes"]))
     holder.finish()
     assert reruns(rig.finish(process)) == 1
     assert (outcomes(rig), notes(rig)) == ({"test_it": "passed"}, ["ran", "ran"])

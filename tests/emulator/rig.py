@@ -213,7 +213,9 @@ class Rig:
         return self.status()["gpus"][index]["heaps"][0]
 
     def waiting(self):
-        return sum(lane["state"] == "waiting" for lane in self.status()["lanes"])
+        """How many tasks are queued, and not just for the moment until the next reading."""
+        lanes = self.status()["lanes"]
+        return sum(lane["state"] == "waiting" and lane["waited_ms"] >= 100 for lane in lanes)
 
     def held_gib(self):
         lanes = self.status()["lanes"]
