@@ -61,6 +61,12 @@ def ballast(free_gib: float) -> Iterator[None]:
             process.kill()
 
 
+def end_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
 def read_outcomes(report: Path) -> dict[str, str]:
     outcomes = {}
     for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
@@ -118,11 +124,9 @@ class Bench:
                 stderr=output,
                 start_new_session=True,
             )
-            try:
+            with contextlib.suppress(subprocess.TimeoutExpired), contextlib.ExitStack() as stack:
+                stack.callback(end_group, process)  # a survivor would spoil every later figure
                 process.wait(self.options.limit)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
         self.report(run, time.monotonic() - began, read_outcomes(Path(f"{kept}.xml")), log)
 
     def report(self, run: str, seconds: float, outcomes: dict[str, str], log: Path) -> None:
