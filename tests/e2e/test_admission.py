@@ -88,6 +88,7 @@ def test_foreign_use_shrinks_the_budget_and_is_named(rig):
 
 def test_a_command_that_waits_for_foreign_memory_holds_nobody_up_and_runs_when_it_goes(rig):
     rig.machine.use_foreign(10 * GIB)
+    wait_for(lambda: rig.vram()["foreign_bytes"] >= 10 * GIB)
     large = rig.start(rig.gated(["true"], "--vram", "20G"))
     wait_for(lambda: rig.waiting() == 1)
     rig.holder(5).finish()
