@@ -5,6 +5,7 @@
 #include "core/claims.h"
 #include "core/deadlock.h"
 #include "core/dispatch.h"
+#include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/plan.h"
 #include "core/request.h"
@@ -215,7 +216,7 @@ static void leave_lane(struct core *core, struct core_client *client)
         return;
     list_remove(&lane->link);
     task_abandon(core, lane);
-    workers_report_leaks(lane);
+    leaks_report(lane);
     release_run(lane->run);
     free(lane->project);
     free(lane);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/claims.h"
+#include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/workers.h"
 #include "util/hash.h"
@@ -292,8 +293,9 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     *task = (struct core_task){0};
     lane->refusal = WIRE_GRANTED;
     ledger_tally(core);
-    workers_after_task(core, lane, &ended,
-                       allocated_floor_bytes(core, lane) - ended.floor_before_bytes);
+    workers_after_task(core, lane, &ended);
+    leaks_after_task(core, lane, ended.name,
+                     allocated_floor_bytes(core, lane) - ended.floor_before_bytes);
     lane->tasks_run++;
     free(ended.samples);
     free(ended.name);

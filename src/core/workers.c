@@ -8,14 +8,11 @@
  */
 #include "core/workers.h"
 
-#include <stdlib.h>
-
 #include "core/claims.h"
 #include "core/dispatch.h"
 #include "core/ledger.h"
 #include "core/plan.h"
 #include "core/request.h"
-#include "util/must.h"
 
 static bool has_context(const struct core_lane *lane)
 {
@@ -281,24 +278,7 @@ void workers_pass(struct core *core)
     }
 }
 
-void workers_report_leaks(struct core_lane *lane)
-{
-    struct core_run *run = lane->run;
-    bool leaking = lane->leak_count >= LEAK_STEPS;
-
-    for (int i = 0; i < min64(lane->leak_count, LEAKS_NAMED); i++) {
-        if (leaking && run->leak_count < LEAKS_NAMED)
-            run->leaks[run->leak_count++] = lane->leaks[i];
-        else
-            free(lane->leaks[i].name);
-    }
-    run->leaks_seen += leaking ? lane->leak_count : 0;
-    lane->leak_count = 0;
-    lane->leaked_bytes = 0;
-}
-
-void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task,
-                        int64_t growth_bytes)
+void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task)
 {
     struct core_pool *pool = &core->pools[lane->home];
 
@@ -312,22 +292,5 @@ void workers_after_task(struct core *core, struct core_lane *lane, const struct 
     if (task->peak_bytes >= pool->recent_peak_bytes) {
         pool->recent_peak_bytes = task->peak_bytes;
         pool->recent_peak_ms = core->now_ms;
-    }
-
-    /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
-    if (growth_bytes <= -LEAK_STEP_BYTES) {
-        lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
-        workers_report_leaks(lane);
-    }
-    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run)
-        return;
-    if (lane->leak_count < LEAKS_NAMED)
-        lane->leaks[lane->leak_count] = (struct core_leak){must_strdup(task->name), growth_bytes};
-    lane->leak_count++;
-    lane->leaked_bytes += growth_bytes;
-    if (lane->worker && lane->leak_count >= LEAK_STEPS &&
-        lane->leaked_bytes >= ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100) {
-        lane->unwanted = true;
-        workers_report_leaks(lane);
     }
 }

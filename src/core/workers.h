@@ -9,12 +9,8 @@ void workers_pass(struct core *core);
 /* Moves each pool's average of waiting workers on to `now_ms`. */
 void workers_age(struct core *core, int64_t now_ms);
 
-/* Takes note of a task that has ended, having changed its lane's floor by `growth_bytes`. */
-void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task,
-                        int64_t growth_bytes);
-
-/* Hands the names of the tests that leaked in this lane to its run. */
-void workers_report_leaks(struct core_lane *lane);
+/* Takes note of the load and the peak of a task that has ended. */
+void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task);
 
 /* The run's workers that have a context or a unit. */
 int64_t workers_count(const struct core *core, const struct core_run *run);

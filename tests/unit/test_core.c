@@ -88,6 +88,23 @@ START_TEST(memory_is_free_only_when_the_device_says_so)
 }
 END_TEST
 
+START_TEST(on_a_prompt_card_growth_is_not_long_mistaken_for_a_late_free)
+{
+    struct player *player = player_join(0);
+
+    for (int i = 0; i < 10; i++) {
+        player_begin(player, "t", 4, true);
+        player_allocate(player, 4);
+        stage.outside_bytes = i == 9 ? GIB : 0;
+        player_end(player, false);
+    }
+    ck_assert_int_eq(stage.core->pools[0].draining_bytes, GIB);
+    stage_pass(1000);
+    ck_assert_int_eq(stage.core->pools[0].draining_bytes, 0);
+    ck_assert_int_eq(stage.core->pools[0].foreign_bytes, GIB);
+}
+END_TEST
+
 START_TEST(an_unreadable_card_is_not_an_empty_one)
 {
     struct player *player = player_in_task("a", 1, true);
@@ -212,6 +229,7 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_safe_grant_waits_if_it_would_overfill);
     tcase_add_test(tests, a_claim_comes_from_siblings_and_grows_when_exceeded);
     tcase_add_test(tests, memory_is_free_only_when_the_device_says_so);
+    tcase_add_test(tests, on_a_prompt_card_growth_is_not_long_mistaken_for_a_late_free);
     tcase_add_test(tests, an_unreadable_card_is_not_an_empty_one);
     tcase_add_test(tests, unseen_use_counts_against_the_reservation_not_beside_it);
     tcase_add_test(tests, a_deadlock_across_cards_costs_the_task_with_least_to_lose);

@@ -1,0 +1,43 @@
+#include "core/leaks.h"
+
+#include <stdlib.h>
+
+#include "core/ledger.h"
+#include "util/must.h"
+
+void leaks_report(struct core_lane *lane)
+{
+    struct core_run *run = lane->run;
+    bool leaking = lane->leak_count >= LEAK_STEPS;
+
+    for (int i = 0; i < min64(lane->leak_count, LEAKS_NAMED); i++) {
+        if (leaking && run->leak_count < LEAKS_NAMED)
+            run->leaks[run->leak_count++] = lane->leaks[i];
+        else
+            free(lane->leaks[i].name);
+    }
+    run->leaks_seen += leaking ? lane->leak_count : 0;
+    lane->leak_count = 0;
+    lane->leaked_bytes = 0;
+}
+
+void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,
+                      int64_t growth_bytes)
+{
+    /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
+    if (growth_bytes <= -LEAK_STEP_BYTES) {
+        lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
+        leaks_report(lane);
+    }
+    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run)
+        return;
+    if (lane->leak_count < LEAKS_NAMED)
+        lane->leaks[lane->leak_count] = (struct core_leak){must_strdup(name), growth_bytes};
+    lane->leak_count++;
+    lane->leaked_bytes += growth_bytes;
+    if (lane->worker && lane->leak_count >= LEAK_STEPS &&
+        lane->leaked_bytes >= ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100) {
+        lane->unwanted = true;
+        leaks_report(lane);
+    }
+}
