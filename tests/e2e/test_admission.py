@@ -170,7 +170,8 @@ def test_a_run_inside_a_run_draws_on_its_parents_grant(rig):
 def test_runs_inside_a_scope_queue_against_each_other(rig):
     inner = " ".join(map(str, rig.gated(rig.program(), "--vram", "14G")))
     scope = rig.start(rig.gated(["sh", "-c", f"exec 3<&0; {inner} <&3 & {inner} <&3; wait"]))
-    wait_for(lambda: [lane["state"] for lane in rig.status()["lanes"]] == ["running", "waiting"])
+    wait_for(lambda: rig.waiting() == 1)
+    assert sorted(lane["state"] for lane in rig.status()["lanes"]) == ["running", "waiting"]
     assert rig.finish(scope).returncode == 0
 
 
