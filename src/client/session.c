@@ -5,9 +5,10 @@
 #include "client/environment.h"
 #include "client/lineage.h"
 #include "client/private.h"
-#include "client/signatures.h"
 #include "util/error.h"
 #include "util/units.h"
+
+#define FAILURE_END_BYTES ((size_t)128 * KIB)
 
 static void (*refresh_before_end)(void);
 
@@ -170,6 +171,21 @@ void gpugate_private_before_task_end(void (*refresh)(void))
     state_unlock();
 }
 
+/* A long text is judged by its start and its end. */
+static void put_failure(struct wire_buffer *frame, const char *failure)
+{
+    size_t length = failure ? strlen(failure) : 0;
+    char *ends = NULL;
+
+    if (length > 2 * FAILURE_END_BYTES &&
+        asprintf(&ends, "%.*s\n%s", (int)FAILURE_END_BYTES, failure,
+                 failure + length - FAILURE_END_BYTES) < 0)
+        return;
+    if (length)
+        wire_put_text(frame, WIRE_TAG_TEXT, ends ? ends : failure);
+    free(ends);
+}
+
 int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const char *failure,
                                struct gpugate_private_ending *ending)
 {
@@ -186,7 +202,7 @@ int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const cha
         account_close_books(state);
     wire_begin(&call.frame, end ? WIRE_TASK_END : WIRE_TASK_CHECK);
     wire_put_number(&call.frame, WIRE_TAG_OUTCOME, outcome);
-    wire_put_number(&call.frame, WIRE_TAG_OUT_OF_MEMORY, signatures_out_of_memory(failure));
+    put_failure(&call.frame, failure);
 
     int rc = state->task.name[0] ? connection_call(state, &call)
                                  : error_set(GPUGATE_EINVAL, "no task has begun");

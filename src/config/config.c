@@ -1,5 +1,7 @@
 #include "config/config.h"
 
+#include <ctype.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -19,23 +21,32 @@ enum option_type {
     OPTION_COUNT,
     OPTION_BACKEND,
     OPTION_FOLDER,
+    OPTION_BUDGETS,
+    OPTION_SIGNATURES,
 };
 
 static const struct option {
     const char *name;
     enum option_type type;
     size_t offset;
-    const char *fallback;
-    int64_t least; /* for times and counts */
+    const char *fallback; /* NULL for an object, which is empty unless given */
+    int64_t least;        /* for times and counts */
 } options[] = {
     {"headroom", OPTION_SIZE, offsetof(struct config, headroom), "512M", 0},
     {"context_size", OPTION_SIZE, offsetof(struct config, context_size), "768M", 0},
     {"max_wait", OPTION_TIME, offsetof(struct config, max_wait_ms), "10m", 1},
     {"idle_exit", OPTION_TIME, offsetof(struct config, idle_exit_ms), "30s", 100},
     {"sampler_deadline", OPTION_TIME, offsetof(struct config, sampler_deadline_ms), "10s", 100},
+    {"probe_deadline", OPTION_TIME, offsetof(struct config, probe_deadline_ms), "30s", 100},
+    {"probe_interval", OPTION_TIME, offsetof(struct config, probe_interval_ms), "30s", 100},
+    {"cpu_slots", OPTION_COUNT, offsetof(struct config, cpu_slots), "0", 0},
+    {"host_memory_reserve", OPTION_SIZE, offsetof(struct config, host_memory_reserve), "5%", 0},
+    {"max_processes_per_gpu", OPTION_COUNT, offsetof(struct config, max_processes_per_gpu), "0", 0},
     {"history_max_tests", OPTION_COUNT, offsetof(struct config, history_max_tests), "250000", 0},
     {"backend", OPTION_BACKEND, offsetof(struct config, backend), "auto", 0},
     {"sysfs_root", OPTION_FOLDER, offsetof(struct config, sysfs_root), "/sys", 0},
+    {"budgets", OPTION_BUDGETS, offsetof(struct config, budgets), NULL, 0},
+    {"signatures", OPTION_SIGNATURES, offsetof(struct config, signatures), NULL, 0},
 };
 
 static int parse_share(const char *text, struct size *size)
@@ -84,20 +95,68 @@ static int set_option(struct config *config, const struct option *option, const 
             return error_set(GPUGATE_EINVAL, "'%.200s' is not an absolute path", text);
         memcpy(field, text, strlen(text) + 1);
         return 0;
+    default:
+        return GPUGATE_EINVAL;
     }
-    return GPUGATE_EINVAL;
+}
+
+static int add_budget(struct config_budgets *budgets, const char *gpu, const char *text)
+{
+    char *id = budgets->rows[budgets->count].gpu;
+    struct size size;
+
+    if (fnmatch("????:??:??.?", gpu, 0) != 0)
+        return error_set(GPUGATE_EINVAL, "\"%s\" is not a PCI address like 0000:03:00.0", gpu);
+    if (text && size_parse(text, &size) < 0)
+        return GPUGATE_EINVAL;
+    if (!text || !size.bytes)
+        return error_set(GPUGATE_EINVAL, "%s needs a size like \"20G\"", gpu);
+    for (size_t i = 0; gpu[i]; i++)
+        id[i] = (char)tolower((unsigned char)gpu[i]);
+    budgets->rows[budgets->count++].bytes = size.bytes;
+    return 0;
+}
+
+static int parse_budgets(struct config_budgets *budgets, const json_t *object)
+{
+    const char *gpu;
+    const json_t *size;
+
+    if (json_object_size(object) > CONFIG_BUDGETS_MAX)
+        return error_set(GPUGATE_EINVAL, "there may be at most %d", CONFIG_BUDGETS_MAX);
+    json_object_foreach ((json_t *)object, gpu, size)
+        if (add_budget(budgets, gpu, json_string_value(size)) < 0)
+            return GPUGATE_EINVAL;
+    return 0;
+}
+
+static int set_from_json(struct config *config, const struct option *option, const json_t *value)
+{
+    char digits[32];
+
+    if (!option->fallback && !json_is_object(value))
+        return error_set(GPUGATE_EINVAL, "it must be an object");
+    if (option->type == OPTION_BUDGETS)
+        return parse_budgets(&config->budgets, value);
+    if (option->type == OPTION_SIGNATURES)
+        return signatures_parse(&config->signatures, value);
+    if (!json_is_string(value) && !json_is_number(value))
+        return error_set(GPUGATE_EINVAL, "it must be a value like \"%s\"", option->fallback);
+    snprintf(digits, sizeof digits, "%.15g", json_number_value(value));
+    return set_option(config, option, json_is_string(value) ? json_string_value(value) : digits);
 }
 
 void config_defaults(struct config *config)
 {
+    memset(config, 0, sizeof *config);
     for (size_t i = 0; i < COUNT_OF(options); i++)
-        set_option(config, &options[i], options[i].fallback);
+        if (options[i].fallback)
+            set_option(config, &options[i], options[i].fallback);
 }
 
 static int apply(struct config *config, const char *key, const json_t *value)
 {
     struct nearest nearest = {.typed = key};
-    char digits[32];
 
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         const struct option *option = &options[i];
@@ -105,11 +164,7 @@ static int apply(struct config *config, const char *key, const json_t *value)
         nearest_offer(&nearest, option->name);
         if (strcmp(key, option->name) != 0)
             continue;
-        if (!json_is_string(value) && !json_is_number(value))
-            return error_set(GPUGATE_EINVAL, "\"%s\" must be a value like \"%s\"", key,
-                             option->fallback);
-        snprintf(digits, sizeof digits, "%.15g", json_number_value(value));
-        if (set_option(config, option, json_is_string(value) ? json_string_value(value) : digits))
+        if (set_from_json(config, option, value) < 0)
             return error_set(GPUGATE_EINVAL, "\"%s\": %s", key, error_message());
         return 0;
     }

@@ -4,7 +4,10 @@
 
 #include <limits.h>
 
+#include "config/signatures.h"
 #include "util/units.h"
+
+#define CONFIG_BUDGETS_MAX 64
 
 enum config_backend {
     CONFIG_BACKEND_AUTO,
@@ -13,15 +16,30 @@ enum config_backend {
     CONFIG_BACKEND_NVML,
 };
 
+struct config_budgets {
+    struct {
+        char gpu[32]; /* a PCI address, in lower case */
+        int64_t bytes;
+    } rows[CONFIG_BUDGETS_MAX];
+    size_t count;
+};
+
 struct config {
     struct size headroom;
     struct size context_size;
     int64_t max_wait_ms;
     int64_t idle_exit_ms;
     int64_t sampler_deadline_ms;
+    int64_t probe_deadline_ms;
+    int64_t probe_interval_ms;
     int64_t history_max_tests;
-    int64_t backend; /* enum config_backend */
+    int64_t cpu_slots; /* 0 for as many as the machine offers */
+    struct size host_memory_reserve;
+    int64_t max_processes_per_gpu; /* 0 for no limit */
+    int64_t backend;               /* enum config_backend */
     char sysfs_root[PATH_MAX];
+    struct config_budgets budgets;
+    struct signatures signatures;
 };
 
 void config_defaults(struct config *config);

@@ -179,7 +179,9 @@ static int judge(struct message *message, bool end)
 {
     struct core_client *client = message->peer->client;
     int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
-    bool out_of_memory = wire_number(message->fields, WIRE_TAG_OUT_OF_MEMORY);
+    bool out_of_memory =
+        signatures_match(&message->daemon->config.signatures,
+                         wire_text(message->fields, WIRE_TAG_TEXT)) == WIRE_SYMPTOM_OUT_OF_MEMORY;
 
     if (client->lane->owner != client && !client->nested)
         return error_set(GPUGATE_EPROTOCOL, "only a lane's owner ends tasks");

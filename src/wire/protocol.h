@@ -30,9 +30,9 @@ enum wire_type {
     WIRE_JOIN = 3,
     /* NAME, FLAGS (GPUGATE_TASK_*) -> ATTEMPT; to run alone, AMOUNT and FLAGS to reserve first */
     WIRE_TASK_BEGIN = 4,
-    /* OUTCOME, OUT_OF_MEMORY -> VERDICT (were it to end now), WAITED_MS */
+    /* OUTCOME, TEXT (of the failure) -> VERDICT (were it to end now), WAITED_MS */
     WIRE_TASK_CHECK = 5,
-    /* OUTCOME, OUT_OF_MEMORY -> VERDICT, MOVE, WAITED_MS */
+    /* OUTCOME, TEXT (of the failure) -> VERDICT, MOVE, WAITED_MS */
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, AMOUNT... -> ANSWER, TEXT; if granted, BYTES
      * (the reservation of the task, inside which nobody need ask) and RESERVED_BYTES (by this
@@ -90,7 +90,7 @@ enum wire_tag {
     WIRE_TAG_REFUSALS = 26, /* how often the driver has refused this allocation after a grant */
     WIRE_TAG_ANSWER = 27,
     WIRE_TAG_OUTCOME = 28,
-    WIRE_TAG_OUT_OF_MEMORY = 29,
+    WIRE_TAG_SYMPTOM = 29,
     WIRE_TAG_VERDICT = 30,
     WIRE_TAG_MOVE = 31, /* the task runs again in another process */
     WIRE_TAG_ATTEMPT = 32,
@@ -124,6 +124,16 @@ enum wire_request_flag {
     WIRE_REQUEST_OR_LESS = 2,       /* alone on the card, settle for what there is */
     WIRE_REQUEST_BESIDE_FLOORS = 4, /* retire no worker for it */
     WIRE_REQUEST_PROVISIONAL = 8,   /* lapses when one of its processes reaches the gate */
+};
+
+/* What a failure looks like, before it is known who is to blame. */
+enum wire_symptom {
+    WIRE_SYMPTOM_NONE = 0,
+    WIRE_SYMPTOM_OUT_OF_MEMORY = 1,
+    WIRE_SYMPTOM_FAULT = 2, /* its own kernel did wrong, and its context is of no more use */
+    WIRE_SYMPTOM_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
+    WIRE_SYMPTOM_KERNEL_LIMIT = 4,
+    WIRE_SYMPTOM_WRONG_TARGET = 5,
 };
 
 enum wire_answer {

@@ -33,6 +33,12 @@ static const char *const bad_configs[][2] = {
     {"{\n\"headroom\": \"1G\",\n}", "line 3"},
     {"{\"max_wait\": 1, \"max_wait\": 2}", "duplicate"},
     {"[]", "expected an object"},
+    {"{\"budgets\": {\"0\": \"1G\"}}", "not a PCI address"},
+    {"{\"budgets\": {\"0000:03:00.0\": \"50%\"}}", "needs a size"},
+    {"{\"signatures\": []}", "must be an object"},
+    {"{\"signatures\": {\"faults\": []}}", "did you mean 'fault'"},
+    {"{\"signatures\": {\"fault\": \"x\"}}", "a list of patterns"},
+    {"{\"signatures\": {\"fault\": [\"*\"]}}", "more than '*'"},
 };
 
 START_TEST(a_bad_config_is_explained_and_changes_nothing)

@@ -1,0 +1,26 @@
+/* What a failure's text says about its cause: one table, which the config can extend. */
+#ifndef CONFIG_SIGNATURES_H
+#define CONFIG_SIGNATURES_H
+
+#include <jansson.h>
+
+#include "wire/protocol.h"
+
+#define SIGNATURES_MAX 128
+#define SIGNATURE_MAX_BYTES 200
+
+/* The user's own, which go before the table's. */
+struct signatures {
+    struct {
+        enum wire_symptom symptom;
+        char pattern[SIGNATURE_MAX_BYTES + 1];
+    } rows[SIGNATURES_MAX];
+    size_t count;
+};
+
+/* Takes an object like {"fault": ["pattern", ...]}. */
+int signatures_parse(struct signatures *extra, const json_t *object);
+
+enum wire_symptom signatures_match(const struct signatures *extra, const char *text);
+
+#endif
