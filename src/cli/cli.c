@@ -1,10 +1,35 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
-#include <string.h>
+#include <unistd.h>
 
+#include "client/environment.h"
+#include "config/config.h"
 #include "util/error.h"
+#include "util/must.h"
 #include "util/nearest.h"
+
+static int own_option_count(const struct cli_command *command)
+{
+    int count = 0;
+
+    while (command->options[count].name)
+        count++;
+    return count;
+}
+
+/* The command's own options, then the terms. Past the end, the name is NULL. */
+static struct cli_option option_at(const struct cli_command *command, int index)
+{
+    int term = index - own_option_count(command);
+
+    if (term < 0)
+        return command->options[index];
+    if (!command->takes_terms || term >= TERM_COUNT)
+        return (struct cli_option){0};
+    return (struct cli_option){term_rows[term].name, term_rows[term].value_name,
+                               term_rows[term].help, 0};
+}
 
 /* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
 static int find_option(const struct cli_command *command, const char *argument)
@@ -12,15 +37,32 @@ static int find_option(const struct cli_command *command, const char *argument)
     char name[64];
     const char *bare = argument + strspn(argument, "-");
     struct nearest nearest = {.typed = name};
+    struct cli_option option;
 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
-    for (int i = 0; command->options[i].name; i++) {
-        if (bare == argument + 2 && strcmp(name, command->options[i].name) == 0)
+    for (int i = 0; (option = option_at(command, i)).name; i++) {
+        if (bare == argument + 2 && strcmp(name, option.name) == 0)
             return i;
-        nearest_offer(&nearest, command->options[i].name);
+        if (bare == argument + 1 && bare[0] == option.letter && !bare[1])
+            return i;
+        nearest_offer(&nearest, option.name);
     }
     return error_set(GPUGATE_EINVAL, "unknown option '%s'%s; see `gpugate %s --help`", argument,
                      nearest_hint(&nearest, "--"), command->name);
+}
+
+static int store_value(const struct cli_command *command, int index, const char *value,
+                       struct cli_arguments *arguments)
+{
+    struct cli_option option = option_at(command, index);
+    int term = index - own_option_count(command);
+
+    if (term < 0) {
+        arguments->values[index] = value;
+        return 0;
+    }
+    arguments->term_values[term] = value;
+    return cli_blame(&option, terms_set(&arguments->terms, (enum term)term, value));
 }
 
 /* Advances `*argv` to the last word that the option takes. */
@@ -32,21 +74,20 @@ static int parse_option(const struct cli_command *command, char ***argv,
     if (index < 0)
         return index;
 
-    const struct cli_option *option = &command->options[index];
+    struct cli_option option = option_at(command, index);
     const char *value = strchr(**argv, '=');
     const char *next = (*argv)[1];
 
-    if (!option->value_name && value)
-        return error_set(GPUGATE_EINVAL, "--%s takes no value; leave out the '='", option->name);
+    if (!option.value_name && value)
+        return error_set(GPUGATE_EINVAL, "--%s takes no value; leave out the '='", option.name);
     if (value)
         value++;
-    else if (option->value_name && next && strncmp(next, "--", 2) != 0)
+    else if (option.value_name && next && strncmp(next, "--", 2) != 0)
         value = *++*argv;
-    if (option->value_name && (!value || !*value))
-        return error_set(GPUGATE_EINVAL, "--%s needs a value: --%s %s", option->name, option->name,
-                         option->value_name);
-    arguments->values[index] = value ? value : "";
-    return 0;
+    if (option.value_name && (!value || !*value))
+        return error_set(GPUGATE_EINVAL, "--%s needs a value: --%s %s", option.name, option.name,
+                         option.value_name);
+    return store_value(command, index, value ? value : "", arguments);
 }
 
 int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,
@@ -54,13 +95,14 @@ int cli_parse(const struct cli_command *command, char **argv, struct cli_argumen
 {
     bool options_ended = false;
 
-    *arguments = (struct cli_arguments){.operands = argv};
+    *arguments = (struct cli_arguments){.operands = argv, .dashes_at = -1};
     for (; *argv; argv++) {
         if (options_ended || (*argv)[0] != '-' || !(*argv)[1]) {
             arguments->operands[arguments->operand_count++] = *argv;
             options_ended |= command->wraps_command;
         } else if (strcmp(*argv, "--") == 0) {
             options_ended = true;
+            arguments->dashes_at = arguments->operand_count;
         } else if (strcmp(*argv, "--help") == 0 || strcmp(*argv, "-h") == 0) {
             *wants_help = true;
             return 0;
@@ -72,7 +114,7 @@ int cli_parse(const struct cli_command *command, char **argv, struct cli_argumen
     if (!command->wraps_command && arguments->operand_count > command->operands_max)
         return error_set(GPUGATE_EINVAL, "unexpected argument '%s'; see `gpugate %s --help`",
                          arguments->operands[command->operands_max], command->name);
-    return 0;
+    return terms_check(&arguments->terms);
 }
 
 void cli_print_help(const struct cli_command *command)
@@ -82,16 +124,40 @@ void cli_print_help(const struct cli_command *command)
     if (command->details)
         printf("\n%s\n", command->details);
     printf("\nOptions:\n");
-    for (const struct cli_option *option = command->options; option->name; option++) {
-        int width = printf("  --%s %s", option->name, option->value_name ? option->value_name : "");
+    for (int i = 0; option_at(command, i).name; i++) {
+        struct cli_option option = option_at(command, i);
+        int width = option.letter ? printf("  -%c, ", option.letter) : printf("  ");
 
-        printf("%*s%s\n", width < 20 ? 20 - width : 1, "", option->help);
+        width += printf("--%s %s", option.name, option.value_name ? option.value_name : "");
+        printf("%*s%s\n", width < 20 ? 20 - width : 1, "", option.help);
     }
 }
 
 int cli_blame(const struct cli_option *option, int rc)
 {
     return rc < 0 ? error_set(rc, "--%s: %s", option->name, error_message()) : rc;
+}
+
+int cli_check_writable(const char *path)
+{
+    char *folder = must_strdup(path);
+    char *slash = strrchr(folder, '/');
+
+    if (slash)
+        slash[1] = '\0';
+
+    bool writable = access(path, W_OK) == 0 || access(slash ? folder : ".", W_OK) == 0;
+    int rc = writable ? 0 : error_system("cannot write %s", path);
+
+    free(folder);
+    return rc;
+}
+
+int cli_check_config(void)
+{
+    static struct config config;
+
+    return environment_text(ENV_CONFIG) ? config_load(&config, NULL) : 0;
 }
 
 int cli_call(struct call *call)

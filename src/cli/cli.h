@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "client/connection.h"
+#include "supervise/terms.h"
 
 #define CLI_OPTIONS_MAX 16
 
@@ -16,13 +17,17 @@ struct cli_option {
     const char *name;
     const char *value_name; /* NULL for a flag */
     const char *help;
+    char letter; /* of its short form, or 0 */
 };
 
 struct cli_arguments {
     const char
         *values[CLI_OPTIONS_MAX]; /* by option: NULL if absent, "" for a flag that is given */
-    char **operands;              /* ends with NULL */
+    struct terms terms;
+    const char *term_values[TERM_COUNT]; /* as they were given */
+    char **operands;                     /* ends with NULL */
     int operand_count;
+    int dashes_at; /* how many operands came before "--", or -1 if there was none */
 };
 
 struct cli_command {
@@ -32,6 +37,8 @@ struct cli_command {
     const char *details;
     const struct cli_option *options; /* ends with a nameless one */
     int operands_max;
+    bool takes_terms;   /* the options of supervise/terms.h come after its own */
+    bool internal;      /* gpugate runs it for itself, so the overview leaves it out */
     bool wraps_command; /* options end at the first operand, and every failure exits with 125 */
 
     /* Returns an exit status, or an error for main() to report. */
@@ -47,6 +54,12 @@ void cli_print_help(const struct cli_command *command);
 
 /* Puts the option's name in front of the message, if `rc` is an error. */
 int cli_blame(const struct cli_option *option, int rc);
+
+/* Fails unless a file can be written there: a bad path should cost a moment, not the run. */
+int cli_check_writable(const char *path);
+
+/* Fails if GPUGATE_CONFIG names a bad file, which a daemon that is running would never read. */
+int cli_check_config(void);
 
 /* Asks the daemon, as a client that takes no part in any task. */
 int cli_call(struct call *call);

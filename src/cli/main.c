@@ -17,7 +17,8 @@ static void print_overview(FILE *out)
                  "Lets GPU test suites use every CPU core without running out of GPU memory:\n\n"
                  "    gpugate run -- pytest -n 16\n\nCommands:\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+        if (!commands[i]->internal)
+            fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     fprintf(out,
             "\n`gpugate COMMAND --help` describes one; `gpugate --version` gives the version.\n");
 }
@@ -29,7 +30,8 @@ static const struct cli_command *find_command(const char *name)
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
-        nearest_offer(&nearest, commands[i]->name);
+        if (!commands[i]->internal)
+            nearest_offer(&nearest, commands[i]->name);
     }
     log_line("unknown command '%s'%s; see `gpugate --help`", name, nearest_hint(&nearest, ""));
     return NULL;

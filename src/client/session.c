@@ -24,6 +24,7 @@ uint64_t gpugate_private_begin_run(void)
 
     state->outer_run = leading_number(getenv(ENV_RUN));
     state->run = token;
+    state->lane_flags = 0; /* it has yet to join this run */
     state_unlock();
     return token;
 }
@@ -31,9 +32,10 @@ uint64_t gpugate_private_begin_run(void)
 static int join(struct state *state, unsigned lane_flags)
 {
     struct call call = {0};
+    bool has_joined = state->lane && state->lane_flags == lane_flags;
 
     state->lane_flags = lane_flags;
-    if (!connection_is_open())
+    if (has_joined || !connection_is_open())
         return connection_open(state);
     wire_begin(&call.frame, WIRE_JOIN);
     state_put_identity(state, &call.frame);
@@ -117,6 +119,7 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     wire_begin(&call->frame, WIRE_TASK_BEGIN);
     wire_put_text(&call->frame, WIRE_TAG_NAME, bounded);
     wire_put_number(&call->frame, WIRE_TAG_FLAGS, task_flags);
+    state_put_terms(&call->frame);
     rc = connection_call(state, call);
     if (rc < 0)
         return rc;

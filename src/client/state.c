@@ -95,6 +95,11 @@ static void put_lanes(const struct state *state, struct wire_buffer *frame)
     wire_put_text(frame, WIRE_TAG_NAME, name);
 }
 
+void state_put_terms(struct wire_buffer *frame)
+{
+    wire_put_number(frame, WIRE_TAG_MAX_WAIT_MS, (int64_t)leading_number(getenv(ENV_MAX_WAIT_MS)));
+}
+
 void state_put_identity(struct state *state, struct wire_buffer *frame)
 {
     char project[PROJECT_NAME_MAX];
@@ -111,7 +116,7 @@ void state_put_identity(struct state *state, struct wire_buffer *frame)
     put_lanes(state, frame);
     project_name(project);
     wire_put_text(frame, WIRE_TAG_PROJECT, project);
-    wire_put_number(frame, WIRE_TAG_MAX_WAIT_MS, (int64_t)leading_number(getenv(ENV_MAX_WAIT_MS)));
+    state_put_terms(frame);
 }
 
 size_t state_open_amount(const struct account *account, struct wire_buffer *frame)
@@ -125,6 +130,7 @@ size_t state_open_amount(const struct account *account, struct wire_buffer *fram
 
 void state_put_holdings(struct state *state, struct wire_buffer *frame)
 {
+    wire_put_number(frame, WIRE_TAG_SLOT, state->has_slot);
     if (state->task.name[0]) {
         size_t record = wire_open_record(frame, WIRE_TAG_TASK);
 

@@ -37,6 +37,7 @@ struct state {
     uint64_t run, outer_run; /* 0 until the first connection */
     uint64_t lane;
     bool nested;
+    bool has_slot;
 
     struct {
         char name[WIRE_NAME_MAX + 1]; /* empty between tasks */
@@ -62,6 +63,9 @@ void state_wake_all(void);
 
 /* `forget` runs in the child of a fork, where the lock is new and the state is empty. */
 void state_on_fork(void (*forget)(void));
+
+/* The terms that the environment sets for this process's tasks. */
+void state_put_terms(struct wire_buffer *frame);
 
 /* These need the lock. */
 void state_put_identity(struct state *state, struct wire_buffer *frame);

@@ -9,6 +9,7 @@
 #include "core/ledger.h"
 #include "core/plan.h"
 #include "core/request.h"
+#include "core/slots.h"
 #include "core/task.h"
 #include "core/workers.h"
 #include "util/must.h"
@@ -61,6 +62,7 @@ void core_decide(struct core *core)
         workers_pass(core);
     } while (deadlock_pass(core));
     dispatch_pass(core);
+    slots_pass(core);
 }
 
 bool core_take_decision(struct core *core, struct core_decision *decision)
@@ -152,7 +154,7 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
     lane->uid = identity->uid;
     lane->run = run;
     lane->project = must_strdup(identity->project);
-    lane->max_wait_ms = identity->max_wait_ms;
+    lane->terms = identity->terms;
     lane->one_shot = true;
     run->references++;
     list_init(&lane->clients);
@@ -184,6 +186,7 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
         lane->owner = client;
         lane->one_shot = identity->flags & WIRE_LANE_ONE_SHOT;
         lane->worker = identity->flags & WIRE_LANE_WORKER;
+        lane->uses_cpu = identity->flags & WIRE_LANE_USES_CPU;
     }
     return lane;
 }
@@ -207,6 +210,8 @@ static void leave_lane(struct core *core, struct core_client *client)
 {
     struct core_lane *lane = client->lane;
 
+    if (lane)
+        core_slot_release(client);
     if (lane && lane->owner == client)
         resign(core, client);
     list_remove(&client->link);
@@ -263,6 +268,12 @@ void core_client_close(struct core *core, struct core_client *client)
     release_run(client->run);
     free(client);
     ledger_tally(core);
+}
+
+void core_set_terms(struct core_client *client, const struct core_terms *terms)
+{
+    if (!client->nested)
+        client->lane->terms = *terms;
 }
 
 /* Keeps the requests oldest first. A rerun has the age of its first attempt. */

@@ -13,7 +13,8 @@
  *   - no request waits for ever, provided that time advances.
  *
  * ledger.c counts, admission.c grants, deadlock.c ends waits that cannot end by themselves,
- * task.c judges attempts, claims.c predicts, and workers.c and dispatch.c run a suite's plan.
+ * task.c judges attempts, claims.c predicts, workers.c and dispatch.c run a suite's plan, and
+ * slots.c shares out the CPUs.
  */
 #ifndef CORE_CORE_H
 #define CORE_CORE_H
@@ -45,6 +46,11 @@ struct core_footprint {
     int64_t duration_ms;
 };
 
+/* What the user has set for a lane's tasks. */
+struct core_terms {
+    int64_t max_wait_ms;
+};
+
 struct core_identity {
     uint32_t uid;
     uint64_t run, outer_run;
@@ -53,7 +59,7 @@ struct core_identity {
     uint64_t own_lane;
     unsigned flags; /* enum wire_lane_flag */
     const char *project;
-    int64_t max_wait_ms;
+    struct core_terms terms;
 };
 
 struct core_amount {
@@ -125,6 +131,20 @@ struct core_unit_spec {
     bool ordered; /* the user has chosen the order, which is that of the indices */
 };
 
+/* What the machine offers to job steps. */
+struct core_host {
+    int slot_count;
+    bool count_is_set;   /* by the config, and so above what a submitter's own cgroup says */
+    int64_t spare_bytes; /* of host memory; negative while it is short */
+};
+
+struct core_slot_ask {
+    uint32_t id;
+    int64_t priority, rank;
+    int cpu_count; /* that the submitter may use, or 0 */
+    bool for_gpu, resumes;
+};
+
 /* Until `open_ms` nothing is granted, so that the clients of an earlier daemon can report. */
 struct core *core_create(const struct core_pool_spec *specs, int pool_count, int64_t now_ms,
                          int64_t open_ms);
@@ -147,6 +167,8 @@ void core_reading_begin(struct core *core);
 void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy);
 void core_reading_failed(struct core *core, int pool);
 
+void core_host_reading(struct core *core, const struct core_host *host);
+
 /* `owner` is the caller's own, and is found again in the client of each decision. */
 struct core_client *core_client_open(struct core *core, void *owner);
 void core_client_close(struct core *core, struct core_client *client);
@@ -158,6 +180,7 @@ void core_client_restore(struct core *core, struct core_client *client, int pool
                          const struct core_holding *holding);
 
 /* The events below need a client that has a lane. */
+void core_set_terms(struct core_client *client, const struct core_terms *terms);
 void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask);
 void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
                 int64_t grant_change_bytes);
@@ -172,6 +195,11 @@ struct core_judgement core_task_check(const struct core_client *client,
                                       enum gpugate_outcome outcome, bool out_of_memory);
 struct core_judgement core_task_end(struct core *core, struct core_client *client,
                                     enum gpugate_outcome outcome, bool out_of_memory);
+
+/* A lane has at most one CPU slot. Asking gives up the one that it has. */
+void core_slot_ask(struct core_client *client, const struct core_slot_ask *ask);
+void core_slot_restore(struct core *core, struct core_client *client);
+void core_slot_release(struct core_client *client);
 
 /* Ends every wait in the client's run and in the runs inside it. */
 void core_interrupt(struct core *core, const struct core_client *client);

@@ -294,7 +294,7 @@ static const struct core_amount *overdue_amount(const struct core *core,
 {
     const struct core_amount *misfit = request_misfit(core, request, false);
     const struct core_amount *blocker = misfit ? misfit : &request->ask.amounts[0];
-    int64_t max_wait_ms = request->client->lane->max_wait_ms;
+    int64_t max_wait_ms = request->client->lane->terms.max_wait_ms;
     int64_t since_ms = request->asked_ms;
 
     for (int i = 0; i < request->ask.amount_count; i++) {

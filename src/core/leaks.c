@@ -29,7 +29,7 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
         lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
         leaks_report(lane);
     }
-    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run)
+    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run || lane->one_shot)
         return;
     if (lane->leak_count < LEAKS_NAMED)
         lane->leaks[lane->leak_count] = (struct core_leak){must_strdup(name), growth_bytes};

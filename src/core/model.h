@@ -139,16 +139,28 @@ struct core_leak {
     int64_t bytes;
 };
 
+struct core_slot {
+    enum {
+        SLOT_NONE,
+        SLOT_WANTED,
+        SLOT_HELD
+    } state;
+    struct core_client *client;
+    struct core_slot_ask ask;
+    int64_t since_ms;
+};
+
 struct core_lane {
     struct list link;
     uint64_t token;
     uint32_t uid;
     struct core_run *run;
     char *project;
-    int64_t max_wait_ms;
+    struct core_terms terms;
     struct list clients;
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
-    bool one_shot, worker;
+    bool one_shot, worker, uses_cpu;
+    struct core_slot slot;
     int home; /* the pool that it last asked of */
 
     struct core_task task;
@@ -189,7 +201,8 @@ struct core_run {
     uint32_t uid;
     struct core_run *outer;
     int64_t began_ms;
-    int references; /* clients, lanes and inner runs */
+    int references;      /* clients, lanes and inner runs */
+    uint64_t served_age; /* when it was last given a CPU slot */
 
     struct map families; /* of struct siblings */
     struct plan *plan;
@@ -213,6 +226,7 @@ struct core_request {
 struct core {
     int64_t now_ms, open_ms;
     uint64_t next_age;
+    struct core_host host;
     struct list runs, lanes, observers, attempts;
     struct list requests; /* oldest first */
     struct core_decision *decisions;

@@ -48,4 +48,9 @@
 #define LEAK_STEPS 3
 #define LEAK_PERCENT 4
 
+/* CPU slots */
+#define STEP_BYTES (256 * MIB) /* of host memory, set aside for a step... */
+#define STEP_GROWS_MS 2000     /* ...until it has run for this long */
+#define QUEUED_STEPS_MIN 8
+
 #endif

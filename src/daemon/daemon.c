@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/host.h"
+#include "core/slots.h"
 #include "daemon/history.h"
 #include "daemon/messages.h"
 #include "daemon/residence.h"
@@ -14,6 +16,7 @@
 
 #define RECONNECT_GRACE_MS 2000
 #define BUSY_EVERY_MS 2000
+#define HOST_EVERY_MS 200
 #define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
 
 static void apply_reading(struct daemon *daemon)
@@ -36,6 +39,22 @@ static void apply_reading(struct daemon *daemon)
 static void on_reading(struct sampler *sampler)
 {
     CONTAINER_OF(sampler, struct daemon, sampler)->reading_arrived = true;
+}
+
+static void read_host(struct daemon *daemon)
+{
+    const struct config *config = &daemon->config;
+    struct host_memory memory = host_memory("");
+
+    daemon->host_read_ms = daemon->core->now_ms;
+    core_host_reading(
+        daemon->core,
+        &(struct core_host){
+            .slot_count = config->cpu_slots ? (int)config->cpu_slots : host_cpu_count(""),
+            .count_is_set = config->cpu_slots,
+            .spare_bytes = memory.available_bytes -
+                           size_resolve(config->host_memory_reserve, memory.total_bytes),
+        });
 }
 
 static void stop(struct daemon *daemon)
@@ -72,8 +91,12 @@ static void schedule_reading(struct daemon *daemon, int64_t now_ms)
     /* Somebody may be about to ask for the status. */
     if (interval_ms < 0 && !list_empty(&daemon->peers))
         interval_ms = READING_LAZY_MS;
-    if (interval_ms < 0 || !daemon->core->pool_count) {
+    if (interval_ms < 0) {
         uv_timer_stop(&daemon->wake);
+        return;
+    }
+    if (!daemon->core->pool_count) {
+        uv_timer_start(&daemon->wake, on_wake, TICK_MS, 0);
         return;
     }
 
@@ -119,6 +142,8 @@ static void take_turn(struct daemon *daemon)
     if (daemon->reading_arrived)
         apply_reading(daemon);
     daemon->reading_arrived = false;
+    if (now_ms - daemon->host_read_ms >= HOST_EVERY_MS && slots_count(daemon->core).waiting)
+        read_host(daemon);
     while (decide(daemon))
         continue;
     schedule_reading(daemon, now_ms);
@@ -175,6 +200,7 @@ static void create_core(struct daemon *daemon, bool clients_may_return)
         core_create(specs, count, now_ms, now_ms + (clients_may_return ? RECONNECT_GRACE_MS : 0));
     core_reading_begin(daemon->core);
     apply_reading(daemon);
+    read_host(daemon);
 }
 
 static void start_handles(struct daemon *daemon, int listener_fd)

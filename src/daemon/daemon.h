@@ -34,7 +34,7 @@ struct daemon {
 
     struct sampler sampler;
     bool reading_arrived;
-    int64_t reading_began_ms, reading_ended_ms, busy_asked_ms;
+    int64_t reading_began_ms, reading_ended_ms, busy_asked_ms, host_read_ms;
 
     struct core *core;
     struct daemon_pool pools[CORE_POOLS_MAX];

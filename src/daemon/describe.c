@@ -4,6 +4,7 @@
 
 #include "config/text.h"
 #include "core/ledger.h"
+#include "core/slots.h"
 #include "daemon/peer.h"
 #include "util/must.h"
 
@@ -137,6 +138,14 @@ static json_t *gpus_of(const struct daemon *daemon)
     return gpus;
 }
 
+static json_t *cpu_of(const struct core *core)
+{
+    struct slots_use use = slots_count(core);
+
+    return json_pack("{si si si si si}", "slots", core->host.slot_count, "steps_allowed", use.limit,
+                     "steps", use.steps, "testers", use.testers, "waiting", use.waiting);
+}
+
 char *describe_status(const struct daemon *daemon, uid_t viewer)
 {
     char *trouble = describe_trouble(daemon);
@@ -144,11 +153,11 @@ char *describe_status(const struct daemon *daemon, uid_t viewer)
 
     ledger_tally(daemon->core);
 
-    json_t *status =
-        json_pack("{s{ss si so sb} sI so so so}", "daemon", "version", GPUGATE_VERSION, "pid",
-                  getpid(), "socket", text_json(daemon->address.path), "private",
-                  daemon->address.private, "reading_age_ms", (json_int_t)age_ms, "trouble",
-                  text_json(trouble), "gpus", gpus_of(daemon), "lanes", lanes_of(daemon, viewer));
+    json_t *status = json_pack(
+        "{s{ss si so sb} sI so so so so}", "daemon", "version", GPUGATE_VERSION, "pid", getpid(),
+        "socket", text_json(daemon->address.path), "private", daemon->address.private,
+        "reading_age_ms", (json_int_t)age_ms, "trouble", text_json(trouble), "cpu",
+        cpu_of(daemon->core), "gpus", gpus_of(daemon), "lanes", lanes_of(daemon, viewer));
     char *text = json_dumps(status, JSON_COMPACT);
 
     must_succeed(text);
@@ -230,7 +239,7 @@ static void write_refusal(FILE *out, const struct daemon *daemon,
     }
     if (decision->answer == WIRE_EXPIRED)
         fprintf(out, "gave up waiting for %s on GPU %s after %s without progress. ", size.text, gpu,
-                duration_text(lane->max_wait_ms).text);
+                duration_text(lane->terms.max_wait_ms).text);
     else if (decision->answer == WIRE_WOULD_WAIT)
         fprintf(out, "waiting for %s on GPU %s. ", size.text, gpu);
     else

@@ -46,6 +46,14 @@ static int check_task(const struct core_client *client, const char *name)
     return 0;
 }
 
+static struct core_terms terms_in(const struct message *message)
+{
+    int64_t max_wait_ms = wire_number(message->fields, WIRE_TAG_MAX_WAIT_MS);
+
+    return (struct core_terms){
+        .max_wait_ms = max_wait_ms > 0 ? max_wait_ms : message->daemon->config.max_wait_ms};
+}
+
 static int on_join(struct message *message)
 {
     struct daemon *daemon = message->daemon;
@@ -60,13 +68,12 @@ static int on_join(struct message *message)
         .own_lane = (uint64_t)wire_number(message->fields, WIRE_TAG_OWN_LANE),
         .flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS),
         .project = wire_text(message->fields, WIRE_TAG_PROJECT),
-        .max_wait_ms = wire_number(message->fields, WIRE_TAG_MAX_WAIT_MS),
+        .terms = terms_in(message),
     };
 
     if (strlen(name) > WIRE_NAME_MAX || strlen(identity.project) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a name has at most %d bytes", WIRE_NAME_MAX);
-    if (identity.max_wait_ms <= 0)
-        identity.max_wait_ms = daemon->config.max_wait_ms;
+
     WIRE_EACH (token, message->fields, WIRE_TAG_LANE)
         if (identity.lane_count < LANE_CANDIDATES_MAX)
             lanes[identity.lane_count++] = (uint64_t)wire_as_number(token);
@@ -90,6 +97,8 @@ static void restore(struct message *message)
 {
     struct core_client *client = message->peer->client;
 
+    if (wire_number(message->fields, WIRE_TAG_SLOT))
+        core_slot_restore(message->daemon->core, client);
     WIRE_EACH (task, message->fields, WIRE_TAG_TASK)
         if (check_task(client, wire_text(task, WIRE_TAG_NAME)) == 0)
             core_task_restore(message->daemon->core, client, wire_text(task, WIRE_TAG_NAME),
@@ -160,8 +169,11 @@ static int on_task_begin(struct message *message)
     if (rc < 0)
         return rc;
 
+    struct core_terms terms = terms_in(message);
     struct core_footprint history = history_recall(message->daemon, client, name);
     struct core_start start = core_task_begin(message->daemon->core, client, name, flags, &history);
+
+    core_set_terms(client, &terms);
     wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
     if (start.alone && message->daemon->core->pool_count) {
         const struct device *device = message->daemon->pools[client->lane->home].device;
@@ -328,6 +340,30 @@ static int on_next(struct message *message)
     return 0;
 }
 
+static int on_slot(struct message *message)
+{
+    struct core_client *client = message->peer->client;
+    const struct core_slot *slot = &client->lane->slot;
+    int64_t flags = wire_number(message->fields, WIRE_TAG_FLAGS);
+    struct core_slot_ask ask = {
+        .id = message->id,
+        .priority = wire_number(message->fields, WIRE_TAG_PRIORITY),
+        .rank = wire_number(message->fields, WIRE_TAG_INDEX),
+        .cpu_count = (int)clamp64(wire_number(message->fields, WIRE_TAG_COUNT), 0, INT32_MAX),
+        .for_gpu = flags & WIRE_SLOT_FOR_GPU,
+        .resumes = flags & WIRE_SLOT_RESUME,
+    };
+
+    if (slot->state == SLOT_WANTED)
+        return error_set(GPUGATE_EPROTOCOL, "the lane is waiting for a slot already");
+    core_slot_release(client);
+    /* Inside another process's task, it draws on that task's CPU as on its memory. */
+    message->deferred = !(flags & WIRE_SLOT_RELEASE) && !client->nested;
+    if (message->deferred)
+        core_slot_ask(client, &ask);
+    return 0;
+}
+
 enum standing {
     ANYONE,
     GREETED,
@@ -351,6 +387,7 @@ static const struct handler {
     [WIRE_INTERRUPT] = {on_interrupt, GREETED},
     [WIRE_PLAN] = {history_on_plan, IN_LANE},
     [WIRE_NEXT] = {on_next, IN_LANE},
+    [WIRE_SLOT] = {on_slot, IN_LANE},
     [WIRE_HISTORY_LIST] = {history_on_list, GREETED},
     [WIRE_HISTORY_FORGET] = {history_on_forget, GREETED},
     [WIRE_HISTORY_IMPORT] = {history_on_import, GREETED},
@@ -404,7 +441,8 @@ void messages_send_decision(struct daemon *daemon, const struct core_decision *d
     wire_put_number(&reply, WIRE_TAG_ANSWER, decision->answer);
     if (decision->answer == WIRE_RUN_UNIT)
         wire_put_number(&reply, WIRE_TAG_INDEX, decision->value);
-    if (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN) {
+    if (decision->pool >= 0 &&
+        (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN)) {
         wire_put_number(&reply, WIRE_TAG_BYTES,
                         client->lane->shares[decision->pool].reserved_bytes);
         wire_put_number(&reply, WIRE_TAG_RESERVED_BYTES,

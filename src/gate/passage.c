@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/environment.h"
 #include "client/private.h"
 #include "gate/pools.h"
 #include "util/error.h"
@@ -24,7 +25,7 @@ static void tell_user(void)
     const char *text = gpugate_last_error();
     uint64_t hash = hash_bytes(text, strlen(text));
 
-    if (*text && atomic_exchange(&last_told, hash) != hash)
+    if (*text && !environment_flag(ENV_QUIET) && atomic_exchange(&last_told, hash) != hash)
         log_line("%s", text);
 }
 

@@ -79,6 +79,7 @@ void status_write(FILE *out, const json_t *status)
 {
     const json_t *daemon = json_object_get(status, "daemon");
     const json_t *gpus = json_object_get(status, "gpus");
+    const json_t *cpu = json_object_get(status, "cpu");
     const json_t *gpu;
     size_t i;
 
@@ -90,6 +91,9 @@ void status_write(FILE *out, const json_t *status)
         fprintf(out, "%s\n", text_at(status, "trouble"));
     else if (!json_array_size(gpus))
         fprintf(out, "No GPU found.\n");
+    fprintf(out, "%lld CPU slots: %lld job steps and %lld tests are running\n",
+            (long long)number_at(cpu, "slots"), (long long)number_at(cpu, "steps"),
+            (long long)number_at(cpu, "testers"));
     json_array_foreach (gpus, i, gpu)
         write_gpu(out, gpu, json_object_get(status, "lanes"));
 }

@@ -35,7 +35,7 @@ static void start_process(struct sim *sim, struct worker *worker)
                                      .own_lane = ++sim->next_lane,
                                      .flags = WIRE_LANE_OWNER | WIRE_LANE_WORKER,
                                      .project = "",
-                                     .max_wait_ms = NEVER};
+                                     .terms.max_wait_ms = NEVER};
 
     worker->client = core_client_open(sim->core, worker);
     core_client_join(sim->core, worker->client, &identity);

@@ -1,7 +1,7 @@
 /*
  * The command runs as it would have by itself: in the same process group, so that it keeps the
- * terminal, and with the signal dispositions that this process was given. Signals are taken with
- * sigtimedwait(), so no handler ever replaces one of those.
+ * terminal, and with the signal dispositions that this process was given. Signals are read from a
+ * signalfd, so no handler ever replaces one of those.
  */
 #include "supervise/child.h"
 
@@ -9,6 +9,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,9 +23,21 @@
 #define KILL_PATIENCE_MS 10000 /* a process that is stuck in the driver may never go */
 #define POLL_MS 10
 #define RECHECK_MS 50
-#define NO_DEADLINE_MS 3600000
+#define PAUSE_MAX_MS 3600000
 
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+/* The signals that are taken while a command runs, and how things were before. */
+struct signals {
+    int fd;
+    sigset_t mask_before;
+    sighandler_t on_child_before;
+};
+
+struct clock {
+    int64_t began_ms, timeout_ms, queued_before_ms;
+    int64_t look_ms; /* it cannot run out before this */
+};
 
 int child_exec(char *const *arguments)
 {
@@ -35,25 +49,108 @@ int child_exec(char *const *arguments)
     return status;
 }
 
-static void reap_all(void)
+void child_die_by(int number)
 {
-    while (waitpid(-1, NULL, WNOHANG) > 0)
-        continue;
+    sigset_t only;
+
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* the command's core file is the useful one */
+    signal(number, SIG_DFL);
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    _exit(128 + number);
 }
 
-void child_end_tree(void)
+bool child_has_leftovers(void)
+{
+    pid_t pid;
+
+    while ((pid = waitpid(-1, NULL, WNOHANG)) > 0)
+        continue;
+    return pid == 0 && tree_signal(0) > 0;
+}
+
+void child_end_tree(struct output *output)
 {
     int64_t began_ms = clock_now_ms();
 
     tree_signal(SIGTERM);
     tree_signal(SIGCONT);
-    for (int64_t waited_ms = 0; waited_ms < GRACE_MS + KILL_PATIENCE_MS;
+    for (int64_t waited_ms = 0; waited_ms < GRACE_MS + KILL_PATIENCE_MS && child_has_leftovers();
          waited_ms = clock_now_ms() - began_ms) {
-        if (tree_signal(waited_ms < GRACE_MS ? 0 : SIGKILL) == 0)
-            break;
+        if (waited_ms >= GRACE_MS)
+            tree_signal(SIGKILL);
+        if (output)
+            output_pump(output);
         clock_sleep_ms(POLL_MS);
     }
-    reap_all();
+}
+
+static int take_signals(struct signals *signals)
+{
+    struct sigaction action;
+    sigset_t taken;
+
+    sigemptyset(&taken);
+    sigaddset(&taken, SIGCHLD);
+    sigaddset(&taken, SIGPIPE); /* from passing on the output */
+    for (size_t i = 0; i < COUNT_OF(relayed_signals); i++)
+        if (sigaction(relayed_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&taken, relayed_signals[i]);
+    signals->fd = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (signals->fd < 0)
+        return error_system("cannot watch for signals");
+    sigprocmask(SIG_BLOCK, &taken, &signals->mask_before);
+    /* While SIGCHLD is ignored, the kernel throws exit statuses away. */
+    signals->on_child_before = signal(SIGCHLD, SIG_DFL);
+    return 0;
+}
+
+static void restore_signals(const struct signals *signals)
+{
+    signal(SIGCHLD, signals->on_child_before);
+    sigprocmask(SIG_SETMASK, &signals->mask_before, NULL);
+}
+
+/* The next signal that somebody sent to stop or steer the command. */
+static bool next_signal(const struct signals *signals, struct signalfd_siginfo *signal)
+{
+    while (read(signals->fd, signal, sizeof *signal) == sizeof *signal) {
+        /* A test that signals its own process group means no harm to the supervisor. */
+        if (signal->ssi_signo != SIGCHLD && signal->ssi_signo != SIGPIPE &&
+            (signal->ssi_code == SI_KERNEL || !tree_contains((pid_t)signal->ssi_pid)))
+            return true;
+    }
+    return false;
+}
+
+static bool asks_to_stop(const struct signalfd_siginfo *signal)
+{
+    return signal->ssi_signo == SIGINT || signal->ssi_signo == SIGTERM;
+}
+
+/* What was meant for the command must not end this process before it has reported. */
+static bool release_signals(const struct signals *signals)
+{
+    struct signalfd_siginfo signal;
+    bool interrupted = false;
+
+    while (next_signal(signals, &signal))
+        interrupted |= asks_to_stop(&signal);
+    close(signals->fd);
+    restore_signals(signals);
+    return interrupted;
+}
+
+/* Sleeps until a signal or some output comes, and returns what output_pump() does. */
+static int64_t await_event(const struct signals *signals, struct output *output, int64_t pause_ms)
+{
+    struct pollfd events[] = {{.fd = signals->fd, .events = POLLIN},
+                              output ? output_awaits(output) : (struct pollfd){.fd = -1}};
+
+    poll(events, COUNT_OF(events), (int)clamp64(pause_ms, 0, PAUSE_MAX_MS));
+    return output && events[1].revents ? output_pump(output) : 0;
 }
 
 /* Orphans are reaped on the way. */
@@ -70,103 +167,138 @@ static bool has_ended(pid_t child, int *wait_status)
     return false;
 }
 
-static void relay(pid_t child, const siginfo_t *signal, const struct child_watch *watch,
-                  struct child_end *end)
+static void relay(pid_t child, const struct signalfd_siginfo *signal,
+                  const struct child_watch *watch, struct child_end *end)
 {
-    /* The terminal signals the whole group, and so does a test that signals its own. */
-    bool from_terminal = signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP;
+    /* The terminal signals the whole group. */
+    bool from_terminal = signal->ssi_code == SI_KERNEL && signal->ssi_signo != SIGHUP;
 
-    if (signal->si_code != SI_KERNEL && tree_contains(signal->si_pid))
-        return;
     if (!from_terminal)
-        kill(child, signal->si_signo);
-    if (signal->si_signo == SIGINT || signal->si_signo == SIGTERM) {
+        kill(child, (int)signal->ssi_signo);
+    if (asks_to_stop(signal)) {
         end->interrupted = true;
         watch->on_interrupt();
     }
 }
 
-static void await_end(pid_t child, const sigset_t *signals, const struct child_watch *watch,
-                      int64_t queued_before_ms, struct child_end *end)
+static int64_t queued_ms(const struct child_watch *watch)
 {
-    int64_t began_ms = clock_now_ms();
-    int64_t deadline_ms = began_ms + watch->timeout_ms;
+    return watch->queued_ms ? watch->queued_ms() : 0;
+}
 
-    while (!has_ended(child, &end->wait_status)) {
-        int64_t now_ms = clock_now_ms();
-        siginfo_t signal;
+static struct clock start_clock(const struct child_watch *watch, int64_t timeout_ms)
+{
+    int64_t now_ms = clock_now_ms();
 
-        if (watch->timeout_ms && now_ms >= deadline_ms) {
-            int64_t left_ms =
-                began_ms + watch->timeout_ms + watch->queued_ms() - queued_before_ms - now_ms;
+    if (!timeout_ms)
+        return (struct clock){.look_ms = INT64_MAX};
+    return (struct clock){now_ms, timeout_ms, queued_ms(watch), now_ms + timeout_ms};
+}
 
-            end->timed_out = left_ms <= 0;
-            if (end->timed_out) {
-                child_end_tree();
-                return;
+static bool has_run_out(struct clock *clock, const struct child_watch *watch)
+{
+    int64_t now_ms = clock_now_ms();
+
+    if (now_ms < clock->look_ms)
+        return false;
+
+    int64_t running_ms = now_ms - clock->began_ms - (queued_ms(watch) - clock->queued_before_ms);
+
+    clock->look_ms = now_ms + max64(clock->timeout_ms - running_ms, RECHECK_MS);
+    return running_ms >= clock->timeout_ms;
+}
+
+/* False if the command is still running, and has to be ended. */
+static bool await_end(pid_t child, const struct signals *signals, struct clock clock,
+                      const struct child_watch *watch, struct child_end *end)
+{
+    struct signalfd_siginfo signal;
+
+    do {
+        end->timed_out = has_run_out(&clock, watch);
+        if (end->timed_out)
+            return false;
+
+        int64_t timeout_ms = await_event(signals, watch->output, clock.look_ms - clock_now_ms());
+
+        if (timeout_ms > 0)
+            clock = start_clock(watch, timeout_ms);
+        while (next_signal(signals, &signal)) {
+            if (!watch->on_interrupt) {
+                end->interrupted = true;
+                return false;
             }
-            deadline_ms = now_ms + max64(left_ms, RECHECK_MS);
-        }
-
-        int64_t pause_ms = watch->timeout_ms ? deadline_ms - now_ms : NO_DEADLINE_MS;
-        struct timespec pause = {pause_ms / 1000, pause_ms % 1000 * 1000000};
-
-        if (sigtimedwait(signals, &signal, &pause) > 0 && signal.si_signo != SIGCHLD)
             relay(child, &signal, watch, end);
-    }
+        }
+    } while (!has_ended(child, &end->wait_status));
+    return true;
 }
 
-static void choose_signals(sigset_t *signals)
+/* Returns the child's pid, or an error. */
+static pid_t start(char *const *arguments, const struct signals *signals, struct output *output,
+                   bool *started)
 {
-    struct sigaction action;
-
-    sigemptyset(signals);
-    sigaddset(signals, SIGCHLD);
-    for (size_t i = 0; i < COUNT_OF(relayed_signals); i++)
-        if (sigaction(relayed_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(signals, relayed_signals[i]);
-}
-
-int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end)
-{
-    int64_t queued_before_ms = watch->timeout_ms ? watch->queued_ms() : 0;
-    sigset_t signals;
-    sigset_t mask_before;
     int failure[2]; /* gets a byte if exec fails */
     char byte = 0;
 
-    *end = (struct child_end){0};
     if (pipe2(failure, O_CLOEXEC) < 0)
         return error_system("cannot start '%s'", arguments[0]);
-    tree_adopt_orphans();
-    choose_signals(&signals);
-    sigprocmask(SIG_BLOCK, &signals, &mask_before);
 
-    /* While SIGCHLD is ignored, the kernel throws exit statuses away. */
-    sighandler_t on_child_before = signal(SIGCHLD, SIG_DFL);
-    pid_t child = fork();
+    int output_fd = output ? output_begin(output) : 0;
+    pid_t child = output_fd < 0 ? -1 : fork();
 
     if (child == 0) {
-        signal(SIGCHLD, on_child_before);
-        sigprocmask(SIG_SETMASK, &mask_before, NULL);
+        restore_signals(signals);
+        if (output && output_takes_stdout(output))
+            dup2(output_fd, STDOUT_FILENO);
+        if (output)
+            dup2(output_fd, STDERR_FILENO);
 
         int status = child_exec(arguments);
 
         _exit(write(failure[1], &byte, 1) == 1 ? status : 126);
     }
-
-    int rc = child < 0 ? error_system("cannot start '%s'", arguments[0]) : 0;
-
+    if (child < 0)
+        child = error_system("cannot start '%s'", arguments[0]);
+    if (output && output_fd >= 0)
+        close(output_fd);
     close(failure[1]);
-    end->started = rc == 0 && read(failure[0], &byte, 1) == 0;
+    *started = child > 0 && read(failure[0], &byte, 1) == 0;
     close(failure[0]);
-    if (rc == 0)
-        await_end(child, &signals, watch, queued_before_ms, end);
+    return child;
+}
 
-    /* What was meant for the command must not end this process before it has reported. */
-    while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
-        continue;
-    signal(SIGCHLD, on_child_before);
-    sigprocmask(SIG_SETMASK, &mask_before, NULL);
-    return rc;
+int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end)
+{
+    struct clock clock = start_clock(watch, watch->timeout_ms);
+    struct signals signals;
+    int rc = take_signals(&signals);
+
+    *end = (struct child_end){0};
+    if (rc < 0)
+        return rc;
+    tree_adopt_orphans();
+
+    pid_t child = start(arguments, &signals, watch->output, &end->started);
+
+    if (child > 0 && !await_end(child, &signals, clock, watch, end))
+        child_end_tree(watch->output);
+    if (watch->output)
+        output_drain(watch->output);
+    end->interrupted |= release_signals(&signals);
+    return child < 0 ? child : 0;
+}
+
+void child_await_leftovers(struct output *output)
+{
+    struct signalfd_siginfo signal;
+    struct signals signals;
+    bool watched = take_signals(&signals) == 0;
+
+    while (watched && !next_signal(&signals, &signal) && waitpid(-1, NULL, WNOHANG) >= 0)
+        await_event(&signals, output, GRACE_MS);
+    child_end_tree(output);
+    output_drain(output);
+    if (watched)
+        release_signals(&signals);
 }

@@ -2,15 +2,19 @@
 #ifndef SUPERVISE_CHILD_H
 #define SUPERVISE_CHILD_H
 
-#include "util/basics.h"
+#include "supervise/output.h"
 
 struct child_watch {
-    int64_t timeout_ms; /* 0 for none */
+    int64_t timeout_ms;    /* 0 for none */
+    struct output *output; /* NULL leaves the command this process's own descriptors */
 
-    /* How long the run has been queued so far, which the timeout does not count. */
+    /* How long it has been queued so far, which the timeout does not count. May be NULL. */
     int64_t (*queued_ms)(void);
 
-    /* Called when the user asks the command to stop. */
+    /*
+     * Called when the user asks the command to stop, and the command has been told. If this is
+     * NULL, any signal that would end this process ends the command's whole tree instead.
+     */
     void (*on_interrupt)(void);
 };
 
@@ -21,10 +25,19 @@ struct child_end {
 
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);
 
+/* True if something that a command started is still running. */
+bool child_has_leftovers(void);
+
+/* Passes on the leftovers' output. Returns when they have ended, which a signal forces. */
+void child_await_leftovers(struct output *output);
+
 /* Ends whatever is left of the command's processes: politely, and soon after by force. */
-void child_end_tree(void);
+void child_end_tree(struct output *output);
 
 /* Replaces this process with the command. Returns the exit status for when that fails. */
 int child_exec(char *const *arguments);
+
+/* Ends this process by a signal, with no core file. */
+_Noreturn void child_die_by(int number);
 
 #endif

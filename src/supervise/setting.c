@@ -22,6 +22,22 @@ void setting_put_number(const char *name, uint64_t number)
     setenv(name, digits, 1);
 }
 
+void setting_put_terms(const struct terms *terms)
+{
+    if (terms->max_wait_ms)
+        setting_put_number(ENV_MAX_WAIT_MS, (uint64_t)terms->max_wait_ms);
+    if (terms->no_rerun)
+        setenv(ENV_NO_RERUN, "1", 1);
+}
+
+/* HIP takes its own variable, if that is empty, for unset. */
+void setting_hide_gpus(void)
+{
+    setenv("ROCR_VISIBLE_DEVICES", "", 1);
+    setenv("HIP_VISIBLE_DEVICES", "-1", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+}
+
 /* Puts `item` at the front of a list, unless it is there, as it is under an outer `gpugate run`. */
 static void prepend(const char *name, const char *item, char separator)
 {
@@ -81,10 +97,10 @@ static char *library_folder(void)
 static int preload(const char *folder)
 {
     char *gate = must_format("%s/gpugate/" GATE_FILE, folder);
-    void *loaded = dlopen(gate, RTLD_NOW | RTLD_LOCAL);
     int rc = 0;
 
-    if (!loaded) {
+    /* An outer run has tried it already, if it has named the library. */
+    if (!environment_text(ENV_LIBRARY) && !dlopen(gate, RTLD_NOW | RTLD_LOCAL)) {
         rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
                        dlerror());
     } else if (strchr(gate, ':')) {

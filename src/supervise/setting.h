@@ -2,13 +2,18 @@
 #ifndef SUPERVISE_SETTING_H
 #define SUPERVISE_SETTING_H
 
-#include <stdint.h>
+#include "supervise/terms.h"
 
 /* Lets the client library start this very program as the daemon, from any working folder. */
 void setting_prepare_client(void);
 
 /* Fails unless the gate loads. */
 int setting_add_gate(void);
+
+/* The terms that hold for every task under this process. */
+void setting_put_terms(const struct terms *terms);
+
+void setting_hide_gpus(void);
 
 void setting_put_number(const char *name, uint64_t number);
 

@@ -3,17 +3,46 @@
 #define SUPERVISE_SUPERVISE_H
 
 #include "supervise/child.h"
+#include "supervise/terms.h"
+#include "util/error.h"
 
-struct supervise_options {
-    char *const *arguments;
-    const char *vram; /* NULL, or a valid size: the command is then one task, admitted whole */
-    const char *name; /* NULL to name it after its arguments */
-    int64_t timeout_ms, max_wait_ms; /* 0 for none, and for the daemon's */
-    bool rerun;                      /* the command is one task, and may be run again */
-    bool no_rerun;                   /* not even pytest's tests may */
+enum supervise_role {
+    SUPERVISE_COMMAND, /* of `run`: signals are passed on to it, and it is rerun only if asked */
+    SUPERVISE_STEP,    /* of a job: its supervisor holds a CPU slot */
+    SUPERVISE_TEST,    /* of ctest: it counts against the CPU slots, but needs none */
 };
 
-/* Fails only for gpugate's own reasons. `end` says how the command did. */
-int supervise(const struct supervise_options *options, struct child_end *end);
+struct supervision {
+    enum supervise_role role;
+    char *const *arguments;
+    const char *name; /* NULL to name it after its arguments */
+    struct terms terms;
+    struct output *output; /* may be NULL */
+};
+
+struct supervise_result {
+    struct child_end end; /* of the last attempt */
+    enum gpugate_verdict verdict;
+    int reruns;
+    int64_t waited_ms;
+    char advice[ERROR_MESSAGE_MAX]; /* what the verdict means for the user, or "" */
+};
+
+/*
+ * Begins a run, and puts it and the gate into this process's environment. Returns how many GPUs
+ * there are. With none, the environment gets no gate.
+ */
+int supervise_open_run(const struct terms *terms);
+
+/* These fail only for gpugate's own reasons. The result says how the command did. */
+
+/* Runs a command in a run of its own: as a mere scope, unless its terms make it one task. */
+int supervise_command(const struct supervision *supervision, struct supervise_result *result);
+
+/* Runs a command as one task of the run in the environment. A process may do so repeatedly. */
+int supervise_task(const struct supervision *supervision, struct supervise_result *result);
+
+/* The daemon's lines about the run, or NULL. The caller frees them. */
+char *supervise_summary(void);
 
 #endif

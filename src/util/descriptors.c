@@ -1,7 +1,9 @@
 #include "util/descriptors.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -32,4 +34,30 @@ void descriptors_silence(int fd)
         return;
     dup2(null, fd);
     close(null);
+}
+
+bool descriptors_write(int fd, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = write(fd, (const char *)bytes + done, length - done);
+
+        if (count >= 0)
+            done += (size_t)count;
+        else if (errno == EAGAIN) /* somebody else has made a shared pipe non-blocking */
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+bool descriptors_copy(int from, int to)
+{
+    char piece[1 << 16];
+    ssize_t count;
+
+    while ((count = read(from, piece, sizeof piece)) > 0)
+        if (!descriptors_write(to, piece, (size_t)count))
+            return false;
+    return count == 0;
 }

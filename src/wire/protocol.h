@@ -22,13 +22,14 @@
 /* Each line gives the request's fields, then the reply's after the arrow. */
 enum wire_type {
     WIRE_REPLY = 1,
-    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: TASK and
-     * AMOUNT... -> VERSION, the reply to JOIN, DEVICE..., TEXT (why a GPU cannot be read) */
+    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT, TASK
+     * and AMOUNT... -> VERSION, the reply to JOIN, DEVICE..., TEXT (why a GPU cannot be read) */
     WIRE_HELLO = 2,
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, MAX_WAIT_MS
      * -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_*) -> ATTEMPT; to run alone, AMOUNT and FLAGS to reserve first */
+    /* NAME, FLAGS (GPUGATE_TASK_*), MAX_WAIT_MS -> ATTEMPT; to run alone, AMOUNT and FLAGS to
+     * reserve first */
     WIRE_TASK_BEGIN = 4,
     /* OUTCOME, TEXT (of the failure) -> VERDICT (were it to end now), WAITED_MS */
     WIRE_TASK_CHECK = 5,
@@ -59,6 +60,9 @@ enum wire_type {
     WIRE_HISTORY_FORGET = 16,
     /* PROJECT (for records that name none), JSON... -> COUNT */
     WIRE_HISTORY_IMPORT = 17,
+    /* FLAGS (wire_slot_flag), PRIORITY, INDEX (its rank in the submission), COUNT (of the CPUs that
+     * the submitter may use) -> ANSWER. Whatever slot the client had is given up first. */
+    WIRE_SLOT = 18,
 };
 
 enum wire_tag {
@@ -104,13 +108,22 @@ enum wire_tag {
     WIRE_TAG_CURSOR = 40,
     WIRE_TAG_DEVICE = 41,  /* a record: GPU, TEXT (its UUID) */
     WIRE_TAG_ORDERED = 42, /* the unit keeps its place */
+    WIRE_TAG_PRIORITY = 43,
+    WIRE_TAG_SLOT = 44, /* the client holds a CPU slot */
 };
 
 enum wire_lane_flag {
-    WIRE_LANE_OBSERVER = 1, /* wants no lane: it only reads, or watches over a run */
-    WIRE_LANE_OWNER = 2,    /* marks its own task boundaries */
-    WIRE_LANE_ONE_SHOT = 4, /* its processes end with the task, so it has no floor */
-    WIRE_LANE_WORKER = 8,   /* takes its tasks from the run's plan, and is replaced if retired */
+    WIRE_LANE_OBSERVER = 1,  /* wants no lane: it only reads, or watches over a run */
+    WIRE_LANE_OWNER = 2,     /* marks its own task boundaries */
+    WIRE_LANE_ONE_SHOT = 4,  /* its processes end with the task, so it has no floor */
+    WIRE_LANE_WORKER = 8,    /* takes its tasks from the run's plan, and is replaced if retired */
+    WIRE_LANE_USES_CPU = 16, /* though one-shot, its tasks count against the CPU slots */
+};
+
+enum wire_slot_flag {
+    WIRE_SLOT_RELEASE = 1, /* asks for no new one */
+    WIRE_SLOT_FOR_GPU = 2, /* the step may have to wait for a GPU */
+    WIRE_SLOT_RESUME = 4,  /* the step has done so, and holds a reservation */
 };
 
 enum wire_kind {

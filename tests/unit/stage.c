@@ -78,7 +78,7 @@ struct player *player_join(unsigned lane_flags)
                                              .own_lane = (uint64_t)stage.player_count,
                                              .flags = WIRE_LANE_OWNER | lane_flags,
                                              .project = "",
-                                             .max_wait_ms = 600000});
+                                             .terms.max_wait_ms = 600000});
     return player;
 }
 

@@ -244,7 +244,7 @@ static void start_process(struct world *world, struct actor *actor)
         .own_lane = ++world->lanes_opened,
         .flags = WIRE_LANE_OWNER | (actor->worker ? WIRE_LANE_WORKER : WIRE_LANE_ONE_SHOT),
         .project = "",
-        .max_wait_ms = MAX_WAIT_MS};
+        .terms.max_wait_ms = MAX_WAIT_MS};
     struct job *job = world->jobs;
 
     while (job < world->jobs + world->job_count &&

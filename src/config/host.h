@@ -1,0 +1,15 @@
+/* What the machine offers this process: the least of the hardware's and its cgroups' figures. */
+#ifndef CONFIG_HOST_H
+#define CONFIG_HOST_H
+
+#include <stdint.h>
+
+struct host_memory {
+    int64_t total_bytes, available_bytes;
+};
+
+/* `root` is "" but in tests, where it holds a proc and a sys of their making. */
+int host_cpu_count(const char *root);
+struct host_memory host_memory(const char *root);
+
+#endif

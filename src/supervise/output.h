@@ -1,0 +1,61 @@
+/*
+ * A command's output on its way through the supervisor, which keeps its start and its end for the
+ * verdict. However much there is, it costs the same memory.
+ */
+#ifndef SUPERVISE_OUTPUT_H
+#define SUPERVISE_OUTPUT_H
+
+#include <poll.h>
+
+#include "util/basics.h"
+
+#define OUTPUT_END_BYTES (32 * KIB)
+
+enum output_kind {
+    OUTPUT_RELAYED,  /* stderr, and stdout if it is the same file, pass straight on */
+    OUTPUT_LOGGED,   /* both go to the end of a file, which is created when there is any */
+    OUTPUT_WITHHELD, /* both wait for output_release(), and a later attempt replaces them */
+};
+
+struct output {
+    enum output_kind kind;
+    const char *path; /* of the log */
+    int fd;           /* where it goes, or -1 if that is not open yet */
+    int pipe_fd;      /* where it comes from, or -1 */
+    int error;        /* the errno for which some of it was lost */
+    int64_t attempt_bytes;
+    char start[OUTPUT_END_BYTES], end[OUTPUT_END_BYTES]; /* `end` is a ring */
+
+    /* If set, sees each piece. A result above 0 restarts the command's clock with that timeout. */
+    int64_t (*retime_ms)(const char *bytes, size_t length);
+};
+
+void output_open(struct output *output, enum output_kind kind, const char *path);
+void output_close(struct output *output);
+
+/* Adds one of gpugate's own lines, unless the output is withheld. `output` may be NULL. */
+void output_note(struct output *output, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The start and the end of the latest attempt's output, for the caller to free. */
+char *output_text(const struct output *output);
+
+/* Writes what was withheld to `fd`. */
+int output_release(struct output *output, int fd);
+
+/* The rest is for child.c. */
+
+/* Begins an attempt. Returns the descriptor that the child writes to, or an error. */
+int output_begin(struct output *output);
+bool output_takes_stdout(const struct output *output);
+
+/* What to wait for before output_pump(). */
+struct pollfd output_awaits(const struct output *output);
+
+/* Moves on what is ready. Returns what `retime_ms` did, or 0. */
+int64_t output_pump(struct output *output);
+
+/* Moves on what was written before now. A process that writes on cannot keep the caller. */
+void output_drain(struct output *output);
+
+#endif

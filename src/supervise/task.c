@@ -1,0 +1,169 @@
+/* A command as one task: its admission, its attempts and its verdict. */
+#include "client/environment.h"
+#include "client/lineage.h"
+#include "client/private.h"
+#include "client/state.h"
+#include "supervise/program.h"
+#include "supervise/run.h"
+#include "supervise/setting.h"
+#include "supervise/slot.h"
+#include "supervise/supervise.h"
+
+struct admission {
+    char name[WIRE_NAME_MAX + 1];
+    unsigned task_flags;
+    const char *vram;
+    unsigned request_flags;
+};
+
+/* A restarted daemon counts from 0 again. */
+static int64_t task_queued_ms(void)
+{
+    static int64_t total_ms, last_ms;
+    struct gpugate_private_ending ending;
+
+    if (gpugate_private_task_judge(false, GPUGATE_OUTCOME_PASSED, NULL, &ending) == 0) {
+        total_ms += ending.waited_ms - (ending.waited_ms >= last_ms ? last_ms : 0);
+        last_ms = ending.waited_ms;
+    }
+    return total_ms;
+}
+
+static struct child_watch watch_for(const struct supervision *supervision)
+{
+    struct child_watch watch = {supervision->terms.timeout_ms, supervision->output, task_queued_ms,
+                                NULL};
+
+    if (supervision->role == SUPERVISE_COMMAND) {
+        watch.queued_ms = run_queued_ms;
+        watch.on_interrupt = run_end_waits;
+    }
+    return watch;
+}
+
+static int reserve(const struct supervision *supervision, const struct admission *admission)
+{
+    int rc =
+        gpugate_private_declare(admission->vram, admission->request_flags | WIRE_REQUEST_NO_WAIT);
+
+    if (rc != GPUGATE_EEXPIRED)
+        return rc;
+    if (*error_message() && supervision->role == SUPERVISE_COMMAND)
+        output_note(supervision->output, "%s", error_message());
+    rc = gpugate_private_declare(admission->vram, admission->request_flags);
+    return rc == 0 && supervision->role == SUPERVISE_STEP ? slot_resume() : rc;
+}
+
+static void judge(const struct supervision *supervision, bool ran, struct supervise_result *result)
+{
+    const struct child_end *end = &result->end;
+    bool passed = ran && !end->timed_out && !end->interrupted && end->wait_status == 0;
+    char *text = ran && !passed && supervision->output ? output_text(supervision->output) : NULL;
+    struct gpugate_private_ending ending;
+
+    result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
+    if (gpugate_private_task_judge(true, passed ? GPUGATE_OUTCOME_PASSED : GPUGATE_OUTCOME_FAILED,
+                                   text, &ending) == 0) {
+        result->verdict = (enum gpugate_verdict)ending.verdict;
+        result->waited_ms += ending.waited_ms;
+    }
+    free(text);
+}
+
+static int run_attempt(const struct supervision *supervision, const struct admission *admission,
+                       struct supervise_result *result)
+{
+    struct child_watch watch = watch_for(supervision);
+    char cause[ERROR_MESSAGE_MAX];
+    int attempt;
+    int rc = gpugate_private_task_begin(admission->name, NULL, admission->task_flags, 0, &attempt);
+
+    if (rc == 0 && admission->vram)
+        rc = reserve(supervision, admission);
+    if (rc == 0)
+        rc = child_run(supervision->arguments, &watch, &result->end);
+    memcpy(cause, error_message(), sizeof cause);
+    judge(supervision, rc == 0, result);
+    return rc < 0 ? error_set(rc, "%s", cause) : 0;
+}
+
+static void admit_whole(const struct supervision *supervision, bool declared,
+                        struct admission *admission)
+{
+    const char *obstacle = program_obstacle(supervision->arguments[0]);
+
+    if (!obstacle)
+        return;
+    output_note(supervision->output,
+                "'%s' %s, so the gate cannot enter it and it gets the whole card; give --vram to "
+                "share the card",
+                supervision->arguments[0], obstacle);
+    admission->vram = "100%";
+    admission->request_flags = WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
+                               (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
+}
+
+static int prepare(const struct supervision *supervision, struct admission *admission)
+{
+    const struct terms *terms = &supervision->terms;
+    bool command = supervision->role == SUPERVISE_COMMAND;
+    bool declared = !command || terms->vram || terms->rerun || supervision->name;
+    unsigned flags = WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT;
+    uint64_t lane;
+
+    setting_put_terms(terms);
+
+    int rc = gpugate_private_join(
+        flags | (supervision->role == SUPERVISE_TEST ? WIRE_LANE_USES_CPU : 0), &lane);
+    int gpu_count = rc < 0 ? rc : run_count_gpus();
+
+    if (gpu_count < 0)
+        return gpu_count;
+    if (gpu_count && (rc = setting_add_gate()) < 0)
+        return rc;
+    if (supervision->name)
+        state_bound_name(supervision->name, admission->name);
+    else
+        lineage_command_name(supervision->arguments, admission->name, sizeof admission->name);
+    if (terms->rerun || (!command && !environment_flag(ENV_NO_RERUN)))
+        admission->task_flags = GPUGATE_TASK_RERUNNABLE;
+    if (lane && declared)
+        setting_put_number(ENV_LANE, lane);
+    if (supervision->role == SUPERVISE_TEST)
+        setenv(ENV_QUIET, "1", 1);
+    admission->vram = gpu_count ? terms->vram : NULL;
+    if (gpu_count && lane && !terms->vram)
+        admit_whole(supervision, declared, admission);
+    return 0;
+}
+
+static int run_ungated(const struct supervision *supervision, struct supervise_result *result)
+{
+    struct child_watch watch = {supervision->terms.timeout_ms, supervision->output, NULL, NULL};
+    const struct child_end *end = &result->end;
+    int rc = child_run(supervision->arguments, &watch, &result->end);
+
+    if (rc < 0 || end->wait_status || end->timed_out || end->interrupted)
+        result->verdict = GPUGATE_VERDICT_FAILED;
+    return rc;
+}
+
+int supervise_task(const struct supervision *supervision, struct supervise_result *result)
+{
+    struct admission admission = {0};
+
+    *result = (struct supervise_result){0};
+    if (environment_flag(ENV_DISABLE))
+        return run_ungated(supervision, result);
+
+    int rc = prepare(supervision, &admission);
+
+    while (rc == 0 && (rc = run_attempt(supervision, &admission, result)) == 0 &&
+           result->verdict == GPUGATE_VERDICT_CROWDED_OUT && !result->end.interrupted &&
+           !result->end.timed_out) {
+        child_end_tree(supervision->output);
+        output_note(supervision->output, "running the command again: that attempt was crowded out");
+        result->reruns++;
+    }
+    return rc;
+}
