@@ -90,10 +90,16 @@ static int parse_option(const struct cli_command *command, char ***argv,
     return store_value(command, index, value ? value : "", arguments);
 }
 
+static bool is_help(const char *argument)
+{
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
 int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,
               bool *wants_help)
 {
-    bool options_ended = false;
+    bool only_help = argv[0] && !argv[1] && is_help(argv[0]);
+    bool options_ended = command->passes_options && !only_help;
 
     *arguments = (struct cli_arguments){.operands = argv, .dashes_at = -1};
     for (; *argv; argv++) {
@@ -103,7 +109,7 @@ int cli_parse(const struct cli_command *command, char **argv, struct cli_argumen
         } else if (strcmp(*argv, "--") == 0) {
             options_ended = true;
             arguments->dashes_at = arguments->operand_count;
-        } else if (strcmp(*argv, "--help") == 0 || strcmp(*argv, "-h") == 0) {
+        } else if (is_help(*argv)) {
             *wants_help = true;
             return 0;
         } else if (parse_option(command, &argv, arguments) < 0) {
@@ -111,7 +117,8 @@ int cli_parse(const struct cli_command *command, char **argv, struct cli_argumen
         }
     }
     arguments->operands[arguments->operand_count] = NULL;
-    if (!command->wraps_command && arguments->operand_count > command->operands_max)
+    if (!command->wraps_command && !command->passes_options &&
+        arguments->operand_count > command->operands_max)
         return error_set(GPUGATE_EINVAL, "unexpected argument '%s'; see `gpugate %s --help`",
                          arguments->operands[command->operands_max], command->name);
     return terms_check(&arguments->terms);

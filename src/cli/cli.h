@@ -37,9 +37,10 @@ struct cli_command {
     const char *details;
     const struct cli_option *options; /* ends with a nameless one */
     int operands_max;
-    bool takes_terms;   /* the options of supervise/terms.h come after its own */
-    bool internal;      /* gpugate runs it for itself, so the overview leaves it out */
-    bool wraps_command; /* options end at the first operand, and every failure exits with 125 */
+    bool takes_terms;    /* the options of supervise/terms.h come after its own */
+    bool passes_options; /* they are another program's, and so arrive as operands */
+    bool internal;       /* gpugate runs it for itself, so the overview leaves it out */
+    bool wraps_command;  /* options end at the first operand, and every failure exits with 125 */
 
     /* Returns an exit status, or an error for main() to report. */
     int (*run)(const struct cli_arguments *arguments);
