@@ -7,18 +7,19 @@ PYTHON ?= python3
 # The stand-ins ignore many of the parameters that they have to take.
 EQUIPMENT_FLAGS := $(BASE_FLAGS) -Wno-unused-parameter -Itests/emulator $(CFLAGS)
 STAND_IN = $(CC) $(EQUIPMENT_FLAGS) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F)
-EMULATOR := tests/emulator/driver.c tests/emulator/driver.h tests/emulator/api.h
+EMULATOR := tests/emulator/link.c $(wildcard tests/emulator/*.h)
+RUNTIME := $(addprefix tests/emulator/,runtime.c compute.c driver.c) $(EMULATOR)
 HIP := $(TEST_BUILD)/amd/libamdhip64.so
 CUDA := $(TEST_BUILD)/nvidia/libcuda.so.1
 
 EQUIPMENT := $(HIP) $(TEST_BUILD)/amd/libc10_hip.so $(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
 	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked)
 
-$(HIP): tests/emulator/runtime.c $(EMULATOR)
+$(HIP): $(RUNTIME)
 	@mkdir -p $(@D)
 	$(STAND_IN) $(filter %.c,$^) -ldl -o $@
 
-$(CUDA): tests/emulator/runtime.c $(EMULATOR)
+$(CUDA): $(RUNTIME)
 	@mkdir -p $(@D)
 	$(STAND_IN) -DEMULATE_CUDA $(filter %.c,$^) -ldl -o $@
 

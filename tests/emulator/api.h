@@ -36,6 +36,12 @@ typedef struct {
     char rest[64];
 } properties;
 
+EXPORT int API(hipInit, cuInit)(unsigned flags);
+EXPORT int API(hipGetDeviceCount, cuDeviceGetCount)(int *count);
+EXPORT int API(hipDeviceGet, cuDeviceGet)(int *device, int ordinal);
+EXPORT int API(hipMemcpyHtoD, cuMemcpyHtoD_v2)(void *to, const void *from, size_t size);
+EXPORT int API(hipMemcpyDtoH, cuMemcpyDtoH_v2)(void *to, void *from, size_t size);
+EXPORT int API(hipModuleLaunchKernel, cuLaunchKernel)(const char *kernel);
 EXPORT int API(hipGetDevice, cuCtxGetDevice)(int *device);
 EXPORT int API(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId)(char *address, int size, int device);
 EXPORT int API(hipMemGetInfo, cuMemGetInfo_v2)(size_t *available, size_t *total);
@@ -74,6 +80,7 @@ EXPORT int API(hipMemRetainAllocationHandle, cuMemRetainAllocationHandle)(void *
 
 #ifdef EMULATE_CUDA
 
+EXPORT int cuGetErrorName(int status, const char **name);
 EXPORT int cuDevicePrimaryCtxRetain(void **context, int device);
 EXPORT int cuDevicePrimaryCtxRelease_v2(int device);
 EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active);
@@ -103,6 +110,7 @@ typedef struct {
     char rest[16];
 } early_properties;
 
+EXPORT const char *hipGetErrorName(int status);
 EXPORT int hipSetDevice(int device);
 EXPORT int hipDeviceReset(void);
 EXPORT int hipGetLastError(void);

@@ -1,12 +1,8 @@
 #include "driver.h"
 
-#include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #define POOL_STEP ((size_t)32 << 20)
@@ -23,6 +19,7 @@ struct block {
     int device;
     size_t size;
     struct pool *pool;
+    char *contents;
     char *address;        /* of a mapping, */
     struct block *mapped; /* and what it maps */
 };
@@ -30,19 +27,17 @@ struct block {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct driver {
-    int fd; /* 0 until connected */
     size_t context_sizes[DEVICES_MAX];
     bool contexts[DEVICES_MAX];
     struct block blocks[BLOCKS_MAX];
     struct pool pools[POOLS_MAX]; /* each device's own, then those that were created */
     int created_pools;
     bool capturing, capture_ruined;
+    _Atomic bool poisoned;
 } self;
 
 static void reset_in_child(void)
 {
-    if (self.fd)
-        close(self.fd);
     memset(&self, 0, sizeof self);
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
@@ -58,63 +53,44 @@ static int unlock(int status)
     return status;
 }
 
-/* Needs the lock. */
-static bool ask(const char *verb, int device, size_t size, char answer[128])
+static bool ask(const char *verb, int device, size_t size)
 {
-    const char *path = getenv("EMULATED_GPU_SOCKET");
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    char request[128];
-    ssize_t got;
+    char answer[16];
 
-    if (!path || device < 0 || device >= DEVICES_MAX)
-        return false;
-    if (!self.fd) {
-        snprintf(name.sun_path, sizeof name.sun_path, "%s", path);
-        self.fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-        if (connect(self.fd, (struct sockaddr *)&name, sizeof name) < 0)
-            return false;
-    }
-    snprintf(request, sizeof request, "%s %d %zu", verb, device, size);
-    send(self.fd, request, strlen(request), MSG_NOSIGNAL);
-    while ((got = recv(self.fd, answer, 127, 0)) < 0 && errno == EINTR)
-        continue;
-    answer[got > 0 ? got : 0] = '\0';
-    return got > 0 && strcmp(answer, "0") != 0;
+    return link_ask(verb, link_card(device), size, answer, sizeof answer);
 }
 
 static int take(int device, size_t size)
 {
-    char answer[128];
-
-    return ask("take", device, size, answer) ? OK : OUT_OF_MEMORY;
+    return ask("take", device, size) ? OK : OUT_OF_MEMORY;
 }
 
 static void give(int device, size_t size)
 {
-    char answer[128];
+    ask("give", device, size);
+}
 
-    ask("give", device, size, answer);
+void driver_poison(void)
+{
+    self.poisoned = true;
+}
+
+int driver_status(void)
+{
+    link_notice_reset();
+    return self.poisoned ? ILLEGAL_ADDRESS : OK;
+}
+
+/* Takes the lock, unless the context is poisoned. */
+static bool enter(void)
+{
+    return driver_status() == OK && pthread_mutex_lock(&lock) == 0;
 }
 
 static bool forbidden(void)
 {
     self.capture_ruined |= self.capturing;
     return self.capturing;
-}
-
-bool driver_describe(int device, struct description *description)
-{
-    char answer[128];
-    char *at = answer;
-
-    pthread_mutex_lock(&lock);
-    if (!unlock(ask("describe", device, 0, answer)))
-        return false;
-    description->total = strtoull(at, &at, 10);
-    description->used = strtoull(at, &at, 10);
-    description->context = strtoull(at, &at, 10);
-    snprintf(description->address, sizeof description->address, "%.31s", at + 1);
-    return true;
 }
 
 bool driver_has_context(int device)
@@ -124,7 +100,8 @@ bool driver_has_context(int device)
 
 int driver_take_hidden(int device, size_t size)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
 
     int status = take(device, size);
 
@@ -137,21 +114,24 @@ int driver_open_context(int device)
 {
     struct description description;
 
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (driver_has_context(device))
-        return OK;
-    if (!driver_describe(device, &description))
-        return INVALID_DEVICE;
-
-    int status = driver_take_hidden(device, description.context);
-
-    self.contexts[device] = status == OK;
-    return status;
+        return unlock(OK);
+    if (!link_describe(link_card(device), &description))
+        return unlock(link_card(0) < 0 ? NO_DEVICE : INVALID_DEVICE);
+    if (!ask("open", device, description.context))
+        return unlock(OUT_OF_MEMORY);
+    self.context_sizes[device] = description.context;
+    self.contexts[device] = true;
+    return unlock(OK);
 }
 
 static void drop_reference(struct block *block)
 {
     if (--block->references)
         return;
+    free(block->contents);
     if (block->pool)
         block->pool->used -= block->size;
     else if (!block->mapped)
@@ -176,7 +156,7 @@ void driver_close_context(int device)
         while (block->references && block->device == device)
             drop_reference(block);
     shrink(&self.pools[device], 0);
-    give(device, self.context_sizes[device]);
+    ask("close", device, self.context_sizes[device]);
     self.context_sizes[device] = 0;
     self.contexts[device] = false;
     unlock(OK);
@@ -199,7 +179,8 @@ int driver_allocate(int device, size_t size, void **handle)
 {
     int status = handle ? driver_open_context(device) : INVALID_VALUE;
 
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (status == OK)
         status = take(device, size);
     if (status == OK)
@@ -212,11 +193,46 @@ int driver_free(void *handle)
     struct block *block = handle;
 
     if (!handle)
-        return OK;
-    pthread_mutex_lock(&lock);
+        return driver_status();
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (block < self.blocks || block >= self.blocks + BLOCKS_MAX || !block->references)
         return unlock(INVALID_VALUE);
     drop_reference(block);
+    return unlock(OK);
+}
+
+int driver_write(void *handle, const void *data, size_t size)
+{
+    struct block *block = handle;
+    char health[16];
+
+    if (!enter())
+        return ILLEGAL_ADDRESS;
+    if (!size || size > block->size ||
+        !link_ask("write", link_card(block->device), size, health, sizeof health))
+        return unlock(INVALID_VALUE);
+    while (strcmp(health, "hanging") == 0)
+        pause();
+    if (strcmp(health, "failing") == 0)
+        return unlock(LAUNCH_FAILED);
+    if (!block->contents && !(block->contents = calloc(1, block->size)))
+        abort();
+    memcpy(block->contents, data, size);
+    if (strcmp(health, "corrupting") == 0)
+        block->contents[size / 2] ^= 4;
+    return unlock(OK);
+}
+
+int driver_read(void *handle, void *data, size_t size)
+{
+    const struct block *block = handle;
+
+    if (!enter())
+        return ILLEGAL_ADDRESS;
+    if (!block->contents || size > block->size)
+        return unlock(INVALID_VALUE);
+    memcpy(data, block->contents, size);
     return unlock(OK);
 }
 
@@ -225,7 +241,8 @@ int driver_map(void *address, size_t size, void *handle)
     struct block *mapped = handle;
     void *mapping;
 
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     mapped->references++;
     return unlock(
         add_block((struct block){.device = -1, .size = size, .address = address, .mapped = mapped},
@@ -234,7 +251,8 @@ int driver_map(void *address, size_t size, void *handle)
 
 int driver_unmap(char *address, size_t size)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     for (struct block *block = self.blocks; block < self.blocks + BLOCKS_MAX; block++) {
         if (block->references && block->mapped && block->address >= address &&
             block->address < address + size) {
@@ -247,7 +265,8 @@ int driver_unmap(char *address, size_t size)
 
 int driver_retain(void *address, void **handle)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     for (struct block *block = self.blocks; block < self.blocks + BLOCKS_MAX; block++) {
         if (block->references && block->mapped && block->address == address) {
             block->mapped->references++;
@@ -266,7 +285,8 @@ void *driver_own_pool(int device)
 
 int driver_pool_create(int device, void **pool)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (DEVICES_MAX + self.created_pools == POOLS_MAX)
         return unlock(OUT_OF_MEMORY);
     *pool = &self.pools[DEVICES_MAX + self.created_pools++];
@@ -278,7 +298,8 @@ int driver_pool_allocate(void *handle_of_pool, size_t size, void **handle)
 {
     struct pool *pool = handle_of_pool;
 
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (self.capturing) { /* only a node of the graph */
         *handle = NULL;
         return unlock(OK);
@@ -300,7 +321,8 @@ int driver_pool_attribute(void *handle, int attribute, uint64_t *value)
 {
     const struct pool *pool = handle;
 
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (forbidden())
         return unlock(CAPTURE_UNSUPPORTED);
     *value = attribute == 5 ? pool->reserved : pool->used;
@@ -310,12 +332,13 @@ int driver_pool_attribute(void *handle, int attribute, uint64_t *value)
 int driver_pool_keep(void *pool, uint64_t threshold)
 {
     ((struct pool *)pool)->threshold = threshold;
-    return OK;
+    return driver_status();
 }
 
 int driver_pool_trim(void *pool)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (forbidden())
         return unlock(CAPTURE_UNSUPPORTED);
     shrink(pool, 0);
@@ -324,7 +347,8 @@ int driver_pool_trim(void *pool)
 
 int driver_synchronize(void)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     if (forbidden())
         return unlock(CAPTURE_UNSUPPORTED);
     for (int i = 0; i < POOLS_MAX; i++)
@@ -334,7 +358,8 @@ int driver_synchronize(void)
 
 int driver_begin_capture(void)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     self.capturing = true;
     self.capture_ruined = false;
     return unlock(OK);
@@ -342,7 +367,8 @@ int driver_begin_capture(void)
 
 int driver_end_capture(void)
 {
-    pthread_mutex_lock(&lock);
+    if (!enter())
+        return ILLEGAL_ADDRESS;
     self.capturing = false;
     return unlock(self.capture_ruined ? CAPTURE_INVALIDATED : OK);
 }

@@ -1,4 +1,4 @@
-/* What the stand-in HIP runtime, CUDA driver and NVML share. Statuses are HIP's and CUDA's. */
+/* What the stand-in HIP runtime and CUDA driver share. A device is one of their ordinals. */
 #ifndef EMULATOR_DRIVER_H
 #define EMULATOR_DRIVER_H
 
@@ -6,28 +6,27 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "link.h"
+
 #define EXPORT __attribute__((visibility("default")))
 
 enum {
     OK = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700,
+    LAUNCH_FAILED = 719,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
 };
 
-#define DEVICES_MAX 8
-
-struct description {
-    size_t total, used, context;
-    char address[32];
-};
-
-/* Ask the machine, at the socket in EMULATED_GPU_SOCKET. */
-bool driver_describe(int device, struct description *description);
+/* After an illegal access, whatever needs a context fails for as long as the process lives. */
+void driver_poison(void);
+int driver_status(void);
 
 int driver_open_context(int device);
 bool driver_has_context(int device);
@@ -40,6 +39,10 @@ int driver_take_hidden(int device, size_t size);
 
 int driver_allocate(int device, size_t size, void **handle);
 int driver_free(void *handle);
+
+/* A block holds what was last written to it, if the card is healthy. */
+int driver_write(void *handle, const void *data, size_t size);
+int driver_read(void *handle, void *data, size_t size);
 
 /* Virtual memory: each mapping is a reference, and driver_free() drops one. */
 int driver_map(void *address, size_t size, void *handle);

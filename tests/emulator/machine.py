@@ -7,46 +7,45 @@ the sysfs tree that amdgpu would, which the real ROCm SMI library reads.
 
 import collections
 import contextlib
-import dataclasses
 import heapq
 import os
 import selectors
 import socket
+import struct
 import threading
 import time
 from pathlib import Path
 
-MIB = 1 << 20
-GIB = 1 << 30
-DRIVER_BYTES = 16 * MIB  # a working card is never empty
+from card import DRIVER_BYTES, GIB, MIB, Card, install, visible
+from sysfs import Sysfs
+
+__all__ = ["DRIVER_BYTES", "GIB", "MIB", "Card", "Machine"]
+
+REFUSED = "0"
 
 
-@dataclasses.dataclass
-class Card:
-    total: int = 24 * GIB
-    context: int = 512 * MIB
-    free_lag: float = 0.0  # seconds until freed memory can be had again
-    address: str = "0000:03:00.0"
-    used: int = DRIVER_BYTES
-    peak: int = 0
-    refusals: int = 0
-    freed_at: float = 0.0  # when its use last fell, and last rose
-    taken_at: float = 0.0
+class _Client:
+    """One library's connection."""
+
+    def __init__(self, pid):
+        self.pid = pid  # as the driver reports it
+        self.held = collections.Counter()  # by (card's index, heap)
+        self.contexts = set()  # cards' indices
 
 
 class Machine:
     def __init__(self, folder: Path, cards: list[Card], *, publish: bool = True):
+        install(cards)
         self.cards = cards
         self.socket_path = folder / "gpu.sock"
         self.sysfs = folder / "sys"
-        self._publishes = publish
+        self.pid_shift = 0  # added to the PIDs of later processes, which is how a container sees it
+        (self.sysfs / "class").mkdir(parents=True)
+        self._files = Sysfs(self.sysfs, cards) if publish else None
         self._holding_back = False
         self._lock = threading.Lock()
-        self._late = []  # (when, card's index, bytes)
-        self._held = {}  # by connection, then by card's index
-        (self.sysfs / "class").mkdir(parents=True)
-        for index in range(len(cards) if publish else 0):
-            self._build_sysfs(index)
+        self._late = []  # (when, card's index, heap, bytes)
+        self._clients = {}  # by connection
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(str(self.socket_path))
         self._listener.listen(256)
@@ -58,10 +57,30 @@ class Machine:
         self._stop.close()
         self._thread.join()
 
-    def use_foreign(self, size: int, index: int = 0):
-        """Changes the use that no process accounts for."""
+    def use_foreign(self, size: int, index: int = 0, heap: str = "vram"):
+        """Changes the use that no process accounts for. "visible" counts in "vram" too."""
         with self._lock:
-            self._change(index, size)
+            self._change(index, heap, size)
+
+    def set_readable(self, readable: bool, index: int = 0):
+        """An unreadable card has no memory files, and NVML refuses to give its figures."""
+        with self._lock:
+            self.cards[index].readable = readable
+            if self._files:
+                self._files.publish_heaps(self.cards[index])
+
+    def reset(self, index: int = 0):
+        """Each process that has a context on the card aborts in its next call to the runtime."""
+        with self._lock:
+            for connection, client in self._clients.items():
+                if index in client.contexts:
+                    with contextlib.suppress(ConnectionError):
+                        connection.send(f"!{self.cards[index].ordinal + 1}".encode())
+
+    def process_use(self, index: int = 0) -> dict[int, int]:
+        """What the driver reports: the VRAM of each process that has a context on the card."""
+        with self._lock:
+            return dict(self._process_use(index))
 
     @contextlib.contextmanager
     def frees_held_back(self):
@@ -73,91 +92,118 @@ class Machine:
             self._holding_back = False
 
     def pci_folder(self, index: int = 0) -> Path:
-        return self.sysfs / "class/.pci" / self.cards[index].address
+        return self._files.pci_folder(self.cards[index])
 
-    def _build_sysfs(self, index):
-        card, pci, root = self.cards[index], self.pci_folder(index), self.sysfs / "class"
-        node = root / f"kfd/kfd/topology/nodes/{index + 1}"
-        for folder in (node / "io_links", root / "kfd/kfd/proc", root / "drm"):
-            folder.mkdir(parents=True, exist_ok=True)
-        for name in (f"card{index}", f"renderD{128 + index}"):
-            (pci / "drm" / name).mkdir(parents=True)
-            (pci / "drm" / name / "device").symlink_to("../..")
-            (root / "drm" / name).symlink_to(f"../.pci/{card.address}/drm/{name}")
-        files = {
-            "vendor": "0x1002",
-            "vbios_version": "emulated",
-            "product_name": "Emulated Radeon",
-            "unique_id": f"{0xA0 + index:016x}",
-            "gpu_busy_percent": 0,
-            "mem_info_vram_total": card.total,
-            "mem_info_vis_vram_total": 256 * MIB,
-            "mem_info_vis_vram_used": 0,
-            "mem_info_gtt_total": 8 * GIB,
-            "mem_info_gtt_used": 0,
-        }
-        for name, value in files.items():
-            (pci / name).write_text(f"{value}\n")
-        properties = {
-            "location_id": int(card.address.split(":")[1], 16) << 8,
-            "domain": 0,
-            "hive_id": 0,
-            "simd_arrays_per_engine": 1,
-            "array_count": 8,
-            "cu_per_simd_array": 13,
-            "drm_render_minor": 128 + index,
-        }
-        (node / "gpu_id").write_text(f"{11111 * (index + 1)}\n")
-        (node / "properties").write_text("".join(f"{k} {v}\n" for k, v in properties.items()))
-        self._change(index, 0)
+    def mount_command(self) -> list[str]:
+        """Runs what follows it with this machine's cards in /sys, in a mount namespace."""
+        script = 'mount --bind "$0" /sys/class; mount -t tmpfs tmpfs /dev/shm; exec "$@"'
+        namespaces = "-m" if os.geteuid() == 0 else "-Urm"
+        return ["unshare", namespaces, "sh", "-ec", script, str(self.sysfs / "class")]
 
-    def _change(self, index, size):
+    def _change(self, index, heap, size):
         card = self.cards[index]
-        card.used += size
-        setattr(card, "freed_at" if size < 0 else "taken_at", time.monotonic())
-        card.peak = max(card.peak, card.used)
-        if self._publishes:  # by rename: a reader must never find the file empty
-            draft = self.pci_folder(index) / "draft"
-            draft.write_text(f"{card.used}\n")
-            draft.rename(draft.with_name("mem_info_vram_used"))
-
-    def _give_back(self, index, size):
-        lag = self.cards[index].free_lag
-        if lag:
-            heapq.heappush(self._late, (time.monotonic() + lag, index, size))
+        if heap == "gtt":
+            card.gtt_used += size
+        elif heap == "visible":
+            card.visible_used += size
+            self._change(index, "vram", size)
         else:
-            self._change(index, -size)
+            card.used += size
+            setattr(card, "freed_at" if size < 0 else "taken_at", time.monotonic())
+            card.peak = max(card.peak, card.used)
+        if self._files:
+            self._files.publish_used(card, heap)
 
-    def _answer(self, connection, request):
-        verb, index, size = request.split()
-        index, size = int(index), int(size)
-        if index >= len(self.cards):
-            return "0"
-        card, held = self.cards[index], self._held[connection]
-        if verb == "describe":
-            return f"{card.total} {card.used} {card.context} {card.address}"
-        if verb == "give":
-            held[index] -= size
-            self._give_back(index, size)
-        elif card.used + size > card.total:
+    def _process_use(self, index):
+        use = collections.Counter()
+        for client in self._clients.values():
+            if index in client.contexts:
+                use[client.pid] += client.held[index, "vram"]
+        return use
+
+    def _account(self, client, index):
+        card, use = self.cards[index], self._process_use(index)
+        card.processes = len(use)
+        card.peak_processes = max(card.peak_processes, card.processes)
+        if not self._files:
+            return
+        if any(other.contexts for other in self._clients.values() if other.pid == client.pid):
+            self._files.publish_process(client.pid, card, use[client.pid])
+        else:
+            self._files.remove_process(client.pid)
+
+    def _take(self, client, index, size, heap="vram"):
+        card = self.cards[index]
+        if not card.has_room(heap, size):
             card.refusals += size <= card.total
-            return "0"
+            return False
+        client.held[index, heap] += size
+        self._change(index, heap, size)
+        return True
+
+    def _give(self, client, index, size, heap="vram"):
+        client.held[index, heap] -= size
+        if lag := self.cards[index].free_lag:
+            heapq.heappush(self._late, (time.monotonic() + lag, index, heap, size))
         else:
-            held[index] += size
-            self._change(index, size)
+            self._change(index, heap, -size)
+
+    def _move_memory(self, client, verb, index, size, *heap):
+        """Opening and closing a context take and give its memory."""
+        if verb in ("give", "close"):
+            self._give(client, index, size, *heap)
+        elif not self._take(client, index, size, *heap):
+            return REFUSED
+        if verb == "open":
+            client.contexts.add(index)
+        is_compute = index in client.contexts
+        if verb == "close":
+            client.contexts.discard(index)
+        if is_compute:
+            self._account(client, index)
         return "1"
 
+    def _answer(self, client, request):
+        head, *variables = request.split("\n")
+        verb, *words = head.split()
+        if verb == "enumerate":
+            seen = visible(self.cards, words[0], dict(line.split("=", 1) for line in variables))
+            return "cards " + "".join(str(self.cards.index(card)) for card in seen)
+        index, size = int(words[0]), int(words[1])
+        if index >= len(self.cards):
+            return REFUSED
+        card = self.cards[index]
+        if verb == "describe":
+            figures = f"{card.total} {card.used} {card.context} {card.readable:d}"
+            return f"{figures} {card.address} {card.uuid} {card.model}"
+        if verb == "processes":
+            return "1" + "".join(f" {pid} {n}" for pid, n in self._process_use(index).items())
+        if verb == "write":
+            health = card.health  # first, so that a test may change it once it sees the count
+            card.probes += 1
+            return health
+        return self._move_memory(client, verb, index, size, *words[2:])
+
+    def _admit(self, selector):
+        connection, _ = self._listener.accept()
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        self._clients[connection] = _Client(struct.unpack("3i", credentials)[0] + self.pid_shift)
+        selector.register(connection, selectors.EVENT_READ)
+
     def _attend(self, selector, connection):
-        request = b""
+        client, request = self._clients[connection], b""
         with contextlib.suppress(ConnectionError):
-            request = connection.recv(256)
+            request = connection.recv(4096)
             if request:
-                connection.send(self._answer(connection, request.decode()).encode())
+                connection.send(self._answer(client, request.decode()).encode())
         if not request:
             selector.unregister(connection)
             connection.close()
-            for index, size in self._held.pop(connection).items():
-                self._give_back(index, size)
+            del self._clients[connection]
+            for index in client.contexts:  # as in KFD, the entry goes before the memory does
+                self._account(client, index)
+            for (index, heap), size in list(client.held.items()):
+                self._give(client, index, size, heap)
 
     def _serve(self):
         with selectors.DefaultSelector() as selector:
@@ -169,22 +215,14 @@ class Machine:
                 with self._lock:
                     now = 0 if self._holding_back else time.monotonic()
                     while self._late and self._late[0][0] <= now:
-                        _, index, size = heapq.heappop(self._late)
-                        self._change(index, -size)
+                        _, index, heap, size = heapq.heappop(self._late)
+                        self._change(index, heap, -size)
                     for key, _ in ready:
                         if key.fileobj is self._stopped:
                             running = False
                         elif key.fileobj is self._listener:
-                            connection, _ = self._listener.accept()
-                            self._held[connection] = collections.Counter()
-                            selector.register(connection, selectors.EVENT_READ)
+                            self._admit(selector)
                         else:
                             self._attend(selector, key.fileobj)
             for key in list(selector.get_map().values()):
                 key.fileobj.close()
-
-    def mount_command(self) -> list[str]:
-        """Runs what follows it with this machine's cards in /sys, in a mount namespace."""
-        script = 'mount --bind "$0" /sys/class; mount -t tmpfs tmpfs /dev/shm; exec "$@"'
-        namespaces = "-m" if os.geteuid() == 0 else "-Urm"
-        return ["unshare", namespaces, "sh", "-ec", script, str(self.sysfs / "class")]

@@ -7,6 +7,7 @@
 #include "driver.h"
 
 #define NO_PERMISSION 4
+#define INSUFFICIENT_SIZE 7
 #define DRIVER_NOT_LOADED 9
 
 struct memory {
@@ -19,13 +20,19 @@ struct pci {
     char bus_id[32];
 };
 
+struct process {
+    unsigned pid;
+    uint64_t used;
+    unsigned gpu_instance, compute_instance;
+};
+
 static char handles[DEVICES_MAX];
 
 static struct description describe(void *handle)
 {
     struct description description = {0};
 
-    driver_describe((int)((char *)handle - handles), &description);
+    link_describe((int)((char *)handle - handles), &description);
     return description;
 }
 
@@ -78,13 +85,15 @@ EXPORT int nvmlDeviceGetPciInfo_v3(void *handle, struct pci *pci)
 
 EXPORT int nvmlDeviceGetUUID(void *handle, char *uuid, unsigned size)
 {
-    snprintf(uuid, size, "GPU-emulated-%d", (int)((char *)handle - handles));
+    snprintf(uuid, size, "%s", describe(handle).uuid);
     return OK;
 }
 
 EXPORT int nvmlDeviceGetName(void *handle, char *name, unsigned size)
 {
-    snprintf(name, size, "Emulated NVIDIA GPU");
+    struct description description = describe(handle);
+
+    snprintf(name, size, "%s", *description.model ? description.model : "Emulated NVIDIA GPU");
     return OK;
 }
 
@@ -92,6 +101,8 @@ EXPORT int nvmlDeviceGetMemoryInfo(void *handle, struct memory *memory)
 {
     struct description description = describe(handle);
 
+    if (!description.readable) /* as for the parent of MIG slices */
+        return NO_PERMISSION;
     *memory =
         (struct memory){description.total, description.total - description.used, description.used};
     return misbehave();
@@ -100,5 +111,32 @@ EXPORT int nvmlDeviceGetMemoryInfo(void *handle, struct memory *memory)
 EXPORT int nvmlDeviceGetUtilizationRates(void *handle, unsigned percents[2])
 {
     percents[0] = percents[1] = 0;
+    return OK;
+}
+
+EXPORT int nvmlDeviceGetCudaComputeCapability(void *handle, int *major, int *minor)
+{
+    *major = 9;
+    *minor = 0;
+    return OK;
+}
+
+/* Every list ends with a process whose use is "not available", as under some drivers all are. */
+EXPORT int nvmlDeviceGetComputeRunningProcesses_v2(void *handle, unsigned *count,
+                                                   struct process *processes)
+{
+    char answer[16384];
+    unsigned capacity = *count;
+
+    if (!link_ask("processes", (int)((char *)handle - handles), 0, answer, sizeof answer))
+        return DRIVER_NOT_LOADED;
+    *count = 0;
+    for (char *at = answer + 1; *at && *count < capacity; ++*count) {
+        processes[*count] = (struct process){.pid = (unsigned)strtoul(at, &at, 10)};
+        processes[*count].used = strtoull(at, &at, 10);
+    }
+    if (*count == capacity)
+        return INSUFFICIENT_SIZE;
+    processes[(*count)++] = (struct process){.pid = 1, .used = UINT64_MAX};
     return OK;
 }

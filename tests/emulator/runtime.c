@@ -1,4 +1,5 @@
 /* A stand-in for libamdhip64, or with EMULATE_CUDA for libcuda. It computes nothing. */
+#include <ctype.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +44,7 @@ static size_t element_of(int format, unsigned channel_count)
 
 int API(hipGetDevice, cuCtxGetDevice)(int *device)
 {
+    link_notice_reset();
     *device = current;
     return current < 0 ? INVALID_CONTEXT : OK;
 }
@@ -51,9 +53,13 @@ int API(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId)(char *address, int size, int 
 {
     struct description description;
 
-    if (!driver_describe(device, &description))
+    if (!link_describe(link_card(device), &description))
         return INVALID_DEVICE;
     snprintf(address, (size_t)size, "%s", description.address);
+#ifdef EMULATE_CUDA
+    for (char *at = address; *at; at++) /* as NVIDIA's driver does */
+        *at = (char)toupper(*at);
+#endif
     return OK;
 }
 
@@ -62,7 +68,7 @@ int API(hipMemGetInfo, cuMemGetInfo_v2)(size_t *available, size_t *total)
     struct description description = {0};
     int status = driver_open_context(current);
 
-    driver_describe(current, &description);
+    link_describe(link_card(current), &description);
     *available = description.total - description.used;
     *total = description.total;
     return done(status);
@@ -317,14 +323,17 @@ int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flag
 
 int hipSetDevice(int device)
 {
+    if (link_card(device) < 0)
+        return done(link_card(0) < 0 ? NO_DEVICE : INVALID_DEVICE);
     current = device;
     return OK;
 }
 
 int hipDeviceReset(void)
 {
-    driver_close_context(current);
-    return OK;
+    if (driver_status() == OK)
+        driver_close_context(current);
+    return done(driver_status());
 }
 
 /* As in HIP 7, an error stays until it is asked for. */
@@ -333,7 +342,7 @@ int hipGetLastError(void)
     int error = last_error;
 
     last_error = OK;
-    return error;
+    return driver_status() == OK ? error : driver_status();
 }
 
 int hipRuntimeGetVersion(int *version)

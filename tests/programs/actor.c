@@ -3,11 +3,12 @@
  *
  * Each argument, or without any each line of input, is a step: a word and perhaps a number of MiB.
  * It answers each with a line that starts with the runtime's status. With arguments it stops at the
- * first failure, and exits with 1.
+ * first failure, and exits with 1; with ACTOR_EXPLAINS set, it names the error on stderr.
  *
  * ACTOR_BINDING chooses how it finds the runtime's functions: "dlsym", "lookup" for the runtime's
  * own GetProcAddress, or by default linking. Only the build with ACTOR_LINKED can do the last.
  */
+#include <ctype.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -62,6 +63,7 @@ static struct held stack[HELD_MAX];
 static _Atomic int depth;
 static _Thread_local int device;
 static _Thread_local char remark[64];
+static const char *current_word;
 static char *next_address = (char *)0x700000000000;
 
 static int keep(int status, void *const *handle, int (*release)(void *))
@@ -341,6 +343,35 @@ static int step_device(size_t size)
     return OK;
 }
 
+static int step_count(size_t size)
+{
+    int count = 0;
+
+    CALL(hipGetDeviceCount, cuDeviceGetCount)(&count);
+    snprintf(remark, sizeof remark, " %d", count);
+    return OK;
+}
+
+static int step_address(size_t size)
+{
+    int status = CALL(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId)(remark + 1, 32, device);
+
+    remark[0] = status == OK ? ' ' : '\0';
+    for (char *at = remark; *at; at++)
+        *at = (char)tolower(*at);
+    return status;
+}
+
+/* Launches the kernel that is named as the step is. */
+static int step_launch(size_t size)
+{
+    int status = step_hidden(0); /* for the context */
+
+    if (status == OK)
+        status = CALL(hipModuleLaunchKernel, cuLaunchKernel)(current_word);
+    return status == OK ? step_synchronize(0) : status;
+}
+
 static int step_sleep(size_t size)
 {
     return usleep((useconds_t)(size / MIB * 1000));
@@ -404,6 +435,8 @@ static const struct step {
     {"begin-capture", step_begin_capture, true},
     {"end-capture", step_end_capture, true},
     {"reset", step_reset, true},
+    {"illegal-access", step_launch, true},
+    {"aperture-violation", step_launch, true},
 #ifdef EMULATE_CUDA
     {"create-context", step_create_context, false},
     {"destroy-context", step_destroy_context, false},
@@ -417,6 +450,8 @@ static const struct step {
     {"channel-mipmap", step_channel_mipmap, true},
 #endif
     {"device", step_device, false},
+    {"count", step_count, false},
+    {"address", step_address, false},
     {"sleep", step_sleep, false},
     {"thread", step_thread, false},
     {"fork", step_fork, false},
@@ -434,9 +469,16 @@ static int perform(const char *line)
         int status = step->uses_gpu ? need_context() : OK;
 
         remark[0] = '\0';
+        current_word = step->word;
         if (status == OK)
             status = step->take(strtoull(line + length, NULL, 10) * MIB);
         printf("%d%s\n", status, remark);
+        if (status != OK && getenv("ACTOR_EXPLAINS")) {
+            const char *name = NULL;
+
+            API(name = FIND(hipGetErrorName)(status), FIND(cuGetErrorName)(status, &name));
+            fprintf(stderr, "actor: %s: %s\n", step->word, name);
+        }
         return status;
     }
     fprintf(stderr, "unknown step: %s\n", line);
