@@ -5,23 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/environment.h"
+
 static const struct backend *const backends[] = {
     [CONFIG_BACKEND_ROCM_SMI] = &rocm_smi_backend,
     [CONFIG_BACKEND_SYSFS] = &sysfs_backend,
     [CONFIG_BACKEND_NVML] = &nvml_backend,
 };
 
-struct device *backend_add_device(struct device_list *list, const struct backend *backend,
-                                  uint32_t handle)
+void backend_format_id(char id[DEVICE_ID_SIZE], unsigned domain, unsigned location)
 {
-    if (list->count == DEVICES_MAX)
-        return NULL;
+    snprintf(id, DEVICE_ID_SIZE, "%04x:%02x:%02x.%x", domain, location >> 8 & 0xff,
+             location >> 3 & 0x1f, location & 7);
+}
 
-    struct device *device = &list->devices[list->count++];
-
-    *device = (struct device){.handle = handle};
-    snprintf(device->backend, sizeof device->backend, "%s", backend->name);
-    return device;
+void backend_add_process(struct device_processes *found, pid_t pid, int device, uint64_t bytes)
+{
+    /* Too much to be true is NVML's "not available", or a counter of KFD's that went below 0. */
+    if (bytes && bytes < (uint64_t)BYTES_MAX && found->count < DEVICE_PROCESSES_MAX)
+        found->items[found->count++] = (struct device_process){pid, device, (int64_t)bytes};
 }
 
 int backend_bind(void *library, const struct backend_symbol *symbols, size_t count)
@@ -34,6 +36,27 @@ int backend_bind(void *library, const struct backend_symbol *symbols, size_t cou
         memcpy(symbols[i].slot, &function, sizeof function);
     }
     return 0;
+}
+
+/* A soname need not follow the release: ROCm SMI 5.2 and 7.0 are both ".1". */
+int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count)
+{
+    static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
+    const char *roots[] = {environment_text("ROCM_PATH"), "", "/opt/rocm"};
+    char path[PATH_MAX];
+
+    for (size_t i = 0; i < COUNT_OF(roots); i++) {
+        for (size_t j = 0; roots[i] && j < COUNT_OF(suffixes); j++) {
+            snprintf(path, sizeof path, "%s%s%s.so%s", roots[i], *roots[i] ? "/lib/" : "", name,
+                     suffixes[j]);
+
+            void *library = dlopen(path, RTLD_NOW);
+
+            if (library)
+                return backend_bind(library, symbols, count);
+        }
+    }
+    return error_set(GPUGATE_EDEVICE, "%s is not installed (set ROCM_PATH if it is)", name);
 }
 
 const struct backend *backend_of(const struct device *device)
@@ -52,14 +75,90 @@ static void note_trouble(struct device_list *list, const struct backend *backend
              length ? "; " : "", backend->name, error_message());
 }
 
+static int64_t budget_of(const struct config *config, const struct device *device)
+{
+    for (size_t i = 0; i < config->budgets.count; i++)
+        if (strcmp(config->budgets.rows[i].gpu, device->id) == 0)
+            return config->budgets.rows[i].bytes;
+    return 0;
+}
+
+/* A heap counts only if both its size and its use can be read. */
+static int measure_heap(const struct backend *backend, struct device *device,
+                        enum gpugate_heap heap)
+{
+    int64_t total_bytes = 0;
+    int64_t used_bytes;
+
+    if (backend->read_total(device, heap, &total_bytes) < 0)
+        return GPUGATE_EDEVICE;
+    if (!total_bytes)
+        return error_set(GPUGATE_EDEVICE, "it gives no memory size");
+    if (backend->read_used(device, heap, &used_bytes) < 0)
+        return GPUGATE_EDEVICE;
+    device->total_bytes[heap] = total_bytes;
+    return 0;
+}
+
+static int measure(const struct backend *backend, const struct config *config,
+                   struct device *device)
+{
+    int64_t budget_bytes = budget_of(config, device);
+
+    measure_heap(backend, device, GPUGATE_HEAP_VISIBLE);
+    measure_heap(backend, device, GPUGATE_HEAP_GTT);
+    if (budget_bytes) {
+        device->budgeted = true;
+        device->total_bytes[GPUGATE_HEAP_VRAM] = budget_bytes;
+        return 0;
+    }
+    if (device->integrated)
+        error_describe("it is an APU (%s), whose VRAM counter misses what programs allocate",
+                       device->architecture);
+    else if (measure_heap(backend, device, GPUGATE_HEAP_VRAM) == 0)
+        return 0;
+    return error_set(GPUGATE_EDEVICE,
+                     "%s: %s; to use it, give it a size in the config's \"budgets\"", device->id,
+                     error_message());
+}
+
+static void add_device(const struct backend *backend, const struct config *config, uint32_t handle,
+                       struct device_list *list)
+{
+    struct device device = {.handle = handle, .ordinal = -1};
+
+    snprintf(device.backend, sizeof device.backend, "%s", backend->name);
+    if (backend->identify(&device) < 0 || measure(backend, config, &device) < 0)
+        note_trouble(list, backend);
+    else
+        list->devices[list->count++] = device;
+}
+
+/* Returns true if it added a card. */
 static bool try_backend(const struct backend *backend, const struct config *config, bool required,
                         struct device_list *list)
 {
-    if (backend->open(config, list) == 0)
-        return true;
-    if (required || backend->expects_gpu(config))
+    size_t trouble_before = strlen(list->trouble);
+    int count_before = list->count;
+    uint32_t count = 0;
+
+    if (backend->open(config, &count) < 0)
         note_trouble(list, backend);
-    return false;
+    for (uint32_t i = 0; i < count && i < DEVICES_MAX && list->count < DEVICES_MAX; i++)
+        add_device(backend, config, i, list);
+    if (list->count == count_before && !required && !backend->expects_gpu(config))
+        list->trouble[trouble_before] = '\0';
+    return list->count > count_before;
+}
+
+static void discover_amd(const struct config *config, bool try_rocm_smi, struct device_list *list)
+{
+    /* ROCm SMI reads /sys whatever the config says, and complains aloud if it has no card. */
+    try_rocm_smi &= strcmp(config->sysfs_root, "/sys") == 0 && sysfs_backend.expects_gpu(config);
+    if (try_rocm_smi && try_backend(&rocm_smi_backend, config, false, list))
+        return;
+    list->trouble[0] = '\0'; /* sysfs reads the same files, and says more exactly what is wrong */
+    try_backend(&sysfs_backend, config, false, list);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -73,12 +172,7 @@ void backend_discover(const struct config *config, bool try_rocm_smi, struct dev
     if (config->backend != CONFIG_BACKEND_AUTO) {
         try_backend(backends[config->backend], config, true, list);
     } else {
-        /* ROCm SMI reads /sys whatever the config says, and complains aloud if it has no card. */
-        try_rocm_smi &=
-            strcmp(config->sysfs_root, "/sys") == 0 && sysfs_backend.expects_gpu(config);
-        if ((try_rocm_smi && try_backend(&rocm_smi_backend, config, false, list)) ||
-            try_backend(&sysfs_backend, config, false, list))
-            list->trouble[0] = '\0';
+        discover_amd(config, try_rocm_smi, list);
         try_backend(&nvml_backend, config, false, list);
     }
     qsort(list->devices, (size_t)list->count, sizeof list->devices[0], compare_ids);

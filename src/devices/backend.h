@@ -3,19 +3,46 @@
 #ifndef DEVICES_BACKEND_H
 #define DEVICES_BACKEND_H
 
+#include <sys/types.h>
+
 #include "config/config.h"
 #include "util/error.h"
 
 #define DEVICES_MAX 64
+#define DEVICE_ID_SIZE 32
+#define DEVICE_PROCESSES_MAX 2048
 #define HEAP_COUNT 3
 
 struct device {
-    char id[32]; /* the PCI address, in lower case */
+    char id[DEVICE_ID_SIZE]; /* the PCI address, in lower case */
     char uuid[48];
     char model[96];
+    char architecture[32]; /* "gfx90a" or "sm_90"; empty if unknown */
     char backend[16];
     int64_t total_bytes[HEAP_COUNT]; /* by enum gpugate_heap; 0 if the card has no such heap */
     uint32_t handle;                 /* the back end's own number for it */
+    uint32_t kfd_id;
+    bool amd;
+    bool integrated; /* an APU, which is listed only with a budget */
+    bool budgeted;   /* its VRAM total is the config's, and its VRAM use is not read */
+
+    /*
+     * Its likely number in its vendor's runtime, for when no probe can run: KFD's order for AMD,
+     * and PCI order for NVIDIA. Cards that are not listed count too. -1 if KFD does not know it.
+     */
+    int ordinal;
+};
+
+/* The VRAM that the driver charges to a process. The PID is the host's, even in a container. */
+struct device_process {
+    pid_t pid;
+    int device; /* an index into the list */
+    int64_t bytes;
+};
+
+struct device_processes {
+    struct device_process *items; /* with room for DEVICE_PROCESSES_MAX */
+    int count;
 };
 
 struct device_list {
@@ -30,20 +57,29 @@ struct backend {
     /* True if the machine looks as if it had a GPU for this back end. */
     bool (*expects_gpu)(const struct config *config);
 
-    /* Adds the cards that it can read, and fails if there are none. */
-    int (*open)(const struct config *config, struct device_list *list);
+    /* Says how many cards it has. Their handles count from 0. */
+    int (*open)(const struct config *config, uint32_t *count);
 
+    /* Fills in, from the handle, all that is not about memory. */
+    int (*identify)(struct device *device);
+
+    int (*read_total)(const struct device *device, enum gpugate_heap heap, int64_t *bytes);
     int (*read_used)(const struct device *device, enum gpugate_heap heap, int64_t *bytes);
 
     /* False if it cannot tell. Slower than read_used, and may wake a sleeping card. */
     bool (*is_busy)(const struct device *device);
+
+    /* Adds what it can tell, under `index`. */
+    void (*read_processes)(const struct device *device, int index, struct device_processes *found);
 };
 
 extern const struct backend rocm_smi_backend, sysfs_backend, nvml_backend;
 
-/* For the back ends. Returns NULL if the list is full. */
-struct device *backend_add_device(struct device_list *list, const struct backend *backend,
-                                  uint32_t handle);
+/* `location` is PCI's own packing: the bus, five bits of device and three of function. */
+void backend_format_id(char id[DEVICE_ID_SIZE], unsigned domain, unsigned location);
+
+/* Leaves out a process that uses nothing, or for which there is no room. */
+void backend_add_process(struct device_processes *found, pid_t pid, int device, uint64_t bytes);
 
 struct backend_symbol {
     const char *name;
@@ -51,6 +87,9 @@ struct backend_symbol {
 };
 
 int backend_bind(void *library, const struct backend_symbol *symbols, size_t count);
+
+/* Loads a ROCm library, given its name without ".so", and binds to it. */
+int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count);
 
 /* Lists the machine's GPUs by PCI address. Without `try_rocm_smi`, "auto" goes straight to sysfs.
  */

@@ -1,6 +1,7 @@
 /* NVIDIA cards through NVML, which comes with the driver. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "devices/backend.h"
@@ -21,6 +22,12 @@ struct nvml_utilization {
     unsigned gpu, memory;
 };
 
+struct nvml_process {
+    unsigned pid;
+    uint64_t used;
+    unsigned gpu_instance, compute_instance;
+};
+
 static struct {
     int (*init)(void);
     const char *(*error)(int status);
@@ -31,6 +38,8 @@ static struct {
     int (*name)(void *handle, char *name, unsigned size);
     int (*memory)(void *handle, struct nvml_memory *memory);
     int (*utilization)(void *handle, struct nvml_utilization *utilization);
+    int (*capability)(void *handle, int *major, int *minor);
+    int (*processes)(void *handle, unsigned *count, struct nvml_process *processes); /* or NULL */
 } nvml;
 
 static const struct backend_symbol symbols[] = {
@@ -43,14 +52,33 @@ static const struct backend_symbol symbols[] = {
     {"nvmlDeviceGetName", &nvml.name},
     {"nvmlDeviceGetMemoryInfo", &nvml.memory},
     {"nvmlDeviceGetUtilizationRates", &nvml.utilization},
+    {"nvmlDeviceGetCudaComputeCapability", &nvml.capability},
+};
+
+/* The older first: its entries have always been 24 bytes, while some drivers gave _v3's 32. */
+static const struct backend_symbol process_symbols[] = {
+    {"nvmlDeviceGetComputeRunningProcesses_v2", &nvml.processes},
+    {"nvmlDeviceGetComputeRunningProcesses_v3", &nvml.processes},
 };
 
 static void *handles[DEVICES_MAX];
+static unsigned card_count;
 static bool driver_answered;
 
 static int check(int status, const char *what)
 {
     return status ? error_set(GPUGATE_EDEVICE, "%s: %s", what, nvml.error(status)) : 0;
+}
+
+static int read_total(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
+{
+    struct nvml_memory memory = {0};
+    int rc = 0;
+
+    if (heap == GPUGATE_HEAP_VRAM)
+        rc = check(nvml.memory(handles[device->handle], &memory), "the memory query");
+    *bytes = bytes_from(memory.total);
+    return rc;
 }
 
 static int read_used(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
@@ -71,51 +99,78 @@ static bool is_busy(const struct device *device)
     return nvml.utilization(handles[device->handle], &utilization) == 0 && utilization.gpu > 0;
 }
 
-static int describe(struct device *device)
+static void read_processes(const struct device *device, int index, struct device_processes *found)
 {
-    void **handle = &handles[device->handle];
-    struct nvml_memory memory;
-    struct nvml_pci pci;
-    int rc;
+    static struct nvml_process processes[DEVICE_PROCESSES_MAX];
+    unsigned count = COUNT_OF(processes);
 
-    if ((rc = check(nvml.handle(device->handle, handle), "opening the GPU")) ||
-        (rc = check(nvml.pci(*handle, &pci), "the PCI address")) ||
-        (rc = check(nvml.memory(*handle, &memory), "the memory query")))
-        return rc;
-    snprintf(device->id, sizeof device->id, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
-    nvml.uuid(*handle, device->uuid, sizeof device->uuid);
-    if (nvml.name(*handle, device->model, sizeof device->model) != 0)
-        snprintf(device->model, sizeof device->model, "NVIDIA GPU");
-    device->total_bytes[GPUGATE_HEAP_VRAM] = bytes_from(memory.total);
+    if (!nvml.processes || nvml.processes(handles[device->handle], &count, processes) != 0)
+        return;
+    for (unsigned i = 0; i < count && i < COUNT_OF(processes); i++)
+        backend_add_process(found, (pid_t)processes[i].pid, index, processes[i].used);
+}
+
+static int locate(unsigned number, char id[DEVICE_ID_SIZE])
+{
+    struct nvml_pci pci;
+
+    if (check(nvml.handle(number, &handles[number]), "opening the GPU") < 0 ||
+        check(nvml.pci(handles[number], &pci), "the PCI address") < 0)
+        return GPUGATE_EDEVICE;
+    backend_format_id(id, pci.domain, pci.bus << 8 | pci.device << 3);
     return 0;
 }
 
-static int open_backend(const struct config *config, struct device_list *list)
+/* NVML does not promise that its own order is PCI's. */
+static int count_cards_before(const struct device *device)
+{
+    char id[DEVICE_ID_SIZE];
+    int count = 0;
+
+    for (unsigned i = 0; i < card_count && i < DEVICES_MAX; i++)
+        count += locate(i, id) == 0 && strcmp(id, device->id) < 0;
+    return count;
+}
+
+static int identify(struct device *device)
+{
+    int major;
+    int minor;
+
+    if (locate(device->handle, device->id) < 0)
+        return GPUGATE_EDEVICE;
+
+    void *handle = handles[device->handle];
+
+    nvml.uuid(handle, device->uuid, sizeof device->uuid);
+    if (nvml.name(handle, device->model, sizeof device->model) != 0)
+        snprintf(device->model, sizeof device->model, "NVIDIA GPU");
+    if (nvml.capability(handle, &major, &minor) == 0)
+        snprintf(device->architecture, sizeof device->architecture, "sm_%d%d", major, minor);
+    device->ordinal = count_cards_before(device);
+    return 0;
+}
+
+static int open_backend(const struct config *config, uint32_t *count)
 {
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-    int count_before = list->count;
-    unsigned count = 0;
 
     (void)config;
     if (!library)
         return error_set(GPUGATE_EDEVICE, "%s (it comes with NVIDIA's driver)", dlerror());
     if (backend_bind(library, symbols, COUNT_OF(symbols)) < 0)
         return GPUGATE_EDEVICE;
+    for (size_t i = 0; i < COUNT_OF(process_symbols) && !nvml.processes; i++)
+        backend_bind(library, &process_symbols[i], 1);
 
     int status = nvml.init();
 
     driver_answered = status != NVML_DRIVER_NOT_LOADED;
-    if (check(status, "nvmlInit") < 0 || check(nvml.count(&count), "counting GPUs") < 0)
+    if (check(status, "nvmlInit") < 0 || check(nvml.count(&card_count), "counting GPUs") < 0)
         return GPUGATE_EDEVICE;
-    driver_answered = count > 0;
-    error_describe("it lists no GPU");
-    for (unsigned i = 0; i < count && i < DEVICES_MAX; i++) {
-        struct device *device = backend_add_device(list, &nvml_backend, i);
-
-        if (device && describe(device) < 0)
-            list->count--;
-    }
-    return list->count > count_before ? 0 : GPUGATE_EDEVICE;
+    driver_answered = card_count > 0;
+    *count = card_count;
+    return *count ? 0 : error_set(GPUGATE_EDEVICE, "it lists no GPU");
 }
 
 static bool expects_gpu(const struct config *config)
@@ -124,4 +179,6 @@ static bool expects_gpu(const struct config *config)
     return driver_answered || access("/dev/nvidiactl", F_OK) == 0;
 }
 
-const struct backend nvml_backend = {"nvml", expects_gpu, open_backend, read_used, is_busy};
+const struct backend nvml_backend = {
+    "nvml", expects_gpu, open_backend, identify, read_total, read_used, is_busy, read_processes,
+};

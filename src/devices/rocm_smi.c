@@ -1,10 +1,8 @@
 /* AMD cards through librocm_smi64, versions 5.2 to 7. Its heaps are numbered as gpugate's are. */
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "client/environment.h"
-#include "devices/backend.h"
+#include "devices/kfd.h"
 
 /* Keeps the library off its lock in /dev/shm, which a stopped process can hold. From ROCm 6.2. */
 #define INIT_THREAD_ONLY_MUTEX 0x400000000000000
@@ -31,22 +29,15 @@ static const struct backend_symbol symbols[] = {
     {"rsmi_dev_busy_percent_get", &smi.busy},
 };
 
-/* The soname does not follow the release: 5.2 and 7.0 are both ".1". */
-static void *load_library(void)
+static int read_total(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
 {
-    static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
-    const char *roots[] = {environment_text("ROCM_PATH"), "", "/opt/rocm"};
-    char path[PATH_MAX];
-    void *library = NULL;
+    uint64_t total = 0;
+    int status = smi.total(device->handle, (int)heap, &total);
 
-    for (size_t i = 0; i < COUNT_OF(roots); i++) {
-        for (size_t j = 0; roots[i] && !library && j < COUNT_OF(suffixes); j++) {
-            snprintf(path, sizeof path, "%s%slibrocm_smi64.so%s", roots[i],
-                     *roots[i] ? "/lib/" : "", suffixes[j]);
-            library = dlopen(path, RTLD_NOW);
-        }
-    }
-    return library;
+    if (status != 0)
+        return error_set(GPUGATE_EDEVICE, "ROCm SMI gives no memory size (status %d)", status);
+    *bytes = bytes_from(total);
+    return 0;
 }
 
 static int read_used(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
@@ -69,56 +60,36 @@ static bool is_busy(const struct device *device)
     return smi.busy(device->handle, &percent) == 0 && percent > 0;
 }
 
-static int describe(struct device *device)
+static int identify(struct device *device)
 {
     uint64_t id = 0;
     uint64_t number = 0;
-    int64_t used_bytes;
 
     if (smi.pci_id(device->handle, &id) != 0)
         return error_set(GPUGATE_EDEVICE, "device %u has no PCI address", device->handle);
 
     /* A partition's number is in bits 28 to 31 or in the function's; HIP shows it as the latter. */
-    snprintf(device->id, sizeof device->id, "%04x:%02x:%02x.%x", (unsigned)(id >> 32),
-             (unsigned)(id >> 8 & 0xff), (unsigned)(id >> 3 & 0x1f),
-             (unsigned)((id | id >> 28) & 7));
+    backend_format_id(device->id, (unsigned)(id >> 32), (unsigned)(id | (id >> 28 & 7)));
     if (smi.unique_id(device->handle, &number) == 0 && number)
         snprintf(device->uuid, sizeof device->uuid, "GPU-%016" PRIx64, number);
     if (smi.name(device->handle, device->model, sizeof device->model - 1) != 0)
         snprintf(device->model, sizeof device->model, "AMD GPU");
-    for (int heap = 0; heap < HEAP_COUNT; heap++)
-        if (smi.total(device->handle, heap, &number) == 0)
-            device->total_bytes[heap] = bytes_from(number);
-    if (!device->total_bytes[GPUGATE_HEAP_VRAM])
-        return error_set(GPUGATE_EDEVICE, "%s does not give its memory size", device->id);
-    return read_used(device, GPUGATE_HEAP_VRAM, &used_bytes);
+    kfd_identify(device);
+    return 0;
 }
 
-static int open_backend(const struct config *config, struct device_list *list)
+static int open_backend(const struct config *config, uint32_t *count)
 {
-    void *library = load_library();
-    int count_before = list->count;
-    uint32_t count = 0;
-
     (void)config;
-    if (!library)
-        return error_set(GPUGATE_EDEVICE,
-                         "librocm_smi64 is not installed (set ROCM_PATH if it is)");
-    if (backend_bind(library, symbols, COUNT_OF(symbols)) < 0)
+    if (backend_bind_rocm("librocm_smi64", symbols, COUNT_OF(symbols)) < 0)
         return GPUGATE_EDEVICE;
 
     int status = smi.init(INIT_THREAD_ONLY_MUTEX);
 
-    if (status != 0 || smi.count(&count) != 0)
+    if (status != 0 || smi.count(count) != 0)
         return error_set(GPUGATE_EDEVICE, "rsmi_init failed with status %d", status);
-    error_describe("it lists no GPU");
-    for (uint32_t i = 0; i < count; i++) {
-        struct device *device = backend_add_device(list, &rocm_smi_backend, i);
-
-        if (device && describe(device) < 0)
-            list->count--;
-    }
-    return list->count > count_before ? 0 : GPUGATE_EDEVICE;
+    kfd_open("/sys");
+    return *count ? 0 : error_set(GPUGATE_EDEVICE, "it lists no GPU");
 }
 
 static bool expects_gpu(const struct config *config)
@@ -126,4 +97,7 @@ static bool expects_gpu(const struct config *config)
     return sysfs_backend.expects_gpu(config);
 }
 
-const struct backend rocm_smi_backend = {"rocm-smi", expects_gpu, open_backend, read_used, is_busy};
+const struct backend rocm_smi_backend = {
+    "rocm-smi", expects_gpu, open_backend, identify,
+    read_total, read_used,   is_busy,      kfd_read_processes,
+};

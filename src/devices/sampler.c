@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "devices/handle.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/log.h"
@@ -18,58 +19,83 @@
 #define CHILD_FD 3
 #define RESTART_PAUSE_MS 500
 
-static size_t reading_size(const struct sampler *sampler)
+static size_t reading_size(const struct sampler_reading *reading)
 {
-    return offsetof(struct sampler_reading, devices) +
-           (size_t)sampler->list.count * sizeof sampler->reading.devices[0];
+    return offsetof(struct sampler_reading, processes) +
+           (size_t)reading->process_count * sizeof reading->processes[0];
 }
 
 static void mark_unknown(struct sampler_reading *reading, const char *trouble)
 {
     snprintf(reading->trouble, sizeof reading->trouble, "%.255s", trouble);
+    reading->has_processes = false;
+    reading->process_count = 0;
     for (int i = 0; i < DEVICES_MAX; i++)
         for (int heap = 0; heap < HEAP_COUNT; heap++)
             reading->devices[i].used_bytes[heap] = SAMPLER_UNKNOWN;
 }
 
-/* A replacement child may number the cards differently, or miss some. */
-static void read_devices(const struct device_list *wanted, const struct device_list *found,
-                         bool with_busy, struct sampler_reading *reading)
+static void read_heaps(const struct device *device, int index, struct sampler_reading *reading)
 {
-    mark_unknown(reading, found->trouble);
-    for (int i = 0; i < wanted->count; i++) {
-        for (const struct device *device = found->devices; device < found->devices + found->count;
-             device++) {
-            const struct backend *backend = backend_of(device);
+    /* VRAM last, so that its error is the one that stands. */
+    for (int heap = HEAP_COUNT - 1; heap >= 0; heap--) {
+        int64_t bytes;
 
-            if (strcmp(device->id, wanted->devices[i].id) != 0)
-                continue;
-            for (int heap = HEAP_COUNT - 1; heap >= 0; heap--) {
-                int64_t bytes;
-
-                if (!device->total_bytes[heap])
-                    continue;
-                if (backend->read_used(device, (enum gpugate_heap)heap, &bytes) == 0)
-                    reading->devices[i].used_bytes[heap] = bytes;
-                else
-                    snprintf(reading->trouble, sizeof reading->trouble, "%.255s", error_message());
-            }
-            if (with_busy)
-                reading->devices[i].busy = backend->is_busy(device);
-        }
+        if (!device->total_bytes[heap] || (heap == GPUGATE_HEAP_VRAM && device->budgeted))
+            continue;
+        if (backend_of(device)->read_used(device, (enum gpugate_heap)heap, &bytes) == 0)
+            reading->devices[index].used_bytes[heap] = bytes;
+        else
+            snprintf(reading->trouble, sizeof reading->trouble, "%.255s", error_message());
     }
 }
 
-/* The first child sends its list. After that, each request is one byte: whether to ask for "busy".
- */
+/* A replacement child may number the cards differently, or miss some. */
+static const struct device *find_again(const struct device_list *found, const char *id)
+{
+    for (int i = 0; i < found->count; i++)
+        if (strcmp(found->devices[i].id, id) == 0)
+            return &found->devices[i];
+    return NULL;
+}
+
+/* Returns false if a card is missing from `found`. */
+static bool read_devices(const struct device_list *wanted, const struct device_list *found,
+                         unsigned extras, struct sampler_reading *reading)
+{
+    struct device_processes processes = {.items = reading->processes};
+    bool complete = true;
+
+    mark_unknown(reading, "");
+    for (int i = 0; i < wanted->count; i++) {
+        const struct device *device = find_again(found, wanted->devices[i].id);
+
+        if (!device) {
+            snprintf(reading->trouble, sizeof reading->trouble, "%.255s", found->trouble);
+            complete = false;
+            continue;
+        }
+        read_heaps(device, i, reading);
+        if (extras & SAMPLER_BUSY)
+            reading->devices[i].busy = backend_of(device)->is_busy(device);
+        if (extras & SAMPLER_PROCESSES)
+            backend_of(device)->read_processes(device, i, &processes);
+    }
+    reading->has_processes = extras & SAMPLER_PROCESSES;
+    reading->process_count = processes.count;
+    return complete;
+}
+
+/* The first child sends its list. After that, each request is one byte: the extras. */
 static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
 {
     static struct device_list found;
-    char with_busy;
+    unsigned char extras;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "gpugate-sampler");
     signal(SIGTERM, SIG_DFL);
+    signal(SIGCHLD, SIG_DFL);
     signal(SIGINT, SIG_IGN); /* the daemon decides when to stop */
     dup2(fd, CHILD_FD);
     descriptors_close_from(CHILD_FD + 1);
@@ -79,9 +105,18 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
         sampler->list = found;
         send(CHILD_FD, &found, sizeof found, MSG_NOSIGNAL);
     }
-    while (recv(CHILD_FD, &with_busy, 1, 0) == 1) {
-        read_devices(&sampler->list, &found, with_busy, &sampler->reading);
-        send(CHILD_FD, &sampler->reading, reading_size(sampler), MSG_NOSIGNAL);
+
+    int64_t discovered_ms = clock_now_ms();
+
+    while (recv(CHILD_FD, &extras, 1, 0) == 1) {
+        bool complete = read_devices(&sampler->list, &found, extras, &sampler->reading);
+
+        send(CHILD_FD, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
+        /* A child that starts during a card's reset does not find that card. */
+        if (!complete && clock_now_ms() - discovered_ms >= RESTART_PAUSE_MS) {
+            backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
+            discovered_ms = clock_now_ms();
+        }
     }
     _exit(0);
 }
@@ -90,6 +125,9 @@ static bool start_child(struct sampler *sampler, bool first)
 {
     int ends[2];
 
+    /* A driver that has swallowed this many would only swallow one more. */
+    if (sampler->abandoned_count == SAMPLER_ABANDONED_MAX)
+        return false;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return false;
     sampler->pid = fork();
@@ -105,19 +143,22 @@ static bool start_child(struct sampler *sampler, bool first)
     return true;
 }
 
-static void free_handle(uv_handle_t *handle)
+/* By PID, since the daemon has other children, whose statuses are wanted. */
+static void reap_abandoned(struct sampler *sampler)
 {
-    free(handle);
+    for (int i = sampler->abandoned_count - 1; i >= 0; i--)
+        if (waitpid(sampler->abandoned[i], NULL, WNOHANG) != 0)
+            sampler->abandoned[i] = sampler->abandoned[--sampler->abandoned_count];
 }
 
 /* A child that is stuck in the driver may outlive SIGKILL for long, so nothing waits for it. */
 static void stop_child(struct sampler *sampler)
 {
-    if (sampler->poll)
-        uv_close((uv_handle_t *)sampler->poll, free_handle);
+    handle_release(sampler->poll);
     if (sampler->pid) {
         kill(sampler->pid, SIGKILL);
         close(sampler->fd);
+        sampler->abandoned[sampler->abandoned_count++] = sampler->pid;
     }
     sampler->poll = NULL;
     sampler->pid = 0;
@@ -152,12 +193,12 @@ static void on_deadline(uv_timer_t *timer)
 static void on_readable(uv_poll_t *poll, int status, int events)
 {
     struct sampler *sampler = poll->data;
-    ssize_t size = recv(sampler->fd, &sampler->reading, reading_size(sampler), MSG_DONTWAIT);
+    ssize_t size = recv(sampler->fd, &sampler->reading, sizeof sampler->reading, MSG_DONTWAIT);
 
     (void)events;
     if (status == 0 && size < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    if (size != (ssize_t)reading_size(sampler)) {
+    if (size != (ssize_t)reading_size(&sampler->reading)) {
         log_line("the GPU sampler ended and is replaced");
         give_up_on_child(sampler, "the GPU's library crashed");
     }
@@ -173,18 +214,16 @@ static void watch_child(struct sampler *sampler)
     uv_poll_start(sampler->poll, UV_READABLE, on_readable);
 }
 
-void sampler_request(struct sampler *sampler, bool with_busy)
+void sampler_request(struct sampler *sampler, unsigned extras)
 {
-    char request = (char)with_busy;
+    unsigned char request = (unsigned char)extras;
     int64_t wait_ms = sampler->config->sampler_deadline_ms;
 
     sampler->in_flight = true;
-    if (!sampler->pid && clock_now_ms() - sampler->failed_ms >= RESTART_PAUSE_MS) {
-        while (waitpid(-1, NULL, WNOHANG) > 0) /* samplers are the daemon's only children */
-            continue;
-        if (start_child(sampler, false))
-            watch_child(sampler);
-    }
+    reap_abandoned(sampler);
+    if (!sampler->pid && clock_now_ms() - sampler->failed_ms >= RESTART_PAUSE_MS &&
+        start_child(sampler, false))
+        watch_child(sampler);
     if (sampler->pid)
         send(sampler->fd, &request, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     else
@@ -192,20 +231,23 @@ void sampler_request(struct sampler *sampler, bool with_busy)
     uv_timer_start(&sampler->deadline, on_deadline, (uint64_t)wait_ms, 0);
 }
 
+/* A message arrives whole or not at all. */
 static bool receive_in_time(const struct sampler *sampler, void *message, size_t size)
 {
     struct pollfd readable = {.fd = sampler->fd, .events = POLLIN};
 
     return poll(&readable, 1, (int)min64(sampler->config->sampler_deadline_ms, INT_MAX)) == 1 &&
-           recv(sampler->fd, message, size, 0) == (ssize_t)size;
+           recv(sampler->fd, message, size, 0) > 0;
 }
 
 static bool discover(struct sampler *sampler)
 {
+    unsigned char request = SAMPLER_PROCESSES;
+
     if (start_child(sampler, true) &&
         receive_in_time(sampler, &sampler->list, sizeof sampler->list) &&
-        send(sampler->fd, "", 1, MSG_NOSIGNAL) == 1 &&
-        receive_in_time(sampler, &sampler->reading, reading_size(sampler)))
+        send(sampler->fd, &request, 1, MSG_NOSIGNAL) == 1 &&
+        receive_in_time(sampler, &sampler->reading, sizeof sampler->reading))
         return true;
     give_up_on_child(sampler, "");
     return false;

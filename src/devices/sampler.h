@@ -10,13 +10,25 @@
 #include "devices/backend.h"
 
 #define SAMPLER_UNKNOWN (-1)
+#define SAMPLER_ABANDONED_MAX 16
+
+/* What a reading includes only on request, since it takes longer. */
+enum {
+    SAMPLER_BUSY = 1,
+    SAMPLER_PROCESSES = 2,
+};
 
 struct sampler_reading {
     char trouble[256]; /* why some figure is unknown */
     struct {
-        int64_t used_bytes[HEAP_COUNT];
+        int64_t used_bytes[HEAP_COUNT]; /* unknown for the VRAM of a budgeted card */
         bool busy;
     } devices[DEVICES_MAX]; /* in the order of the sampler's list */
+
+    /* A process that is left out may use nothing, or the driver may not say. */
+    bool has_processes;
+    int process_count;
+    struct device_process processes[DEVICE_PROCESSES_MAX];
 };
 
 struct sampler {
@@ -33,6 +45,8 @@ struct sampler {
     int fd;
     bool avoid_rocm_smi;
     int64_t failed_ms;
+    pid_t abandoned[SAMPLER_ABANDONED_MAX]; /* killed, and not yet reaped */
+    int abandoned_count;
 };
 
 /* Finds the GPUs and takes a first reading, before the loop runs. Finding none is no failure. */
@@ -40,7 +54,7 @@ void sampler_open(struct sampler *sampler, uv_loop_t *loop, const struct config 
                   void (*on_reading)(struct sampler *));
 
 /* Starts a reading. on_reading follows from the loop, whether or not the child answers. */
-void sampler_request(struct sampler *sampler, bool with_busy);
+void sampler_request(struct sampler *sampler, unsigned extras);
 
 void sampler_close(struct sampler *sampler);
 

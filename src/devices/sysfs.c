@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/environment.h"
-#include "devices/backend.h"
+#include "devices/kfd.h"
 
 #define AMD_VENDOR "0x1002"
 
@@ -56,6 +56,11 @@ static int read_heap(const struct device *device, int heap, const char *figure, 
     return read_number(device, name, bytes);
 }
 
+static int read_total(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
+{
+    return read_heap(device, (int)heap, "total", bytes);
+}
+
 static int read_used(const struct device *device, enum gpugate_heap heap, int64_t *bytes)
 {
     return read_heap(device, (int)heap, "used", bytes);
@@ -68,11 +73,10 @@ static bool is_busy(const struct device *device)
     return read_number(device, "gpu_busy_percent", &percent) == 0 && percent > 0;
 }
 
-static int describe(struct device *device)
+static int identify(struct device *device)
 {
     const char *folder = folders[device->handle];
     char line[32];
-    int64_t used_bytes;
 
     snprintf(device->id, sizeof device->id, "%.31s", strrchr(folder, '/') + 1);
     if (read_line(folder, "unique_id", line, sizeof line) == 0)
@@ -83,12 +87,8 @@ static int describe(struct device *device)
 
         snprintf(device->model, sizeof device->model, "AMD GPU %s", has_code ? line : "");
     }
-    /* VRAM last, so that its error is the one that stands. */
-    for (int heap = HEAP_COUNT - 1; heap >= 0; heap--)
-        read_heap(device, heap, "total", &device->total_bytes[heap]);
-    if (!device->total_bytes[GPUGATE_HEAP_VRAM])
-        return GPUGATE_EDEVICE;
-    return read_used(device, GPUGATE_HEAP_VRAM, &used_bytes);
+    kfd_identify(device);
+    return 0;
 }
 
 /* Fills `folders`, and returns how many there are. */
@@ -123,19 +123,16 @@ static bool expects_gpu(const struct config *config)
     return access(path, F_OK) == 0 && find_cards(config) > 0;
 }
 
-static int open_backend(const struct config *config, struct device_list *list)
+static int open_backend(const struct config *config, uint32_t *count)
 {
-    uint32_t count = find_cards(config);
-    int count_before = list->count;
-
-    error_describe("no AMD card under %s/class/drm", config->sysfs_root);
-    for (uint32_t i = 0; i < count; i++) {
-        struct device *device = backend_add_device(list, &sysfs_backend, i);
-
-        if (device && describe(device) < 0)
-            list->count--;
-    }
-    return list->count > count_before ? 0 : GPUGATE_EDEVICE;
+    *count = find_cards(config);
+    if (!*count)
+        return error_set(GPUGATE_EDEVICE, "no AMD card under %s/class/drm", config->sysfs_root);
+    kfd_open(config->sysfs_root);
+    return 0;
 }
 
-const struct backend sysfs_backend = {"sysfs", expects_gpu, open_backend, read_used, is_busy};
+const struct backend sysfs_backend = {
+    "sysfs",    expects_gpu, open_backend, identify,
+    read_total, read_used,   is_busy,      kfd_read_processes,
+};

@@ -1,0 +1,105 @@
+#include "probe/probe.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "util/descriptors.h"
+#include "util/log.h"
+
+#define LIST_DEADLINE_SECONDS 30
+
+enum {
+    LIST,
+    RUNTIME,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [LIST] = {"list", NULL, "print the GPUs that the runtime sees, in the order of its ordinals"},
+    [RUNTIME] = {"runtime", "NAME", "ask only hip, or only cuda"},
+};
+
+static void give_up(int number)
+{
+    static const char message[] = "gpugate: the GPU runtime does not answer\n";
+    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+
+    (void)number;
+    (void)written;
+    _exit(EXIT_FAILURE);
+}
+
+static void start_alarm(void)
+{
+    sigset_t alarms;
+
+    sigemptyset(&alarms);
+    sigaddset(&alarms, SIGALRM);
+    sigprocmask(SIG_UNBLOCK, &alarms, NULL);
+    signal(SIGALRM, give_up);
+    alarm(LIST_DEADLINE_SECONDS);
+}
+
+/* Past the runtime's exit handlers, which wait for the card. */
+static int leave(int status)
+{
+    if (fflush(stdout) != 0)
+        return error_system("cannot write the output");
+    _exit(status);
+}
+
+static int list(const char *runtime)
+{
+    struct probe_cards cards;
+
+    start_alarm();
+
+    int rc = probe_list(runtime, &cards);
+
+    if (rc < 0)
+        return rc;
+    for (int i = 0; i < cards.count; i++)
+        puts(cards.ids[i]);
+    return leave(EXIT_SUCCESS);
+}
+
+static int check(const char *runtime, const char *address)
+{
+    int result = probe_check(runtime, address);
+
+    if (result < 0)
+        return result;
+    if (result == CHECKUP_HEALTHY)
+        printf("%s is healthy\n", address);
+    else
+        log_line("%s", error_message());
+    return leave(result);
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    const char *runtime = arguments->values[RUNTIME];
+
+    if ((arguments->values[LIST] != NULL) == (arguments->operand_count > 0))
+        return error_set(GPUGATE_EINVAL,
+                         "give --list or a PCI address; see `gpugate probe --help`");
+    /* If this process sticks in the driver, it must keep nobody's connection open. */
+    descriptors_close_from(STDERR_FILENO + 1);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_NAME, "gpugate-probe");
+    return arguments->values[LIST] ? list(runtime) : check(runtime, arguments->operands[0]);
+}
+
+const struct cli_command cli_probe = {
+    .name = "probe",
+    .operands = "[ADDRESS]",
+    .summary = "Check a GPU through the HIP runtime or the CUDA driver",
+    .details = "Writes to the GPU at a PCI address and reads back. Exits with 0 if it is healthy,\n"
+               "1 if it failed, and 3 if it is full or no runtime can reach it.",
+    .options = options,
+    .operands_max = 1,
+    .run = run,
+};
