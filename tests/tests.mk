@@ -13,7 +13,8 @@ HIP := $(TEST_BUILD)/amd/libamdhip64.so
 CUDA := $(TEST_BUILD)/nvidia/libcuda.so.1
 
 EQUIPMENT := $(HIP) $(TEST_BUILD)/amd/libc10_hip.so $(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
-	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked)
+	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked) \
+	$(TEST_BUILD)/harness
 
 $(HIP): $(RUNTIME)
 	@mkdir -p $(@D)
@@ -41,6 +42,14 @@ $(TEST_BUILD)/amd/actor-unlinked: tests/programs/actor.c $(HIP)
 
 $(TEST_BUILD)/nvidia/actor-unlinked: tests/programs/actor.c $(CUDA)
 	$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $< -ldl -o $@
+
+HARNESS_OBJECT := $(BUILD)/objects/tests/emulator/harness.c.o
+
+$(TEST_BUILD)/harness: $(HARNESS_OBJECT) $(filter-out %/cli/main.c.o,$(PROGRAM_OBJECTS))
+	@mkdir -p $(@D)
+	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
+
+-include $(HARNESS_OBJECT:.o=.d)
 
 .PHONY: equipment
 equipment: all $(EQUIPMENT)

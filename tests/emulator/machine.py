@@ -98,7 +98,8 @@ class Machine:
         """Runs what follows it with this machine's cards in /sys, in a mount namespace."""
         script = 'mount --bind "$0" /sys/class; mount -t tmpfs tmpfs /dev/shm; exec "$@"'
         namespaces = "-m" if os.geteuid() == 0 else "-Urm"
-        return ["unshare", namespaces, "sh", "-ec", script, str(self.sysfs / "class")]
+        shell = ["env", "EMULATED_MOUNT_NAMESPACE=1", "sh", "-ec", script]
+        return ["unshare", namespaces, *shell, str(self.sysfs / "class")]
 
     def _change(self, index, heap, size):
         card = self.cards[index]

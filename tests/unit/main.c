@@ -11,9 +11,10 @@ int main(void)
         const char *name;
         void (*add)(TCase *);
     } groups[] = {
-        {"util", add_util_tests},         {"wire", add_wire_tests}, {"config", add_config_tests},
-        {"store", add_store_tests},       {"core", add_core_tests}, {"plan", add_plan_tests},
-        {"property", add_property_tests},
+        {"util", add_util_tests},       {"wire", add_wire_tests},
+        {"config", add_config_tests},   {"store", add_store_tests},
+        {"core", add_core_tests},       {"plan", add_plan_tests},
+        {"devices", add_devices_tests}, {"property", add_property_tests},
     };
     Suite *suite = suite_create("gpugate");
 

@@ -9,6 +9,7 @@ void add_config_tests(TCase *tests);
 void add_store_tests(TCase *tests);
 void add_core_tests(TCase *tests);
 void add_plan_tests(TCase *tests);
+void add_devices_tests(TCase *tests);
 void add_property_tests(TCase *tests);
 
 #define ck_assert_contains(text, part) \
