@@ -1,11 +1,15 @@
 """The files that amdgpu and KFD would publish for the emulated cards."""
 
+import ctypes
 import shutil
 from pathlib import Path
 
 from card import Card
 
 HEAP_FILES = {"vram": "vram", "visible": "vis_vram", "gtt": "gtt"}
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+
+_libc = ctypes.CDLL(None)
 
 
 def _write_all(folder, files):
@@ -75,7 +79,11 @@ class Sysfs:
 
     def _replace(self, path, value):
         self._draft.write_text(f"{value}\n")
-        self._draft.rename(path)
+        # A rename over a file makes ext4 start writing it out, which takes three times as long.
+        if _libc.renameat2(AT_FDCWD, bytes(self._draft), AT_FDCWD, bytes(path), RENAME_EXCHANGE):
+            self._draft.rename(path)
+        else:
+            self._draft.unlink()
 
     def publish_used(self, card: Card, heap: str):
         used = {"vram": card.used, "visible": card.visible_used, "gtt": card.gtt_used}[heap]
