@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import statistics
 import sys
@@ -14,7 +15,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/emulator"))
 
 from machine import Card
-from rig import BUILD, ROOT, Actor, Rig
+from rig import BUILD, GPUGATE, ROOT, Actor, Rig
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider"]
 
@@ -95,14 +96,65 @@ def scaling(rig: Any) -> None:
         print(f"{count} empty tests, gated: {each_ms:.2f} ms each")
 
 
+def write_jobs(rig: Any, count: int, **fields: object) -> list[object]:
+    lines = (json.dumps({"name": f"job {i}", **fields}, default=str) for i in range(count))
+    return [GPUGATE, "submit", "--wait", rig.write("jobs.jsonl", "\n".join(lines))]
+
+
+def compiles_overlap(_: Any) -> None:
+    with contextlib.closing(Rig(Card(context=0), cpu_slots=16).start_daemon()) as rig:
+        for declared in ({}, {"vram": "16G"}):
+            run = rig.program("linear 16384", "sleep 500")
+            seconds = seconds_for(
+                rig, write_jobs(rig, 16, compile=["sleep", "5"], run=run, **declared)
+            )
+            print(f"16 jobs of 5 s and then 16 GiB for 0.5 s, {declared}: {seconds:.1f} s")
+
+
+def dispatch(rig: Any) -> None:
+    xargs = ["sh", "-c", f"seq 1000 | xargs -P {rig.status()['cpu']['slots']} -n 1 true"]
+    commands = (xargs, write_jobs(rig, 1000, run=["true"]))
+    rounds = [[seconds_for(rig, command) for command in commands] for _ in range(9)]
+    bare, gated = map(statistics.median, zip(*rounds))
+    print(f"1000 empty jobs: {gated:.2f} s, {gated / bare:.2f} times xargs's {bare:.2f} s")
+    for count in (10_000, 100_000):
+        each_ms = seconds_for(rig, write_jobs(rig, count, run=["true"])) / count * 1000
+        print(f"{count} empty jobs: {each_ms:.2f} ms each")
+
+
+def idle_daemon(rig: Any) -> None:
+    """After all that has gone before. The vendor's library is in the sampler, its child."""
+    process = Path(f"/proc/{rig.status()['daemon']['pid']}")
+
+    def cpu_ns() -> int:
+        return int((process / "schedstat").read_text().split()[0])
+
+    time.sleep(3)
+    before_ns = cpu_ns()
+    time.sleep(10)
+    resident_kib = int((process / "status").read_text().partition("VmRSS:")[2].split()[0])
+    print(f"idle daemon: {resident_kib / 1024:.1f} MiB, {cpu_ns() - before_ns} ns of CPU in 10 s")
+
+
+MEASURES = (
+    replay,
+    calls,
+    wake_up,
+    suite_overhead,
+    scaling,
+    compiles_overlap,
+    dispatch,
+    idle_daemon,
+)
+
+
 def main() -> None:
-    rig = Rig(Card(context=0)).start_daemon()
-    try:
-        for measure in (replay, calls, wake_up, suite_overhead, scaling):
-            measure(rig)
-            sys.stdout.flush()
-    finally:
-        rig.close()
+    """The arguments, if there are any, name the measures to take."""
+    with contextlib.closing(Rig(Card(context=0)).start_daemon()) as rig:
+        for measure in MEASURES:
+            if measure.__name__ in sys.argv or len(sys.argv) == 1:
+                measure(rig)
+                sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ RUNTIME := $(addprefix tests/emulator/,runtime.c compute.c driver.c) $(EMULATOR)
 HIP := $(TEST_BUILD)/amd/libamdhip64.so
 CUDA := $(TEST_BUILD)/nvidia/libcuda.so.1
 
-EQUIPMENT := $(HIP) $(TEST_BUILD)/amd/libc10_hip.so $(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
+EQUIPMENT := $(TEST_BUILD)/hipcc/libamdhip64.so.5 $(HIP) $(TEST_BUILD)/amd/libc10_hip.so $(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
 	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked) \
 	$(TEST_BUILD)/harness
 
@@ -30,6 +30,11 @@ $(TEST_BUILD)/nvidia/libnvidia-ml.so.1: tests/emulator/nvml.c $(EMULATOR)
 
 $(TEST_BUILD)/amd/libc10_hip.so: tests/emulator/c10.c $(HIP)
 	$(STAND_IN) $^ -o $@
+
+$(TEST_BUILD)/hipcc/libamdhip64.so.5: tests/emulator/launch.c $(HIP)
+	@mkdir -p $(@D)
+	echo 'hip_4.2 { global: *; };' >$@.map
+	$(STAND_IN) -fvisibility=default -Wl,--version-script,$@.map,--no-as-needed $^ -o $@
 
 $(TEST_BUILD)/amd/actor: tests/programs/actor.c $(HIP)
 	$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED $^ -ldl -o $@

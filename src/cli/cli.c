@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/environment.h"
@@ -157,6 +158,37 @@ int cli_check_writable(const char *path)
     int rc = writable ? 0 : error_system("cannot write %s", path);
 
     free(folder);
+    return rc;
+}
+
+int cli_write_file(const char *path, void (*fill)(FILE *out, const void *data), const void *data)
+{
+    struct stat status;
+
+    if (strcmp(path, "-") == 0) {
+        fill(stdout, data);
+        return 0;
+    }
+
+    /* A device, a pipe or a link is written through, not replaced. */
+    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    char *draft = in_place ? must_strdup(path) : must_format("%s.%d.part", path, (int)getpid());
+    FILE *out = fopen(draft, "we");
+    bool written = false;
+
+    if (out) {
+        fill(out, data);
+        written = !ferror(out);
+        written &= fclose(out) == 0;
+    }
+
+    int rc = written && (in_place || rename(draft, path) == 0)
+                 ? 0
+                 : error_system("cannot write %s", path);
+
+    if (rc < 0 && !in_place)
+        unlink(draft);
+    free(draft);
     return rc;
 }
 

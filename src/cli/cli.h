@@ -47,6 +47,7 @@ struct cli_command {
 };
 
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
+extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
 
 /* Parses `argv`, which starts after the command's name. Sets `wants_help` for --help. */
 int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,
@@ -58,6 +59,9 @@ int cli_blame(const struct cli_option *option, int rc);
 
 /* Fails unless a file can be written there: a bad path should cost a moment, not the run. */
 int cli_check_writable(const char *path);
+
+/* A regular file is replaced only by a complete one. "-" is stdout. */
+int cli_write_file(const char *path, void (*fill)(FILE *out, const void *data), const void *data);
 
 /* Fails if GPUGATE_CONFIG names a bad file, which a daemon that is running would never read. */
 int cli_check_config(void);

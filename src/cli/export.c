@@ -1,12 +1,8 @@
 #include "cli/export.h"
 
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <stdlib.h>
 
 #include "cli/cli.h"
-#include "util/error.h"
-#include "util/must.h"
 
 int export_fetch(const struct export_filter *filter, struct trace *trace)
 {
@@ -32,8 +28,10 @@ int export_fetch(const struct export_filter *filter, struct trace *trace)
     return rc;
 }
 
-static void write_lines(const struct trace *trace, FILE *out)
+static void write_lines(FILE *out, const void *data)
 {
+    const struct trace *trace = data;
+
     for (size_t i = 0; i < trace->count; i++) {
         char *line = trace_record_line(&trace->records[i]);
 
@@ -44,31 +42,5 @@ static void write_lines(const struct trace *trace, FILE *out)
 
 int export_write(const struct trace *trace, const char *path)
 {
-    struct stat status;
-
-    if (strcmp(path, "-") == 0) {
-        write_lines(trace, stdout);
-        return 0;
-    }
-
-    /* A device, a pipe or a link is written through, not replaced. */
-    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    char *draft = in_place ? must_strdup(path) : must_format("%s.%d.part", path, (int)getpid());
-    FILE *out = fopen(draft, "we");
-    bool written = false;
-
-    if (out) {
-        write_lines(trace, out);
-        written = !ferror(out);
-        written &= fclose(out) == 0;
-    }
-
-    int rc = written && (in_place || rename(draft, path) == 0)
-                 ? 0
-                 : error_system("cannot write %s", path);
-
-    if (rc < 0 && !in_place)
-        unlink(draft);
-    free(draft);
-    return rc;
+    return cli_write_file(path, write_lines, trace);
 }

@@ -2,13 +2,15 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "config/text.h"
 #include "supervise/setting.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/nearest.h"
 
 static const struct cli_command *const commands[] = {
-    &cli_run, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
+    &cli_run,   &cli_submit, &cli_wait,    &cli_cancel,   &cli_logs,   &cli_steward,
+    &cli_probe, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
 };
 
 static void print_overview(FILE *out)
@@ -51,7 +53,11 @@ static int run_command(const struct cli_command *command, char **argv, bool want
         rc = error_system("cannot write the output");
     if (rc >= 0)
         return rc;
-    log_line("%s", error_message());
+
+    char *message = text_printable(error_message()); /* it may quote a file's own words */
+
+    log_line("%s", message);
+    free(message);
     if (command->wraps_command)
         return EXIT_OWN_FAILURE;
     return rc == GPUGATE_EINVAL ? EXIT_USAGE : EXIT_FAILURE;

@@ -101,5 +101,6 @@ const struct cli_command cli_probe = {
                "1 if it failed, and 3 if it is full or no runtime can reach it.",
     .options = options,
     .operands_max = 1,
+    .internal = true,
     .run = run,
 };

@@ -16,7 +16,8 @@
 #define SYSTEM_CONFIG "/etc/gpugate/gpugate.json"
 
 enum option_type {
-    OPTION_SIZE,
+    OPTION_SIZE, /* a part of a GPU, which must leave most of it */
+    OPTION_ANY_SIZE,
     OPTION_TIME,
     OPTION_COUNT,
     OPTION_BACKEND,
@@ -40,7 +41,7 @@ static const struct option {
     {"probe_deadline", OPTION_TIME, offsetof(struct config, probe_deadline_ms), "30s", 100},
     {"probe_interval", OPTION_TIME, offsetof(struct config, probe_interval_ms), "30s", 100},
     {"cpu_slots", OPTION_COUNT, offsetof(struct config, cpu_slots), "0", 0},
-    {"host_memory_reserve", OPTION_SIZE, offsetof(struct config, host_memory_reserve), "5%", 0},
+    {"host_memory_reserve", OPTION_ANY_SIZE, offsetof(struct config, host_memory_reserve), "5%", 0},
     {"max_processes_per_gpu", OPTION_COUNT, offsetof(struct config, max_processes_per_gpu), "0", 0},
     {"history_max_tests", OPTION_COUNT, offsetof(struct config, history_max_tests), "250000", 0},
     {"backend", OPTION_BACKEND, offsetof(struct config, backend), "auto", 0},
@@ -76,6 +77,8 @@ static int set_option(struct config *config, const struct option *option, const 
     switch (option->type) {
     case OPTION_SIZE:
         return parse_share(text, field);
+    case OPTION_ANY_SIZE:
+        return size_parse(text, field);
     case OPTION_TIME:
         if (duration_parse(text, number) < 0)
             return GPUGATE_EINVAL;

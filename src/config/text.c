@@ -89,29 +89,67 @@ int text_read_file(const char *path, size_t max_bytes, char **text)
     return rc;
 }
 
+int32_t text_decode(const char *text, size_t length, size_t *size)
+{
+    static const int32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    unsigned char first = (unsigned char)text[0];
+    size_t count = (size_t)(first >= 0xc0) * 2 + (first >= 0xe0) + (first >= 0xf0);
+    int32_t code = first & (0x7f >> count);
+
+    *size = 1;
+    if (first < 0x80)
+        return first;
+    if (!count || count > length || first > 0xf4)
+        return -1;
+    for (size_t i = 1; i < count; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return -1;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+    if (code < least[count] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+        return -1;
+    *size = count;
+    return code;
+}
+
+/* A copy with '?' for each byte that is not UTF-8, and perhaps for each control character. */
+static char *cleaned(const char *text, size_t *length, bool keep_controls)
+{
+    char *copy = must_calloc(*length + 1, 1);
+    size_t kept = 0;
+
+    for (size_t at = 0, size; at < *length; at += size) {
+        int32_t code = text_decode(text + at, *length - at, &size);
+        bool control = code < ' ' || (code >= 0x7f && code < 0xa0);
+
+        if (code < 0 || (control && !keep_controls)) {
+            copy[kept++] = '?';
+        } else {
+            memcpy(copy + kept, text + at, size);
+            kept += size;
+        }
+    }
+    *length = kept;
+    return copy;
+}
+
+json_t *text_json_bytes(const char *text, size_t length)
+{
+    char *valid = cleaned(text, &length, true);
+    json_t *string = json_stringn(valid, length);
+
+    free(valid);
+    return string;
+}
+
 json_t *text_json(const char *text)
 {
-    json_t *string = json_string(text);
-
-    if (string)
-        return string;
-
-    char *ascii = must_strdup(text);
-
-    for (char *c = ascii; *c; c++)
-        if ((unsigned char)*c > 0x7f)
-            *c = '?';
-    string = json_string(ascii);
-    free(ascii);
-    return string;
+    return text_json_bytes(text, strlen(text));
 }
 
 char *text_printable(const char *text)
 {
-    char *copy = must_strdup(text);
+    size_t length = strlen(text);
 
-    for (char *c = copy; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f)
-            *c = '?';
-    return copy;
+    return cleaned(text, &length, false);
 }

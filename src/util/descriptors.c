@@ -7,23 +7,36 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static void close_unless_kept(int fd, const int *kept, size_t kept_count)
+{
+    for (size_t i = 0; i < kept_count; i++)
+        if (kept[i] == fd)
+            return;
+    close(fd);
+}
+
 /* Not close_range(): older kernels and some sandboxes lack it. */
-void descriptors_close_from(int first)
+void descriptors_close_others(int first, const int *kept, size_t kept_count)
 {
     DIR *folder = opendir("/proc/self/fd");
 
     if (!folder) {
         for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd < limit && fd < 65536; fd++)
-            close((int)fd);
+            close_unless_kept((int)fd, kept, kept_count);
         return;
     }
     for (const struct dirent *entry; (entry = readdir(folder));) {
         int fd = (int)strtol(entry->d_name, NULL, 10);
 
         if (fd >= first && fd != dirfd(folder))
-            close(fd);
+            close_unless_kept(fd, kept, kept_count);
     }
     closedir(folder);
+}
+
+void descriptors_close_from(int first)
+{
+    descriptors_close_others(first, NULL, 0);
 }
 
 void descriptors_silence(int fd)

@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 void descriptors_close_from(int first);
+void descriptors_close_others(int first, const int *kept, size_t kept_count);
 
 /* Points a descriptor at /dev/null. */
 void descriptors_silence(int fd);

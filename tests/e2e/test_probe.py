@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from machine import GIB, MIB, Card
-from rig import BUILD, PATIENCE, wait_for
+from rig import BUILD, GPUGATE, PATIENCE, wait_for
 
 HARNESS = BUILD / "tests/harness"
 HEALTHY, FAILED, INCONCLUSIVE = 0, 1, 3
@@ -24,7 +24,7 @@ without_a_gpu = pytest.mark.skipif(
 
 
 def probe(rig, *arguments, **env):
-    return rig.run([HARNESS, "probe", *arguments], env=env)
+    return rig.run([GPUGATE, "probe", *arguments], env=env)
 
 
 def reversed_cards():

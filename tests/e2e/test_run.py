@@ -6,17 +6,9 @@ import signal
 import subprocess
 
 import pytest
-from rig import BUILD, GPUGATE, ROOT, wait_for
+from rig import BUILD, GPUGATE, ROOT, is_alive, wait_for
 
 pytestmark = pytest.mark.native
-
-
-def is_alive(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 @pytest.mark.parametrize(

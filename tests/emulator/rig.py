@@ -29,6 +29,14 @@ def wait_for(condition, what="the condition"):
     return result
 
 
+def is_alive(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 @functools.cache
 def can_use_rocm_smi() -> bool:
     """The library reads /sys, so it needs a mount namespace."""
@@ -66,7 +74,8 @@ class Actor:
         assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the actor never answered"
         words = self.process.stdout.readline().split()
         assert words, f"the actor ended: {self.process.stderr.read().decode()}"
-        return int(words[0]) if len(words) == 1 else tuple(map(int, words))
+        values = tuple(int(word) if word.isdigit() else word.decode() for word in words)
+        return values[0] if len(values) == 1 else values
 
     def do(self, step):
         self.send(step)
@@ -95,6 +104,7 @@ class Rig:
         self.work.mkdir()
         self.daemon = None
         self._processes = []
+        self._closers = []
         if vendor != "amd":
             backend = {"backend": "nvml"}
         elif can_use_rocm_smi() and "sysfs_root" not in config:
@@ -226,8 +236,14 @@ class Rig:
         assert result.returncode == 0, result.stderr
         return {record["test"]: record for record in json.loads(result.stdout)["tests"]}
 
+    def on_close(self, closer):
+        """For what runs in the background, outside any command's process group."""
+        self._closers.append(closer)
+
     def close(self):
         try:
+            for closer in self._closers:
+                closer()
             for process in self._processes:
                 if process is not self.daemon and process.poll() is None:
                     self.kill(process)

@@ -1,0 +1,134 @@
+#include "cli/follow.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "client/environment.h"
+#include "report/jobs.h"
+#include "report/junit.h"
+#include "supervise/child.h"
+#include "util/descriptors.h"
+#include "util/log.h"
+
+#define LOOK_EVERY_MS 100
+#define ERASE_LINE "\r\033[K"
+
+static volatile sig_atomic_t caught_signal;
+
+static void on_signal(int number)
+{
+    caught_signal = number;
+}
+
+/* Only once each: a second Ctrl-C ends this process, and the runner finishes by itself. */
+static void catch_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction before;
+
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+}
+
+/* How wide a line that is redrawn may be, or 0 if there can be none. */
+static int live_columns(void)
+{
+    const char *terminal = environment_text("TERM");
+    struct winsize size;
+
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 || (terminal && strcmp(terminal, "dumb") == 0))
+        return 0;
+    return (size.ws_col ? size.ws_col : 80) - 1;
+}
+
+static void show_news(struct submission *submission, bool last)
+{
+    int columns = live_columns();
+
+    if (columns)
+        fputs(ERASE_LINE, stdout);
+    for (size_t job; journal_read(&submission->journal, &job);) {
+        enum job_state state = submission->journal.results[job].state;
+
+        /* A cancellation may sweep thousands of jobs, of which nothing more can be said. */
+        if (columns ? job_has_failed(state) : job_has_ended(state) && state != JOB_CANCELLED)
+            jobs_write_result(stdout, submission, job);
+    }
+    if (columns && !last)
+        jobs_write_progress(stdout, submission, columns);
+    fflush(stdout);
+}
+
+static void await_end(struct submission *submission, const struct follow_options *options)
+{
+    int runner_fd = submission_reach_runner(submission);
+    bool cancelled = false;
+
+    for (bool ended = false; !ended;) {
+        ended = submission_await_runner(runner_fd, LOOK_EVERY_MS);
+        if (caught_signal && !cancelled && !ended) {
+            submission_cancel(runner_fd, SUBMISSION_ALL_JOBS);
+            cancelled = true;
+        }
+        if (options->json)
+            journal_catch_up(&submission->journal);
+        else
+            show_news(submission, ended);
+    }
+    if (runner_fd >= 0)
+        close(runner_fd);
+}
+
+static void show_runner_log(const struct submission *submission)
+{
+    char *path = submission_path(submission, "runner.log");
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd >= 0) {
+        descriptors_copy(fd, STDERR_FILENO);
+        close(fd);
+    }
+    free(path);
+}
+
+static void write_junit(FILE *out, const void *submission)
+{
+    junit_write(out, submission);
+}
+
+int follow_write_junit(const struct submission *submission, const char *path)
+{
+    return cli_write_file(path, write_junit, submission);
+}
+
+int follow(struct submission *submission, const struct follow_options *options)
+{
+    const struct journal *journal = &submission->journal;
+
+    if (options->owns)
+        catch_signals();
+    await_end(submission, options);
+    if (options->json)
+        cli_print_json(jobs_describe(submission));
+    else
+        jobs_write_summary(stdout, submission);
+    fflush(stdout);
+    show_runner_log(submission);
+    if (jobs_ended(journal) < journal->count)
+        log_line("the runner ended early; `gpugate submit --resume %" PRId64 "` runs the rest",
+                 submission->id);
+
+    int rc = options->junit ? follow_write_junit(submission, options->junit) : 0;
+
+    if (caught_signal)
+        child_die_by(caught_signal);
+    if (rc < 0)
+        return rc;
+    return journal->counts[JOB_PASSED] == journal->count ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,19 @@
+#include "jobs/steward.h"
+#include "cli/cli.h"
+
+static const struct cli_option options[] = {{0}};
+
+static int run(const struct cli_arguments *arguments)
+{
+    return steward_serve(arguments->operand_count ? arguments->operands[0] : "");
+}
+
+const struct cli_command cli_steward = {
+    .name = "steward",
+    .operands = "FOLDER",
+    .summary = "Supervise steps for a submission's runner",
+    .options = options,
+    .operands_max = 1,
+    .internal = true,
+    .run = run,
+};

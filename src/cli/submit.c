@@ -1,0 +1,224 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+#include "cli/cli.h"
+#include "cli/follow.h"
+#include "client/lineage.h"
+#include "config/text.h"
+#include "jobs/detach.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/must.h"
+
+enum {
+    WAIT,
+    JUNIT,
+    JSON,
+    KEEP_GOING,
+    FAIL_FAST,
+    RESUME,
+    COMPILE,
+    NAME,
+    PRIORITY,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [WAIT] = {"wait", NULL, "show progress and results; exit with 1 unless every job passes"},
+    [JUNIT] = {"junit", "FILE", "write the results to FILE as JUnit XML"},
+    [JSON] = {"json", NULL, "print a JSON document: the id, and with --wait the results"},
+    [KEEP_GOING] = {"keep-going", NULL, "run every job that can run (the default)"},
+    [FAIL_FAST] = {"fail-fast", NULL, "cancel the rest when a job fails"},
+    [RESUME] = {"resume", "ID", "run the jobs that a submission has not finished"},
+    [COMPILE] = {"compile", "COMMAND", "with one job: a shell command that goes before it"},
+    [NAME] = {"name", "KEY", "with one job: its name, under which its history is kept"},
+    [PRIORITY] = {"priority", "N", "go before your jobs of lower priority (the default is 0)"},
+};
+
+static int put_priority(json_t *defaults, const char *text)
+{
+    char *end;
+
+    errno = 0;
+
+    long long priority = strtoll(text, &end, 10);
+
+    if (*end || errno)
+        return error_set(GPUGATE_EINVAL, "--priority: '%s' is not a whole number", text);
+    json_object_set_new(defaults, "priority", json_integer(priority));
+    return 0;
+}
+
+static int read_defaults(const struct cli_arguments *arguments, json_t *defaults)
+{
+    for (int term = 0; term < TERM_COUNT; term++)
+        if (arguments->term_values[term])
+            job_put_term(defaults, (enum term)term, arguments->term_values[term]);
+    return arguments->values[PRIORITY] ? put_priority(defaults, arguments->values[PRIORITY]) : 0;
+}
+
+static json_t *name_of_single(const struct cli_arguments *arguments)
+{
+    char name[WIRE_NAME_MAX + 1];
+
+    if (arguments->values[NAME])
+        return text_json(arguments->values[NAME]);
+    if (arguments->operand_count)
+        lineage_command_name(arguments->operands, name, sizeof name);
+    else
+        snprintf(name, sizeof name, "%s", arguments->values[COMPILE]);
+    return text_json(name);
+}
+
+static int read_single(const struct cli_arguments *arguments, const json_t *defaults,
+                       struct graph *graph)
+{
+    json_t *job = json_pack("{so}", "name", name_of_single(arguments));
+    json_t *words = json_array();
+    int failures = 0;
+
+    for (int i = 0; i < arguments->operand_count; i++)
+        failures |= json_array_append_new(words, json_string(arguments->operands[i]));
+    if (arguments->values[COMPILE])
+        failures |= json_object_set_new(job, "compile", json_string(arguments->values[COMPILE]));
+    if (arguments->operand_count)
+        json_object_set(job, "run", words);
+
+    char *text = json_dumps(job, 0);
+
+    must_succeed(text);
+
+    int rc = failures
+                 ? error_set(GPUGATE_EINVAL, "a job's command must be UTF-8; put it in a script")
+                 : graph_parse(graph, text, "the command line", defaults);
+
+    free(text);
+    json_decref(words);
+    json_decref(job);
+    return rc;
+}
+
+static int read_jobs(const struct cli_arguments *arguments, struct graph *graph)
+{
+    bool single =
+        arguments->dashes_at == 0 || (arguments->values[COMPILE] && !arguments->operand_count);
+
+    if (!single &&
+        (arguments->operand_count != 1 || arguments->values[COMPILE] || arguments->values[NAME]))
+        return error_set(GPUGATE_EINVAL, "give one job file, or one job's command after `--`; see "
+                                         "`gpugate submit --help`");
+    if (single && !arguments->operand_count && !arguments->values[COMPILE])
+        return error_set(GPUGATE_EINVAL, "no command follows `--`");
+
+    json_t *defaults = json_object();
+    int rc = read_defaults(arguments, defaults);
+
+    if (rc == 0)
+        rc = single ? read_single(arguments, defaults, graph)
+                    : graph_load(graph, arguments->operands[0], defaults);
+    json_decref(defaults);
+    return rc;
+}
+
+static int reopen(const struct cli_arguments *arguments, struct submission *submission)
+{
+    bool changes_jobs = arguments->operand_count || arguments->values[COMPILE] ||
+                        arguments->values[NAME] || arguments->values[PRIORITY];
+
+    for (int term = 0; term < TERM_COUNT; term++)
+        changes_jobs |= arguments->term_values[term] != NULL;
+    if (changes_jobs)
+        return error_set(GPUGATE_EINVAL,
+                         "--resume takes the jobs as they were submitted; leave out "
+                         "the file and the options that describe jobs");
+
+    int rc = submission_open(submission, arguments->values[RESUME]);
+
+    if (rc == 0)
+        journal_catch_up(&submission->journal);
+    submission->fail_fast =
+        arguments->values[FAIL_FAST] || (submission->fail_fast && !arguments->values[KEEP_GOING]);
+    return rc;
+}
+
+static int create(const struct cli_arguments *arguments, struct submission *submission)
+{
+    int rc = read_jobs(arguments, &submission->graph);
+
+    submission->fail_fast = arguments->values[FAIL_FAST];
+    return rc < 0 ? rc : submission_create(submission);
+}
+
+static int start(const struct cli_arguments *arguments, struct submission *submission,
+                 const char *junit)
+{
+    bool waits = arguments->values[WAIT];
+    int rc = detach_runner(submission, waits, junit && !waits ? follow_write_junit : NULL, junit);
+
+    if (rc < 0) {
+        if (!arguments->values[RESUME])
+            submission_remove(submission);
+        return rc;
+    }
+    submission_prune();
+    if (waits) {
+        log_line("submission %" PRId64, submission->id);
+        return follow(submission, &(struct follow_options){junit, arguments->values[JSON], true});
+    }
+    if (arguments->values[JSON])
+        cli_print_json(json_pack("{sI}", "id", (json_int_t)submission->id));
+    else
+        printf("%" PRId64 "\n", submission->id);
+    return EXIT_SUCCESS;
+}
+
+/* The runner works in the folder that the jobs were first submitted from. */
+static char *absolute(const char *path)
+{
+    char *folder = *path == '/' ? NULL : realpath(".", NULL);
+    char *whole = folder ? must_format("%s/%s", folder, path) : must_strdup(path);
+
+    free(folder);
+    return whole;
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    struct submission submission = {0};
+    const char *junit = arguments->values[JUNIT];
+    int rc;
+
+    if (arguments->values[KEEP_GOING] && arguments->values[FAIL_FAST])
+        return error_set(GPUGATE_EINVAL,
+                         "--keep-going and --fail-fast contradict each other; give one");
+    if ((junit && (rc = cli_blame(&options[JUNIT], cli_check_writable(junit)))) ||
+        (rc = cli_check_config()))
+        return rc;
+
+    char *junit_path = junit ? absolute(junit) : NULL;
+
+    rc =
+        arguments->values[RESUME] ? reopen(arguments, &submission) : create(arguments, &submission);
+    if (rc == 0)
+        rc = start(arguments, &submission, junit_path);
+    submission_close(&submission);
+    free(junit_path);
+    return rc;
+}
+
+const struct cli_command cli_submit = {
+    .name = "submit",
+    .operands = "{FILE | - | -- COMMAND [ARGUMENT]...}",
+    .summary = "Compile jobs on every CPU core, and run them under the VRAM budget",
+    .details =
+        "Prints the submission's id and returns, unless --wait is given. FILE is JSON or JSON\n"
+        "Lines. The options from --priority on are defaults for its jobs.\n\n"
+        "    gpugate submit --wait jobs.json\n"
+        "    gpugate submit --compile 'hipcc gemm.hip -o gemm' -- ./gemm",
+    .options = options,
+    .operands_max = INT_MAX,
+    .takes_terms = true,
+    .run = run,
+};

@@ -1,0 +1,37 @@
+#include "cli/cli.h"
+#include "cli/follow.h"
+
+enum {
+    JUNIT,
+    JSON,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [JUNIT] = {"junit", "FILE", "write the results to FILE as JUnit XML"},
+    [JSON] = {"json", NULL, "print the results as a JSON document"},
+};
+
+static int run(const struct cli_arguments *arguments)
+{
+    struct follow_options following = {arguments->values[JUNIT], arguments->values[JSON], false};
+    struct submission submission = {0};
+    int rc = following.junit ? cli_blame(&options[JUNIT], cli_check_writable(following.junit)) : 0;
+
+    if (rc == 0 && (rc = submission_open(&submission, arguments->operands[0])) == 0)
+        rc = follow(&submission, &following);
+    submission_close(&submission);
+    return rc;
+}
+
+const struct cli_command cli_wait = {
+    .name = "wait",
+    .operands = "[ID]",
+    .summary = "Follow a submission to its end, and show its results",
+    .details = "Without an ID, it takes your latest. It exits with 1 unless every job passed.\n"
+               "Ctrl-C ends only the waiting.\n\n"
+               "    gpugate wait --junit results.xml 7",
+    .options = options,
+    .operands_max = 1,
+    .run = run,
+};

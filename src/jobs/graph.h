@@ -1,0 +1,44 @@
+/* A job file's jobs, checked as a whole, with what each waits for. */
+#ifndef JOBS_GRAPH_H
+#define JOBS_GRAPH_H
+
+#include "jobs/job.h"
+#include "util/map.h"
+
+#define GRAPH_FILE_MAX_BYTES (256 * MIB)
+#define GRAPH_JOBS_MAX 1000000
+
+struct graph_node {
+    size_t index;
+    char *name;
+    char *line; /* the job as one line of JSON */
+    int64_t priority;
+    bool has_step[JOB_STEPS];
+    int source_line; /* where it stood in the file, or 0 if it was one of a list */
+
+    char **after;
+    size_t after_count;
+    size_t *dependents;
+    size_t dependent_count;
+};
+
+/* Start with a zeroed one. */
+struct graph {
+    struct graph_node **nodes;
+    size_t count;
+    struct map by_name;
+};
+
+/*
+ * Takes {"jobs": [...]}, a bare list, or one job after another, as in JSON Lines. `origin` names
+ * the text in messages, and `defaults` may be NULL. Call graph_free() whatever the result.
+ */
+int graph_parse(struct graph *graph, const char *text, const char *origin, const json_t *defaults);
+int graph_load(struct graph *graph, const char *path, const json_t *defaults);
+
+/* NULL, with a message, if there is none. */
+const struct graph_node *graph_find(const struct graph *graph, const char *name);
+
+void graph_free(struct graph *graph);
+
+#endif

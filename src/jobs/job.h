@@ -1,0 +1,44 @@
+/* One job, as its author wrote it. docs/jobs.md describes the fields. */
+#ifndef JOBS_JOB_H
+#define JOBS_JOB_H
+
+#include <jansson.h>
+
+#include "supervise/terms.h"
+
+enum job_step {
+    JOB_COMPILE,
+    JOB_RUN,
+    JOB_STEPS
+};
+
+extern const char *const job_step_names[JOB_STEPS];
+
+/* Points into the object that it was read from. */
+struct job {
+    const char *name;
+    const json_t *steps[JOB_STEPS]; /* each a string for the shell, a list, or NULL */
+    const json_t *after;            /* a name, a list of names, or NULL */
+    const json_t *env;
+    const char *cwd;
+    int64_t priority;
+    struct terms terms;
+    char digits[TERM_COUNT][32]; /* terms that were given as numbers */
+};
+
+/* The message names the field, but not the job. */
+int job_read(const json_t *object, struct job *job);
+
+/* Gives the object each field of `defaults` that it has no word on. */
+void job_add_defaults(json_t *object, const json_t *defaults);
+
+/* Adds the field that stands for a command-line option. */
+void job_put_term(json_t *object, enum term term, const char *text);
+
+size_t job_after_count(const struct job *job);
+const char *job_after(const struct job *job, size_t index);
+
+/* A list for exec, which the caller frees. Its words belong to the job. */
+char **job_arguments(const struct job *job, enum job_step step);
+
+#endif

@@ -1,0 +1,174 @@
+#include "jobs/journal.h"
+
+#include <string.h>
+
+#include "config/text.h"
+#include "util/descriptors.h"
+#include "util/error.h"
+#include "util/must.h"
+#include "util/verdict.h"
+
+const char *const job_state_names[JOB_STATES] = {
+    "pending", "compiling", "compiled", "running",   "passed",
+    "failed",  "timed out", "skipped",  "cancelled",
+};
+
+int journal_open(struct journal *journal, const char *path, size_t job_count)
+{
+    *journal = (struct journal){.file = fopen(path, "re"), .count = job_count};
+    if (!journal->file)
+        return error_system("cannot open %s", path);
+    journal->results = must_calloc(job_count, sizeof *journal->results);
+    journal->counts[JOB_PENDING] = job_count;
+    return 0;
+}
+
+void journal_close(struct journal *journal)
+{
+    if (!journal->file)
+        return;
+    for (size_t i = 0; i < journal->count; i++)
+        free(journal->results[i].detail);
+    free(journal->results);
+    fclose(journal->file);
+    *journal = (struct journal){0};
+}
+
+static void apply(struct journal *journal, size_t job, struct job_result result)
+{
+    struct job_result *kept = &journal->results[job];
+
+    result.detail = result.detail && *result.detail ? must_strdup(result.detail) : NULL;
+    journal->counts[kept->state]--;
+    journal->counts[result.state]++;
+    free(kept->detail);
+    *kept = result;
+}
+
+static void reopen_unfinished(struct journal *journal)
+{
+    for (size_t i = 0; i < journal->count; i++) {
+        const struct job_result *result = &journal->results[i];
+
+        if (result->state == JOB_PASSED || job_has_failed(result->state))
+            continue;
+        apply(journal, i,
+              (struct job_result){.state = result->step == JOB_RUN ? JOB_COMPILED : JOB_PENDING,
+                                  .step = result->step,
+                                  .compile_ms = result->compile_ms});
+    }
+}
+
+static int index_of(const char *const *names, int count, const json_t *name)
+{
+    for (int i = 0; json_is_string(name) && i < count; i++)
+        if (strcmp(names[i], json_string_value(name)) == 0)
+            return i;
+    return -1;
+}
+
+static int64_t number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static bool apply_line(struct journal *journal, const json_t *line, size_t *job)
+{
+    int state = index_of(job_state_names, JOB_STATES, json_object_get(line, "state"));
+    int step = index_of(job_step_names, JOB_STEPS, json_object_get(line, "step"));
+
+    if (json_object_get(line, "runner"))
+        reopen_unfinished(journal);
+    *job = (size_t)number_at(line, "job") - 1;
+    if (*job >= journal->count || state < 0)
+        return false;
+    apply(journal, *job,
+          (struct job_result){
+              .state = (enum job_state)state,
+              .step = step < 0 ? JOB_COMPILE : (enum job_step)step,
+              .exit_status = (int)number_at(line, "exit_status"),
+              .signal = (int)number_at(line, "signal"),
+              .verdict = verdict_named(json_string_value(json_object_get(line, "verdict"))),
+              .reruns = (int)number_at(line, "reruns"),
+              .compile_ms = number_at(line, "compile_ms"),
+              .run_ms = number_at(line, "run_ms"),
+              .waited_ms = number_at(line, "waited_ms"),
+              .detail = (char *)json_string_value(json_object_get(line, "detail")),
+          });
+    return true;
+}
+
+bool journal_read(struct journal *journal, size_t *job)
+{
+    char *text = NULL;
+    size_t size = 0;
+    ssize_t length;
+    bool changed = false;
+
+    clearerr(journal->file);
+    while (!changed && (length = getline(&text, &size, journal->file)) > 0) {
+        if (text[length - 1] != '\n') { /* it is being written */
+            fseeko(journal->file, -length, SEEK_CUR);
+            break;
+        }
+
+        json_t *line = json_loadb(text, (size_t)length, 0, NULL);
+
+        changed = apply_line(journal, line, job);
+        json_decref(line);
+    }
+    free(text);
+    return changed;
+}
+
+void journal_catch_up(struct journal *journal)
+{
+    for (size_t job; journal_read(journal, &job);)
+        continue;
+}
+
+static int append(int fd, const char *text, size_t length)
+{
+    return descriptors_write(fd, text, length) ? 0 : error_system("cannot write the journal");
+}
+
+int journal_begin(struct journal *journal, int fd)
+{
+    static const char line[] =
+        "\n{\"runner\":\"began\"}\n"; /* the first newline ends a torn line */
+
+    reopen_unfinished(journal);
+    return append(fd, line, strlen(line));
+}
+
+json_t *journal_describe(const struct job_result *result)
+{
+    json_t *object =
+        json_pack("{ss ss sI}", "state", job_state_names[result->state], "step",
+                  job_step_names[result->step], "compile_ms", (json_int_t)result->compile_ms);
+
+    if (job_has_ended(result->state))
+        json_object_update_new(
+            object, json_pack("{ss si si si sI sI so}", "verdict", verdict_name(result->verdict),
+                              "exit_status", result->exit_status, "signal", result->signal,
+                              "reruns", result->reruns, "run_ms", (json_int_t)result->run_ms,
+                              "waited_ms", (json_int_t)result->waited_ms, "detail",
+                              text_json(result->detail ? result->detail : "")));
+    return object;
+}
+
+int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result)
+{
+    char text[8 * ERROR_MESSAGE_MAX]; /* room for a detail in which every byte is escaped */
+    json_t *line = journal_describe(result);
+
+    json_object_set_new(line, "job", json_integer((json_int_t)job + 1));
+
+    size_t length = json_dumpb(line, text, sizeof text - 1, JSON_COMPACT);
+
+    must_succeed(length > 0 && length < sizeof text);
+    text[length++] = '\n';
+    json_decref(line);
+    apply(journal, job, *result);
+    return append(fd, text, length);
+}

@@ -1,0 +1,72 @@
+/*
+ * What has become of each job, as lines of JSON that only ever get appended. The runner writes it;
+ * `wait`, `logs` and a later runner read it. A line that a crash has torn is skipped.
+ */
+#ifndef JOBS_JOURNAL_H
+#define JOBS_JOURNAL_H
+
+#include <stdio.h>
+
+#include "jobs/job.h"
+
+enum job_state {
+    JOB_PENDING,
+    JOB_COMPILING,
+    JOB_COMPILED,
+    JOB_RUNNING, /* or waiting for a GPU */
+    JOB_PASSED,
+    JOB_FAILED,
+    JOB_TIMED_OUT,
+    JOB_SKIPPED, /* a job that it comes after did not pass */
+    JOB_CANCELLED,
+    JOB_STATES
+};
+
+extern const char *const job_state_names[JOB_STATES];
+
+static inline bool job_has_ended(enum job_state state)
+{
+    return state >= JOB_PASSED;
+}
+
+static inline bool job_has_failed(enum job_state state)
+{
+    return state == JOB_FAILED || state == JOB_TIMED_OUT;
+}
+
+struct job_result {
+    enum job_state state;
+    enum job_step step;      /* the latest that it came to */
+    int exit_status, signal; /* of that step */
+    enum gpugate_verdict verdict;
+    int reruns;
+    int64_t compile_ms, run_ms; /* not counting queue time */
+    int64_t waited_ms;          /* for a GPU */
+    char *detail;               /* a line on the cause, or NULL */
+};
+
+struct journal {
+    FILE *file;
+    struct job_result *results; /* by job */
+    size_t count;
+    size_t counts[JOB_STATES];
+};
+
+int journal_open(struct journal *journal, const char *path, size_t job_count);
+void journal_close(struct journal *journal);
+
+/* Applies the next change that has been written. False if there is none for now. */
+bool journal_read(struct journal *journal, size_t *job);
+void journal_catch_up(struct journal *journal);
+
+/* For the runner, once it has caught up. Jobs that were cut short, or skipped, are pending again.
+ */
+int journal_begin(struct journal *journal, int fd);
+
+/* Applies the result even if it cannot be written. The detail is copied. */
+int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result);
+
+/* The fields that the journal and `wait --json` share. */
+json_t *journal_describe(const struct job_result *result);
+
+#endif

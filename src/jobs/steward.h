@@ -1,0 +1,42 @@
+/*
+ * A steward is a process that supervises a submission's steps, one after another. It exists because
+ * a supervisor needs a process of its own, to be a lane and to adopt a step's orphans, and because
+ * starting one for each step would cost more than a short step does.
+ *
+ * The runner sends it orders and it sends reports, each a struct in one packet. They are always the
+ * same binary. SIGTERM, which the runner's death also sends, ends the step and then the steward.
+ */
+#ifndef JOBS_STEWARD_H
+#define JOBS_STEWARD_H
+
+#include "jobs/job.h"
+#include "supervise/supervise.h"
+
+#define STEWARD_FD 3
+
+struct steward_order {
+    bool rest; /* there is no step for now, so give the CPU slot up */
+    enum job_step step;
+    size_t job;
+    int64_t priority;
+    int64_t offset, length; /* of the job's line in jobs.jsonl */
+};
+
+enum steward_news {
+    STEWARD_BEGAN, /* it has its CPU slot */
+    STEWARD_ENDED,
+};
+
+struct steward_report {
+    enum steward_news news;
+    bool unpooled;      /* the daemon does not count its steps, so the runner has to */
+    bool broken;        /* gpugate failed, not the step; the advice says why */
+    bool has_leftovers; /* it stays with what the step left running, and takes no more orders */
+    int64_t ms;
+    struct supervise_result result;
+};
+
+/* Returns when the runner has no more use for it. */
+int steward_serve(const char *folder);
+
+#endif

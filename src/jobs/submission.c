@@ -1,0 +1,314 @@
+#include "jobs/submission.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "config/config.h"
+#include "util/descriptors.h"
+#include "util/error.h"
+#include "util/must.h"
+
+#define FORMAT_VERSION 1
+#define KEPT_SECONDS (30 * 24 * 3600)
+#define ID_DIGITS_MAX 15
+
+char *submission_path(const struct submission *submission, const char *name)
+{
+    return must_format("%s/%s", submission->folder, name);
+}
+
+char *submission_log_path(const char *folder, size_t job)
+{
+    return must_format("%s/logs/%zu.log", folder, job + 1);
+}
+
+static int find_home(char **home)
+{
+    char *state;
+    int rc = config_state_folder(&state);
+
+    if (rc < 0)
+        return rc;
+    *home = must_format("%s/submissions", state);
+    free(state);
+    return 0;
+}
+
+/* 0 for anything but a positive number. */
+static int64_t id_in(const char *text)
+{
+    bool valid = !text[strspn(text, "0123456789")] && strlen(text) <= ID_DIGITS_MAX;
+
+    return valid ? (int64_t)leading_number(text) : 0;
+}
+
+static int64_t latest_id(const char *home)
+{
+    DIR *folder = opendir(home);
+    int64_t latest = 0;
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        latest = max64(latest, id_in(entry->d_name));
+    if (folder)
+        closedir(folder);
+    return latest;
+}
+
+static void name_folder(struct submission *submission, const char *home, int64_t id)
+{
+    free(submission->folder);
+    submission->id = id;
+    submission->folder = must_format("%s/%" PRId64, home, id);
+}
+
+static int make_folder(struct submission *submission, const char *home)
+{
+    if (mkdir(home, 0700) < 0 && errno != EEXIST)
+        return error_system("cannot create %s", home);
+    for (int64_t id = latest_id(home) + 1;; id++) {
+        name_folder(submission, home, id);
+        if (mkdir(submission->folder, 0700) == 0)
+            return 0;
+        if (errno != EEXIST)
+            return error_system("cannot create %s", submission->folder);
+    }
+}
+
+static void write_jobs(FILE *out, const struct submission *submission)
+{
+    for (size_t i = 0; i < submission->graph.count; i++)
+        fprintf(out, "%s\n", submission->graph.nodes[i]->line);
+}
+
+static void write_header(FILE *out, const struct submission *submission)
+{
+    json_t *header =
+        json_pack("{si sb}", "version", FORMAT_VERSION, "fail_fast", submission->fail_fast);
+
+    json_dumpf(header, out, 0);
+    json_decref(header);
+}
+
+static int write_file(const struct submission *submission, const char *name,
+                      void (*fill)(FILE *out, const struct submission *submission))
+{
+    char *path = submission_path(submission, name);
+    FILE *out = fopen(path, "we");
+
+    if (out && fill)
+        fill(out, submission);
+
+    bool written = out && !ferror(out);
+
+    if (out)
+        written &= fclose(out) == 0;
+
+    int rc = written ? 0 : error_system("cannot write %s", path);
+
+    free(path);
+    return rc;
+}
+
+static int open_journal(struct submission *submission)
+{
+    char *path = submission_path(submission, "journal.jsonl");
+    int rc = journal_open(&submission->journal, path, submission->graph.count);
+
+    free(path);
+    return rc;
+}
+
+/* The header goes last: with it, the rest is known to be whole. */
+static int fill_folder(struct submission *submission)
+{
+    int fd = open(submission->folder, O_PATH | O_CLOEXEC);
+    int rc = 0;
+
+    if (fd < 0 || mkdirat(fd, "logs", 0700) < 0 || mkfifoat(fd, "control", 0600) < 0 ||
+        symlinkat(submission->cwd, fd, "cwd") < 0)
+        rc = error_system("cannot write in %s", submission->folder);
+    if (fd >= 0)
+        close(fd);
+    if (rc < 0 || (rc = write_file(submission, "jobs.jsonl", write_jobs)) ||
+        (rc = write_file(submission, "journal.jsonl", NULL)) ||
+        (rc = write_file(submission, "submission.json", write_header)))
+        return rc;
+    return open_journal(submission);
+}
+
+int submission_create(struct submission *submission)
+{
+    char *home = NULL;
+
+    submission->cwd = getcwd(NULL, 0);
+
+    int rc = submission->cwd ? find_home(&home) : error_system("cannot find the working folder");
+
+    if (rc == 0 && (rc = make_folder(submission, home)) == 0 && (rc = fill_folder(submission)) < 0)
+        submission_remove(submission);
+    free(home);
+    return rc;
+}
+
+static int read_header(struct submission *submission)
+{
+    char *path = submission_path(submission, "submission.json");
+    json_t *header = json_load_file(path, 0, NULL);
+    json_int_t version = json_integer_value(json_object_get(header, "version"));
+    int rc = 0;
+
+    submission->fail_fast = json_is_true(json_object_get(header, "fail_fast"));
+    if (version > FORMAT_VERSION)
+        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
+    else if (version < 1)
+        rc = error_set(GPUGATE_ESTORE, "%s is missing or damaged", path);
+    json_decref(header);
+    free(path);
+    return rc;
+}
+
+static int read_folder(struct submission *submission)
+{
+    char *link = submission_path(submission, "cwd");
+    char *jobs = submission_path(submission, "jobs.jsonl");
+    int rc = read_header(submission);
+
+    submission->cwd = must_calloc(PATH_MAX, 1);
+    if (rc == 0 && readlink(link, submission->cwd, PATH_MAX - 1) < 0)
+        rc = error_system("cannot read %s", link);
+    if (rc == 0)
+        rc = graph_load(&submission->graph, jobs, NULL);
+    free(jobs);
+    free(link);
+    return rc < 0 ? rc : open_journal(submission);
+}
+
+int submission_open(struct submission *submission, const char *id)
+{
+    char *home;
+    int rc = find_home(&home);
+
+    if (rc < 0)
+        return rc;
+    name_folder(submission, home, id ? id_in(id) : latest_id(home));
+    if (access(submission->folder, F_OK) == 0)
+        rc = read_folder(submission);
+    else if (id)
+        rc = error_set(GPUGATE_EINVAL, "you have no submission '%.40s' in %s", id, home);
+    else
+        rc = error_set(GPUGATE_EINVAL, "you have no submission in %s", home);
+    free(home);
+    return rc;
+}
+
+void submission_close(struct submission *submission)
+{
+    journal_close(&submission->journal);
+    graph_free(&submission->graph);
+    free(submission->cwd);
+    free(submission->folder);
+    *submission = (struct submission){0};
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
+}
+
+void submission_remove(const struct submission *submission)
+{
+    nftw(submission->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+static bool is_forgotten(const struct submission *submission)
+{
+    char *journal = submission_path(submission, "journal.jsonl");
+    struct stat status;
+    bool old = (stat(journal, &status) == 0 || stat(submission->folder, &status) == 0) &&
+               time(NULL) - status.st_mtime > KEPT_SECONDS;
+    int runner_fd = old ? submission_reach_runner(submission) : -1;
+
+    if (runner_fd >= 0)
+        close(runner_fd);
+    free(journal);
+    return old && runner_fd < 0;
+}
+
+void submission_prune(void)
+{
+    struct submission old = {0};
+    char *home = NULL;
+    DIR *folder = find_home(&home) == 0 ? opendir(home) : NULL;
+
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        name_folder(&old, home, id_in(entry->d_name));
+        if (old.id && is_forgotten(&old))
+            submission_remove(&old);
+    }
+    if (folder)
+        closedir(folder);
+    free(old.folder);
+    free(home);
+}
+
+static int open_inside(const struct submission *submission, const char *name, int flags)
+{
+    char *path = submission_path(submission, name);
+    int fd = open(path, flags | O_CLOEXEC);
+
+    free(path);
+    return fd;
+}
+
+int submission_lease(const struct submission *submission, struct submission_lease *lease)
+{
+    int fd = open_inside(submission, "journal.jsonl", O_WRONLY | O_APPEND);
+    bool locked = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
+
+    /* Open for writing too, or it would be at its end whenever nobody else has it open. */
+    *lease = (struct submission_lease){
+        fd, locked ? open_inside(submission, "control", O_RDWR | O_NONBLOCK) : -1};
+    if (lease->control_fd >= 0)
+        return 0;
+
+    int rc = errno == EWOULDBLOCK ? error_set(GPUGATE_EINVAL,
+                                              "submission %" PRId64
+                                              " is still running; see `gpugate wait %" PRId64 "`",
+                                              submission->id, submission->id)
+                                  : error_system("cannot take over %s", submission->folder);
+
+    if (fd >= 0)
+        close(fd);
+    return rc;
+}
+
+int submission_reach_runner(const struct submission *submission)
+{
+    return open_inside(submission, "control", O_WRONLY | O_NONBLOCK);
+}
+
+bool submission_await_runner(int runner_fd, int ms)
+{
+    return runner_fd < 0 || poll(&(struct pollfd){.fd = runner_fd}, 1, ms) > 0;
+}
+
+void submission_cancel(int runner_fd, size_t job)
+{
+    uint64_t request = job == SUBMISSION_ALL_JOBS ? UINT64_MAX : job;
+    sighandler_t before = signal(SIGPIPE, SIG_IGN); /* the runner may have just ended */
+
+    descriptors_write(runner_fd, &request, sizeof request);
+    signal(SIGPIPE, before);
+}

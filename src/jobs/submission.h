@@ -1,0 +1,65 @@
+/*
+ * A submission is a numbered folder in its user's state folder, which nobody else may read:
+ *
+ *     submission.json  the format's version, and whether to stop at the first failure
+ *     cwd              a link to the folder that it was submitted from
+ *     jobs.jsonl       the jobs, one on each line
+ *     journal.jsonl    see journal.h; its lock is held by the runner
+ *     control          a FIFO that the runner reads, and by which others see that there is one
+ *     runner.log       the runner's own messages
+ *     logs/N.log       the output of job N, counted from 1, if it had any
+ *
+ * No process id is kept, and no environment.
+ */
+#ifndef JOBS_SUBMISSION_H
+#define JOBS_SUBMISSION_H
+
+#include "jobs/graph.h"
+#include "jobs/journal.h"
+
+#define SUBMISSION_ALL_JOBS SIZE_MAX
+
+/* Start with a zeroed one, and end with submission_close() whatever has failed. */
+struct submission {
+    int64_t id;
+    char *folder;
+    char *cwd;
+    bool fail_fast;
+    struct graph graph;
+    struct journal journal;
+};
+
+/* What only the runner holds. */
+struct submission_lease {
+    int journal_fd, control_fd;
+};
+
+/* Stores the graph that the submission has. */
+int submission_create(struct submission *submission);
+
+/* `id` is as the user typed it, or NULL for the latest. The journal is left unread. */
+int submission_open(struct submission *submission, const char *id);
+
+void submission_close(struct submission *submission);
+void submission_remove(const struct submission *submission);
+
+/* Removes the user's submissions in which nothing has happened for 30 days. */
+void submission_prune(void);
+
+/* The caller frees these. */
+char *submission_path(const struct submission *submission, const char *name);
+char *submission_log_path(const char *folder, size_t job);
+
+/* Fails if it has a runner. */
+int submission_lease(const struct submission *submission, struct submission_lease *lease);
+
+/* A descriptor that polls as an error once the runner has gone, or -1 if there is none now. */
+int submission_reach_runner(const struct submission *submission);
+
+/* Waits for up to `ms`, or for ever if that is negative. True if the runner has gone. */
+bool submission_await_runner(int runner_fd, int ms);
+
+/* Asks the runner to cancel a job, or SUBMISSION_ALL_JOBS. */
+void submission_cancel(int runner_fd, size_t job);
+
+#endif
