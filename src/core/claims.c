@@ -8,6 +8,7 @@
  */
 #include "core/claims.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/hash.h"
@@ -16,7 +17,7 @@
 #define WHOLE_RUN 1 /* the family that every task of a run also belongs to */
 
 struct siblings {
-    struct core_footprint latest[SIBLINGS_KEPT];
+    struct core_footprint *latest; /* it grows: most families have one member */
     size_t seen;
 };
 
@@ -55,7 +56,22 @@ static size_t kept_of(const struct siblings *siblings)
 
 static void remember(struct siblings *siblings, const struct core_footprint *footprint)
 {
+    if (siblings->seen < SIBLINGS_KEPT) {
+        siblings->latest = realloc(siblings->latest, (siblings->seen + 1) * sizeof *footprint);
+        must_succeed(siblings->latest);
+    }
     siblings->latest[siblings->seen++ % SIBLINGS_KEPT] = *footprint;
+}
+
+static void free_siblings(void *siblings)
+{
+    free(((struct siblings *)siblings)->latest);
+    free(siblings);
+}
+
+void claims_forget(struct core_run *run)
+{
+    map_clear(&run->families, free_siblings);
 }
 
 void claims_learn(struct core_run *run, uint64_t family, const struct core_footprint *footprint)

@@ -20,4 +20,6 @@ void claims_learn(struct core_run *run, uint64_t family, const struct core_footp
 /* A typical member of the family. Not known if no sibling has run. */
 struct core_footprint claims_typical(const struct core_run *run, uint64_t family);
 
+void claims_forget(struct core_run *run);
+
 #endif

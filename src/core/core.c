@@ -113,7 +113,7 @@ static void release_run(struct core_run *run)
 
         for (int i = 0; i < run->leak_count; i++)
             free(run->leaks[i].name);
-        map_clear(&run->families, free);
+        claims_forget(run);
         plan_destroy(run->plan);
         list_remove(&run->link);
         free(run);

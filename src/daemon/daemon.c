@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,6 +18,7 @@
 #define RECONNECT_GRACE_MS 2000
 #define BUSY_EVERY_MS 2000
 #define HOST_EVERY_MS 200
+#define REST_AFTER_MS 1500
 #define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
 
 static void apply_reading(struct daemon *daemon)
@@ -77,6 +79,13 @@ static void on_idle(uv_timer_t *timer)
         stop(daemon);
 }
 
+/* A large run leaves the heap large, and glibc gives back only what lies at its top. */
+static void on_rest(uv_timer_t *timer)
+{
+    (void)timer;
+    malloc_trim(0);
+}
+
 static void take_turn(struct daemon *daemon);
 
 static void on_wake(uv_timer_t *timer)
@@ -134,6 +143,21 @@ static bool decide(struct daemon *daemon)
     return dropped;
 }
 
+static void note_idleness(struct daemon *daemon)
+{
+    bool was_idle = daemon->is_idle;
+
+    daemon->is_idle = list_empty(&daemon->peers);
+    if (daemon->is_idle == was_idle)
+        return;
+    uv_timer_stop(&daemon->idle);
+    uv_timer_stop(&daemon->rest);
+    if (daemon->is_idle)
+        uv_timer_start(&daemon->rest, on_rest, REST_AFTER_MS, 0);
+    if (daemon->is_idle && daemon->on_demand)
+        uv_timer_start(&daemon->idle, on_idle, (uint64_t)daemon->config.idle_exit_ms, 0);
+}
+
 static void take_turn(struct daemon *daemon)
 {
     int64_t now_ms = clock_now_ms();
@@ -148,10 +172,7 @@ static void take_turn(struct daemon *daemon)
         continue;
     schedule_reading(daemon, now_ms);
     history_record(daemon);
-    if (!list_empty(&daemon->peers))
-        uv_timer_stop(&daemon->idle);
-    else if (daemon->on_demand && !uv_is_active((uv_handle_t *)&daemon->idle))
-        uv_timer_start(&daemon->idle, on_idle, (uint64_t)daemon->config.idle_exit_ms, 0);
+    note_idleness(daemon);
 }
 
 static void on_turn(uv_check_t *check)
@@ -216,6 +237,7 @@ static void start_handles(struct daemon *daemon, int listener_fd)
     uv_timer_init(loop, &daemon->wake);
     uv_timer_init(loop, &daemon->flush);
     uv_timer_init(loop, &daemon->idle);
+    uv_timer_init(loop, &daemon->rest);
     uv_signal_init(loop, &daemon->terminate);
     uv_signal_start(&daemon->terminate, on_signal, SIGTERM);
     uv_signal_init(loop, &daemon->interrupt);

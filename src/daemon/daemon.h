@@ -30,7 +30,7 @@ struct daemon {
     uv_loop_t loop;
     struct config config;
     struct address address;
-    bool on_demand, stopping;
+    bool on_demand, is_idle, stopping;
 
     struct sampler sampler;
     bool reading_arrived;
@@ -45,7 +45,7 @@ struct daemon {
     struct list peers;
     uv_pipe_t listener;
     uv_check_t turn;
-    uv_timer_t wake, flush, idle;
+    uv_timer_t wake, flush, idle, rest;
     uv_signal_t terminate, interrupt;
 };
 
