@@ -29,9 +29,11 @@ GATE_OBJECTS := $(GATE_SOURCES:%=$(BUILD)/objects/shared/%.o)
 
 PLUGIN := lib/gpugate/python
 PLUGIN_INFO := $(PLUGIN)/gpugate-$(VERSION).dist-info
+CMAKE_PACKAGE := lib/cmake/gpugate
 EXECUTABLES := bin/gpugate lib/libgpugate.so.0 lib/gpugate/libgpugate-preload.so
 DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json \
 	$(PLUGIN_INFO)/METADATA $(PLUGIN_INFO)/entry_points.txt \
+	$(addprefix $(CMAKE_PACKAGE)/gpugate-,config.cmake config-version.cmake ctest.cmake) \
 	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/pytest_gpugate/*.py))
 
 .PHONY: all portable install clean
@@ -74,6 +76,13 @@ $(BUILD)/lib/gpugate/libgpugate-preload.so: $(GATE_OBJECTS) $(BUILD)/lib/libgpug
 $(BUILD)/lib/pkgconfig/gpugate.pc: src/client/gpugate.pc.in include/gpugate.h
 	@mkdir -p $(@D)
 	sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+$(BUILD)/$(CMAKE_PACKAGE)/%: src/ctest/cmake/%.in include/gpugate.h
+	@mkdir -p $(@D)
+	sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+$(BUILD)/$(CMAKE_PACKAGE)/%: src/ctest/cmake/%
+	install -D -m 644 $< $@
 
 # Just enough of a Python distribution for pytest to find the plugin on PYTHONPATH.
 $(BUILD)/$(PLUGIN_INFO)/METADATA:

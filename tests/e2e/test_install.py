@@ -67,6 +67,27 @@ def test_a_program_built_with_pkg_config_queues_through_the_c_api(rig, prefix):
     assert rig.history()["vulkan"]["peak_bytes"] == 14 << 30
 
 
+def test_a_cmake_project_links_the_library_and_gates_its_tests(rig, prefix):
+    rig.write("client.c", CLIENT)
+    rig.write(
+        "CMakeLists.txt",
+        """cmake_minimum_required(VERSION 3.22)
+        project(client C)
+        find_package(gpugate REQUIRED)
+        add_executable(client client.c)
+        target_link_libraries(client gpugate::gpugate)
+        enable_testing()
+        gpugate_gate_tests()
+        add_test(NAME version COMMAND true)""",
+    )
+    build = f"cmake -B b -DCMAKE_PREFIX_PATH={prefix} && cmake --build b"
+    assert rig.run(["sh", "-c", build]).stderr == ""
+    assert rig.run(["b/client"]).returncode == 0
+    for command in (["ctest"], [prefix / "bin/gpugate", "ctest"]):
+        result = rig.run([*command, "--test-dir", "b", "-V"])
+        assert (result.returncode, f'{prefix}/bin/gpugate "shim"' in result.stdout) == (0, True)
+
+
 @pytest.mark.parametrize("library", ["libgpugate.so.0", "gpugate/libgpugate-preload.so"])
 def test_the_libraries_need_only_glibc_2_28_and_export_only_their_own_names(prefix, library):
     def tool(*command):

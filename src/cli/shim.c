@@ -1,0 +1,188 @@
+/*
+ * Runs one test for ctest. Any exit status may be a test's way to pass or skip, and any output may
+ * meet its patterns. So the shim adds no output, and where the test has no result it ends by a
+ * signal, which ctest always takes for a failure.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "ctest/handover.h"
+#include "ctest/match.h"
+#include "supervise/supervise.h"
+#include "util/clock.h"
+#include "util/units.h"
+
+#define SIGNAL_TIMED_OUT SIGALRM
+#define SIGNAL_OWN_FAILURE SIGUSR1
+
+#define STRAGGLER_POLL_MS 100
+
+enum {
+    NAME,
+    LISTS,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [NAME] = {"name", "KEY", "the test's name"},
+    [LISTS] = {"lists", NULL, "without a name, the command only lists tests: run it untouched"},
+};
+
+static struct output output;
+static struct match match;
+static int64_t after_match_ms;
+
+static int64_t retime_ms(const char *bytes, size_t length)
+{
+    if (output.attempt_bytes == (int64_t)length)
+        match_restart(&match);
+    return match_feed(&match, bytes, length) ? after_match_ms : 0;
+}
+
+static int watch_for_match(const char *property)
+{
+    const char *space = property ? strchr(property, ' ') : NULL;
+
+    after_match_ms = handover_parse_ms(property);
+    if (!space || after_match_ms <= 0)
+        return 0;
+
+    int rc = match_open(&match, space + 1);
+
+    output.retime_ms = rc == 0 ? retime_ms : NULL;
+    return rc;
+}
+
+static int64_t timeout_now_ms(const struct terms *terms)
+{
+    return match.found && output.attempt_bytes ? after_match_ms : terms->timeout_ms;
+}
+
+/* To ctest, a test goes on while anything that it started can still write to its output. */
+static void await_stragglers(const struct terms *terms, struct child_end *end)
+{
+    int64_t since_ms = clock_now_ms();
+
+    while (output.pipe_fd >= 0 && !end->timed_out && !end->interrupted) {
+        struct pollfd readable = output_awaits(&output);
+
+        if (poll(&readable, 1, STRAGGLER_POLL_MS) > 0 && output_pump(&output) > 0)
+            since_ms = clock_now_ms();
+
+        int64_t timeout_ms = timeout_now_ms(terms);
+
+        if (output.pipe_fd >= 0 && timeout_ms && clock_now_ms() - since_ms > timeout_ms) {
+            end->timed_out = true;
+            child_end_tree(&output);
+        }
+    }
+}
+
+/* ctest cannot tell that a test timed out here, and so cannot repeat it for that. */
+static int try_test(const struct supervision *test, int tries, struct supervise_result *result)
+{
+    do {
+        int rc = supervise_task(test, result);
+
+        if (rc < 0)
+            return rc;
+        await_stragglers(&test->terms, &result->end);
+        if (result->end.timed_out)
+            handover_note(test->name, "timed out after %s of running (%s)",
+                          duration_text(timeout_now_ms(&test->terms)).text,
+                          tries > 1 ? "it runs again" : "ctest shows that as SIGALRM");
+    } while (result->end.timed_out && !result->end.interrupted && --tries);
+    return 0;
+}
+
+static int run_test(struct supervision *test, const struct handover *handover, char **command,
+                    struct supervise_result *result)
+{
+    char *program = handover_find_program(command[0]);
+
+    if (!program)
+        return error_set(GPUGATE_EINVAL, "cannot find its program '%s'", command[0]);
+    command[0] = program;
+    test->arguments = command;
+    output_open(&output, OUTPUT_WITHHELD, NULL);
+
+    int rc = watch_for_match(handover->after_match);
+
+    if (rc == 0)
+        rc = try_test(test, handover->tries, result);
+    if (rc == 0 && !result->end.started)
+        rc = error_set(GPUGATE_ESYSTEM, "'%s' cannot be executed", program);
+    if (rc == 0)
+        rc = output_release(&output, STDOUT_FILENO);
+    if (output.retime_ms)
+        match_close(&match);
+    output_close(&output);
+    free(program);
+    return rc;
+}
+
+static int end_like(const char *name, const struct supervise_result *result)
+{
+    if (result->end.interrupted)
+        child_die_by(SIGINT);
+    if (*result->advice && handover_is_alone())
+        handover_note(name, "failed: %s", result->advice);
+    if (result->end.timed_out)
+        child_die_by(SIGNAL_TIMED_OUT);
+    if (WIFSIGNALED(result->end.wait_status))
+        child_die_by(WTERMSIG(result->end.wait_status));
+    return WEXITSTATUS(result->end.wait_status);
+}
+
+/* main() would answer a bad option with a message and an exit status. */
+static int parse(char **words, struct cli_arguments *arguments)
+{
+    static const struct cli_command command = {
+        .name = "shim", .options = options, .takes_terms = true, .wraps_command = true};
+    bool wants_help = false;
+    int rc = cli_parse(&command, words, arguments, &wants_help);
+
+    if (rc == 0 && (wants_help || !arguments->operand_count))
+        return error_set(GPUGATE_EINVAL, "no command given");
+    return rc;
+}
+
+static int run(const struct cli_arguments *unparsed)
+{
+    struct cli_arguments arguments;
+    struct handover handover = {0};
+    struct supervise_result result = {0};
+    int rc = parse(unparsed->operands, &arguments);
+    struct supervision test = {.role = SUPERVISE_TEST, .terms = arguments.terms, .output = &output};
+
+    if (rc == 0)
+        rc = handover_take(&handover, &test.terms);
+    test.name = handover.name ? handover.name : arguments.values[NAME];
+    if (rc == 0 && !test.name && arguments.values[LISTS])
+        return child_exec(arguments.operands);
+    if (!test.name)
+        test.name = arguments.operand_count ? arguments.operands[0] : "";
+    if (rc < 0 || run_test(&test, &handover, arguments.operands, &result) < 0) {
+        handover_note(test.name, "has no result (ctest shows that as SIGUSR1): %s",
+                      error_message());
+        child_die_by(SIGNAL_OWN_FAILURE);
+    }
+    rc = end_like(test.name, &result);
+    handover_free(&handover);
+    return rc;
+}
+
+const struct cli_command cli_shim = {
+    .name = "shim",
+    .operands = "[--] COMMAND [ARGUMENT]...",
+    .summary = "Run one test for ctest",
+    .options = options,
+    .takes_terms = true,
+    .passes_options = true,
+    .internal = true,
+    .wraps_command = true,
+    .run = run,
+};

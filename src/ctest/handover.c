@@ -1,0 +1,198 @@
+#include "ctest/handover.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "config/text.h"
+#include "util/descriptors.h"
+#include "util/error.h"
+#include "util/must.h"
+
+/* For all tests */
+#define ENV_DEFAULT_TIMEOUT "GPUGATE_CTEST_TIMEOUT"
+#define ENV_TRIES "GPUGATE_CTEST_TRIES"
+#define ENV_BUILD_CONFIG "GPUGATE_CTEST_CONFIG"
+#define ENV_SEARCH_PATH "GPUGATE_CTEST_PATH"
+#define ENV_NOTES "GPUGATE_CTEST_NOTES"
+#define ENV_ALOUD "GPUGATE_CTEST_ALOUD"
+
+/* For one: a term's name, "name" or "after-match" follows. */
+#define ENV_TEST_PREFIX "GPUGATE_TEST_"
+
+#define SECONDS_MAX 1e9
+
+static char *take(const char *field)
+{
+    char *name = must_format(ENV_TEST_PREFIX "%s", field);
+
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
+
+    const char *value = getenv(name);
+    char *copy = value ? must_strdup(value) : NULL;
+
+    unsetenv(name);
+    free(name);
+    return copy;
+}
+
+static char *decode_hex(char *text)
+{
+    size_t length = text ? strlen(text) / 2 : 0;
+
+    for (size_t i = 0; i < length; i++)
+        text[i] = (char)strtol((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
+    if (text)
+        text[length] = '\0';
+    return text;
+}
+
+int64_t handover_parse_ms(const char *seconds)
+{
+    double number = seconds ? strtod(seconds, NULL) : 0;
+
+    if (number > 0)
+        return number < SECONDS_MAX ? max64((int64_t)(number * 1000), 1) : 0;
+    return number < 0 ? -1 : 0;
+}
+
+static int apply(struct terms *terms, enum term term, const char *text)
+{
+    if (term == TERM_TIMEOUT) {
+        int64_t timeout_ms = handover_parse_ms(text);
+
+        terms->timeout_ms = timeout_ms < 0 ? terms->timeout_ms : timeout_ms;
+        return 0;
+    }
+    if (!term_rows[term].value_name)
+        text = strcmp(text, "1") == 0 ? "" : NULL;
+
+    int rc = terms_set(terms, term, text);
+
+    return rc < 0 ? error_set(rc, "its %s property: %s", term_rows[term].name, error_message()) : 0;
+}
+
+int handover_take(struct handover *handover, struct terms *terms)
+{
+    int rc = 0;
+
+    *handover = (struct handover){
+        .name = take("name"),
+        .after_match = decode_hex(take("after-match")),
+        .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
+    if (!terms->timeout_ms)
+        terms->timeout_ms = max64(handover_parse_ms(getenv(ENV_DEFAULT_TIMEOUT)), 0);
+    for (enum term term = 0; rc == 0 && term < TERM_COUNT; term++)
+        if ((handover->term_texts[term] = take(term_rows[term].name)))
+            rc = apply(terms, term, handover->term_texts[term]);
+    return rc;
+}
+
+void handover_free(struct handover *handover)
+{
+    free(handover->name);
+    free(handover->after_match);
+    for (int i = 0; i < TERM_COUNT; i++)
+        free(handover->term_texts[i]);
+}
+
+/* Takes over `path`. A test's program sees its absolute path as argv[0]. */
+static char *if_file(char *path, int mode)
+{
+    struct stat status;
+    bool found = stat(path, &status) == 0 && !S_ISDIR(status.st_mode) && access(path, mode) == 0;
+    char *folder = found && *path != '/' ? getcwd(NULL, 0) : NULL;
+    char *result = NULL;
+
+    if (folder)
+        result = must_format("%s/%s", folder, path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
+    else if (found)
+        result = must_strdup(path);
+    free(folder);
+    free(path);
+    return result;
+}
+
+/* A generator with several configurations puts each one's programs in a folder of that name. */
+static char *find_in_configurations(const char *command, const char *file)
+{
+    static const char *const usual[] = {"Release",        "Debug",      "MinSizeRel",
+                                        "RelWithDebInfo", "Deployment", "Development"};
+    const char *chosen = environment_text(ENV_BUILD_CONFIG);
+    int folder_length = (int)(file - command);
+    char *path = if_file(must_strdup(command), F_OK);
+
+    for (size_t i = 0; !path && i < (chosen ? 1 : COUNT_OF(usual)); i++)
+        path = if_file(
+            must_format("%.*s%s/%s", folder_length, command, chosen ? chosen : usual[i], file),
+            F_OK);
+    return path || !chosen ? path : if_file(must_format("%s/%s", chosen, command), F_OK);
+}
+
+char *handover_find_program(const char *command)
+{
+    const char *slash = strrchr(command, '/');
+    char *path = find_in_configurations(command, slash ? slash + 1 : command);
+    /* ctest searches its own PATH, whatever the test's ENVIRONMENT says. */
+    const char *folders = getenv(getenv(ENV_SEARCH_PATH) ? ENV_SEARCH_PATH : "PATH");
+
+    while (!path && !slash && folders && *folders) {
+        int length = (int)strcspn(folders, ":");
+
+        if (length)
+            path = if_file(must_format("%.*s/%s", length, folders, command), X_OK);
+        folders += length + (folders[length] == ':');
+    }
+    return path;
+}
+
+bool handover_is_alone(void)
+{
+    return environment_flag(ENV_ALOUD) || !environment_text(ENV_NOTES);
+}
+
+static void append(const char *path, int flags, const char *line)
+{
+    int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | flags, 0666);
+
+    if (fd < 0)
+        return;
+    descriptors_write(fd, line, strlen(line));
+    close(fd);
+}
+
+/* Not if that is a file: ctest has its own offset, and the two would write over each other. */
+static void tell_through_ctest(const char *line)
+{
+    char *path = must_format("/proc/%d/fd/2", (int)getppid());
+    struct stat status;
+
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        append(path, 0, line);
+    free(path);
+}
+
+void handover_note(const char *test, const char *format, ...)
+{
+    char text[2 * ERROR_MESSAGE_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    char *name = text_printable(test);
+    char *line = must_format("gpugate: test '%s' %s\n", name, text);
+
+    if (environment_text(ENV_NOTES))
+        append(environment_text(ENV_NOTES), O_CREAT, line);
+    if (handover_is_alone())
+        tell_through_ctest(line);
+    free(line);
+    free(name);
+}

@@ -1,0 +1,35 @@
+/* What cmake/gpugate-ctest.cmake tells the shim through the environment, and the shim's way back.
+ */
+#ifndef CTEST_HANDOVER_H
+#define CTEST_HANDOVER_H
+
+#include "supervise/terms.h"
+
+/* One test. The terms point into it. */
+struct handover {
+    char *name;        /* of a test from discover_tests(), or NULL */
+    char *after_match; /* TIMEOUT_AFTER_MATCH as "SECONDS PATTERN", or NULL */
+    char *term_texts[TERM_COUNT];
+    int tries; /* how often it may time out, for --repeat after-timeout */
+};
+
+/*
+ * Lays the test's properties over `terms`, and gives it ctest's default timeout if it has none.
+ * Takes them out of the environment, where a ctest inside the test would find them.
+ */
+int handover_take(struct handover *handover, struct terms *terms);
+void handover_free(struct handover *handover);
+
+/* Seconds as ctest reads them, where nonsense is 0. A negative number gives -1. */
+int64_t handover_parse_ms(const char *seconds);
+
+/* The program that ctest would have run for this command, for the caller to free; or NULL. */
+char *handover_find_program(const char *command);
+
+/* Tells the user something about a test, by a way other than the test's output. */
+void handover_note(const char *test, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* True if no `gpugate ctest` is there to sum the run up. */
+bool handover_is_alone(void);
+
+#endif

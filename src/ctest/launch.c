@@ -1,0 +1,183 @@
+#include "ctest/launch.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ctest/view.h"
+#include "supervise/child.h"
+#include "supervise/run.h"
+#include "util/descriptors.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/must.h"
+
+#define PROJECT_LINE "Test project "
+#define CTEST_TESTS_FAILED 8 /* its exit status */
+
+static volatile sig_atomic_t stop_signal;
+
+static void remember_signal(int number)
+{
+    stop_signal = number;
+}
+
+/* The view has to be removed first. ctest gets the default back, as a handler does not outlive
+ * exec. */
+static void defer_signals(void)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
+
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (signal(numbers[i], remember_signal) == SIG_IGN)
+            signal(numbers[i], SIG_IGN);
+}
+
+static void add_option(struct words *command, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    words_add(command, name);
+    words_add(command, value);
+}
+
+static int run_command(const struct words *command, int *wait_status)
+{
+    struct child_watch watch = {.on_interrupt = run_end_waits};
+    struct child_end end = {.wait_status = W_EXITCODE(0, stop_signal)};
+    int rc = stop_signal ? 0 : child_run(command->items, &watch, &end);
+
+    /* ctest leaves its tests running when it is killed. */
+    if (end.interrupted || WIFSIGNALED(end.wait_status))
+        child_end_tree(NULL);
+    *wait_status = end.wait_status;
+    return rc;
+}
+
+static char *read_project_line(const char *log)
+{
+    FILE *file = fopen(log, "re");
+    char *line = NULL;
+    char *tree = NULL;
+    size_t size = 0;
+
+    while (file && !tree && getline(&line, &size, file) > 0) {
+        line[strcspn(line, "\n")] = '\0';
+        if (strncmp(line, PROJECT_LINE, strlen(PROJECT_LINE)) == 0)
+            tree = must_strdup(line + strlen(PROJECT_LINE));
+    }
+    if (file)
+        fclose(file);
+    free(line);
+    return tree;
+}
+
+/* A preset's folder is made of macros and inheritance, so ctest is asked. It explains a bad one. */
+static int ask_for_tree(const struct words_sorted *sorted, const struct view *view, char **tree,
+                        int *wait_status)
+{
+    char *log = must_format("%s/listing", view->root);
+    struct words command = {0};
+
+    words_add(&command, "ctest");
+    add_option(&command, "--preset", sorted->preset);
+    add_option(&command, "--presets-file", sorted->preset_file);
+    add_option(&command, "--test-dir", sorted->folder);
+    add_option(&command, "-O", log);
+    words_add(&command, "-N");
+    words_add(&command, "-Q");
+
+    int rc = run_command(&command, wait_status);
+
+    if (rc == 0 && *wait_status == 0 && !(*tree = read_project_line(log)))
+        rc = error_set(GPUGATE_EINVAL, "ctest does not say which folder the preset '%s' tests",
+                       sorted->preset);
+    words_free(&command);
+    free(log);
+    return rc;
+}
+
+/* Leaves `tree` NULL if ctest has refused. */
+static int find_tree(const struct words_sorted *sorted, const struct view *view, char **tree,
+                     int *wait_status)
+{
+    const char *folder = sorted->folder ? sorted->folder : ".";
+
+    if (sorted->preset)
+        return ask_for_tree(sorted, view, tree, wait_status);
+    *tree = realpath(folder, NULL);
+    return *tree ? 0 : error_system("cannot test %s", folder);
+}
+
+static int read_preset(const struct words_sorted *sorted, struct preset *preset)
+{
+    int rc = preset_read(sorted->preset, sorted->preset_file, preset);
+
+    if (rc == 0 && !preset->known)
+        log_line("cannot follow the files that define the preset '%s', so queue time counts "
+                 "against its timeout; give --timeout",
+                 sorted->preset);
+    return rc;
+}
+
+static void print_notes(const struct view *view)
+{
+    int fd = open(view->notes, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return;
+    descriptors_copy(fd, STDERR_FILENO);
+    close(fd);
+}
+
+static int run_in_view(const struct words_sorted *sorted, const struct view *view, const char *tree,
+                       int *wait_status)
+{
+    /* Else DartConfiguration.tcl or a preset leads ctest back to the tree, and past the shims. */
+    char *overwrite = must_format("BuildDirectory=%s", view->folder);
+    struct words command = {0};
+
+    words_add_all(&command, &sorted->ctest);
+    words_anchor_paths(&command, tree);
+    add_option(&command, "--test-dir", view->folder);
+    add_option(&command, "--overwrite", overwrite);
+    words_add_all(&command, &sorted->for_tests);
+
+    int rc = run_command(&command, wait_status);
+
+    print_notes(view);
+    /* ctest has just named it by a path that is about to go. */
+    if (rc == 0 && WIFEXITED(*wait_status) && WEXITSTATUS(*wait_status) == CTEST_TESTS_FAILED)
+        log_line("ctest's logs are in %s/Testing/Temporary", tree);
+    words_free(&command);
+    free(overwrite);
+    return rc;
+}
+
+int launch_ctest(const struct words_sorted *sorted, int *wait_status)
+{
+    struct view view;
+    struct preset preset;
+    char *tree = NULL;
+
+    defer_signals();
+
+    int rc = view_open(&view);
+
+    if (rc < 0)
+        return rc;
+    rc = find_tree(sorted, &view, &tree, wait_status);
+    if (tree && sorted->preset)
+        rc = read_preset(sorted, &preset);
+    if (tree && rc == 0)
+        rc = view_fill(&view, tree, &sorted->own, sorted->preset ? &preset : NULL);
+    if (tree && rc == 0)
+        rc = run_in_view(sorted, &view, tree, wait_status);
+    view_close(&view);
+    free(tree);
+    return rc;
+}

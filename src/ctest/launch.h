@@ -1,0 +1,13 @@
+/* Running the real ctest so that every test goes through the shim. */
+#ifndef CTEST_LAUNCH_H
+#define CTEST_LAUNCH_H
+
+#include "ctest/words.h"
+
+/*
+ * Runs it in the run that this process has opened, and prints what the shims had to say.
+ * `wait_status` is ctest's, or that of a signal that came before ctest could start.
+ */
+int launch_ctest(const struct words_sorted *sorted, int *wait_status);
+
+#endif

@@ -1,0 +1,29 @@
+/* TIMEOUT_AFTER_MATCH. ctest sees a test's output only at the end, so the shim watches for it. */
+#ifndef CTEST_MATCH_H
+#define CTEST_MATCH_H
+
+#include <regex.h>
+
+#include "util/basics.h"
+
+#define MATCH_WINDOW_BYTES (64 * KIB)
+
+struct match {
+    regex_t pattern;
+    bool anchored_at_end; /* so it has to be tried after every line */
+    bool found, start_lost;
+    size_t length;
+    char text[MATCH_WINDOW_BYTES + 1]; /* the latest output */
+};
+
+/* Takes a regular expression in CMake's dialect. */
+int match_open(struct match *match, const char *pattern);
+void match_close(struct match *match);
+
+/* Forgets the output so far. */
+void match_restart(struct match *match);
+
+/* True once: when the whole lines so far first match. */
+bool match_feed(struct match *match, const char *bytes, size_t length);
+
+#endif

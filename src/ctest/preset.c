@@ -1,0 +1,111 @@
+/* ctest has read these files already, so they are valid and have no cycle. */
+#include "ctest/preset.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/error.h"
+#include "util/must.h"
+
+#define DEPTH_MAX 64
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+static json_t *load(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char mark[3];
+
+    if (!file)
+        return NULL;
+    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xEF\xBB\xBF", 3) != 0)
+        fseek(file, 0, SEEK_SET);
+
+    json_t *document = json_loadf(file, 0, NULL);
+
+    fclose(file);
+    return document;
+}
+
+/* Adds the test presets of a file, and of those that it includes, by name. */
+static void collect(const char *path, int depth, json_t *presets) // NOLINT(misc-no-recursion)
+{
+    json_t *document = depth < DEPTH_MAX ? load(path) : NULL;
+    const char *slash = strrchr(path, '/');
+    json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(document, "testPresets"), i, item)
+        json_object_set(presets, json_string_value(json_object_get(item, "name")), item);
+    json_array_foreach (json_object_get(document, "include"), i, item) {
+        const char *name = json_is_string(item) ? json_string_value(item) : "";
+        int folder_length = slash && *name != '/' ? (int)(slash + 1 - path) : 0;
+        char *included = must_format("%.*s%s", folder_length, path, name);
+
+        collect(included, depth + 1, presets);
+        free(included);
+    }
+    json_decref(document);
+}
+
+struct search {
+    const json_t *presets;
+    const char *group, *field;
+    bool incomplete;
+};
+
+/* A preset's own value, else that of the first of its parents that has one. */
+// NOLINTNEXTLINE(misc-no-recursion)
+static json_t *inherit(struct search *search, const char *name, int depth)
+{
+    const json_t *preset = depth < DEPTH_MAX ? json_object_get(search->presets, name) : NULL;
+    json_t *value = json_object_get(json_object_get(preset, search->group), search->field);
+    const json_t *parents = json_object_get(preset, "inherits");
+
+    search->incomplete |= !preset;
+    if (!value && json_is_string(parents))
+        return inherit(search, json_string_value(parents), depth + 1);
+    for (size_t i = 0; !value && i < json_array_size(parents); i++)
+        value = inherit(search, json_string_value(json_array_get(parents, i)), depth + 1);
+    return value;
+}
+
+static json_t *look_up(struct search *search, const char *name, const char *group,
+                       const char *field)
+{
+    search->group = group;
+    search->field = field;
+    return inherit(search, name, 0);
+}
+
+int preset_read(const char *name, const char *file, struct preset *preset)
+{
+    json_t *presets = json_object();
+    struct search search = {.presets = presets};
+    int rc = 0;
+
+    collect(file ? file : "CMakePresets.json", 0, presets);
+    if (!file)
+        collect("CMakeUserPresets.json", 0, presets);
+    preset->timeout_seconds = json_integer_value(look_up(&search, name, "execution", "timeout"));
+    preset->known = !search.incomplete;
+
+    const json_t *repeat = look_up(&search, name, "execution", "repeat");
+    const char *junit = json_string_value(look_up(&search, name, "output", "outputJUnitFile"));
+
+    preset->tries = is_text(json_object_get(repeat, "mode"), "after-timeout")
+                        ? json_integer_value(json_object_get(repeat, "count"))
+                        : 0;
+    /* ctest would resolve it beside the view, where it is lost. */
+    if (junit && strncmp(junit, "../", 3) == 0)
+        rc = error_set(GPUGATE_EINVAL,
+                       "the preset's outputJUnitFile leaves the build tree by '../'; start it "
+                       "with ${sourceDir}");
+    json_decref(presets);
+    return rc;
+}
