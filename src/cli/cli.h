@@ -48,6 +48,7 @@ struct cli_command {
 
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
 extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
+extern const struct cli_command cli_ctest, cli_shim;
 
 /* Parses `argv`, which starts after the command's name. Sets `wants_help` for --help. */
 int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,

@@ -9,8 +9,8 @@
 #include "util/nearest.h"
 
 static const struct cli_command *const commands[] = {
-    &cli_run,   &cli_submit, &cli_wait,    &cli_cancel,   &cli_logs,   &cli_steward,
-    &cli_probe, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
+    &cli_run,     &cli_ctest, &cli_shim,   &cli_submit,  &cli_wait,     &cli_cancel, &cli_logs,
+    &cli_steward, &cli_probe, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
 };
 
 static void print_overview(FILE *out)
