@@ -57,9 +57,12 @@ enum gpugate_verdict {
     GPUGATE_VERDICT_PASSED = 0,
     GPUGATE_VERDICT_FAILED = 1,
     GPUGATE_VERDICT_SKIPPED = 2,
-    GPUGATE_VERDICT_CROWDED_OUT = 3, /* discard the attempt and begin the task again */
-    GPUGATE_VERDICT_TOO_LARGE = 4,   /* out of memory with the card to itself */
-    GPUGATE_VERDICT_UNKNOWN = 5,     /* its process went away without saying */
+    GPUGATE_VERDICT_CROWDED_OUT = 3,  /* if it is rerunnable, discard it and begin it again */
+    GPUGATE_VERDICT_TOO_LARGE = 4,    /* out of memory with the card to itself */
+    GPUGATE_VERDICT_UNKNOWN = 5,      /* its process went away without saying */
+    GPUGATE_VERDICT_FAULT = 6,        /* a GPU fault or hang; the process's context is lost */
+    GPUGATE_VERDICT_KERNEL_LIMIT = 7, /* such as shared memory; more VRAM will not help */
+    GPUGATE_VERDICT_WRONG_TARGET = 8, /* there is no code object for this GPU */
 };
 
 /* The caller will begin the task again after GPUGATE_VERDICT_CROWDED_OUT. */
@@ -89,8 +92,8 @@ const char *gpugate_last_error(void);
 int gpugate_task_begin(const char *name, const char *vram, unsigned flags);
 
 /*
- * Ends the task. `failure` is its error text or NULL, and is searched for signs that the GPU ran
- * out of memory. Whatever the process still holds stays charged to it.
+ * Ends the task. `failure` is its error text or NULL, and is searched for the signatures of GPU
+ * failures. Whatever the process still holds stays charged to it.
  */
 int gpugate_task_end(enum gpugate_outcome outcome, const char *failure,
                      enum gpugate_verdict *verdict);

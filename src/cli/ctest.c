@@ -42,7 +42,7 @@ static int run_plain(struct words_sorted *sorted)
 
 static void print_summary(void)
 {
-    char *summary = supervise_summary();
+    char *summary = supervise_summary(false);
     char *rest = summary;
 
     for (const char *line; (line = strsep(&rest, "\n"));)

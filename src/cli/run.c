@@ -7,16 +7,19 @@
 #include "supervise/supervise.h"
 #include "util/log.h"
 #include "util/units.h"
+#include "wire/names.h"
 
 enum {
     NAME,
     TRACE,
+    SUMMARY,
     OPTION_COUNT
 };
 
 static const struct cli_option options[OPTION_COUNT + 1] = {
     [NAME] = {"name", "KEY", "run the command as one task, and keep its history under KEY"},
     [TRACE] = {"trace", "FILE", "write what each task held, for `gpugate simulate`"},
+    [SUMMARY] = {"summary", "FILE", "write the run's counts and verdicts as JSON"},
 };
 
 static int write_trace(const char *path)
@@ -28,6 +31,35 @@ static int write_trace(const char *path)
         rc = export_write(&trace, path);
     trace_free(&trace);
     return rc;
+}
+
+static void write_text(FILE *out, const void *text)
+{
+    fprintf(out, "%s\n", (const char *)text);
+}
+
+static int write_summary(const char *path)
+{
+    char *json = supervise_summary(true);
+    int rc = json ? cli_write_file(path, write_text, json) : GPUGATE_EDAEMON;
+
+    free(json);
+    return rc;
+}
+
+static int check_files(const struct cli_arguments *arguments)
+{
+    for (int option = TRACE; option <= SUMMARY; option++)
+        if (arguments->values[option] && cli_check_writable(arguments->values[option]) < 0)
+            return cli_blame(&options[option], GPUGATE_EINVAL);
+    return 0;
+}
+
+static int write_files(const struct cli_arguments *arguments)
+{
+    int rc = arguments->values[TRACE] ? write_trace(arguments->values[TRACE]) : 0;
+
+    return rc == 0 && arguments->values[SUMMARY] ? write_summary(arguments->values[SUMMARY]) : rc;
 }
 
 /* The verdict needs what the command writes to stderr. A terminal is worth more to it than that. */
@@ -50,14 +82,13 @@ static int supervise(const struct cli_arguments *arguments, struct supervise_res
 
 static int run(const struct cli_arguments *arguments)
 {
-    const char *trace = arguments->values[TRACE];
     struct supervise_result result;
     const struct child_end *end = &result.end;
     int rc;
 
     if (!arguments->operand_count)
         return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
-    if (trace && (rc = cli_blame(&options[TRACE], cli_check_writable(trace))))
+    if ((rc = check_files(arguments)))
         return rc;
     if (environment_flag(ENV_DISABLE)) {
         unsetenv(ENV_PROGRAM);
@@ -65,7 +96,9 @@ static int run(const struct cli_arguments *arguments)
     }
     if ((rc = cli_check_config()) || (rc = supervise(arguments, &result)))
         return rc;
-    if (trace && (rc = write_trace(trace))) {
+    if (*result.advice)
+        log_line("%s: %s", verdict_name(result.verdict), result.advice);
+    if ((rc = write_files(arguments))) {
         if (end->wait_status == 0)
             return rc;
         log_line("%s", error_message());

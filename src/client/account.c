@@ -6,52 +6,22 @@
 #include "client/account.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <strings.h>
 
-#include "client/environment.h"
+#include "client/cards.h"
 #include "client/private.h"
 #include "util/error.h"
 
 #define SLACK_BYTES (8 * MIB)
 
-/* Entry `index` of a comma-separated list, or "". */
-static const char *list_entry(const char *list, uint64_t index)
+static int first_visible(struct state *state)
 {
-    for (; index && list; index--) {
-        list = strchr(list, ',');
-        list = list ? list + 1 : NULL;
-    }
-    return list ? list : "";
+    cards_survey(state);
+    return state->cards.count ? state->cards.gpus[0] : -1;
 }
 
-static bool is_index(const char *entry)
-{
-    return *entry >= '0' && *entry <= '9';
-}
-
-/* HIP_ or else CUDA_VISIBLE_DEVICES counts within ROCR_VISIBLE_DEVICES. */
-static int first_visible(const struct state *state)
-{
-    const char *outer = environment_text("ROCR_VISIBLE_DEVICES");
-    const char *entry = environment_text("HIP_VISIBLE_DEVICES");
-
-    if (!entry)
-        entry = environment_text("CUDA_VISIBLE_DEVICES");
-    if (!entry)
-        entry = "0";
-    if (outer && is_index(entry))
-        entry = list_entry(outer, leading_number(entry));
-    for (int i = 0; i < state->gpu_count; i++) {
-        size_t length = strcspn(entry, ",");
-
-        if (is_index(entry) ? leading_number(entry) == (uint64_t)i
-                            : length && strncasecmp(state->gpus[i].uuid, entry, length) == 0)
-            return i;
-    }
-    return 0;
-}
-
-static int no_such_gpu(const struct state *state, const char *gpu)
+int account_no_such_gpu(const struct state *state, const char *gpu)
 {
     if (state->gpu_trouble[0])
         return error_set(GPUGATE_EDEVICE, "%s", state->gpu_trouble);
@@ -69,16 +39,16 @@ int account_find(struct state *state, const char *gpu, enum gpugate_heap heap)
         return rc;
     if (heap < GPUGATE_HEAP_VRAM || heap > GPUGATE_HEAP_GTT)
         return error_set(GPUGATE_EINVAL, "%d is not a GPUGATE_HEAP_* value", (int)heap);
-    for (int i = 0; i < state->gpu_count; i++)
-        if (gpu ? strcasecmp(state->gpus[i].id, gpu) == 0 : i == first_visible(state))
+    for (int i = 0, first = gpu ? -1 : first_visible(state); i < state->gpu_count; i++)
+        if (gpu ? strcasecmp(state->gpus[i].id, gpu) == 0 : i == first)
             known = &state->gpus[i];
     if (!known)
-        return no_such_gpu(state, gpu);
+        return account_no_such_gpu(state, gpu);
     for (int i = 0; i < state->account_count; i++)
         if (state->accounts[i].heap == heap && strcmp(state->accounts[i].gpu, known->id) == 0)
             return i;
     if (state->account_count == STATE_ACCOUNTS_MAX)
-        return no_such_gpu(state, gpu);
+        return account_no_such_gpu(state, gpu);
 
     struct account *account = &state->accounts[state->account_count];
 
@@ -166,6 +136,7 @@ void account_close_books(struct state *state)
             report(account, account->held_bytes, needed_bytes, false);
         account->floor_bytes = account->held_bytes;
         account->allowance_bytes = account->reserved_bytes = 0;
+        account->exclusive_flags = 0;
     }
 }
 
@@ -197,7 +168,10 @@ int account_error_of(int answer)
     case WIRE_INTERRUPTED:
         return error_set(GPUGATE_EINTERRUPTED, "%s", gpugate_strerror(GPUGATE_EINTERRUPTED));
     case WIRE_TOO_LARGE:
+    case WIRE_OVER_LIMIT:
         return GPUGATE_ETOOLARGE;
+    case WIRE_QUARANTINED:
+        return GPUGATE_EDEVICE;
     default:
         return answer < 0 ? answer : GPUGATE_EEXPIRED;
     }

@@ -7,6 +7,8 @@
 /* `gpu` is a PCI address, or NULL for the first visible GPU. Returns the account's number. */
 int account_find(struct state *state, const char *gpu, enum gpugate_heap heap);
 
+int account_no_such_gpu(const struct state *state, const char *gpu);
+
 /* Makes an ACQUIRE call, and returns an enum wire_answer or an error. */
 int account_ask(struct state *state, struct call *call);
 

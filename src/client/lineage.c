@@ -64,17 +64,23 @@ uint64_t lineage_random_token(void)
     return as_token(bits);
 }
 
-size_t lineage_tokens(uint64_t *tokens, size_t capacity)
+uint64_t lineage_token(pid_t pid, const struct lineage_process *process)
 {
     char space[64];
-    ssize_t space_length = readlink("/proc/self/ns/pid", space, sizeof space);
-    uint64_t salt = hash_bytes(space, (size_t)max64(space_length, 0));
+    ssize_t length = readlink("/proc/self/ns/pid", space, sizeof space);
+    uint64_t salt = hash_bytes(space, (size_t)max64(length, 0));
+
+    return as_token(hash_number(salt ^ process->started_ticks << 22 ^ (uint64_t)pid));
+}
+
+size_t lineage_tokens(uint64_t *tokens, size_t capacity)
+{
     struct lineage_process process;
     size_t count = 0;
 
     for (pid_t pid = getpid(); count < capacity && pid > 0 && lineage_read(pid, &process);
          pid = process.parent)
-        tokens[count++] = as_token(hash_number(salt ^ process.started_ticks << 22 ^ (uint64_t)pid));
+        tokens[count++] = lineage_token(pid, &process);
     if (!count)
         tokens[count++] = lineage_random_token();
     return count;

@@ -23,6 +23,7 @@ bool lineage_read(pid_t pid, struct lineage_process *process);
  */
 size_t lineage_tokens(uint64_t *tokens, size_t capacity);
 
+uint64_t lineage_token(pid_t pid, const struct lineage_process *process);
 uint64_t lineage_random_token(void);
 
 /* Words joined by spaces, the first without its folder: the same in any checkout. */

@@ -43,7 +43,20 @@ int64_t gpugate_private_held_bytes(void);
 /* Tasks and runs (session.c) */
 
 struct gpugate_private_ending {
-    int64_t verdict, move, waited_ms;
+    enum gpugate_outcome outcome;
+    const char *failure; /* may be NULL */
+    bool is_final;       /* it has been reported, and cannot be discarded */
+    bool framework_known;
+    int64_t framework_bytes; /* what the framework's allocator holds */
+};
+
+struct gpugate_private_judgement {
+    enum gpugate_verdict verdict;
+    const char *verdict_name;
+    bool again; /* discard the attempt, and begin the task again */
+    bool move;  /* a worker takes no more of its unit */
+    int64_t waited_ms;
+    char advice[1024];
 };
 
 /* Starts a run inside the inherited one, and returns its token. */
@@ -52,26 +65,47 @@ uint64_t gpugate_private_begin_run(void);
 /* Takes wire_lane_flag values. Gives 0 as the token if the process is inside another's task. */
 int gpugate_private_join(unsigned lane_flags, uint64_t *token);
 
-/* As gpugate_task_begin(), with wire_request_flag values for the reservation. */
-int gpugate_private_task_begin(const char *name, const char *vram, unsigned task_flags,
-                               unsigned request_flags, int *attempt);
-
-/*
- * Reserves for a task that has begun, unless it is a rerun that has the whole card already. With
- * WIRE_REQUEST_NO_WAIT, gives GPUGATE_EEXPIRED if it would have to wait.
- */
-int gpugate_private_declare(const char *vram, unsigned request_flags);
+/* Returns how many attempts came before, or an error. gpugate_private_admit() has to follow. */
+int gpugate_private_task_begin(const char *name, unsigned task_flags);
 
 /* Judges the attempt, and ends it if `end`. */
-int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const char *failure,
-                               struct gpugate_private_ending *ending);
+int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *ending,
+                               struct gpugate_private_judgement *judgement);
+
+/* Judges a task of this run whose process has died: "" is the latest, and NULL a compile step. */
+int gpugate_private_autopsy(const char *name, const struct gpugate_private_ending *ending,
+                            struct gpugate_private_judgement *judgement);
+
+/* Tells the daemon what the gate has seen the driver answer. */
+void gpugate_private_note(enum wire_symptom symptom);
 
 /* `refresh` is called before each task ends, to bring the held figures up to date. */
 void gpugate_private_before_task_end(void (*refresh)(void));
 
-/* The run's summary as lines of text, for gpugate_private_free(). */
-int gpugate_private_summary(char **text);
+/* The run's summary, for gpugate_private_free(). */
+int gpugate_private_summary(bool json, char **text);
 void gpugate_private_free(void *memory);
+
+/* Admission (admit.c). `settings` gets lines of NAME=VALUE, for gpugate_private_free(). */
+
+#define GPUGATE_PRIVATE_ALL_GPUS (-1)
+
+struct gpugate_private_wish {
+    const char *vram; /* to reserve on each card, or NULL */
+    int heap;
+    int gpu_count;  /* 0 is one, if any is visible */
+    unsigned flags; /* enum wire_request_flag. Without PLACES, it gets the first visible cards. */
+    bool only;      /* the settings hide the cards that it did not get */
+};
+
+/*
+ * Waits until the task, or with none the worker or the run, may start. With WIRE_REQUEST_NO_WAIT,
+ * gives GPUGATE_EEXPIRED instead. `settings` may be NULL, and is left alone if nothing is pinned.
+ */
+int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settings);
+
+/* Gives what spares later processes a probe of their own. */
+int gpugate_private_survey(char **settings);
 
 /* Plans (plan.c) */
 

@@ -7,6 +7,7 @@
 #include "client/private.h"
 #include "util/error.h"
 #include "util/units.h"
+#include "wire/names.h"
 
 #define FAILURE_END_BYTES ((size_t)128 * KIB)
 
@@ -58,55 +59,6 @@ int gpugate_private_join(unsigned lane_flags, uint64_t *token)
     return rc;
 }
 
-static int reserve(struct state *state, const char *gpu, struct size size, unsigned request_flags)
-{
-    int number = account_find(state, gpu, GPUGATE_HEAP_VRAM);
-    struct call call = {0};
-
-    if (number < 0)
-        return number;
-
-    struct account *account = &state->accounts[number];
-
-    wire_begin(&call.frame, WIRE_ACQUIRE);
-    wire_put_number(&call.frame, WIRE_TAG_KIND, WIRE_KIND_RESERVATION);
-    wire_put_number(&call.frame, WIRE_TAG_FLAGS, request_flags);
-
-    size_t record = state_open_amount(account, &call.frame);
-
-    wire_put_number(&call.frame, WIRE_TAG_BYTES, size.bytes);
-    wire_put_number(&call.frame, WIRE_TAG_PARTS_PER_MILLION, size.parts_per_million);
-    wire_close_record(&call.frame, record);
-
-    int answer = account_ask(state, &call);
-
-    if (answer == WIRE_GRANTED) {
-        account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
-        account->reserved_bytes = wire_number(call.reply, WIRE_TAG_RESERVED_BYTES);
-    }
-    call_free(&call);
-    return answer;
-}
-
-int gpugate_private_declare(const char *vram, unsigned request_flags)
-{
-    struct size size;
-    bool reserved = false;
-    int rc = size_parse(vram, &size);
-
-    if (rc < 0)
-        return rc;
-
-    struct state *state = state_lock();
-
-    for (int i = 0; i < state->account_count; i++)
-        reserved |= state->accounts[i].reserved_bytes > 0;
-    if (!reserved)
-        rc = account_error_of(reserve(state, NULL, size, request_flags));
-    state_unlock();
-    return rc;
-}
-
 static int begin(struct state *state, const char *name, unsigned task_flags, struct call *call)
 {
     char bounded[WIRE_NAME_MAX + 1];
@@ -127,44 +79,45 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     state->task.flags = task_flags;
     state->task.attempt = (int)wire_number(call->reply, WIRE_TAG_ATTEMPT);
     state->task.victim = false;
+    state->task.takes_turn = wire_number(call->reply, WIRE_TAG_TURN);
+    state->task.alone_flags = (unsigned)wire_number(call->reply, WIRE_TAG_FLAGS);
+    state->task.alone_gpus = 0;
+    WIRE_EACH (gpu, call->reply, WIRE_TAG_GPU)
+        for (int i = 0; i < state->gpu_count; i++)
+            state->task.alone_gpus |= (uint64_t)(strcmp(state->gpus[i].id, wire_as_text(gpu)) == 0)
+                                      << i;
     return 0;
 }
 
-int gpugate_private_task_begin(const char *name, const char *vram, unsigned task_flags,
-                               unsigned request_flags, int *attempt)
+int gpugate_private_task_begin(const char *name, unsigned task_flags)
 {
-    struct size size = {0};
     struct call call = {0};
-    struct wire_view alone;
 
     if (!name || !*name)
         return error_set(GPUGATE_EINVAL, "a task needs a name");
-    if (vram && size_parse(vram, &size) < 0)
-        return GPUGATE_EINVAL;
 
     struct state *state = state_lock();
     int rc = begin(state, name, task_flags, &call);
-    struct wire_view fields = call.reply;
 
-    *attempt = state->task.attempt;
-    if (rc == 0 && wire_next(&fields, WIRE_TAG_AMOUNT, &alone))
-        rc = reserve(state, wire_text(alone, WIRE_TAG_GPU),
-                     (struct size){.bytes = wire_number(alone, WIRE_TAG_BYTES)},
-                     (unsigned)wire_number(call.reply, WIRE_TAG_FLAGS));
-    else if (rc == 0 && vram)
-        rc = reserve(state, NULL, size, request_flags);
+    if (rc == 0)
+        rc = state->task.attempt;
     state_unlock();
     call_free(&call);
-    return account_error_of(rc);
+    return rc;
 }
 
 int gpugate_task_begin(const char *name, const char *vram, unsigned flags)
 {
-    int attempt;
+    struct size size;
 
     if (flags & ~GPUGATE_TASK_RERUNNABLE)
         return error_set(GPUGATE_EINVAL, "this version knows no task flag %#x", flags);
-    return gpugate_private_task_begin(name, vram, flags, 0, &attempt);
+
+    int rc = vram ? size_parse(vram, &size) : 0;
+
+    if (rc == 0)
+        rc = gpugate_private_task_begin(name, flags);
+    return rc < 0 ? rc : gpugate_private_admit(&(struct gpugate_private_wish){.vram = vram}, NULL);
 }
 
 void gpugate_private_before_task_end(void (*refresh)(void))
@@ -189,8 +142,29 @@ static void put_failure(struct wire_buffer *frame, const char *failure)
     free(ends);
 }
 
-int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const char *failure,
-                               struct gpugate_private_ending *ending)
+static void put_ending(struct wire_buffer *frame, const struct gpugate_private_ending *ending)
+{
+    wire_put_number(frame, WIRE_TAG_OUTCOME, ending->outcome);
+    wire_put_number(frame, WIRE_TAG_FINAL, ending->is_final);
+    if (ending->framework_known)
+        wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, ending->framework_bytes + 1);
+    put_failure(frame, ending->failure);
+}
+
+static void take_judgement(struct call *call, struct gpugate_private_judgement *judgement)
+{
+    judgement->verdict = (enum gpugate_verdict)wire_number(call->reply, WIRE_TAG_VERDICT);
+    judgement->verdict_name = verdict_name(judgement->verdict);
+    judgement->again = wire_number(call->reply, WIRE_TAG_AGAIN);
+    judgement->move = wire_number(call->reply, WIRE_TAG_MOVE);
+    judgement->waited_ms = wire_number(call->reply, WIRE_TAG_WAITED_MS);
+    snprintf(judgement->advice, sizeof judgement->advice, "%s",
+             wire_text(call->reply, WIRE_TAG_TEXT));
+    call_free(call);
+}
+
+int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *ending,
+                               struct gpugate_private_judgement *judgement)
 {
     struct call call = {0};
     struct state *state = state_lock();
@@ -204,8 +178,7 @@ int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const cha
     if (end)
         account_close_books(state);
     wire_begin(&call.frame, end ? WIRE_TASK_END : WIRE_TASK_CHECK);
-    wire_put_number(&call.frame, WIRE_TAG_OUTCOME, outcome);
-    put_failure(&call.frame, failure);
+    put_ending(&call.frame, ending);
 
     int rc = state->task.name[0] ? connection_call(state, &call)
                                  : error_set(GPUGATE_EINVAL, "no task has begun");
@@ -213,25 +186,57 @@ int gpugate_private_task_judge(bool end, enum gpugate_outcome outcome, const cha
     if (end)
         state->task.name[0] = '\0';
     state_unlock();
-    *ending = (struct gpugate_private_ending){wire_number(call.reply, WIRE_TAG_VERDICT),
-                                              wire_number(call.reply, WIRE_TAG_MOVE),
-                                              wire_number(call.reply, WIRE_TAG_WAITED_MS)};
-    call_free(&call);
+    take_judgement(&call, judgement);
     return rc;
+}
+
+int gpugate_private_autopsy(const char *name, const struct gpugate_private_ending *ending,
+                            struct gpugate_private_judgement *judgement)
+{
+    char bounded[WIRE_NAME_MAX + 1];
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_AUTOPSY);
+    if (name) {
+        state_bound_name(name, bounded);
+        wire_put_text(&call.frame, WIRE_TAG_NAME, bounded);
+    }
+    put_ending(&call.frame, ending);
+
+    int rc = connection_call(state_lock(), &call);
+
+    state_unlock();
+    take_judgement(&call, judgement);
+    return rc;
+}
+
+/* It waits for the reply, or the news of this process's death could get there first. */
+void gpugate_private_note(enum wire_symptom symptom)
+{
+    struct state *state = state_lock();
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_NOTE);
+    wire_put_number(&call.frame, WIRE_TAG_SYMPTOM, symptom);
+    if (connection_is_open())
+        connection_call(state, &call);
+    state_unlock();
+    call_free(&call);
 }
 
 int gpugate_task_end(enum gpugate_outcome outcome, const char *failure,
                      enum gpugate_verdict *verdict)
 {
-    struct gpugate_private_ending ending;
+    struct gpugate_private_judgement judgement;
 
     if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
         return error_set(GPUGATE_EINVAL, "%d is not a GPUGATE_OUTCOME_* value", (int)outcome);
 
-    int rc = gpugate_private_task_judge(true, outcome, failure, &ending);
+    int rc = gpugate_private_task_judge(
+        true, &(struct gpugate_private_ending){.outcome = outcome, .failure = failure}, &judgement);
 
     if (rc == 0 && verdict)
-        *verdict = (enum gpugate_verdict)ending.verdict;
+        *verdict = judgement.verdict;
     return rc;
 }
 
@@ -240,6 +245,7 @@ static int fetch_text(enum wire_type type, enum wire_tag tag, char **text)
     struct call call = {0};
 
     wire_begin(&call.frame, type);
+    wire_put_number(&call.frame, WIRE_TAG_JSON, tag == WIRE_TAG_JSON);
 
     int rc = connection_call(state_lock(), &call);
 
@@ -256,9 +262,9 @@ int gpugate_status(char **json)
                 : error_set(GPUGATE_EINVAL, "gpugate_status() needs somewhere to put its result");
 }
 
-int gpugate_private_summary(char **text)
+int gpugate_private_summary(bool json, char **text)
 {
-    return fetch_text(WIRE_RUN_SUMMARY, WIRE_TAG_TEXT, text);
+    return fetch_text(WIRE_RUN_SUMMARY, json ? WIRE_TAG_JSON : WIRE_TAG_TEXT, text);
 }
 
 void gpugate_private_free(void *memory)

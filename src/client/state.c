@@ -95,8 +95,53 @@ static void put_lanes(const struct state *state, struct wire_buffer *frame)
     wire_put_text(frame, WIRE_TAG_NAME, name);
 }
 
+/* PyTorch's format: ":KiB:COUNT", any number of times. It prefers the CUDA name on ROCm too. */
+static int64_t workspace_bytes(void)
+{
+    const char *text = environment_text("CUBLAS_WORKSPACE_CONFIG");
+    int64_t bytes = 0;
+
+    if (!text)
+        text = environment_text("HIPBLAS_WORKSPACE_CONFIG");
+    for (const char *count; text && (text = strchr(text, ':')) && (count = strchr(text + 1, ':'));
+         text = count + 1)
+        bytes += scale64(bytes_from(leading_number(text + 1)) * KIB,
+                         bytes_from(leading_number(count + 1)), 1);
+    return bytes;
+}
+
+static void put_size(struct wire_buffer *frame, struct size size)
+{
+    wire_put_number(frame, WIRE_TAG_BYTES, size.bytes);
+    wire_put_number(frame, WIRE_TAG_PARTS_PER_MILLION, size.parts_per_million);
+}
+
+void state_put_choice(const struct state *state, const struct choice *choice,
+                      struct wire_buffer *frame)
+{
+    size_t record = wire_open_record(frame, WIRE_TAG_CHOICE);
+
+    wire_put_number(frame, WIRE_TAG_COUNT, choice->count);
+    wire_put_number(frame, WIRE_TAG_HEAP, choice->heap);
+    put_size(frame, choice->size);
+    for (int i = 0; i < state->gpu_count; i++)
+        if (choice->gpus >> i & 1)
+            wire_put_text(frame, WIRE_TAG_GPU, state->gpus[i].id);
+    wire_close_record(frame, record);
+}
+
 void state_put_terms(struct wire_buffer *frame)
 {
+    const char *limit = environment_text(ENV_LIMIT);
+    struct size size;
+
+    if (limit && size_parse(limit, &size) == 0) {
+        size_t record = wire_open_record(frame, WIRE_TAG_LIMIT);
+
+        put_size(frame, size);
+        wire_close_record(frame, record);
+    }
+    wire_put_number(frame, WIRE_TAG_WORKSPACE_BYTES, workspace_bytes());
     wire_put_number(frame, WIRE_TAG_MAX_WAIT_MS, (int64_t)leading_number(getenv(ENV_MAX_WAIT_MS)));
 }
 
@@ -131,14 +176,17 @@ size_t state_open_amount(const struct account *account, struct wire_buffer *fram
 void state_put_holdings(struct state *state, struct wire_buffer *frame)
 {
     wire_put_number(frame, WIRE_TAG_SLOT, state->has_slot);
+    if (state->placement.count) {
+        state_put_choice(state, &state->placement, frame);
+        wire_put_text(frame, WIRE_TAG_GPU, state->home);
+    }
     if (state->task.name[0]) {
         size_t record = wire_open_record(frame, WIRE_TAG_TASK);
 
         wire_put_text(frame, WIRE_TAG_NAME, state->task.name);
         wire_put_number(frame, WIRE_TAG_FLAGS, state->task.flags);
         wire_put_number(frame, WIRE_TAG_ATTEMPT, state->task.attempt);
-        if (state->task.victim)
-            wire_put_number(frame, WIRE_TAG_VERDICT, GPUGATE_VERDICT_CROWDED_OUT);
+        wire_put_number(frame, WIRE_TAG_AGAIN, state->task.victim);
         wire_close_record(frame, record);
     }
     for (int i = 0; i < state->account_count; i++) {
@@ -152,6 +200,7 @@ void state_put_holdings(struct state *state, struct wire_buffer *frame)
         wire_put_number(frame, WIRE_TAG_FLOOR_BYTES, account->floor_bytes);
         wire_put_number(frame, WIRE_TAG_RESERVED_BYTES, account->reserved_bytes);
         wire_put_number(frame, WIRE_TAG_CONTEXT, account->context);
+        wire_put_number(frame, WIRE_TAG_FLAGS, account->exclusive_flags);
         wire_close_record(frame, record);
     }
 }
@@ -164,6 +213,8 @@ void state_take_lane(struct state *state, struct wire_view reply)
 
 void state_take_gpus(struct state *state, struct wire_view reply)
 {
+    int count_before = state->gpu_count;
+
     state->gpu_count = 0;
     WIRE_EACH (device, reply, WIRE_TAG_DEVICE) {
         if (state->gpu_count == STATE_GPUS_MAX)
@@ -173,6 +224,10 @@ void state_take_gpus(struct state *state, struct wire_view reply)
 
         snprintf(gpu->id, sizeof gpu->id, "%s", wire_text(device, WIRE_TAG_GPU));
         snprintf(gpu->uuid, sizeof gpu->uuid, "%s", wire_text(device, WIRE_TAG_TEXT));
+        gpu->ordinal = (int)wire_number(device, WIRE_TAG_INDEX);
+        gpu->amd = wire_number(device, WIRE_TAG_AMD);
     }
+    if (state->gpu_count != count_before)
+        state->cards = (struct cards){0}; /* it has places in the old list */
     snprintf(state->gpu_trouble, sizeof state->gpu_trouble, "%s", wire_text(reply, WIRE_TAG_TEXT));
 }

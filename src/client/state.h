@@ -7,6 +7,7 @@
 
 #include <gpugate.h>
 
+#include "util/units.h"
 #include "wire/frame.h"
 
 #define STATE_GPUS_MAX 64
@@ -25,11 +26,32 @@ struct account {
     int64_t floor_bytes;     /* held since before the task */
     int64_t reserved_bytes;  /* by this process, for its task */
     int64_t allowance_bytes; /* the task's reservation, inside which nobody need ask */
+    unsigned exclusive_flags;
 };
 
 struct known_gpu {
     char id[STATE_GPU_ID_MAX];
     char uuid[STATE_UUID_MAX];
+    int ordinal; /* most likely, with no variable set */
+    bool amd;
+};
+
+/* See cards.h. */
+struct cards {
+    int count;
+    int gpus[STATE_GPUS_MAX]; /* by ordinal: a place in state->gpus, or -1 if the daemon lacks it */
+    bool guessed;
+    uint64_t stamp; /* of the variables that it holds for */
+    const char *values[3];
+};
+
+/* The same amount on each of `count` cards, among those in `gpus`: a bit for each of state->gpus.
+ */
+struct choice {
+    uint64_t gpus;
+    int count;
+    enum gpugate_heap heap;
+    struct size size;
 };
 
 struct state {
@@ -44,7 +66,14 @@ struct state {
         unsigned flags;
         int attempt;
         bool victim;
+        bool takes_turn;
+        unsigned alone_flags; /* not 0 if it is to reserve all there is... */
+        uint64_t alone_gpus;  /* ...on these too */
     } task;
+
+    struct cards cards;
+    struct choice placement; /* the latest that left it to the daemon */
+    char home[STATE_GPU_ID_MAX];
 
     struct account accounts[STATE_ACCOUNTS_MAX];
     int account_count;
@@ -70,6 +99,8 @@ void state_put_terms(struct wire_buffer *frame);
 /* These need the lock. */
 void state_put_identity(struct state *state, struct wire_buffer *frame);
 void state_put_holdings(struct state *state, struct wire_buffer *frame);
+void state_put_choice(const struct state *state, const struct choice *choice,
+                      struct wire_buffer *frame);
 void state_take_lane(struct state *state, struct wire_view reply);
 void state_take_gpus(struct state *state, struct wire_view reply);
 

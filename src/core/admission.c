@@ -1,6 +1,6 @@
 /*
- * The admission rules, numbered as in docs/admission.md. A request is granted when it fits in the
- * room and:
+ * The admission rules, numbered as in docs/admission.md. A request is granted when barriers.c
+ * has nothing against it, it fits in the room, and:
  *
  *   1. the holders can still all reach their claims in some order;
  *   2. it is a holder's, or it leaves enough for the holders and the long waiters ahead of it;
@@ -9,10 +9,14 @@
  */
 #include "core/admission.h"
 
+#include "core/barriers.h"
 #include "core/claims.h"
+#include "core/health.h"
 #include "core/ledger.h"
+#include "core/placement.h"
 #include "core/request.h"
 #include "core/safety.h"
+#include "core/unseen.h"
 #include "core/workers.h"
 
 int64_t admission_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes)
@@ -48,7 +52,7 @@ static void bar_newcomers(struct core *core, const struct core_request *request)
 
     if (!request->client->lane->task.holder && !overdue)
         return;
-    if (request_needs_foreign(core, request) || workers_is_spare(core, request))
+    if (request_stands_aside(core, request))
         return;
     for (int i = 0; i < request->ask.amount_count; i++) {
         const struct core_amount *amount = &request->ask.amounts[i];
@@ -117,33 +121,66 @@ static const struct core_amount *hopeless_amount(const struct core *core,
     return NULL;
 }
 
+static bool exceeds_limit(const struct core *core, const struct core_request *request)
+{
+    for (int i = 0; i < request->ask.amount_count && request->ask.kind == WIRE_KIND_ALLOCATION; i++)
+        if (unseen_exceeds_limit(core, request->client->lane, request->ask.amounts[i].pool,
+                                 request->ask.amounts[i].bytes))
+            return true;
+    return false;
+}
+
+static void leave_to_driver(struct core *core, struct core_request *request,
+                            const struct core_amount *hopeless)
+{
+    struct core_task *task = &request->client->lane->task;
+    const struct core_share *share = &request->client->lane->shares[hopeless->pool];
+
+    /* If only the worker's own floor is in the way, a fresh process may do better. */
+    task->asked_driver = true;
+    task->refused_bytes = share->held_bytes - share->floor_bytes + hopeless->bytes;
+    task->impossible = task->refused_bytes > ledger_capacity_bytes(core, hopeless->pool);
+    request_refuse(core, request, WIRE_ASK_DRIVER, hopeless);
+}
+
+static bool may_pass(const struct core *core, const struct core_request *request)
+{
+    bool open = core->now_ms >= core->open_ms;
+
+    /* A task that has its turn is running, and the card may be somebody's who has yet to say so. */
+    if (request->ask.kind == WIRE_KIND_TURN)
+        return open || request_only_places(request);
+    return costs_nothing(core, request) || (open && allowed(core, request));
+}
+
 static void consider(struct core *core, struct core_request *request)
 {
+    placement_aim(core, request);
+
     struct core_lane *lane = request->client->lane;
     const struct core_amount *hopeless = hopeless_amount(core, request);
-    const struct core_amount *first = &request->ask.amounts[0];
+    const struct core_amount *place = &request->ask.amounts[0];
+    enum barrier barrier = barriers_of(core, request, &place);
 
     if (lane->task.victim) {
-        request_refuse(core, request, WIRE_VICTIM, first);
+        request_refuse(core, request, WIRE_VICTIM, place);
     } else if (hopeless && request->ask.kind == WIRE_KIND_RESERVATION) {
         request_refuse(core, request, WIRE_TOO_LARGE, hopeless);
+    } else if (exceeds_limit(core, request)) {
+        lane->task.over_limit = true;
+        request_refuse(core, request, WIRE_OVER_LIMIT, place);
+    } else if (barrier == BARRIER_QUARANTINE) {
+        health_turn_away(core, request, place);
     } else if (hopeless) {
-        const struct core_share *share = &lane->shares[hopeless->pool];
-
-        /* If only the worker's own floor is in the way, a fresh process may do better. */
-        lane->task.asked_driver = true;
-        lane->task.impossible = share->held_bytes - share->floor_bytes + hopeless->bytes >
-                                ledger_capacity_bytes(core, hopeless->pool);
-        request_refuse(core, request, WIRE_ASK_DRIVER, hopeless);
+        leave_to_driver(core, request, hopeless);
     } else if (request->ask.refusals > REFUSALS_MAX) {
         request_grant(core, request, WIRE_OVERDRAWN);
-    } else if (costs_nothing(core, request) ||
-               (core->now_ms >= core->open_ms && allowed(core, request))) {
+    } else if (!barrier && may_pass(core, request)) {
         request_grant(core, request, WIRE_GRANTED);
     } else if (lane->refusal != WIRE_GRANTED) {
-        request_refuse(core, request, lane->refusal, first);
+        request_refuse(core, request, lane->refusal, place);
     } else if (request->ask.flags & WIRE_REQUEST_NO_WAIT) {
-        request_refuse(core, request, WIRE_WOULD_WAIT, first);
+        request_refuse(core, request, WIRE_WOULD_WAIT, place);
     } else {
         bar_newcomers(core, request);
     }

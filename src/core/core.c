@@ -2,9 +2,11 @@
 #include <stdlib.h>
 
 #include "core/admission.h"
+#include "core/autopsy.h"
 #include "core/claims.h"
 #include "core/deadlock.h"
 #include "core/dispatch.h"
+#include "core/health.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/plan.h"
@@ -28,8 +30,13 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count, int
     list_init(&core->observers);
     list_init(&core->attempts);
     list_init(&core->requests);
-    EACH_POOL (p, core)
-        core->pools[p] = (struct core_pool){.spec = specs[p], .read_ms = now_ms};
+    EACH_POOL (p, core) {
+        if (specs[p].heap == GPUGATE_HEAP_VRAM)
+            core->cards[core->card_count++] = (struct core_card){.pool = p, .heaps = {-1, -1, -1}};
+        core->cards[core->card_count - 1].heaps[specs[p].heap] = p;
+        core->pools[p] =
+            (struct core_pool){.spec = specs[p], .card = core->card_count - 1, .read_ms = now_ms};
+    }
     return core;
 }
 
@@ -57,6 +64,7 @@ void core_decide(struct core *core)
 {
     ledger_tally(core);
     claims_relax(core);
+    health_pass(core);
     do {
         admission_pass(core);
         workers_pass(core);
@@ -102,6 +110,7 @@ static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token
     struct core_run *run = must_calloc(1, sizeof *run);
 
     *run = (struct core_run){.token = token, .uid = uid, .began_ms = core->now_ms, .references = 1};
+    list_init(&run->departed);
     list_append(&core->runs, &run->link);
     return run;
 }
@@ -113,6 +122,12 @@ static void release_run(struct core_run *run)
 
         for (int i = 0; i < run->leak_count; i++)
             free(run->leaks[i].name);
+        for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++) {
+            free(run->findings[i].task);
+            free(run->findings[i].advice);
+        }
+        free(run->findings);
+        autopsy_forget(run);
         claims_forget(run);
         plan_destroy(run->plan);
         list_remove(&run->link);
@@ -147,8 +162,7 @@ static struct core_lane *find_lane(const struct core *core, uint32_t uid, uint64
 static struct core_lane *open_lane(struct core *core, struct core_run *run,
                                    const struct core_identity *identity)
 {
-    struct core_lane *lane =
-        must_calloc(1, sizeof *lane + (core->pool_count + 1u) * sizeof lane->shares[0]);
+    struct core_lane *lane = must_calloc(1, lane_size(core));
 
     lane->token = identity->own_lane;
     lane->uid = identity->uid;
@@ -196,7 +210,7 @@ static void resign(struct core *core, struct core_client *owner)
     struct core_lane *lane = owner->lane;
     struct core_run *run = lane->run;
 
-    task_abandon(core, lane);
+    task_lose(core, lane);
     dispatch_return_unit(lane);
     if (run->planner == owner)
         run->planner = NULL;
@@ -220,7 +234,7 @@ static void leave_lane(struct core *core, struct core_client *client)
     if (!lane || !list_empty(&lane->clients))
         return;
     list_remove(&lane->link);
-    task_abandon(core, lane);
+    task_lose(core, lane);
     leaks_report(lane);
     release_run(lane->run);
     free(lane->project);
@@ -276,47 +290,26 @@ void core_set_terms(struct core_client *client, const struct core_terms *terms)
         client->lane->terms = *terms;
 }
 
-/* Keeps the requests oldest first. A rerun has the age of its first attempt. */
-static void enqueue(struct core *core, struct core_request *request)
+void core_placement_restore(struct core *core, struct core_client *client,
+                            const struct core_choice *choice, int card)
 {
-    struct list *before = &core->requests;
-
-    while (before->previous != &core->requests &&
-           CONTAINER_OF(before->previous, struct core_request, link)->age > request->age)
-        before = before->previous;
-    list_append(before, &request->link);
+    if (client->nested)
+        return;
+    client->lane->candidates = choice->cards;
+    client->lane->card_count = choice->count;
+    client->lane->home = core->cards[card].pool;
 }
 
-void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask)
+void core_add_finding(const struct core_client *client, const char *task,
+                      enum gpugate_verdict verdict, const char *advice)
 {
-    struct core_request *request = must_calloc(1, sizeof *request);
-    struct core_lane *lane = client->lane;
-    struct core_task *task = &lane->task;
+    for (struct core_run *run = client->run; run; run = run->outer) {
+        size_t at = (size_t)run->finding_count++;
 
-    *request = (struct core_request){
-        .client = client,
-        .ask = *ask,
-        .age = lane_in_task(lane) ? task->origin.age : core->next_age++,
-        .asked_ms = core->now_ms,
-    };
-    enqueue(core, request);
-    ledger_tally(core);
-    lane->home = ask->amounts[0].pool;
-    for (struct core_run *run = client->run; run; run = run->outer)
-        run->stats.requests += ask->kind != WIRE_KIND_RESERVATION;
-
-    for (int i = 0; i < ask->amount_count && !request_adds_floor(request); i++) {
-        const struct core_amount *amount = &ask->amounts[i];
-        int64_t bytes = ask->kind == WIRE_KIND_ALLOCATION ? amount->bytes : 0;
-
-        if (ask->kind == WIRE_KIND_RESERVATION ||
-            bytes > core->pools[amount->pool].spec.total_bytes)
+        if (at >= FINDINGS_KEPT)
             continue;
-        claims_cover(core, lane, amount->pool, bytes);
-        task->wanted_bytes =
-            max64(task->wanted_bytes, lane->shares[amount->pool].taken_bytes + bytes);
-        if (!task->first_bytes)
-            task->first_bytes = bytes;
+        run->findings = must_grow(run->findings, at, sizeof *run->findings);
+        run->findings[at] = (struct core_finding){must_strdup(task), must_strdup(advice), verdict};
     }
 }
 

@@ -12,9 +12,9 @@
  *   - each core_acquire() and core_next() gets exactly one decision, unless its client closes;
  *   - no request waits for ever, provided that time advances.
  *
- * ledger.c counts, admission.c grants, deadlock.c ends waits that cannot end by themselves,
- * task.c judges attempts, claims.c predicts, workers.c and dispatch.c run a suite's plan, and
- * slots.c shares out the CPUs.
+ * ledger.c counts, placement.c chooses cards, admission.c and barriers.c grant, deadlock.c ends
+ * waits that cannot end by themselves, verdict.c judges attempts, claims.c predicts, workers.c and
+ * dispatch.c run a suite's plan, and slots.c shares out the CPUs.
  */
 #ifndef CORE_CORE_H
 #define CORE_CORE_H
@@ -22,19 +22,28 @@
 #include <gpugate.h>
 
 #include "util/list.h"
+#include "util/units.h"
 #include "wire/protocol.h"
 
-#define CORE_POOLS_MAX 192
+#define CORE_CARDS_MAX 64 /* a set of cards is the bits of one word */
+#define CORE_HEAPS 3
+#define CORE_POOLS_MAX (CORE_CARDS_MAX * CORE_HEAPS)
 #define CORE_SAMPLES_MAX 128
 
 struct core;
 struct core_client;
 
-/* A pool is one heap of one GPU. Events name it by its index in the array given to core_create. */
+/*
+ * A pool is one heap of one card. Events name it by its index in the array given to core_create,
+ * where each card's VRAM goes before its other heaps. Cards are numbered in the same order.
+ */
 struct core_pool_spec {
     int64_t total_bytes;
     int64_t headroom_bytes;
     int64_t context_bytes; /* what a process is expected to cost before it allocates anything */
+    enum gpugate_heap heap;
+    int max_processes;     /* 0 for any number */
+    uint64_t architecture; /* equal for cards that run the same code */
 };
 
 /* What a task is known to need. */
@@ -49,6 +58,8 @@ struct core_footprint {
 /* What the user has set for a lane's tasks. */
 struct core_terms {
     int64_t max_wait_ms;
+    struct size limit;       /* zero for none */
+    int64_t workspace_bytes; /* that each process is expected to keep beside its context */
 };
 
 struct core_identity {
@@ -67,6 +78,14 @@ struct core_amount {
     int64_t bytes;
 };
 
+/* The same amount on each of `count` cards, which the core picks. They all have the heap. */
+struct core_choice {
+    int count; /* 0 if the request names its pools itself */
+    uint64_t cards;
+    enum gpugate_heap heap;
+    struct size size;
+};
+
 struct core_ask {
     uint32_t id;
     enum wire_kind kind;
@@ -74,33 +93,84 @@ struct core_ask {
     int refusals;
     struct core_amount amounts[WIRE_AMOUNTS_MAX]; /* each pool at most once */
     int amount_count;
+    struct core_choice choice;
 };
 
 /* What an earlier daemon granted to a client. */
 struct core_holding {
     int64_t held_bytes, granted_bytes, floor_bytes, reserved_bytes;
     bool context;
+    unsigned flags; /* WIRE_REQUEST_EXCLUSIVE and WIRE_REQUEST_PAUSE_CPU */
 };
 
 /* What a task must do before it starts. */
 struct core_start {
     int attempt;          /* 0 for the first */
-    bool alone;           /* reserve the whole card... */
-    unsigned alone_flags; /* ...with these request flags */
+    bool takes_turn;      /* ask, even if for nothing */
+    bool alone;           /* reserve all there is... */
+    unsigned alone_flags; /* ...with these request flags... */
+    uint64_t alone_cards; /* ...on these cards, or if 0 wherever it would go */
+};
+
+/* How an attempt ended, as its supervisor saw it. */
+struct core_ending {
+    enum gpugate_outcome outcome;
+    enum wire_symptom symptom;
+    bool is_final; /* it has been reported, and cannot be discarded */
+    bool framework_known;
+    int64_t framework_bytes;
+};
+
+enum core_cause {
+    CAUSE_NONE,
+    CAUSE_CROWD,
+    CAUSE_FOREIGN,
+    CAUSE_NEED,
+    CAUSE_UNSEEN_NEED, /* the gate did not see the allocation that failed */
+    CAUSE_LIMIT,
+    CAUSE_EXPIRED,
+    CAUSE_QUARANTINE,
+    CAUSE_FAULT,
+    CAUSE_POISON, /* an earlier task's fault, in a process that cannot be replaced */
+    CAUSE_RESET,
+    CAUSE_SHARED_RESET,
+    CAUSE_KERNEL,
+    CAUSE_TARGET,
 };
 
 struct core_judgement {
     enum gpugate_verdict verdict;
-    bool move; /* the rerun happens in another process */
+    bool again; /* the attempt is discarded */
+    bool move;  /* the worker takes no more of its unit */
     int64_t waited_ms;
+
+    /* For the advice */
+    enum core_cause cause;
+    int card;
+    bool in_worker;
+    int64_t need_bytes, limit_bytes;
+    int64_t fullest_bytes[CORE_HEAPS]; /* the card's highest use during the attempt */
+};
+
+/* What, other than a lack of memory, keeps a request off a card. The gravest is first. */
+enum barrier {
+    BARRIER_NONE,
+    BARRIER_QUARANTINE,
+    BARRIER_CHECKUP,   /* the card is being probed after a fault */
+    BARRIER_EXCLUSIVE, /* another has the card to itself, or is waiting to */
+    BARRIER_COMPANY,   /* it wants the card to itself, and tasks are still running */
+    BARRIER_PROCESSES, /* the card has as many as it may */
+    BARRIER_FOREIGN,   /* its last attempt met foreign use, which may yet go */
 };
 
 struct core_decision {
     struct core_client *client;
     uint32_t id;
     enum wire_answer answer;
-    int pool;      /* the first that was granted, the one that stood in the way, or -1 */
-    int64_t value; /* a unit's index, or the bytes that were asked of that pool */
+    int pool;       /* the first that was granted, the one that stood in the way, or -1 */
+    int64_t value;  /* a unit's index, or the bytes that were asked of that pool */
+    uint64_t cards; /* that a choice came to */
+    enum barrier barrier;
 };
 
 struct core_sample {
@@ -167,6 +237,21 @@ void core_reading_begin(struct core *core);
 void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy);
 void core_reading_failed(struct core *core, int pool);
 
+/* In place of a reading, for a pool that has none: its use is what the clients account for. */
+void core_reading_assumed(struct core *core, int pool);
+
+/* What the driver charged to a client's process in that same reading. */
+void core_process_reading(struct core *core, struct core_client *client, int pool,
+                          int64_t used_bytes);
+
+/* What DRM charges to the process tree that a client supervises. */
+void core_tree_reading(struct core *core, struct core_client *client, int pool, int64_t used_bytes);
+
+/* A quarantined card wants a probe every `interval_ms`, and any other after a fault. */
+bool core_wants_checkup(const struct core *core, int card, int64_t interval_ms);
+void core_checkup_begin(struct core *core, int card);
+void core_checkup_end(struct core *core, int card, bool healthy);
+
 void core_host_reading(struct core *core, const struct core_host *host);
 
 /* `owner` is the caller's own, and is found again in the client of each decision. */
@@ -178,6 +263,8 @@ void core_client_join(struct core *core, struct core_client *client,
                       const struct core_identity *identity);
 void core_client_restore(struct core *core, struct core_client *client, int pool,
                          const struct core_holding *holding);
+void core_placement_restore(struct core *core, struct core_client *client,
+                            const struct core_choice *choice, int card);
 
 /* The events below need a client that has a lane. */
 void core_set_terms(struct core_client *client, const struct core_terms *terms);
@@ -191,10 +278,19 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
                                   unsigned flags, const struct core_footprint *history);
 void core_task_restore(struct core *core, struct core_client *client, const char *name,
                        unsigned flags, int attempt, bool victim);
-struct core_judgement core_task_check(const struct core_client *client,
-                                      enum gpugate_outcome outcome, bool out_of_memory);
+void core_task_note(struct core_client *client, enum wire_symptom symptom);
+struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
+                                      const struct core_ending *ending);
 struct core_judgement core_task_end(struct core *core, struct core_client *client,
-                                    enum gpugate_outcome outcome, bool out_of_memory);
+                                    const struct core_ending *ending);
+
+/* Judges a task of the client's run whose process has died: "" is the latest, and NULL none. */
+struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
+                                   const char *name, const struct core_ending *ending);
+
+/* Keeps a verdict that the user should hear of, for the summaries of the client's runs. */
+void core_add_finding(const struct core_client *client, const char *task,
+                      enum gpugate_verdict verdict, const char *advice);
 
 /* A lane has at most one CPU slot. Asking gives up the one that it has. */
 void core_slot_ask(struct core_client *client, const struct core_slot_ask *ask);

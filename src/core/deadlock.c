@@ -11,6 +11,7 @@
  */
 #include "core/deadlock.h"
 
+#include "core/barriers.h"
 #include "core/ledger.h"
 #include "core/request.h"
 #include "core/workers.h"
@@ -95,8 +96,7 @@ static void mark_moving(struct core *core)
 
 static bool stuck(const struct core *core, const struct core_request *request)
 {
-    if (!request_pools_current(core, request) || workers_is_spare(core, request) ||
-        request_needs_foreign(core, request))
+    if (!request_pools_current(core, request) || request_stands_aside(core, request))
         return false;
     return stalled(core, request) || !has_prospect(core, request);
 }
@@ -174,6 +174,8 @@ static bool serve_alone(struct core *core, struct core_request *request,
         return false;
     if (request->ask.kind != WIRE_KIND_RESERVATION) {
         lane->task.asked_driver = true;
+        lane->task.refused_bytes = lane->shares[misfit->pool].held_bytes -
+                                   lane->shares[misfit->pool].floor_bytes + misfit->bytes;
         request_grant(core, request, WIRE_OVERDRAWN);
         return true;
     }
@@ -188,6 +190,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
     request->ask.amounts[misfit - request->ask.amounts].bytes =
         max64(0, misfit->bytes - excess_bytes);
     request->ask.refusals = 0;
+    request->settled = true;
     return excess_bytes > 0;
 }
 
@@ -252,7 +255,7 @@ static bool overtakes(const struct core *core, const struct core_request *reques
     LIST_EACH (struct core_request, other, &core->requests)
         if (share_a_pool(&other->ask, &request->ask) &&
             (request_from_holder(other) || other->age < request->age) &&
-            !workers_is_spare(core, other) && !request_needs_foreign(core, other))
+            !request_stands_aside(core, other))
             return true;
     return false;
 }
@@ -297,6 +300,7 @@ static const struct core_amount *overdue_amount(const struct core *core,
     int64_t max_wait_ms = request->client->lane->terms.max_wait_ms;
     int64_t since_ms = request->asked_ms;
 
+    barriers_of(core, request, &blocker);
     for (int i = 0; i < request->ask.amount_count; i++) {
         const struct core_amount *amount = &request->ask.amounts[i];
         int64_t blind_ms = core->now_ms - max64(core->pools[amount->pool].read_ms, since_ms);
@@ -322,7 +326,7 @@ static bool expire_one(struct core *core)
         if (lane->task.holder)
             core->pools[overdue->pool].progress_ms = core->now_ms;
         /* Frameworks retry a failed allocation, which must not start the wait afresh. */
-        if (request->ask.kind != WIRE_KIND_RESERVATION)
+        if (request->ask.kind == WIRE_KIND_ALLOCATION || request->ask.kind == WIRE_KIND_CONTEXT)
             lane->refusal = WIRE_EXPIRED;
         request_refuse(core, request, WIRE_EXPIRED, overdue);
         return true;

@@ -13,6 +13,7 @@
 #include "core/admission.h"
 #include "core/claims.h"
 #include "core/ledger.h"
+#include "core/placement.h"
 #include "core/plan.h"
 #include "core/request.h"
 #include "core/workers.h"
@@ -23,7 +24,8 @@
 struct opening {
     int64_t load_bytes;
     int64_t peak_bytes;
-    bool anything; /* nothing runs on the pool, so no wait would make more room */
+    int64_t ceiling_bytes; /* above this, a larger card should have the test */
+    bool anything;         /* nothing runs on the pool, so no wait would make more room */
 };
 
 void core_next(struct core *core, struct core_client *client, uint32_t id)
@@ -31,12 +33,15 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
     struct core_lane *lane = client->lane;
 
     if (lane->owner != client || !lane->worker || lane->idle) {
-        request_post_decision(core, (struct core_decision){client, id, WIRE_PLAN_DONE, -1, 0});
+        request_post_decision(
+            core, (struct core_decision){
+                      .client = client, .id = id, .answer = WIRE_PLAN_DONE, .pool = -1});
         return;
     }
     /* Only now has the worker let go of a test that is to run again elsewhere. */
-    if (lane->unwanted && lane->retry.key)
+    if (lane->moves)
         dispatch_return_unit(lane);
+    lane->moves = false;
     if (lane->unit)
         lane->locality = lane->unit->spec.locality;
     free(lane->unit);
@@ -71,8 +76,11 @@ void dispatch_answer(struct core *core, struct core_lane *lane, enum wire_answer
 {
     lane->idle = false;
     lane->leaving = answer != WIRE_RUN_UNIT && answer != WIRE_SEND_PLAN;
-    request_post_decision(core,
-                          (struct core_decision){lane->owner, lane->idle_id, answer, -1, value});
+    request_post_decision(core, (struct core_decision){.client = lane->owner,
+                                                       .id = lane->idle_id,
+                                                       .answer = answer,
+                                                       .pool = -1,
+                                                       .value = value});
     ledger_tally(core);
 }
 
@@ -81,6 +89,7 @@ void dispatch_return_unit(struct core_lane *lane)
     if (!lane->unit)
         return;
     lane->unit->retry = lane->retry;
+    lane->retry.key = 0;
     plan_return(lane->run->plan, lane->unit);
     lane->unit = NULL;
 }
@@ -92,6 +101,7 @@ static struct opening opening_for(const struct core *core, const struct core_lan
     struct opening opening = {
         .load_bytes = admission_spare_load_bytes(pool, new_floor_bytes),
         .peak_bytes = pool->reach_bytes - new_floor_bytes,
+        .ceiling_bytes = workers_ceiling_bytes(core, lane),
         .anything = true,
     };
 
@@ -107,6 +117,8 @@ static bool fits(const struct plan_unit *unit, const struct opening *opening)
 {
     const struct core_footprint *footprint = &unit->spec.footprint;
 
+    if (footprint->peak_bytes > opening->ceiling_bytes)
+        return false;
     if (opening->anything || !footprint->peak_bytes)
         return true;
     return plan_load_bytes(unit) <= opening->load_bytes &&
@@ -132,10 +144,18 @@ static bool needs_fresh_process(const struct plan_unit *unit)
     return unit->retry.key && unit->retry.isolation == ISOLATION_FRESH;
 }
 
-static struct plan_unit *pick_returned(const struct core_lane *lane, bool fresh)
+static bool belongs_elsewhere(const struct core *core, const struct core_lane *lane,
+                              const struct plan_unit *unit)
+{
+    return unit->retry.key && (unit->retry.avoided & card_bit(core->pools[lane->home].card)) &&
+           placement_has_other(core, lane, unit->retry.avoided);
+}
+
+static struct plan_unit *pick_returned(const struct core *core, const struct core_lane *lane,
+                                       bool fresh)
 {
     LIST_EACH (struct plan_unit, unit, &lane->run->plan->returned)
-        if (needs_fresh_process(unit) == fresh)
+        if (needs_fresh_process(unit) == fresh && !belongs_elsewhere(core, lane, unit))
             return unit;
     return NULL;
 }
@@ -144,7 +164,7 @@ static struct plan_unit *pick(const struct core *core, const struct core_lane *l
 {
     struct plan *plan = lane->run->plan;
     struct opening opening = opening_for(core, lane);
-    struct plan_unit *unit = pick_returned(lane, false);
+    struct plan_unit *unit = pick_returned(core, lane, false);
 
     if (unit)
         return unit;
@@ -163,7 +183,7 @@ static struct plan_unit *pick(const struct core *core, const struct core_lane *l
     if (unit)
         return unit;
     if (opening.anything)
-        return plan_first(plan, PLAN_BY_PEAK, INT64_MAX);
+        return plan_first(plan, PLAN_BY_PEAK, opening.ceiling_bytes);
     unit = first_fitting(plan, PLAN_BY_LOAD, max64(opening.load_bytes, 0), &opening);
     return unit ? unit : first_fitting(plan, PLAN_BY_PEAK, max64(opening.peak_bytes, 0), &opening);
 }
@@ -212,13 +232,14 @@ static bool uses_no_gpu(const struct core_lane *lane, const struct plan_unit *un
 }
 
 /* A worker that has run a test is of no use to units that need a fresh process. */
-static bool has_work_for(const struct core_lane *lane)
+static bool has_work_for(const struct core *core, const struct core_lane *lane)
 {
-    size_t count = lane->run->plan->remaining;
+    struct plan *plan = lane->run->plan;
 
-    LIST_EACH (struct plan_unit, unit, &lane->run->plan->returned)
-        count -= lane->tasks_run && needs_fresh_process(unit);
-    return count > 0;
+    return plan_first(plan, PLAN_UNKNOWN, INT64_MAX) ||
+           plan_first(plan, PLAN_BY_PEAK, workers_ceiling_bytes(core, lane)) ||
+           pick_returned(core, lane, false) ||
+           (!lane->tasks_run && pick_returned(core, lane, true));
 }
 
 static void serve(struct core *core, struct core_lane *lane)
@@ -235,12 +256,12 @@ static void serve(struct core *core, struct core_lane *lane)
         dispatch_answer(core, lane, WIRE_SEND_PLAN, 0);
         return;
     }
-    if (!has_work_for(lane)) {
+    if (!has_work_for(core, lane)) {
         dispatch_answer(core, lane, WIRE_PLAN_DONE, 0);
         return;
     }
     if (!lane->tasks_run)
-        unit = pick_returned(lane, true);
+        unit = pick_returned(core, lane, true);
     if (!unit) {
         unit = pick(core, lane);
         if (unit && !uses_no_gpu(lane, unit) && !workers_may_work(core, lane))
@@ -259,6 +280,6 @@ void dispatch_pass(struct core *core)
     /* Workers that have a context go first: theirs is already paid for. */
     for (int with_context = 1; with_context >= 0; with_context--)
         LIST_EACH (struct core_lane, lane, &core->lanes)
-            if (lane->idle && (lane->shares[lane->home].context_count > 0) == with_context)
+            if (lane->idle && lane_has_context(lane) == with_context)
                 serve(core, lane);
 }

@@ -21,18 +21,47 @@ void leaks_report(struct core_lane *lane)
     lane->leaked_bytes = 0;
 }
 
-void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,
-                      int64_t growth_bytes)
+/* The part of the growth that the framework's allocator does not account for, if that is known. */
+static int64_t outside_framework(struct core_lane *lane, int64_t growth_bytes,
+                                 const struct core_ending *ending)
 {
+    int64_t before_bytes = lane->framework_bytes;
+
+    lane->framework_known |= ending->framework_known;
+    if (ending->framework_known)
+        lane->framework_bytes = ending->framework_bytes;
+    return lane->framework_known
+               ? max64(0, growth_bytes - max64(0, lane->framework_bytes - before_bytes))
+               : 0;
+}
+
+static void name_at_once(struct core_run *run, const char *name, int64_t bytes,
+                         int64_t outside_bytes)
+{
+    run->leaks_seen++;
+    if (run->leak_count < LEAKS_NAMED)
+        run->leaks[run->leak_count++] = (struct core_leak){must_strdup(name), bytes, outside_bytes};
+}
+
+void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,
+                      int64_t growth_bytes, const struct core_ending *ending)
+{
+    int64_t outside_bytes = outside_framework(lane, growth_bytes, ending);
+
     /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
     if (growth_bytes <= -LEAK_STEP_BYTES) {
         lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
         leaks_report(lane);
     }
+    if (outside_bytes >= LEAK_AT_ONCE_BYTES) {
+        name_at_once(lane->run, name, growth_bytes, outside_bytes);
+        return;
+    }
     if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run || lane->one_shot)
         return;
     if (lane->leak_count < LEAKS_NAMED)
-        lane->leaks[lane->leak_count] = (struct core_leak){must_strdup(name), growth_bytes};
+        lane->leaks[lane->leak_count] =
+            (struct core_leak){must_strdup(name), growth_bytes, outside_bytes};
     lane->leak_count++;
     lane->leaked_bytes += growth_bytes;
     if (lane->worker && lane->leak_count >= LEAK_STEPS &&

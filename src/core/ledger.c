@@ -18,8 +18,9 @@
 #include "core/ledger.h"
 
 #include "core/claims.h"
-
+#include "core/request.h"
 #include "core/task.h"
+#include "core/unseen.h"
 
 static int64_t draining_of(const struct core_pool *pool)
 {
@@ -33,18 +34,20 @@ static void tally_share(struct core *core, struct core_lane *lane, int p)
 
     *share = (struct core_share){.floor_bytes = share->floor_bytes,
                                  .claim_bytes = share->claim_bytes,
-                                 .mean_bytes = share->mean_bytes};
+                                 .mean_bytes = share->mean_bytes,
+                                 .fullest_bytes = share->fullest_bytes};
     LIST_EACH (struct core_client, client, &lane->clients) {
         const struct core_account *account = &client->accounts[p];
 
-        share->granted_bytes += account->granted_bytes;
-        share->held_bytes += account->held_bytes;
+        share->granted_bytes += account->granted_bytes + account->unseen_bytes;
+        share->held_bytes += account->held_bytes + account->unseen_bytes;
+        share->unseen_bytes += account->unseen_bytes;
         *(client->nested ? &share->nested_bytes : &share->declared_bytes) +=
             account->reserved_bytes;
         share->reserved_bytes -= account->context_paid_bytes;
         share->context_count += account->context != CONTEXT_NONE;
         if (account->context == CONTEXT_GROWING)
-            pool->promised_bytes += pool->spec.context_bytes;
+            pool->promised_bytes += account->context_bytes;
     }
     if (!lane_in_task(lane) || share->granted_bytes < share->floor_bytes)
         share->floor_bytes = share->granted_bytes;
@@ -122,10 +125,17 @@ static void tally_pool(struct core *core, int p)
 
 void ledger_tally(struct core *core)
 {
-    LIST_EACH (struct core_lane, lane, &core->lanes)
+    core->exclusive_cards = 0;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
         lane->request_count = 0;
-    LIST_EACH (struct core_request, request, &core->requests)
+        LIST_EACH (struct core_client, client, &lane->clients)
+            core->exclusive_cards |= client->exclusive_cards;
+    }
+    LIST_EACH (struct core_request, request, &core->requests) {
         request->client->lane->request_count++;
+        if (request->ask.flags & WIRE_REQUEST_EXCLUSIVE)
+            core->exclusive_cards |= request->ask.choice.cards | request_cards(core, request);
+    }
     EACH_POOL (p, core)
         tally_pool(core, p);
 }
@@ -150,13 +160,21 @@ int64_t ledger_capacity_bytes(const struct core *core, int p)
     return pool->spec.total_bytes - min64(pool->foreign_bytes, pool->quiet_bytes);
 }
 
+bool ledger_has_intruder(const struct core_pool *pool)
+{
+    return pool->foreign_bytes >
+           pool->endured_bytes + pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
+}
+
 int64_t core_free_memory(struct core *core, const struct core_client *client, int p)
 {
     const struct core_share *share = &client->lane->shares[p];
 
     ledger_tally(core);
-    return max64(0, ledger_capacity_bytes(core, p) - share->held_bytes -
-                        share->context_count * core->pools[p].context_each_bytes);
+    return clamp64(
+        ledger_capacity_bytes(core, p) - share->held_bytes -
+            share->context_count * core->pools[p].context_each_bytes,
+        0, lane_limit_bytes(core, client->lane, p) - (share->held_bytes - share->floor_bytes));
 }
 
 /* The client no longer answers for these bytes, but the device may show them for a while yet. */
@@ -204,8 +222,31 @@ void core_usage(struct core *core, struct core_client *client, int p, int64_t he
     account->held_bytes = held_bytes;
     account->granted_bytes =
         clamp64(account->granted_bytes + grant_change_bytes, held_bytes, BYTES_MAX);
+    unseen_track(account);
     tally_pool(core, p);
     task_observe(core, client->lane);
+}
+
+/* These bytes were in the readings already, where they passed for hidden. */
+static void claim_hidden(struct core_pool *pool, int64_t bytes)
+{
+    pool->hidden_bytes = max64(0, pool->hidden_bytes - bytes);
+    pool->held_at_reading_bytes += bytes;
+}
+
+void ledger_set_unseen(struct core *core, struct core_client *client, int p, int64_t bytes)
+{
+    struct core_pool *pool = &core->pools[p];
+    int64_t more_bytes = max64(0, bytes - client->accounts[p].unseen_bytes);
+
+    give_back_held(core, pool, &pool->freed, client->accounts[p].unseen_bytes - bytes);
+    client->accounts[p].unseen_bytes = bytes;
+    claim_hidden(pool, more_bytes);
+    pool->unaccounted_bytes =
+        max64(pool->unaccounted_bytes - more_bytes, pool->hidden_bytes + draining_of(pool));
+    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
+    pool->quiet_bytes = min64(pool->quiet_bytes, pool->hidden_bytes);
+    tally_pool(core, p);
 }
 
 /* Hidden use that is there before a promise must not be mistaken for its fulfilment. */
@@ -224,8 +265,9 @@ void ledger_open_context(struct core *core, struct core_client *client, int p)
     if (account->context != CONTEXT_NONE)
         return;
     begin_promise(core, p);
+    account->context_bytes = lane_context_bytes(core, client->lane, p);
     account->context_paid_bytes =
-        min64(core->pools[p].spec.context_bytes, share_unused_bytes(&client->lane->shares[p]));
+        min64(account->context_bytes, share_unused_bytes(&client->lane->shares[p]));
     account->context = CONTEXT_GROWING;
     account->context_grown_ms = core->now_ms + CONTEXT_SETTLE_MS;
 }
@@ -242,7 +284,7 @@ static void settle_grown_contexts(struct core *core, int p)
                 account->context_grown_ms >= pool->reading_began_ms)
                 continue;
             begin_promise(core, p);
-            pool->mark_bytes += min64(pool->appeared_bytes, pool->spec.context_bytes);
+            pool->mark_bytes += min64(pool->appeared_bytes, account->context_bytes);
             account->context = CONTEXT_SETTLED;
         }
     }
@@ -263,9 +305,9 @@ void core_context_closed(struct core *core, struct core_client *client, int p)
 
     if (account->context == CONTEXT_NONE)
         return;
-    tally_pool(core, p);
+    ledger_set_unseen(core, client, p, 0);
     if (account->context == CONTEXT_GROWING)
-        end_promise(core, pool, pool->spec.context_bytes);
+        end_promise(core, pool, account->context_bytes);
     else
         give_back_hidden(core, pool, pool->context_each_bytes, 0);
     account->context = CONTEXT_NONE;
@@ -280,9 +322,13 @@ void ledger_reserve(struct core *core, struct core_client *client, int p, int64_
 
 void ledger_unreserve(struct core *core, struct core_client *client)
 {
+    client->exclusive_cards = 0;
+    client->pauses_cpu = false;
     EACH_POOL (p, core) {
         struct core_pool *pool = &core->pools[p];
 
+        if (client->accounts[p].context == CONTEXT_NONE && client->accounts[p].unseen_bytes)
+            ledger_set_unseen(core, client, p, 0); /* its tree's, for the task */
         if (!client->accounts[p].reserved_bytes)
             continue;
         tally_pool(core, p);
@@ -325,16 +371,19 @@ void core_client_restore(struct core *core, struct core_client *client, int p,
     client->lane->shares[p].floor_bytes += holding->floor_bytes;
 
     /* Until now, all of this looked foreign. */
-    pool->hidden_bytes = max64(0, pool->hidden_bytes - holding->held_bytes);
+    claim_hidden(pool, holding->held_bytes);
     pool->quiet_bytes = max64(0, pool->quiet_bytes - holding->held_bytes - context_bytes);
     pool->mark_bytes -= holding->held_bytes;
-    pool->held_at_reading_bytes += holding->held_bytes;
+    if (holding->flags & WIRE_REQUEST_EXCLUSIVE)
+        client->exclusive_cards |= card_bit(pool->card);
+    client->pauses_cpu |= holding->flags & WIRE_REQUEST_PAUSE_CPU;
 
     ledger_reserve(core, client, p, holding->reserved_bytes);
     tally_pool(core, p);
     if (client->lane->shares[p].holding_bytes > 0)
         client->lane->task.holder = lane_in_task(client->lane);
-    client->lane->home = p;
+    if (holding->context || holding->reserved_bytes)
+        client->lane->home = core->cards[pool->card].pool;
     claims_cover(core, client->lane, p, 0);
 }
 
@@ -358,6 +407,12 @@ void core_reading_begin(struct core *core)
         core->pools[p].freed_in_reading_bytes = 0;
         core->pools[p].reading_began_ms = core->now_ms;
         core->pools[p].reports_at_reading = core->pools[p].reports;
+        LIST_EACH (struct core_lane, lane, &core->lanes) {
+            LIST_EACH (struct core_client, client, &lane->clients) {
+                client->accounts[p].most_granted_bytes = client->accounts[p].granted_bytes;
+                client->accounts[p].least_held_bytes = client->accounts[p].held_bytes;
+            }
+        }
     }
 }
 
@@ -389,6 +444,22 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
         pool->quiet_bytes = pool->hidden_bytes;
     settle_grown_contexts(core, p);
+    tally_pool(core, p);
+    pool->endured_bytes = min64(pool->endured_bytes, pool->foreign_bytes);
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        lane->shares[p].fullest_bytes = max64(lane->shares[p].fullest_bytes, used_bytes);
+        lane->task.beside_intruder |= lane->home == p && ledger_has_intruder(pool);
+    }
+}
+
+void core_reading_assumed(struct core *core, int p)
+{
+    const struct core_pool *pool = &core->pools[p];
+
+    core_reading(core, p,
+                 max64(0, pool->held_at_reading_bytes - pool->freed_in_reading_bytes) +
+                     pool->context_count * pool->spec.context_bytes,
+                 false);
 }
 
 void core_reading_failed(struct core *core, int p)

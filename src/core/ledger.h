@@ -26,4 +26,9 @@ void ledger_reserve(struct core *core, struct core_client *client, int p, int64_
 void ledger_unreserve(struct core *core, struct core_client *client);
 void ledger_close_accounts(struct core *core, struct core_client *client);
 
+void ledger_set_unseen(struct core *core, struct core_client *client, int p, int64_t bytes);
+
+/* True if there is foreign use worth waiting for: more than has outlasted a wait before. */
+bool ledger_has_intruder(const struct core_pool *pool);
+
 #endif

@@ -14,10 +14,24 @@
 
 #define EACH_POOL(p, core) for (int p = 0; (p) < (core)->pool_count; (p)++)
 
+#define EACH_CARD(card, core) for (int card = 0; (card) < (core)->card_count; (card)++)
+
 #define LEAKS_NAMED 8
+#define FINDINGS_KEPT 100
+
+struct core_card {
+    int pool;              /* its VRAM */
+    int heaps[CORE_HEAPS]; /* each one's pool, or -1 */
+
+    bool quarantined;
+    uint64_t faults, faults_at_checkup, faults_checked;
+    int64_t checked_ms;
+    uint64_t hit_age; /* when it was last reset, or found broken */
+};
 
 struct core_pool {
     struct core_pool_spec spec;
+    int card;
 
     bool readable, busy;
     int64_t read_ms;    /* of the latest good reading */
@@ -29,11 +43,12 @@ struct core_pool {
 
     /* Live use beyond what clients hold. It is part draining, and the rest hidden. */
     int64_t unaccounted_bytes;
-    struct drain freed;   /* by living processes, and whatever is only estimated */
-    struct drain left;    /* held by processes when they exited, which can take far longer */
-    int64_t hidden_bytes; /* contexts, whole admissions and foreign use */
-    int64_t quiet_bytes;  /* hidden use that was there before any client */
-    int64_t mark_bytes;   /* hidden use above this is promised memory that has appeared */
+    struct drain freed;    /* by living processes, and whatever is only estimated */
+    struct drain left;     /* held by processes when they exited, which can take far longer */
+    int64_t hidden_bytes;  /* contexts, whole admissions and foreign use */
+    int64_t quiet_bytes;   /* hidden use that was there before any client */
+    int64_t mark_bytes;    /* hidden use above this is promised memory that has appeared */
+    int64_t endured_bytes; /* foreign use that was waited for in vain */
 
     int64_t progress_ms; /* of the latest grant or free */
     double waiting_average;
@@ -69,6 +84,11 @@ struct core_account {
     enum context_state context;
     int64_t context_grown_ms;   /* the first reading to begin after this shows all of it */
     int64_t context_paid_bytes; /* out of its task's reservation */
+    int64_t context_bytes;      /* what was promised for it */
+
+    int64_t unseen_bytes;                         /* see unseen.c */
+    int64_t most_granted_bytes, least_held_bytes; /* since the present reading began */
+    bool was_over_limit;
 };
 
 struct core_client {
@@ -78,15 +98,19 @@ struct core_client {
     struct core_run *run;
     struct core_lane *lane;
     bool nested; /* would own a lane, but is inside another process's task */
+    uint64_t exclusive_cards;
+    bool pauses_cpu;
     struct core_account accounts[];
 };
 
 struct core_share {
     int64_t floor_bytes; /* the allocated part of the floor; contexts come on top */
     int64_t claim_bytes, mean_bytes;
+    int64_t fullest_bytes; /* the pool's highest use during the task */
 
     /* Tallied */
-    int64_t granted_bytes, held_bytes;
+    int64_t granted_bytes, held_bytes; /* both with the unseen bytes */
+    int64_t unseen_bytes;
     int64_t declared_bytes, nested_bytes; /* reserved by the owner, and by tasks inside its task */
     int64_t reserved_bytes;               /* the larger of those, less what contexts took of it */
     int64_t taken_bytes;                  /* by the task: its reservation or its grants */
@@ -107,6 +131,9 @@ struct core_retry {
     uint64_t age; /* lower is older */
     int attempt;
     enum isolation isolation;
+    uint64_t cards;              /* on which it is to be alone */
+    uint64_t avoided;            /* cards that will not do for it */
+    bool met_foreign, met_reset; /* it has been rerun for that */
     int64_t claim_bytes;
 };
 
@@ -119,14 +146,22 @@ struct core_task {
     bool provisional; /* see WIRE_REQUEST_PROVISIONAL */
     bool holder;      /* it has been granted something */
     bool victim;
-    bool restored;        /* it began under an earlier daemon, so its footprint is incomplete */
-    bool entangled;       /* it stalled beside idle holders, which may be waiting for it */
-    bool crowded;         /* another task held memory beside it */
-    bool beside_floors;   /* another worker had a floor */
-    bool impossible;      /* it asked for more than it could ever have */
-    bool asked_driver;    /* it was sent to the driver with no room left */
-    int64_t wanted_bytes; /* the most that it would have held, had every request been granted */
-    int64_t grew_ms, running_ms, waited_ms;
+    bool restored;           /* it began under an earlier daemon, so its footprint is incomplete */
+    bool entangled;          /* it stalled beside idle holders, which may be waiting for it */
+    bool crowded;            /* another task held memory beside it */
+    bool beside_floors;      /* another worker had a floor */
+    bool beside_intruder;    /* see ledger_has_intruder() */
+    bool over_limit;         /* its latest request was refused for that */
+    bool runaway;            /* it is past its limit with unseen memory */
+    bool turned_away;        /* from a quarantined card */
+    bool impossible;         /* it asked for more than it could ever have */
+    bool asked_driver;       /* it was sent to the driver with no room left */
+    int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
+    int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
+    enum wire_symptom noted; /* by the gate */
+    uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
+    uint64_t began_age;
+    int64_t began_ms, grew_ms, running_ms, waited_ms;
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;
     int64_t floor_before_bytes;
@@ -137,6 +172,12 @@ struct core_task {
 struct core_leak {
     char *name;
     int64_t bytes;
+    int64_t outside_bytes; /* the part that the framework is known not to hold */
+};
+
+struct core_finding {
+    char *task, *advice;
+    enum gpugate_verdict verdict;
 };
 
 struct core_slot {
@@ -161,7 +202,10 @@ struct core_lane {
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
     bool one_shot, worker, uses_cpu;
     struct core_slot slot;
-    int home; /* the pool that it last asked of */
+    int home;            /* the VRAM pool that it works on */
+    uint64_t candidates; /* the cards that it was placed among, or 0... */
+    int card_count;      /* ...and on how many */
+    bool poisoned;       /* its owner's context has had a fault */
 
     struct core_task task;
     struct core_retry retry;
@@ -174,11 +218,14 @@ struct core_lane {
     uint64_t locality; /* of its latest unit */
     bool planned;      /* it has seen the plan with work in it, or has sent it */
     bool unwanted;     /* to be retired when it next asks */
+    bool moves;        /* to give its unit back when it next asks */
     bool leaving;      /* it has been told to exit */
 
     struct core_leak leaks[LEAKS_NAMED]; /* the latest tasks that raised its floor */
     int leak_count;
     int64_t leaked_bytes;
+    bool framework_known;
+    int64_t framework_bytes; /* what its framework's allocator held when a task last ended */
 
     /* Tallied */
     int request_count;
@@ -189,6 +236,7 @@ struct core_lane {
 
 struct core_stats {
     int64_t requests, tasks, tasks_waited, reruns, too_large, retired;
+    int64_t judged;    /* tasks that were ended by their supervisor */
     int64_t waited_ms; /* summed over tasks */
     int64_t queued_ms; /* the time during which anything waited */
     int64_t peak_bytes, peak_workers;
@@ -212,6 +260,10 @@ struct core_run {
     struct core_leak leaks[LEAKS_NAMED];
     int leak_count;
     int64_t leaks_seen;
+    struct core_finding *findings;
+    int64_t finding_count; /* of which the first FINDINGS_KEPT are kept */
+    struct list departed;  /* copies of lanes, for autopsy.c */
+    struct map retries;
     int64_t counted_ms; /* when stats.queued_ms was last advanced */
 };
 
@@ -221,6 +273,7 @@ struct core_request {
     struct core_ask ask;
     uint64_t age;
     int64_t asked_ms;
+    bool settled; /* its amounts are no longer chosen afresh */
 };
 
 struct core {
@@ -231,13 +284,72 @@ struct core {
     struct list requests; /* oldest first */
     struct core_decision *decisions;
     size_t decision_count, decisions_taken;
-    int pool_count;
+    uint64_t exclusive_cards; /* tallied: those that somebody has to itself, or asks to */
+    int card_count, pool_count;
+    struct core_card cards[CORE_CARDS_MAX];
     struct core_pool pools[];
 };
+
+static inline uint64_t card_bit(int card)
+{
+    return (uint64_t)1 << card;
+}
+
+static inline const struct core_pool *card_vram(const struct core *core, int card)
+{
+    return &core->pools[core->cards[card].pool];
+}
+
+/* One spare share, so that a lane has a home on a machine with no GPU. */
+static inline size_t lane_size(const struct core *core)
+{
+    return sizeof(struct core_lane) + (core->pool_count + 1u) * sizeof(struct core_share);
+}
+
+static inline int64_t lane_limit_bytes(const struct core *core, const struct core_lane *lane, int p)
+{
+    int64_t bytes =
+        size_resolve(lane->terms.limit, card_vram(core, core->pools[p].card)->spec.total_bytes);
+
+    return bytes ? bytes : BYTES_MAX;
+}
+
+/* What one more process of the lane is expected to cost. */
+static inline int64_t lane_context_bytes(const struct core *core, const struct core_lane *lane,
+                                         int p)
+{
+    const struct core_pool_spec *spec = &core->pools[p].spec;
+
+    return spec->context_bytes + min64(lane->terms.workspace_bytes, spec->total_bytes / 4);
+}
+
+/* The cards that the lane's task has been on, as far as is known. */
+static inline uint64_t task_cards(const struct core *core, const struct core_lane *lane)
+{
+    return lane->task.cards ? lane->task.cards : card_bit(core->pools[lane->home].card);
+}
+
+static inline enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outcome)
+{
+    if (outcome == GPUGATE_OUTCOME_SKIPPED)
+        return GPUGATE_VERDICT_SKIPPED;
+    return outcome == GPUGATE_OUTCOME_PASSED ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
+}
 
 static inline bool lane_in_task(const struct core_lane *lane)
 {
     return lane->task.name != NULL;
+}
+
+static inline bool lane_has_context(const struct core_lane *lane)
+{
+    return lane->shares[lane->home].context_count > 0;
+}
+
+/* True for a command whose memory, last time, was all seen by the driver and none by the gate. */
+static inline bool task_eludes_gate(const struct core_lane *lane)
+{
+    return lane->one_shot && lane->task.history.peak_bytes && !lane->task.history.first_bytes;
 }
 
 static inline bool task_can_be_given_up(const struct core_task *task)

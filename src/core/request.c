@@ -2,10 +2,101 @@
 
 #include <stdlib.h>
 
+#include "core/barriers.h"
 #include "core/claims.h"
 #include "core/ledger.h"
+#include "core/placement.h"
 #include "core/task.h"
+#include "core/unseen.h"
+#include "core/workers.h"
 #include "util/must.h"
+
+/* Keeps the requests oldest first. A rerun has the age of its first attempt. */
+static void enqueue(struct core *core, struct core_request *request)
+{
+    struct list *before = &core->requests;
+
+    while (before->previous != &core->requests &&
+           CONTAINER_OF(before->previous, struct core_request, link)->age > request->age)
+        before = before->previous;
+    list_append(before, &request->link);
+}
+
+/* A lane stays with the card that it has a context on. */
+static void settle_home(const struct core *core, struct core_lane *lane, int p)
+{
+    if (!lane_has_context(lane))
+        lane->home = core->cards[core->pools[p].card].pool;
+}
+
+static void note_wish(struct core *core, const struct core_request *request)
+{
+    const struct core_ask *ask = &request->ask;
+    struct core_lane *lane = request->client->lane;
+    struct core_task *task = &lane->task;
+
+    settle_home(core, lane, ask->amounts[0].pool);
+    for (struct core_run *run = request->client->run; run; run = run->outer)
+        run->stats.requests++;
+    if (lane_in_task(lane))
+        task->cards |= request_cards(core, request);
+    for (int i = 0; i < ask->amount_count && !request_adds_floor(request); i++) {
+        const struct core_amount *amount = &ask->amounts[i];
+        int64_t bytes = ask->kind == WIRE_KIND_ALLOCATION ? amount->bytes : 0;
+
+        if (bytes > core->pools[amount->pool].spec.total_bytes)
+            continue;
+        claims_cover(core, lane, amount->pool, bytes);
+        task->wanted_bytes =
+            max64(task->wanted_bytes, lane->shares[amount->pool].taken_bytes + bytes);
+        if (!task->first_bytes)
+            task->first_bytes = bytes;
+    }
+}
+
+void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask)
+{
+    struct core_request *request = must_calloc(1, sizeof *request);
+    struct core_lane *lane = client->lane;
+
+    *request = (struct core_request){
+        .client = client,
+        .ask = *ask,
+        .age = lane_in_task(lane) ? lane->task.origin.age : core->next_age++,
+        .asked_ms = core->now_ms,
+    };
+    if (ask->kind == WIRE_KIND_TURN && !client->nested && task_eludes_gate(lane)) {
+        request->ask.kind = WIRE_KIND_RESERVATION;
+        request->ask.flags |= WIRE_REQUEST_OR_LESS;
+        request->ask.choice.size.bytes = lane->task.history.peak_bytes;
+    }
+    placement_aim(core, request);
+    enqueue(core, request);
+    ledger_tally(core);
+    if (ask->kind == WIRE_KIND_ALLOCATION || ask->kind == WIRE_KIND_CONTEXT)
+        note_wish(core, request);
+}
+
+uint64_t request_cards(const struct core *core, const struct core_request *request)
+{
+    uint64_t cards = 0;
+
+    for (int i = 0; i < request->ask.amount_count; i++)
+        cards |= card_bit(core->pools[request->ask.amounts[i].pool].card);
+    return cards;
+}
+
+bool request_only_places(const struct core_request *request)
+{
+    return request->ask.kind == WIRE_KIND_TURN && !lane_in_task(request->client->lane) &&
+           !(request->ask.flags & WIRE_REQUEST_EXCLUSIVE);
+}
+
+bool request_stands_aside(const struct core *core, const struct core_request *request)
+{
+    return workers_is_spare(core, request) || request_needs_foreign(core, request) ||
+           barriers_of(core, request, NULL);
+}
 
 static int64_t reservation_bytes(const struct core *core, const struct core_request *request,
                                  const struct core_amount *amount)
@@ -23,8 +114,10 @@ int64_t request_cost_bytes(const struct core *core, const struct core_request *r
     int64_t taken_bytes = 0;
 
     switch (request->ask.kind) {
+    case WIRE_KIND_TURN:
+        return 0;
     case WIRE_KIND_CONTEXT:
-        return max64(0, core->pools[amount->pool].spec.context_bytes - share_unused_bytes(share));
+        return max64(0, lane_context_bytes(core, lane, amount->pool) - share_unused_bytes(share));
     case WIRE_KIND_ALLOCATION:
         taken_bytes = share->granted_bytes - share->floor_bytes + amount->bytes;
         break;
@@ -122,11 +215,15 @@ static void book(struct core *core, const struct core_request *request,
     int p = amount->pool;
 
     switch (request->ask.kind) {
+    case WIRE_KIND_TURN:
+        return;
     case WIRE_KIND_CONTEXT:
         ledger_open_context(core, client, p);
         break;
     case WIRE_KIND_ALLOCATION:
         client->accounts[p].granted_bytes += amount->bytes;
+        unseen_track(&client->accounts[p]);
+        client->lane->task.over_limit = false;
         break;
     case WIRE_KIND_RESERVATION:
         ledger_reserve(core, client, p, reservation_bytes(core, request, amount));
@@ -136,34 +233,74 @@ static void book(struct core *core, const struct core_request *request,
     core->pools[p].progress_ms = core->now_ms;
 }
 
+/* The task, or the run, is now on these cards. */
+static void admit(struct core *core, const struct core_request *request)
+{
+    const struct core_ask *ask = &request->ask;
+    struct core_client *client = request->client;
+    struct core_lane *lane = client->lane;
+    uint64_t cards = request_cards(core, request);
+
+    if (ask->flags & WIRE_REQUEST_EXCLUSIVE) {
+        client->exclusive_cards |= cards;
+        client->pauses_cpu |= ask->flags & WIRE_REQUEST_PAUSE_CPU;
+    }
+    if (client->nested)
+        return;
+    if (ask->flags & WIRE_REQUEST_PLACES) {
+        lane->candidates = ask->choice.cards;
+        lane->card_count = ask->choice.count;
+    }
+    if (!lane->worker || !lane_in_task(lane))
+        settle_home(core, lane, ask->amounts[0].pool);
+    if (!lane_in_task(lane))
+        return;
+    lane->task.turns |= cards;
+    lane->task.cards |= cards;
+    for (int i = 0; lane->task.origin.met_foreign && i < ask->amount_count; i++)
+        core->pools[ask->amounts[i].pool].endured_bytes =
+            core->pools[ask->amounts[i].pool].foreign_bytes;
+}
+
 void request_grant(struct core *core, struct core_request *request, enum wire_answer answer)
 {
     struct core_client *client = request->client;
     struct core_lane *lane = client->lane;
     struct core_ask ask = request->ask;
+    uint64_t cards = ask.choice.count ? request_cards(core, request) : 0;
 
     for (int i = 0; i < ask.amount_count; i++)
         book(core, request, &ask.amounts[i]);
-    if (!request_adds_floor(request))
+    if (ask.kind == WIRE_KIND_TURN || ask.kind == WIRE_KIND_RESERVATION)
+        admit(core, request);
+    else if (lane->task.noted == WIRE_SYMPTOM_OUT_OF_MEMORY)
+        lane->task.noted = WIRE_SYMPTOM_NONE; /* it has gone on after that */
+    if (ask.kind != WIRE_KIND_TURN && !request_adds_floor(request))
         lane->task.holder = true;
     request_drop(request);
     ledger_tally(core);
     for (int i = 0; i < ask.amount_count; i++)
-        claims_cover(core, lane, ask.amounts[i].pool, 0);
+        if (ask.kind != WIRE_KIND_TURN)
+            claims_cover(core, lane, ask.amounts[i].pool, 0);
     task_observe(core, lane);
 
     request_post_decision(core, (struct core_decision){client, ask.id, answer, ask.amounts[0].pool,
-                                                       ask.amounts[0].bytes});
+                                                       ask.amounts[0].bytes, cards, BARRIER_NONE});
 }
 
 void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                     const struct core_amount *amount)
 {
-    struct core_decision decision = {request->client, request->ask.id, answer, amount->pool,
-                                     amount->bytes};
+    struct core_decision decision = {request->client,
+                                     request->ask.id,
+                                     answer,
+                                     amount->pool,
+                                     amount->bytes,
+                                     0,
+                                     barriers_of(core, request, NULL)};
 
     if (request->ask.kind == WIRE_KIND_CONTEXT)
-        decision.value = core->pools[amount->pool].spec.context_bytes;
+        decision.value = lane_context_bytes(core, request->client->lane, amount->pool);
     request_post_decision(core, decision);
     request_drop(request);
     ledger_tally(core);

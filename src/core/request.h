@@ -4,6 +4,14 @@
 
 #include "core/model.h"
 
+uint64_t request_cards(const struct core *core, const struct core_request *request);
+
+/* True if it only asks which cards a worker or a run should use, which nobody waits for. */
+bool request_only_places(const struct core_request *request);
+
+/* True if more room would not end its wait, so that no one need make way for it. */
+bool request_stands_aside(const struct core *core, const struct core_request *request);
+
 /* The room that granting this amount of the request would use up. */
 int64_t request_cost_bytes(const struct core *core, const struct core_request *request,
                            const struct core_amount *amount);

@@ -28,8 +28,9 @@ int64_t safety_need_bytes(const struct core *core, const struct core_lane *lane,
 {
     const struct core_share *share = &lane->shares[p];
 
-    return max64(0, min64(share->claim_bytes - share->taken_bytes,
-                          core->pools[p].reach_bytes - share->holding_bytes));
+    return max64(
+        0, min64(min64(share->claim_bytes, lane_limit_bytes(core, lane, p)) - share->taken_bytes,
+                 core->pools[p].reach_bytes - share->holding_bytes));
 }
 
 static int64_t gain_of(const struct trial *trial, const struct core_lane *lane, int p)

@@ -5,6 +5,7 @@
  */
 #include "core/slots.h"
 
+#include "core/barriers.h"
 #include "core/request.h"
 
 static bool step_runs(const struct core_lane *lane)
@@ -69,6 +70,8 @@ static bool may_start(const struct core *core, const struct standing *standing, 
 {
     const struct core_slot_ask *ask = &standing->lane->slot.ask;
 
+    if (!ask->resumes && barriers_pause_cpu(core, standing->lane))
+        return false;
     /* A submission from inside a step draws on that step's slot, which is waiting for it. */
     if (!slot_is_free && !(standing->inside_step && !standing->run_steps))
         return false;
@@ -122,8 +125,10 @@ void slots_pass(struct core *core)
     for (struct core_lane *lane; core->now_ms >= core->open_ms && (lane = choose(core));) {
         core_slot_restore(core, lane->slot.client);
         lane->run->served_age = ++core->next_age;
-        request_post_decision(core, (struct core_decision){lane->slot.client, lane->slot.ask.id,
-                                                           WIRE_GRANTED, -1, 0});
+        request_post_decision(core, (struct core_decision){.client = lane->slot.client,
+                                                           .id = lane->slot.ask.id,
+                                                           .answer = WIRE_GRANTED,
+                                                           .pool = -1});
     }
 }
 

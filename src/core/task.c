@@ -1,12 +1,16 @@
-/* The life of an attempt: what it held and for how long, its verdict, and the terms of a rerun. */
+/* The life of an attempt: its start, what it held and for how long, and what its end changes. */
 #include "core/task.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/autopsy.h"
+#include "core/barriers.h"
 #include "core/claims.h"
+#include "core/health.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
+#include "core/verdict.h"
 #include "core/workers.h"
 #include "util/hash.h"
 #include "util/must.h"
@@ -22,10 +26,14 @@ static int64_t allocated_floor_bytes(const struct core *core, const struct core_
 
 static void note_company(const struct core *core, struct core_lane *lane)
 {
-    const struct core_pool *pool = &core->pools[lane->home];
+    EACH_POOL (p, core) {
+        const struct core_pool *pool = &core->pools[p];
 
-    lane->task.crowded |= pool->holder_count > (lane->shares[lane->home].holding_bytes > 0);
-    lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, lane->home);
+        if (!(task_cards(core, lane) & card_bit(pool->card)))
+            continue;
+        lane->task.crowded |= pool->holder_count > (lane->shares[p].holding_bytes > 0);
+        lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
+    }
 }
 
 struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
@@ -43,21 +51,34 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     if (lane->retry.key == origin.key) {
         origin = lane->retry;
         lane->retry.key = 0;
+    } else {
+        autopsy_take_retry(lane->run, origin.key, &origin);
     }
+    EACH_POOL (p, core)
+        lane->shares[p].fullest_bytes = 0;
     lane->refusal = WIRE_GRANTED;
     lane->task = (struct core_task){
         .name = must_strdup(name),
         .origin = origin,
         .history = *history,
+        .began_ms = core->now_ms,
+        .began_age = core->next_age++,
+        .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) && !lane->candidates,
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
         .dispatched = lane->shares[lane->home].claim_bytes > 0,
         .floor_before_bytes = allocated_floor_bytes(core, lane),
     };
 
-    note_company(core, lane);
+    if (!lane->one_shot || core->card_count == 1)
+        note_company(core, lane);
 
-    struct core_start start = {origin.attempt, origin.isolation != ISOLATION_NONE,
-                               WIRE_REQUEST_OR_LESS};
+    struct core_start start = {
+        .attempt = origin.attempt,
+        .takes_turn = barriers_may_apply(core, lane) || task_eludes_gate(lane),
+        .alone = origin.isolation != ISOLATION_NONE,
+        .alone_flags = WIRE_REQUEST_OR_LESS,
+        /* In another worker, or placed anew, it may be on other cards. */
+        .alone_cards = origin.cards & card_bit(core->pools[lane->home].card) ? origin.cards : 0};
 
     if (origin.isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
@@ -135,7 +156,7 @@ void task_observe(struct core *core, struct core_lane *lane)
     for (struct core_run *run = lane->run; run; run = run->outer)
         note_run_peak(core, run, lane->home);
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (lane_in_task(other))
+        if (lane_in_task(other) && (other->task.cards || !other->one_shot || core->card_count == 1))
             note_company(core, other);
     if (!lane_in_task(lane))
         return;
@@ -174,69 +195,26 @@ void task_age_all(struct core *core, int64_t now_ms)
     }
 }
 
-/* The isolation that might cure this attempt's out-of-memory error; no more than it had, if none.
- */
-static enum isolation cure_for(const struct core_lane *lane)
+void core_task_note(struct core_client *client, enum wire_symptom symptom)
 {
-    const struct core_task *task = &lane->task;
-    bool own_floor = lane->tasks_run > 0;
+    struct core_lane *lane = client->lane;
 
-    if (!task->rerunnable || task->impossible || lane->refusal != WIRE_GRANTED)
-        return task->origin.isolation;
-    if (task->crowded && !task->asked_driver && task->origin.isolation == ISOLATION_NONE)
-        return ISOLATION_ALONE;
-    if (lane->worker && (own_floor || task->beside_floors))
-        return ISOLATION_FRESH;
-    return task->origin.isolation;
+    /* Between tasks, it is a worker's fixture that has met the fault. */
+    lane->unwanted |= lane->worker && symptom == WIRE_SYMPTOM_FAULT;
+    if (lane_in_task(lane) && lane->task.noted != WIRE_SYMPTOM_FAULT)
+        lane->task.noted = symptom;
 }
 
-struct core_judgement core_task_check(const struct core_client *client,
-                                      enum gpugate_outcome outcome, bool out_of_memory)
+struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
+                                      const struct core_ending *ending)
 {
-    static const enum gpugate_verdict as_reported[] = {
-        [GPUGATE_OUTCOME_PASSED] = GPUGATE_VERDICT_PASSED,
-        [GPUGATE_OUTCOME_FAILED] = GPUGATE_VERDICT_FAILED,
-        [GPUGATE_OUTCOME_SKIPPED] = GPUGATE_VERDICT_SKIPPED,
-    };
     const struct core_lane *lane = client->lane;
-    const struct core_task *task = &lane->task;
-    struct core_judgement judgement = {as_reported[outcome], false, task->waited_ms};
+    struct core_retry retry;
 
-    /* A test that skips after the driver refused it rarely says why. */
-    out_of_memory |= task->asked_driver && outcome == GPUGATE_OUTCOME_SKIPPED;
     if (client->nested || !lane_in_task(lane))
-        return judgement;
-    if (task->victim) {
-        judgement.verdict = GPUGATE_VERDICT_CROWDED_OUT;
-        judgement.move = lane->unwanted && lane->worker;
-    } else if (out_of_memory && outcome != GPUGATE_OUTCOME_PASSED) {
-        enum isolation cure = cure_for(lane);
-
-        if (cure > task->origin.isolation) {
-            judgement.verdict = GPUGATE_VERDICT_CROWDED_OUT;
-            judgement.move = cure == ISOLATION_FRESH;
-        } else if (outcome == GPUGATE_OUTCOME_FAILED && task->asked_driver) {
-            judgement.verdict = GPUGATE_VERDICT_TOO_LARGE;
-        }
-    }
-    return judgement;
-}
-
-static struct core_retry terms_of_rerun(const struct core_lane *lane)
-{
-    const struct core_task *task = &lane->task;
-    struct core_retry retry = task->origin;
-
-    retry.attempt++;
-    if (!task->victim) {
-        retry.isolation = cure_for(lane);
-    } else if (task->holder) {
-        retry.claim_bytes =
-            scale64(max64(task->wanted_bytes, retry.claim_bytes), CLAIM_RAISE_PERCENT, 100);
-        if (retry.attempt >= 2 && retry.isolation == ISOLATION_NONE)
-            retry.isolation = ISOLATION_ALONE;
-    }
-    return retry;
+        return (struct core_judgement){.verdict = verdict_of_outcome(ending->outcome),
+                                       .waited_ms = lane->task.waited_ms};
+    return verdict_judge(core, lane, ending, &retry);
 }
 
 static void record_attempt(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict)
@@ -265,10 +243,10 @@ static void record_attempt(struct core *core, struct core_lane *lane, enum gpuga
         claims_learn(lane->run, core_family(task->name), &attempt->footprint);
 }
 
-static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict)
+static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict,
+                   bool discarded, const struct core_ending *ending)
 {
     struct core_task *task = &lane->task;
-    bool discarded = verdict == GPUGATE_VERDICT_CROWDED_OUT;
 
     if (!discarded && !task->victim && !task->restored)
         record_attempt(core, lane, verdict);
@@ -277,6 +255,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
         run->stats.tasks += !discarded;
         run->stats.tasks_waited += !discarded && (task->waited_ms > 0 || task->origin.attempt > 0);
         run->stats.too_large += verdict == GPUGATE_VERDICT_TOO_LARGE;
+        run->stats.judged += verdict != GPUGATE_VERDICT_UNKNOWN;
     }
     LIST_EACH (struct core_client, client, &lane->clients) {
         ledger_unreserve(core, client);
@@ -295,33 +274,60 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     ledger_tally(core);
     workers_after_task(core, lane, &ended);
     leaks_after_task(core, lane, ended.name,
-                     allocated_floor_bytes(core, lane) - ended.floor_before_bytes);
+                     allocated_floor_bytes(core, lane) - ended.floor_before_bytes, ending);
     lane->tasks_run++;
     free(ended.samples);
     free(ended.name);
 }
 
+/* What a task that ran out of memory has left behind would be in the way of the next. */
+static bool has_soiled(const struct core *core, const struct core_lane *lane,
+                       const struct core_judgement *judgement)
+{
+    const struct core_share *share = &lane->shares[lane->home];
+
+    return lane->worker && (judgement->again || judgement->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
+           share->held_bytes - share->floor_bytes >
+               ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100;
+}
+
 struct core_judgement core_task_end(struct core *core, struct core_client *client,
-                                    enum gpugate_outcome outcome, bool out_of_memory)
+                                    const struct core_ending *ending)
 {
     struct core_lane *lane = client->lane;
-    struct core_judgement judgement = core_task_check(client, outcome, out_of_memory);
 
     if (client->nested)
         ledger_unreserve(core, client);
     if (client->nested || !lane_in_task(lane))
-        return judgement;
-    if (judgement.verdict == GPUGATE_VERDICT_CROWDED_OUT)
-        lane->retry = terms_of_rerun(lane);
-    lane->unwanted |= judgement.move;
-    finish(core, lane, judgement.verdict);
+        return core_task_check(core, client, ending);
+
+    struct core_retry retry;
+    struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
+    bool needs_fresh = judgement.again && retry.isolation == ISOLATION_FRESH &&
+                       retry.avoided == lane->task.origin.avoided;
+
+    health_note(core, lane, verdict_symptom(lane, ending));
+    lane->unwanted |=
+        lane->worker && (needs_fresh || lane->task.runaway || has_soiled(core, lane, &judgement));
+    judgement.move |= lane->unwanted && (judgement.again || lane->poisoned);
+    lane->moves = judgement.move;
+    if (judgement.again)
+        lane->retry = retry;
+    finish(core, lane, judgement.verdict, judgement.again, ending);
     return judgement;
 }
 
 void task_abandon(struct core *core, struct core_lane *lane)
 {
     if (lane_in_task(lane))
-        finish(core, lane, GPUGATE_VERDICT_UNKNOWN);
+        finish(core, lane, GPUGATE_VERDICT_UNKNOWN, false, &(struct core_ending){0});
+}
+
+void task_lose(struct core *core, struct core_lane *lane)
+{
+    if (lane_in_task(lane))
+        autopsy_keep(core, lane);
+    task_abandon(core, lane);
 }
 
 struct core_attempt *core_take_attempt(struct core *core)

@@ -12,4 +12,7 @@ void task_age_all(struct core *core, int64_t now_ms);
 /* Ends the task of a lane whose process went away without saying how it did. */
 void task_abandon(struct core *core, struct core_lane *lane);
 
+/* The same, because its processes have gone. Somebody may yet ask why. */
+void task_lose(struct core *core, struct core_lane *lane);
+
 #endif

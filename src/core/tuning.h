@@ -36,6 +36,13 @@
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, giving the task up is evidently no cure */
 #define FOREIGN_NOISE_PERCENT 5
 
+/* Placement and verdicts */
+#define TOKEN_CARD_BYTES                                                    \
+    (4 * GIB) /* a smaller card gets no work beside one four times its size \
+               */
+#define FOREIGN_PATIENCE_MS 30000
+#define LIMIT_SLACK_BYTES (16 * MIB) /* clients ask for small amounts in larger steps */
+
 /* Workers */
 #define WAITING_AVERAGE_MS 500
 #define RETIRE_ABOVE_WAITING 3.0
@@ -46,6 +53,7 @@
 #define RECENT_PEAK_MS 10000
 #define LEAK_STEP_BYTES (16 * MIB)
 #define LEAK_STEPS 3
+#define LEAK_AT_ONCE_BYTES (2 * GIB) /* outside the framework, and so no fixture's tensor */
 #define LEAK_PERCENT 4
 
 /* CPU slots */

@@ -8,28 +8,36 @@
  */
 #include "core/workers.h"
 
+#include "core/barriers.h"
 #include "core/claims.h"
 #include "core/dispatch.h"
 #include "core/ledger.h"
+#include "core/placement.h"
 #include "core/plan.h"
 #include "core/request.h"
-
-static bool has_context(const struct core_lane *lane)
-{
-    return lane->shares[lane->home].context_count > 0;
-}
 
 static bool about_to_open_context(const struct core_lane *lane)
 {
     const struct plan_unit *unit = lane->unit;
 
-    return unit && !has_context(lane) &&
+    return unit && !lane_has_context(lane) &&
            (!unit->spec.footprint.known || unit->spec.footprint.peak_bytes);
 }
 
 static bool on_gpu(const struct core_lane *lane)
 {
-    return lane->worker && !lane->leaving && (has_context(lane) || about_to_open_context(lane));
+    return lane->worker && !lane->leaving &&
+           (lane_has_context(lane) || about_to_open_context(lane));
+}
+
+/* Those on the same card as this lane. */
+static int64_t mates_of(const struct core *core, const struct core_lane *lane)
+{
+    int64_t count = 0;
+
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        count += other->run == lane->run && other->home == lane->home && on_gpu(other);
+    return count;
 }
 
 int64_t workers_count(const struct core *core, const struct core_run *run)
@@ -41,13 +49,18 @@ int64_t workers_count(const struct core *core, const struct core_run *run)
     return count;
 }
 
-int64_t workers_coming_floor_bytes(const struct core *core, const struct core_lane *lane)
+static int64_t coming_contexts(const struct core *core, const struct core_lane *lane)
 {
-    int64_t contexts = !has_context(lane);
+    int64_t contexts = !lane_has_context(lane);
 
     LIST_EACH (struct core_lane, other, &core->lanes)
         contexts += other != lane && other->home == lane->home && about_to_open_context(other);
-    return contexts * core->pools[lane->home].spec.context_bytes;
+    return contexts;
+}
+
+int64_t workers_coming_floor_bytes(const struct core *core, const struct core_lane *lane)
+{
+    return coming_contexts(core, lane) * lane_context_bytes(core, lane, lane->home);
 }
 
 void workers_age(struct core *core, int64_t now_ms)
@@ -64,12 +77,22 @@ void workers_age(struct core *core, int64_t now_ms)
     }
 }
 
+int64_t workers_ceiling_bytes(const struct core *core, const struct core_lane *lane)
+{
+    int card = core->pools[lane->home].card;
+
+    if (!lane->candidates || !placement_has_other(core, lane, placement_too_small(core, card, 0)))
+        return INT64_MAX;
+    return ledger_capacity_bytes(core, lane->home) - lane_context_bytes(core, lane, lane->home);
+}
+
 /* The largest peak that the floors must leave room for. */
 static int64_t peak_to_fit_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     struct plan *plan = lane->run->plan;
     struct plan_unit *highest =
-        plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, INT64_MAX) : NULL;
+        plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, workers_ceiling_bytes(core, lane))
+                             : NULL;
     int64_t bytes = highest ? highest->spec.footprint.peak_bytes : 0;
 
     LIST_EACH (struct core_lane, other, &core->lanes)
@@ -114,8 +137,12 @@ static bool card_carries_another(const struct core *core, const struct core_lane
     int64_t new_floor_bytes = workers_coming_floor_bytes(core, lane);
     int64_t reach_bytes = pool->reach_bytes - new_floor_bytes;
 
-    if (!workers_count(core, lane->run))
+    if (!mates_of(core, lane))
         return true;
+    if (pool->spec.max_processes &&
+        barriers_count_processes(core, pool->card) + coming_contexts(core, lane) >
+            pool->spec.max_processes)
+        return false;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
         return false;
     /* All that fit start together. Once one has had to go, they come back one at a time. */
@@ -129,7 +156,7 @@ bool workers_may_work(struct core *core, const struct core_lane *lane)
 {
     struct core_pool *pool = &core->pools[lane->home];
 
-    if (has_context(lane))
+    if (lane_has_context(lane))
         return true;
     if (!card_carries_another(core, lane, lane->home))
         return false;
@@ -154,7 +181,7 @@ bool workers_allow_floor(const struct core *core, const struct core_request *req
         return true;
     if (workers_is_spare(core, request))
         return card_carries_another(core, lane, p);
-    return floors_stay_modest(&core->pools[p], core->pools[p].spec.context_bytes);
+    return floors_stay_modest(&core->pools[p], lane_context_bytes(core, lane, p));
 }
 
 static void retire(struct core *core, struct core_lane *lane)
@@ -168,7 +195,7 @@ static void retire(struct core *core, struct core_lane *lane)
     dispatch_answer(core, lane, WIRE_RETIRE, 0);
 }
 
-/* The idle worker with the largest floor; if `keep_one`, never its run's last on the GPU. */
+/* The idle worker with the largest floor; if `keep_one`, never its run's last on the card. */
 static struct core_lane *best_to_retire(const struct core *core, int p, bool keep_one)
 {
     struct core_lane *best = NULL;
@@ -176,7 +203,7 @@ static struct core_lane *best_to_retire(const struct core *core, int p, bool kee
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (!lane->idle || !(lane->shares[p].context_count || lane->shares[p].floor_bytes))
             continue;
-        if (keep_one && workers_count(core, lane->run) <= 1)
+        if (keep_one && mates_of(core, lane) <= 1)
             continue;
         if (!best || lane_floor_bytes(core, lane, p) > lane_floor_bytes(core, best, p))
             best = lane;
@@ -239,8 +266,7 @@ static int64_t blocking_floor_bytes(const struct core *core, int p)
     LIST_EACH (struct core_request, request, &core->requests) {
         const struct core_amount *misfit = request_misfit(core, request, false);
 
-        if (!misfit || misfit->pool != p || workers_is_spare(core, request) ||
-            request_needs_foreign(core, request))
+        if (!misfit || misfit->pool != p || request_stands_aside(core, request))
             continue;
 
         int64_t bytes = request->client->lane->shares[p].holding_bytes +
@@ -260,6 +286,19 @@ static bool has_work_left(const struct core_lane *lane)
     return plan && plan->sealed && plan->remaining;
 }
 
+/* True if the limit on processes keeps some task off the card, and nobody is making way yet. */
+static bool lacks_a_place(const struct core *core, int p)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        const struct core_amount *place = NULL;
+
+        if (barriers_of(core, request, &place) == BARRIER_PROCESSES && place->pool == p &&
+            !workers_is_spare(core, request))
+            return !leaving_count(core, p);
+    }
+    return false;
+}
+
 void workers_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
@@ -271,6 +310,8 @@ void workers_pass(struct core *core)
 
         if (ledger_exact(core, p))
             retire_up_to(core, p, blocking_floor_bytes(core, p));
+        if (pool->spec.max_processes && lacks_a_place(core, p))
+            retire_up_to(core, p, 1);
         if (pool->waiting_average > RETIRE_ABOVE_WAITING &&
             workers_to_spare(pool) + leaving_count(core, p) < RETIRE_SPARE &&
             (lane = best_to_retire(core, p, true)) && has_work_left(lane))

@@ -18,6 +18,9 @@ int64_t workers_count(const struct core *core, const struct core_run *run);
 /* The contexts that this lane and others that have just been given a unit are about to open. */
 int64_t workers_coming_floor_bytes(const struct core *core, const struct core_lane *lane);
 
+/* Tests with a higher peak than this are left to workers on a larger card. */
+int64_t workers_ceiling_bytes(const struct core *core, const struct core_lane *lane);
+
 /* True if the worker is on the GPU already, or the card can carry one more. */
 bool workers_may_work(struct core *core, const struct core_lane *lane);
 

@@ -7,6 +7,7 @@
 
 #include "client/address.h"
 #include "core/model.h"
+#include "devices/checkup.h"
 #include "devices/sampler.h"
 #include "store/store.h"
 
@@ -20,10 +21,23 @@ int daemon_run(const struct daemon_options *options);
 
 /* The rest is for the files of daemon/. */
 
-/* What a pool of the core stands for. */
-struct daemon_pool {
-    const struct device *device;
-    enum gpugate_heap heap;
+struct card_care {
+    struct daemon *daemon;
+    struct checkup checkup;
+    char trouble[256]; /* why it was last quarantined */
+};
+
+/* Belongs to readings.c. The times are those at which each thing was last asked for. */
+struct readings {
+    bool arrived;
+    int64_t began_ms, ended_ms, busy_ms, processes_ms, host_ms;
+
+    bool has_host_pids;
+    pid_t listed[DEVICE_PROCESSES_MAX]; /* by the driver, at `listed_ms` */
+    int listed_count;
+    int64_t listed_ms;
+
+    struct card_care cards[CORE_CARDS_MAX];
 };
 
 struct daemon {
@@ -33,11 +47,8 @@ struct daemon {
     bool on_demand, is_idle, stopping;
 
     struct sampler sampler;
-    bool reading_arrived;
-    int64_t reading_began_ms, reading_ended_ms, busy_asked_ms, host_read_ms;
-
+    struct readings readings;
     struct core *core;
-    struct daemon_pool pools[CORE_POOLS_MAX];
 
     struct store *store; /* NULL if there can be no history */
     char store_trouble[ERROR_MESSAGE_MAX];
@@ -49,6 +60,10 @@ struct daemon {
     uv_signal_t terminate, interrupt;
 };
 
-extern const char *const daemon_heap_names[HEAP_COUNT];
+/* The core numbers the cards as the sampler lists them. */
+static inline const struct device *daemon_device(const struct daemon *daemon, int card)
+{
+    return &daemon->sampler.list.devices[card];
+}
 
 #endif

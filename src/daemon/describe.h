@@ -1,16 +1,16 @@
-/* The daemon's state in words and in JSON. The caller frees each result. */
+/* The daemon's state, for people and programs. The caller frees each text that is not const. */
 #ifndef DAEMON_DESCRIBE_H
 #define DAEMON_DESCRIBE_H
 
 #include "daemon/daemon.h"
 
-/* The names of other users' tasks are left out, unless `viewer` is root. */
-char *describe_status(const struct daemon *daemon, uid_t viewer);
-
-/* Why a request was not granted and who holds what, or NULL if there is nothing to say. */
-char *describe_refusal(const struct daemon *daemon, const struct core_decision *decision);
-
 /* Why a GPU that is there cannot be read, or "". */
 char *describe_trouble(const struct daemon *daemon);
+
+/* The name of the lane's task, if the viewer may know it. */
+const char *describe_task(const struct core_lane *lane, uid_t viewer);
+
+/* The status document. */
+char *describe_status(const struct daemon *daemon, uid_t viewer);
 
 #endif

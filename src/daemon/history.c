@@ -10,7 +10,8 @@
 
 static const char *model_of(const struct daemon *daemon, int pool)
 {
-    return daemon->core->pool_count ? daemon->pools[pool].device->model : "";
+    return daemon->core->pool_count ? daemon_device(daemon, daemon->core->pools[pool].card)->model
+                                    : "";
 }
 
 /* Logs each new trouble once, and keeps it for the summaries. */
@@ -40,6 +41,21 @@ void history_close(struct daemon *daemon)
     daemon->store = NULL;
 }
 
+/* Its card may be yet to be chosen. A footprint from any model that is here beats none. */
+static struct core_footprint look_up(const struct daemon *daemon, struct store_key key)
+{
+    struct core_footprint footprint = store_lookup(daemon->store, &key);
+
+    EACH_CARD(card, daemon->core)
+    {
+        if (footprint.known || strcmp(key.gpu_model, daemon_device(daemon, card)->model) == 0)
+            continue;
+        key.gpu_model = daemon_device(daemon, card)->model;
+        footprint = store_lookup(daemon->store, &key);
+    }
+    return footprint;
+}
+
 struct core_footprint history_recall(struct daemon *daemon, struct core_client *client,
                                      const char *name)
 {
@@ -50,7 +66,7 @@ struct core_footprint history_recall(struct daemon *daemon, struct core_client *
 
     if (!daemon->store)
         return footprint;
-    footprint = store_lookup(daemon->store, &key);
+    footprint = look_up(daemon, key);
     if (!footprint.known && !core_knows_family(client, core_family(name)))
         core_teach_family(client, core_family(name), siblings,
                           store_siblings(daemon->store, &key, siblings, SIBLINGS_KEPT));

@@ -4,55 +4,15 @@
 #include <string.h>
 
 #include "daemon/describe.h"
+#include "daemon/fields.h"
 #include "daemon/history.h"
+#include "daemon/memory.h"
+#include "daemon/refusal.h"
+#include "daemon/tasks.h"
 #include "report/summary.h"
 #include "util/must.h"
 
 #define LANE_CANDIDATES_MAX 64
-#define REQUESTS_PER_LANE_MAX 4096
-
-static int64_t bytes_in(struct wire_view record, enum wire_tag tag)
-{
-    return clamp64(wire_number(record, tag), 0, BYTES_MAX);
-}
-
-static int pool_in(const struct daemon *daemon, struct wire_view amount)
-{
-    const char *gpu = wire_text(amount, WIRE_TAG_GPU);
-    int64_t heap = wire_number(amount, WIRE_TAG_HEAP);
-
-    EACH_POOL (p, daemon->core)
-        if (daemon->pools[p].heap == heap && strcmp(daemon->pools[p].device->id, gpu) == 0)
-            return p;
-    return error_set(GPUGATE_EDEVICE, "GPU %.32s has no such heap; `gpugate status` lists them",
-                     gpu);
-}
-
-static int only_pool(const struct message *message, struct wire_view *amount)
-{
-    struct wire_view fields = message->fields;
-
-    if (!wire_next(&fields, WIRE_TAG_AMOUNT, amount))
-        return error_set(GPUGATE_EPROTOCOL, "the message names no GPU");
-    return pool_in(message->daemon, *amount);
-}
-
-static int check_task(const struct core_client *client, const char *name)
-{
-    if (client->lane->owner != client && !client->nested)
-        return error_set(GPUGATE_EPROTOCOL, "only a lane's owner begins tasks");
-    if (!*name || strlen(name) > WIRE_NAME_MAX)
-        return error_set(GPUGATE_EPROTOCOL, "a task's name has 1 to %d bytes", WIRE_NAME_MAX);
-    return 0;
-}
-
-static struct core_terms terms_in(const struct message *message)
-{
-    int64_t max_wait_ms = wire_number(message->fields, WIRE_TAG_MAX_WAIT_MS);
-
-    return (struct core_terms){
-        .max_wait_ms = max_wait_ms > 0 ? max_wait_ms : message->daemon->config.max_wait_ms};
-}
 
 static int on_join(struct message *message)
 {
@@ -68,7 +28,7 @@ static int on_join(struct message *message)
         .own_lane = (uint64_t)wire_number(message->fields, WIRE_TAG_OWN_LANE),
         .flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS),
         .project = wire_text(message->fields, WIRE_TAG_PROJECT),
-        .terms = terms_in(message),
+        .terms = fields_terms(message),
     };
 
     if (strlen(name) > WIRE_NAME_MAX || strlen(identity.project) > WIRE_NAME_MAX)
@@ -92,32 +52,13 @@ static int on_join(struct message *message)
     return 0;
 }
 
-/* Takes back what a client had from an earlier daemon. A GPU that has gone is left out. */
+/* Takes back what a client had from an earlier daemon. */
 static void restore(struct message *message)
 {
-    struct core_client *client = message->peer->client;
-
     if (wire_number(message->fields, WIRE_TAG_SLOT))
-        core_slot_restore(message->daemon->core, client);
-    WIRE_EACH (task, message->fields, WIRE_TAG_TASK)
-        if (check_task(client, wire_text(task, WIRE_TAG_NAME)) == 0)
-            core_task_restore(message->daemon->core, client, wire_text(task, WIRE_TAG_NAME),
-                              (unsigned)wire_number(task, WIRE_TAG_FLAGS),
-                              (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
-                              wire_number(task, WIRE_TAG_VERDICT) == GPUGATE_VERDICT_CROWDED_OUT);
-    WIRE_EACH (amount, message->fields, WIRE_TAG_AMOUNT) {
-        int pool = pool_in(message->daemon, amount);
-        struct core_holding holding = {
-            .held_bytes = bytes_in(amount, WIRE_TAG_HELD_BYTES),
-            .granted_bytes = bytes_in(amount, WIRE_TAG_BYTES),
-            .floor_bytes = bytes_in(amount, WIRE_TAG_FLOOR_BYTES),
-            .reserved_bytes = bytes_in(amount, WIRE_TAG_RESERVED_BYTES),
-            .context = wire_number(amount, WIRE_TAG_CONTEXT),
-        };
-
-        if (pool >= 0)
-            core_client_restore(message->daemon->core, client, pool, &holding);
-    }
+        core_slot_restore(message->daemon->core, message->peer->client);
+    tasks_restore(message);
+    memory_restore(message);
 }
 
 static int on_hello(struct message *message)
@@ -149,6 +90,8 @@ static int on_hello(struct message *message)
 
         wire_put_text(&message->reply, WIRE_TAG_GPU, list->devices[i].id);
         wire_put_text(&message->reply, WIRE_TAG_TEXT, list->devices[i].uuid);
+        wire_put_number(&message->reply, WIRE_TAG_INDEX, list->devices[i].ordinal);
+        wire_put_number(&message->reply, WIRE_TAG_AMD, list->devices[i].amd);
         wire_close_record(&message->reply, record);
     }
 
@@ -156,143 +99,6 @@ static int on_hello(struct message *message)
 
     wire_put_text(&message->reply, WIRE_TAG_TEXT, trouble);
     free(trouble);
-    return 0;
-}
-
-static int on_task_begin(struct message *message)
-{
-    struct core_client *client = message->peer->client;
-    const char *name = wire_text(message->fields, WIRE_TAG_NAME);
-    unsigned flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS);
-    int rc = check_task(client, name);
-
-    if (rc < 0)
-        return rc;
-
-    struct core_terms terms = terms_in(message);
-    struct core_footprint history = history_recall(message->daemon, client, name);
-    struct core_start start = core_task_begin(message->daemon->core, client, name, flags, &history);
-
-    core_set_terms(client, &terms);
-    wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
-    if (start.alone && message->daemon->core->pool_count) {
-        const struct device *device = message->daemon->pools[client->lane->home].device;
-        size_t record = wire_open_record(&message->reply, WIRE_TAG_AMOUNT);
-
-        wire_put_text(&message->reply, WIRE_TAG_GPU, device->id);
-        wire_put_number(&message->reply, WIRE_TAG_BYTES, device->total_bytes[GPUGATE_HEAP_VRAM]);
-        wire_close_record(&message->reply, record);
-        wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
-    }
-    return 0;
-}
-
-static int judge(struct message *message, bool end)
-{
-    struct core_client *client = message->peer->client;
-    int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
-    bool out_of_memory =
-        signatures_match(&message->daemon->config.signatures,
-                         wire_text(message->fields, WIRE_TAG_TEXT)) == WIRE_SYMPTOM_OUT_OF_MEMORY;
-
-    if (client->lane->owner != client && !client->nested)
-        return error_set(GPUGATE_EPROTOCOL, "only a lane's owner ends tasks");
-    if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
-        outcome = GPUGATE_OUTCOME_FAILED;
-
-    struct core_judgement judgement =
-        end ? core_task_end(message->daemon->core, client, outcome, out_of_memory)
-            : core_task_check(client, outcome, out_of_memory);
-
-    wire_put_number(&message->reply, WIRE_TAG_VERDICT, judgement.verdict);
-    wire_put_number(&message->reply, WIRE_TAG_MOVE, judgement.move);
-    wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, judgement.waited_ms);
-    return 0;
-}
-
-static int on_task_check(struct message *message)
-{
-    return judge(message, false);
-}
-
-static int on_task_end(struct message *message)
-{
-    return judge(message, true);
-}
-
-static int add_amount(const struct daemon *daemon, struct wire_view amount, struct core_ask *ask)
-{
-    int pool = pool_in(daemon, amount);
-    struct size size = {bytes_in(amount, WIRE_TAG_BYTES),
-                        clamp64(wire_number(amount, WIRE_TAG_PARTS_PER_MILLION), 0, 1000000)};
-
-    if (pool < 0)
-        return pool;
-    for (int i = 0; i < ask->amount_count; i++)
-        if (ask->amounts[i].pool == pool)
-            return error_set(GPUGATE_EPROTOCOL, "the request names one heap twice");
-    if (ask->amount_count == WIRE_AMOUNTS_MAX)
-        return error_set(GPUGATE_EPROTOCOL, "a request has at most %d amounts", WIRE_AMOUNTS_MAX);
-    ask->amounts[ask->amount_count++] =
-        (struct core_amount){pool, size_resolve(size, daemon->core->pools[pool].spec.total_bytes)};
-    return 0;
-}
-
-static int on_acquire(struct message *message)
-{
-    struct core_client *client = message->peer->client;
-    int64_t kind = wire_number(message->fields, WIRE_TAG_KIND);
-    struct core_ask ask = {
-        .id = message->id,
-        .kind = (enum wire_kind)kind,
-        .flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS),
-        .refusals = (int)clamp64(wire_number(message->fields, WIRE_TAG_REFUSALS), 0, 16),
-    };
-
-    WIRE_EACH (amount, message->fields, WIRE_TAG_AMOUNT) {
-        int rc = add_amount(message->daemon, amount, &ask);
-
-        if (rc < 0)
-            return rc;
-    }
-    if (kind < WIRE_KIND_ALLOCATION || kind > WIRE_KIND_RESERVATION || !ask.amount_count)
-        return error_set(GPUGATE_EPROTOCOL, "the request has no amount, or is of an unknown kind");
-    if (kind == WIRE_KIND_RESERVATION && !lane_in_task(client->lane) && !client->nested)
-        return error_set(GPUGATE_EPROTOCOL, "only a task can reserve memory");
-    if (client->lane->request_count >= REQUESTS_PER_LANE_MAX)
-        return error_set(GPUGATE_EPROTOCOL, "over %d requests are waiting in this lane",
-                         REQUESTS_PER_LANE_MAX);
-    core_acquire(message->daemon->core, client, &ask);
-    message->deferred = true;
-    return 0;
-}
-
-static int on_usage(struct message *message)
-{
-    struct core *core = message->daemon->core;
-    struct core_client *client = message->peer->client;
-    struct wire_view amount;
-    int pool = only_pool(message, &amount);
-
-    if (pool < 0)
-        return pool;
-
-    if (wire_number(amount, WIRE_TAG_CONTEXT) < 0)
-        core_context_closed(core, client, pool);
-    core_usage(core, client, pool, bytes_in(amount, WIRE_TAG_HELD_BYTES),
-               clamp64(wire_number(amount, WIRE_TAG_BYTES), -BYTES_MAX, BYTES_MAX));
-    return 0;
-}
-
-static int on_free_memory(struct message *message)
-{
-    struct wire_view amount;
-    int pool = only_pool(message, &amount);
-
-    if (pool < 0)
-        return pool;
-    wire_put_number(&message->reply, WIRE_TAG_BYTES,
-                    core_free_memory(message->daemon->core, message->peer->client, pool));
     return 0;
 }
 
@@ -323,6 +129,12 @@ static int on_run_summary(struct message *message)
     wire_put_text(&message->reply, WIRE_TAG_TEXT, text);
     wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, run->stats.queued_ms);
     wire_put_number(&message->reply, WIRE_TAG_COUNT, run->stats.requests);
+    if (wire_number(message->fields, WIRE_TAG_JSON)) {
+        char *json = summary_json(run);
+
+        wire_put_text(&message->reply, WIRE_TAG_JSON, json);
+        free(json);
+    }
     free(text);
     return 0;
 }
@@ -376,18 +188,21 @@ static const struct handler {
 } handlers[] = {
     [WIRE_HELLO] = {on_hello, ANYONE},
     [WIRE_JOIN] = {on_join, GREETED},
-    [WIRE_TASK_BEGIN] = {on_task_begin, IN_LANE},
-    [WIRE_TASK_CHECK] = {on_task_check, IN_LANE},
-    [WIRE_TASK_END] = {on_task_end, IN_LANE},
-    [WIRE_ACQUIRE] = {on_acquire, IN_LANE},
-    [WIRE_USAGE] = {on_usage, IN_LANE},
-    [WIRE_FREE_MEMORY] = {on_free_memory, IN_LANE},
+    [WIRE_TASK_BEGIN] = {tasks_on_begin, IN_LANE},
+    [WIRE_TASK_CHECK] = {tasks_on_check, IN_LANE},
+    [WIRE_TASK_END] = {tasks_on_end, IN_LANE},
+    [WIRE_ACQUIRE] = {memory_on_acquire, IN_LANE},
+    [WIRE_USAGE] = {memory_on_usage, IN_LANE},
+    [WIRE_FREE_MEMORY] = {memory_on_free_memory, IN_LANE},
     [WIRE_STATUS] = {on_status, GREETED},
     [WIRE_RUN_SUMMARY] = {on_run_summary, GREETED},
     [WIRE_INTERRUPT] = {on_interrupt, GREETED},
     [WIRE_PLAN] = {history_on_plan, IN_LANE},
     [WIRE_NEXT] = {on_next, IN_LANE},
     [WIRE_SLOT] = {on_slot, IN_LANE},
+    [WIRE_NOTE] = {tasks_on_note, IN_LANE},
+    [WIRE_AUTOPSY] = {tasks_on_autopsy, GREETED},
+    [WIRE_WATCH] = {memory_on_watch, GREETED},
     [WIRE_HISTORY_LIST] = {history_on_list, GREETED},
     [WIRE_HISTORY_FORGET] = {history_on_forget, GREETED},
     [WIRE_HISTORY_IMPORT] = {history_on_import, GREETED},
@@ -435,19 +250,15 @@ void messages_send_decision(struct daemon *daemon, const struct core_decision *d
 {
     const struct core_client *client = decision->client;
     struct wire_buffer reply = {0};
-    char *explanation = describe_refusal(daemon, decision);
+    char *explanation = refusal_text(daemon, decision);
 
     wire_begin(&reply, WIRE_REPLY);
     wire_put_number(&reply, WIRE_TAG_ANSWER, decision->answer);
     if (decision->answer == WIRE_RUN_UNIT)
         wire_put_number(&reply, WIRE_TAG_INDEX, decision->value);
     if (decision->pool >= 0 &&
-        (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN)) {
-        wire_put_number(&reply, WIRE_TAG_BYTES,
-                        client->lane->shares[decision->pool].reserved_bytes);
-        wire_put_number(&reply, WIRE_TAG_RESERVED_BYTES,
-                        client->accounts[decision->pool].reserved_bytes);
-    }
+        (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN))
+        memory_put_grant(daemon, decision, &reply);
     if (explanation)
         wire_put_text(&reply, WIRE_TAG_TEXT, explanation);
     peer_reply(client->owner, decision->id, &reply);

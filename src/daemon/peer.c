@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "daemon/messages.h"
+#include "daemon/readings.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/must.h"
@@ -128,4 +129,5 @@ void peer_accept(struct daemon *daemon)
     }
     peer->pid = credentials.pid;
     peer->uid = credentials.uid;
+    readings_vet(daemon, peer);
 }

@@ -11,10 +11,16 @@ struct peer {
     struct daemon *daemon;
     pid_t pid; /* these two come from the kernel, never from the client */
     uid_t uid;
+    bool pid_is_drivers;        /* the driver means this process by that number */
     struct core_client *client; /* NULL before HELLO */
     struct wire_buffer input;
     bool broken;
 };
+
+static inline struct peer *peer_of(const struct core_client *client)
+{
+    return client->owner;
+}
 
 void peer_accept(struct daemon *daemon);
 

@@ -160,7 +160,7 @@ static int end_free(int status, void *handle, const struct block *block)
         pools_refresh_all(); /* it may have come from a pool */
     else if (status != STATUS_SUCCESS && books_put(&books.memory, handle, *block))
         books_charge(block->card, block->bytes);
-    return status;
+    return passage_notice(status);
 }
 
 TREATMENT(free)

@@ -29,6 +29,18 @@ static void tell_user(void)
         log_line("%s", text);
 }
 
+int passage_notice(int status)
+{
+    /* An illegal address, a watchdog's timeout, a failed assertion, and the hardware's exceptions.
+     */
+    bool spoils_context =
+        status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
+
+    if (spoils_context)
+        gpugate_private_note(WIRE_SYMPTOM_FAULT);
+    return status;
+}
+
 struct card *passage_card(enum runtime runtime, int device, bool *exists)
 {
     char address[32];
@@ -167,8 +179,11 @@ bool passage_next(struct passage *passage)
     if (passage->turns > 0) {
         bool refused = passage->status == STATUS_OUT_OF_MEMORY && passage->card;
 
-        if (refused && passage->last_turn)
+        passage_notice(passage->status);
+        if (refused && passage->last_turn) {
             tell_user();
+            gpugate_private_note(WIRE_SYMPTOM_OUT_OF_MEMORY);
+        }
         if (!refused || passage->last_turn || (passage->context_only && !passage->opened_context))
             return false;
         settle(passage, 0);

@@ -41,6 +41,9 @@ int passage_end(struct passage *passage, int64_t held_bytes);
  */
 int passage_keep(struct passage *passage, struct map *map, void *const *out);
 
+/* Tells the daemon if the driver's status shows a GPU fault. Returns the status. */
+int passage_notice(int status);
+
 /* The device's card with its account known, or NULL. Says why, unless there is no such device. */
 struct card *passage_card(enum runtime runtime, int device, bool *exists);
 

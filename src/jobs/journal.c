@@ -6,7 +6,7 @@
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/must.h"
-#include "util/verdict.h"
+#include "wire/names.h"
 
 const char *const job_state_names[JOB_STATES] = {
     "pending", "compiling", "compiled", "running",   "passed",

@@ -88,7 +88,19 @@ static int compile(struct steward *steward, const struct job *job, char **argume
     struct child_watch watch = {.timeout_ms = job->terms.timeout_ms, .output = &steward->output};
 
     setting_hide_gpus();
-    return child_run(arguments, &watch, &result->end);
+
+    int rc = child_run(arguments, &watch, &result->end);
+
+    if (rc == 0 && result->end.wait_status)
+        supervise_judge_compile(&steward->output, result);
+    return rc;
+}
+
+static bool names_devices(const struct job *job)
+{
+    return json_object_get(job->env, "ROCR_VISIBLE_DEVICES") ||
+           json_object_get(job->env, "HIP_VISIBLE_DEVICES") ||
+           json_object_get(job->env, "CUDA_VISIBLE_DEVICES");
 }
 
 static int perform(struct steward *steward, const struct steward_order *order,
@@ -100,8 +112,8 @@ static int perform(struct steward *steward, const struct steward_order *order,
 
     if (rc == 0 && (rc = enter(&job)) == 0) {
         char **arguments = job_arguments(&job, order->step);
-        struct supervision supervision = {SUPERVISE_STEP, arguments, job.name, job.terms,
-                                          &steward->output};
+        struct supervision supervision = {SUPERVISE_STEP, arguments,        job.name,
+                                          job.terms,      &steward->output, names_devices(&job)};
 
         rc = order->step == JOB_COMPILE ? compile(steward, &job, arguments, result)
                                         : supervise_task(&supervision, result);

@@ -14,6 +14,7 @@ import pytest
 from . import board
 from .attempts import Attempts
 from .library import GateError, Library
+from .placement import Placement
 from .summary import Summary
 from .timeouts import Timeouts
 
@@ -45,6 +46,7 @@ def _open_lane(config: pytest.Config) -> None:
     config.stash[_LIBRARY] = library
     if board_path:
         config.stash[_BOARD_PATH] = board_path
+        config.pluginmanager.register(Placement(library), "gpugate-placement")
 
 
 def _release_lane() -> None:
@@ -62,7 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "gpugate(vram=None, gpus=1, exclusive=False): start the test only once `vram`, such as "
-        "'4G', or with `exclusive` the whole card, is reserved for it",
+        "'4G', is reserved on its first `gpus` GPUs; with `exclusive`, no other runs on them",
     )
     _open_lane(config)  # if a conftest is what named this plugin
     library = config.stash.get(_LIBRARY, None)
@@ -81,7 +83,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
         board_path = config.stash.get(_BOARD_PATH, None)
         if not hasattr(config, "workerinput"):
-            plugins.register(xdist_bridge.Controller(summary), "gpugate-controller")
+            plugins.register(
+                xdist_bridge.Controller(config, library, summary), "gpugate-controller"
+            )
         elif board_path:
             worker = xdist_bridge.Worker(config, library, attempts, board.Board(board_path))
             plugins.register(worker, "gpugate-worker")

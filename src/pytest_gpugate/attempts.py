@@ -12,11 +12,11 @@ from typing import Any, Callable
 
 import pytest
 
-from . import caches, held, internals
+from . import caches, held, internals, verdicts
 from .library import GateError, Judgement, Library, Outcome
+from .marks import Marks
 
 _FAILURE_TEXT_MAX = 1 << 16
-_MARKER_KEYS = ("vram", "gpus", "exclusive")
 
 
 @dataclasses.dataclass
@@ -28,6 +28,7 @@ class _Attempt:
     spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     judgement: Judgement = dataclasses.field(default_factory=Judgement)
     outcome: Outcome = Outcome.PASSED
+    admitted: bool = False  # a plugin that reruns failures sets the test up again
     counts: bool = False  # it has failed by itself, and that has been reported
 
 
@@ -42,29 +43,16 @@ def _failure_text(item: pytest.Item, error: BaseException) -> str:
     return "\n".join(part[:_FAILURE_TEXT_MAX] + part[-_FAILURE_TEXT_MAX:] for part in parts)
 
 
-def _declared_vram(item: pytest.Item) -> str | None:
-    marker = item.get_closest_marker("gpugate")
-    if marker is None:
-        return None
-    if marker.args:
-        raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
-    for key, value in marker.kwargs.items():
-        if key not in _MARKER_KEYS:
-            raise GateError(
-                f"the marker does not take {key}={value!r}, only {', '.join(_MARKER_KEYS)}"
-            )
-    vram = "100%" if marker.kwargs.get("exclusive") else marker.kwargs.get("vram")
-    return None if vram is None else str(vram)
-
-
 class Attempts:
     def __init__(self, library: Library, *, may_rerun: bool) -> None:
         self._library = library
         self._may_rerun = may_rerun
+        self._marks = Marks()
+        self._weighed = False  # the daemon has been told what the framework holds
         self._current: _Attempt | None = None
         # An xdist worker replaces this, to hold a test's last report until the next test is known.
         self.publish: Callable[[list[held.Call]], None] = held.replay
-        self.moved = False  # the latest test is to run again in another process
+        self.latest = Judgement()  # of the latest test's last attempt in this process
 
     def waited_seconds(self) -> float:
         """How long the running test, its children included, has been queued."""
@@ -72,13 +60,24 @@ class Attempts:
             return self._library.judge(Outcome.PASSED).waited_ms / 1000
         return 0
 
-    def _is_doomed(self, attempt: _Attempt) -> bool:
+    def _judge(self, attempt: _Attempt) -> Judgement:
         with contextlib.suppress(GateError):
-            return (
-                not attempt.counts
-                and self._library.judge(attempt.outcome, attempt.failure).discarded
+            return self._library.judge(attempt.outcome, attempt.failure)
+        return Judgement()
+
+    def _is_doomed(self, attempt: _Attempt) -> bool:
+        return not attempt.counts and self._judge(attempt).again
+
+    def _end(self, attempt: _Attempt, floor_bytes: int) -> None:
+        changed = self._library.held_bytes() != floor_bytes
+        with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
+            attempt.judgement = self._library.end_task(
+                attempt.outcome,
+                attempt.failure,
+                reported=attempt.counts,
+                framework_bytes=caches.framework_bytes() if changed or not self._weighed else None,
             )
-        return False
+        self._weighed = caches.has_started()
 
     def _hold(self, attempt: _Attempt, call: held.Call) -> None:
         """A true failure goes out before the teardown, which -x changes and which may crash."""
@@ -114,11 +113,8 @@ class Attempts:
             if undone:
                 internals.reset_for_rerun(item, attempt.spoiled_fixtures)
             caches.release(self._library, floor_bytes)
-            with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
-                judgement = self._library.judge(attempt.outcome, attempt.failure, end=True)
-                if not attempt.counts:
-                    attempt.judgement = judgement
-            if attempt.judgement.discarded:
+            self._end(attempt, floor_bytes)
+            if attempt.judgement.again:
                 item.user_properties[:] = properties
                 if not undone:
                     internals.reset_for_rerun(item, attempt.spoiled_fixtures)
@@ -137,22 +133,22 @@ class Attempts:
         with self._attempt(item) as attempt:
             result = yield
         try:
-            while attempt.judgement.discarded and not attempt.judgement.move and not result.excinfo:
+            while attempt.judgement.again and not attempt.judgement.move and not result.excinfo:
                 with self._attempt(item) as attempt:
                     item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         except BaseException as error:
             if not hasattr(result, "force_exception"):  # pluggy before 1.1 lets a wrapper raise
                 raise
             result.force_exception(error)
-        self.moved = bool(attempt.judgement.move)
+        self.latest = attempt.judgement
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after the skip marks are evaluated and before any fixture."""
         error = self._current.obstacle if self._current else None
         try:
-            vram = None if error else _declared_vram(item)
-            if vram is not None:
-                self._library.declare(vram)
+            if self._current and not error and not self._current.admitted:
+                self._library.admit(self._marks.wish_of(item))
+                self._current.admitted = True
         except GateError as caught:
             error = caught
         if error:
@@ -173,12 +169,16 @@ class Attempts:
     ) -> Generator[None, Any, None]:
         attempt = self._current
         error = internals.error_of(item, call)
+        judgement = Judgement()
         if attempt and error is not None:
             if attempt.outcome != Outcome.FAILED:
                 skipped = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
                 attempt.outcome = Outcome.SKIPPED if skipped else Outcome.FAILED
             attempt.errors.append(error)
             attempt.failure += _failure_text(item, error)
-            if self._is_doomed(attempt):
+            judgement = self._judge(attempt)
+            if judgement.again and not attempt.counts:
                 internals.disguise_as_skip(item, call)
-        yield
+        result = yield
+        if not result.excinfo:
+            verdicts.annotate(item, result.get_result(), judgement)

@@ -7,6 +7,7 @@ restart, and what tells the controller which test a crashed worker was in.
 from __future__ import annotations
 
 import array
+import contextlib
 import fcntl
 import os
 import struct
@@ -14,12 +15,24 @@ import struct
 VARIABLE = "GPUGATE_BOARD"
 FREE = 0
 
+_LAST_WORDS_BYTES = 1 << 16
 _ENTRY = struct.Struct("I")
 
 
 class Board:
     def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_RDWR)
+        self._path = path
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+    def stderr_path(self, taker: int) -> str:
+        """Where a worker's running test writes its stderr."""
+        return f"{self._path}.{taker}"
+
+    def last_words(self, taker: int) -> str:
+        with contextlib.suppress(OSError), open(self.stderr_path(taker), "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _LAST_WORDS_BYTES))
+            return file.read().decode(errors="replace")
+        return ""
 
     def close(self) -> None:
         os.close(self._fd)

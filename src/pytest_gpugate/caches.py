@@ -18,14 +18,30 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 def _empty_framework_caches() -> None:
     """Touches only what the suite has imported and started. A poisoned context makes these fail."""
-    torch = sys.modules.get("torch")
     cupy = sys.modules.get("cupy")
     with contextlib.suppress(Exception):
-        if torch is not None and torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
+        if has_started():
+            sys.modules["torch"].cuda.empty_cache()
     with contextlib.suppress(Exception):
         if cupy is not None:
             cupy.get_default_memory_pool().free_all_blocks()
+
+
+def has_started() -> bool:
+    torch = sys.modules.get("torch")
+    with contextlib.suppress(Exception):
+        return torch is not None and bool(torch.cuda.is_initialized())
+    return False
+
+
+def framework_bytes() -> int | None:
+    """What PyTorch's allocator holds, if that is the only framework here."""
+    if not has_started() or "cupy" in sys.modules or "jax" in sys.modules:
+        return None
+    cuda = sys.modules["torch"].cuda
+    with contextlib.suppress(Exception):
+        return sum(int(cuda.memory_reserved(device)) for device in range(cuda.device_count()))
+    return None
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

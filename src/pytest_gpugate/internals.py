@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 import pytest
+from _pytest import junitxml, mark
+from _pytest.mark.expression import Expression
 from _pytest.warnings import catch_warnings_for_item
 
 _SHARED_SCOPES = ("class", "module", "package")
@@ -104,3 +107,32 @@ def locality(item: Any) -> str:
     if any(scope in _SHARED_SCOPES for scope in scopes.values()):
         parts.append(item.nodeid.split("::")[0])
     return " ".join(parts)
+
+
+def mark_filter(text: str) -> Callable[[pytest.Item], bool]:
+    """Tells which tests `-m text` would select. Raises ValueError if it is no such expression."""
+    try:
+        expression = Expression.compile(text)
+    except Exception as error:  # its class differs between versions
+        raise ValueError(f"'{text}': {getattr(error, 'msg', error)}") from None
+    matcher: Any = vars(mark)["MarkMatcher"]
+    if hasattr(matcher, "from_item"):
+        return lambda item: expression.evaluate(matcher.from_item(item))
+    return lambda item: expression.evaluate(matcher.from_markers(item.iter_markers()))
+
+
+def capture_stderr_in(config: pytest.Config, path: str) -> None:
+    """pytest's own file for that has no name, so a crash would take the test's last words along."""
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    with contextlib.suppress(AttributeError, OSError), open(path, "w+b") as file:
+        os.dup2(file.fileno(), capture._global_capturing.err.tmpfile.fileno(), inheritable=False)
+
+
+def add_junit_properties(
+    config: pytest.Config, report: pytest.TestReport, properties: list[tuple[str, object]]
+) -> None:
+    """For a test that never gets to its teardown, whose report would have carried them."""
+    writer = config.stash.get(junitxml.xml_key, None)
+    if writer:
+        for name, value in properties:
+            writer.node_reporter(report).add_property(name, value)

@@ -12,7 +12,9 @@ _TASK_RERUNNABLE = 1
 _LANE_OWNER = 2
 _LANE_WORKER = 8
 _REQUEST_OR_LESS = 2
-_VERDICT_CROWDED_OUT = 3
+_REQUEST_EXCLUSIVE = 16
+_REQUEST_PAUSE_CPU = 32
+_REQUEST_PLACES = 64
 
 
 class GateError(Exception):
@@ -33,26 +35,71 @@ class Order(enum.IntEnum):
     PLAN_DONE = 10
 
 
+class Wish(ctypes.Structure):
+    _fields_ = (
+        ("vram", c_char_p),
+        ("heap", c_int),
+        ("gpu_count", c_int),
+        ("flags", c_uint),
+        ("only", c_bool),
+    )
+
+    @classmethod
+    def for_test(
+        cls, vram: str | None, gpu_count: int, *, exclusive: bool, pause_cpu: bool
+    ) -> Wish:
+        """A test settles for as much as the machine has, and then fails or skips by itself."""
+        flags = _REQUEST_OR_LESS
+        if exclusive:
+            flags |= _REQUEST_EXCLUSIVE | (_REQUEST_PAUSE_CPU if pause_cpu else 0)
+        return cls(vram=None if vram is None else _encode(vram), gpu_count=gpu_count, flags=flags)
+
+
+class _Ending(ctypes.Structure):
+    _fields_ = (
+        ("outcome", c_int),
+        ("failure", c_char_p),
+        ("is_final", c_bool),
+        ("framework_known", c_bool),
+        ("framework_bytes", c_int64),
+    )
+
+
 class Judgement(ctypes.Structure):
-    _fields_ = (("verdict", c_int64), ("move", c_int64), ("waited_ms", c_int64))
-    verdict: int
-    move: int
+    _fields_ = (
+        ("verdict", c_int),
+        ("verdict_name", c_char_p),
+        ("again", c_bool),
+        ("move", c_bool),
+        ("waited_ms", c_int64),
+        ("advice", ctypes.c_char * 1024),
+    )
+    verdict_name: bytes
+    again: bool
+    move: bool
     waited_ms: int
+    advice: bytes
 
     @property
-    def discarded(self) -> bool:
-        return self.verdict == _VERDICT_CROWDED_OUT
+    def name(self) -> str:
+        return self.verdict_name.decode()
+
+    @property
+    def advice_text(self) -> str:
+        return self.advice.decode(errors="replace")
 
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "last_error": (c_char_p, []),
     "private_begin_run": (c_uint64, []),
     "private_join": (c_int, [c_uint, POINTER(c_uint64)]),
-    "private_task_begin": (c_int, [c_char_p, c_char_p, c_uint, c_uint, POINTER(c_int)]),
-    "private_declare": (c_int, [c_char_p, c_uint]),
-    "private_task_judge": (c_int, [c_bool, c_int, c_char_p, POINTER(Judgement)]),
+    "private_task_begin": (c_int, [c_char_p, c_uint]),
+    "private_admit": (c_int, [POINTER(Wish), POINTER(c_char_p)]),
+    "private_survey": (c_int, [POINTER(c_char_p)]),
+    "private_task_judge": (c_int, [c_bool, POINTER(_Ending), POINTER(Judgement)]),
+    "private_autopsy": (c_int, [c_char_p, POINTER(_Ending), POINTER(Judgement)]),
     "private_held_bytes": (c_int64, []),
-    "private_summary": (c_int, [POINTER(c_char_p)]),
+    "private_summary": (c_int, [c_bool, POINTER(c_char_p)]),
     "private_free": (None, [c_char_p]),
     "private_next": (c_int, [POINTER(c_int64)]),
     "private_plan_add": (c_int, [c_int64, c_bool, c_char_p, c_char_p, c_size_t]),
@@ -87,31 +134,59 @@ class Library:
         self._call("join", _LANE_OWNER | (_LANE_WORKER if worker else 0), byref(token))
         return token.value or None
 
+    def _lines(self, name: str, *arguments: object) -> list[str]:
+        text = c_char_p()
+        self._call(name, *arguments, byref(text))
+        lines = (text.value or b"").decode(errors="replace").splitlines()
+        self._functions["private_free"](text)
+        return lines
+
+    def _settings(self, name: str, *arguments: object) -> dict[str, str]:
+        return dict(line.split("=", 1) for line in self._lines(name, *arguments))
+
+    def survey(self) -> dict[str, str]:
+        """Variables that spare each worker finding out for itself how the GPUs are numbered."""
+        return self._settings("survey")
+
+    def place_worker(self) -> dict[str, str]:
+        """Variables that make the GPU that this worker should use its first."""
+        return self._settings("admit", byref(Wish(flags=_REQUEST_PLACES)))
+
     def begin_task(self, name: str, *, rerunnable: bool) -> int:
-        """Returns how many attempts came before. The task has begun even if this raises."""
-        attempt = c_int()
-        flags = _TASK_RERUNNABLE if rerunnable else 0
-        self._call("task_begin", _encode(name), None, flags, 0, byref(attempt))
-        return attempt.value
+        """Returns how many attempts came before."""
+        return self._call("task_begin", _encode(name), _TASK_RERUNNABLE if rerunnable else 0)
 
-    def declare(self, vram: str) -> None:
-        """Waits until `vram` is reserved, or as much of it as the card has."""
-        self._call("declare", _encode(vram), _REQUEST_OR_LESS)
+    def admit(self, wish: Wish) -> None:
+        """Waits until the task may start."""
+        self._call("admit", byref(wish), None)
 
-    def judge(self, outcome: Outcome, failure: str = "", *, end: bool = False) -> Judgement:
+    def judge(self, outcome: Outcome, failure: str = "") -> Judgement:
         judgement = Judgement()
-        self._call("task_judge", end, outcome, _encode(failure), byref(judgement))
+        self._call("task_judge", False, byref(_Ending(outcome, _encode(failure))), byref(judgement))
+        return judgement
+
+    def end_task(
+        self, outcome: Outcome, failure: str, *, reported: bool, framework_bytes: int | None
+    ) -> Judgement:
+        judgement = Judgement()
+        ending = _Ending(
+            outcome, _encode(failure), reported, framework_bytes is not None, framework_bytes or 0
+        )
+        self._call("task_judge", True, byref(ending), byref(judgement))
+        return judgement
+
+    def autopsy(self, name: str, last_words: str, *, reported: bool) -> Judgement:
+        """Judges a test whose worker has died."""
+        judgement = Judgement()
+        ending = _Ending(Outcome.FAILED, _encode(last_words), reported)
+        self._call("autopsy", _encode(name), byref(ending), byref(judgement))
         return judgement
 
     def held_bytes(self) -> int:
         return self._call("held_bytes")
 
     def summary(self) -> list[str]:
-        text = c_char_p()
-        self._call("summary", byref(text))
-        lines = (text.value or b"").decode(errors="replace").splitlines()
-        self._functions["private_free"](text)
-        return lines
+        return self._lines("summary", False)
 
     def next_order(self) -> tuple[Order, int]:
         index = c_int64()

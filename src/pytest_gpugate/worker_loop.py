@@ -99,10 +99,12 @@ class WorkerLoop:
             self._link.attribute_reports(index)
             # The next test is not known yet. A twin in its place keeps all shared fixtures alive.
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))
-            if self._attempts.moved:
+            if self._attempts.latest.again:
                 self._board.put_back(index)
+            else:
+                self._unfinished = (index, time.perf_counter() - began)
+            if self._attempts.latest.move:
                 return
-            self._unfinished = (index, time.perf_counter() - began)
 
     def _publish_all_but_teardown(self, calls: list[held.Call]) -> None:
         whens = [call.report.when if call.report else None for call in calls]

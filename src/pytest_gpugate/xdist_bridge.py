@@ -22,7 +22,8 @@ from xdist.report import report_collection_diff
 
 from . import board, internals, units
 from .attempts import Attempts
-from .library import Library, Order
+from .crashes import Crashes
+from .library import GateError, Library, Order
 from .summary import Summary
 from .worker_loop import WorkerLoop
 
@@ -50,7 +51,9 @@ def _obstacle(config: pytest.Config) -> str | None:
 
 
 class Controller:
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, config: pytest.Config, library: Library, summary: Summary) -> None:
+        self._library = library
+        self._crashes = Crashes(config, library)
         self._summary = summary
         self._board: board.Board | None = None
         self._serials = itertools.count(1)
@@ -66,10 +69,13 @@ class Controller:
                 f"tests were gated, but not ordered and no worker was retired, because {obstacle}"
             )
             return
-        file = tempfile.NamedTemporaryFile(prefix="gpugate-board-")  # noqa: SIM115
-        self._board = board.Board(file.name)
-        os.environ[board.VARIABLE] = file.name
-        config.add_cleanup(file.close)
+        folder = tempfile.TemporaryDirectory(prefix="gpugate-board-")
+        os.environ[board.VARIABLE] = os.path.join(folder.name, "board")
+        self._board = board.Board(os.environ[board.VARIABLE])
+        with contextlib.suppress(GateError):  # each worker then looks for itself
+            os.environ.update(self._library.survey())
+        config.pluginmanager.register(self._crashes, "gpugate-crashes")
+        config.add_cleanup(folder.cleanup)
         config.add_cleanup(self._board.close)
         config.add_cleanup(self._forget_board)
 
@@ -82,7 +88,7 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
-        return Scheduler(config, self._board) if self._board else None
+        return Scheduler(config, self._board, self._crashes) if self._board else None
 
 
 class Scheduler:
@@ -91,8 +97,9 @@ class Scheduler:
     # xdist reprints its banner for each new worker unless it believes that tests are out.
     has_pending = True
 
-    def __init__(self, config: pytest.Config, shared: board.Board) -> None:
+    def __init__(self, config: pytest.Config, shared: board.Board, crashes: Crashes) -> None:
         self.config = config
+        self._crashes = crashes
         self._board = shared
         self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
         self.nodes: list[Any] = []
@@ -155,11 +162,16 @@ class Scheduler:
         if node not in self.nodes:
             raise KeyError(node)
         self.nodes.remove(node)
-        serial = node.workerinput[_SERIAL]
+        index = self._index_in_hand(node)
+        if index is None:
+            return None
+        self._completed.add(index)
+        return (self.collection or [])[index]
+
+    def _index_in_hand(self, node: Any) -> int | None:
         for index, taker in enumerate(self._board.takers()):
-            if taker == serial and index not in self._completed:
-                self._completed.add(index)
-                return (self.collection or [])[index]
+            if taker == node.workerinput[_SERIAL] and index not in self._completed:
+                return index
         return None
 
     def _print_banner(self, tests: int) -> None:
@@ -180,8 +192,21 @@ class Scheduler:
 
     def _on_crashed(self, node: Any, error: object) -> None:
         self._starting.discard(node)
-        if not self._forget_dismissed(node):
-            self._xdist_on_crashed(node, error)
+        if self._forget_dismissed(node):
+            return
+        index = self._index_in_hand(node)
+        if index is not None and self.collection:
+            last_words = self._board.last_words(node.workerinput[_SERIAL])
+            judgement = self._crashes.judge(node, self.collection[index], last_words)
+            if judgement.again:
+                self._board.put_back(index)
+                self._forget(node)
+                self._replace(node)
+                return
+            # xdist gives up after some number of crashes. Those that are understood do not count.
+            if judgement.advice and self.config.getoption("maxworkerrestart") is None:
+                self._session._failed_nodes_count -= 1
+        self._xdist_on_crashed(node, error)
 
     def _on_finished(self, node: Any) -> None:
         self._starting.discard(node)
@@ -217,13 +242,15 @@ class Scheduler:
         self._dismissed |= self._starting
         self._starting.clear()
 
-    def _forget_dismissed(self, node: Any) -> bool:
-        if node not in self._dismissed:
-            return False
+    def _forget(self, node: Any) -> None:
         self._session._active_nodes.discard(node)
         if node in self.nodes:
             self.nodes.remove(node)
-        return True
+
+    def _forget_dismissed(self, node: Any) -> bool:
+        if node in self._dismissed:
+            self._forget(node)
+        return node in self._dismissed
 
 
 class Worker:
@@ -262,6 +289,7 @@ class Worker:
         self._addressed.wait()
         if self.serial > self._config.workerinput["workercount"]:
             internals.use_own_temporary_folder(self._config, str(self.serial))
+        internals.capture_stderr_in(self._config, self._board.stderr_path(self.serial))
         loop = WorkerLoop(session, self._library, self._attempts, self._board, self)
         self._config.workeroutput[_LAST_ORDER] = int(loop.run(self._config.workerinput[_MODE]))
         return True

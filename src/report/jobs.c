@@ -8,7 +8,7 @@
 #include "config/text.h"
 #include "util/must.h"
 #include "util/units.h"
-#include "util/verdict.h"
+#include "wire/names.h"
 
 #define LOG_END_BYTES (16 * KIB)
 

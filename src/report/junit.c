@@ -5,7 +5,7 @@
 
 #include "config/text.h"
 #include "report/jobs.h"
-#include "util/verdict.h"
+#include "wire/names.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 

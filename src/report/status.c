@@ -5,6 +5,8 @@
 #include "config/text.h"
 #include "util/units.h"
 
+#define REMARKABLE_BYTES (16 * MIB)
+
 static const char *text_at(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
@@ -35,6 +37,18 @@ static void write_heap(FILE *out, const json_t *heap)
         fprintf(out, "  cannot be read\n");
 }
 
+static void write_remarks(FILE *out, const json_t *lane, const json_t *share)
+{
+    if (strcmp(text_at(share, "heap"), "vram") != 0)
+        fprintf(out, "%11sin the %s heap\n", "", text_at(share, "heap"));
+    if (number_at(share, "unseen_bytes"))
+        fprintf(out, "%11s%s of it did not pass the gate\n", "",
+                size_at(share, "unseen_bytes").text);
+    if (number_at(lane, "outside_framework_bytes") >= REMARKABLE_BYTES)
+        fprintf(out, "%11s%s of its floor is outside the framework's allocator\n", "",
+                size_at(lane, "outside_framework_bytes").text);
+}
+
 static void write_lane(FILE *out, const json_t *lane, const char *gpu, bool *headed)
 {
     const json_t *share;
@@ -55,6 +69,7 @@ static void write_lane(FILE *out, const json_t *lane, const char *gpu, bool *hea
                 text_at(lane, "state"), size_at(share, "taken_bytes").text,
                 size_at(share, "claim_bytes").text, size_at(share, "floor_bytes").text,
                 size_at(share, "wanted_bytes").text, task);
+        write_remarks(out, lane, share);
         free(task);
     }
 }
@@ -65,8 +80,10 @@ static void write_gpu(FILE *out, const json_t *gpu, const json_t *lanes)
     bool headed = false;
     size_t i;
 
-    fprintf(out, "\n%s  %s  (%s)\n", text_at(gpu, "id"), text_at(gpu, "model"),
-            text_at(gpu, "backend"));
+    fprintf(out, "\n%s  %s %s  (%s)\n", text_at(gpu, "id"), text_at(gpu, "model"),
+            text_at(gpu, "architecture"), text_at(gpu, "backend"));
+    if (strcmp(text_at(gpu, "health"), "healthy") != 0)
+        fprintf(out, "  It is %s. %s\n", text_at(gpu, "health"), text_at(gpu, "trouble"));
     fprintf(out, "  %-8s %10s %10s %10s %10s %10s\n", "HEAP", "TOTAL", "USED", "GRANTED", "FOREIGN",
             "ROOM");
     json_array_foreach (json_object_get(gpu, "heaps"), i, item)

@@ -89,13 +89,16 @@ static void end_test(struct sim *sim, struct worker *worker, bool out_of_memory)
     hold(sim, worker, 0);
 
     struct core_judgement judgement =
-        core_task_end(sim->core, worker->client, outcome, out_of_memory);
+        core_task_end(sim->core, worker->client,
+                      &(struct core_ending){.outcome = outcome,
+                                            .symptom = out_of_memory ? WIRE_SYMPTOM_OUT_OF_MEMORY
+                                                                     : WIRE_SYMPTOM_NONE});
 
-    if (judgement.verdict == GPUGATE_VERDICT_CROWDED_OUT && !judgement.move) {
+    if (judgement.again && !judgement.move) {
         begin_test(sim, worker);
         return;
     }
-    sim->finished += !judgement.move;
+    sim->finished += !judgement.again;
     core_next(sim->core, worker->client, 0);
 }
 

@@ -23,6 +23,7 @@
 #define KILL_PATIENCE_MS 10000 /* a process that is stuck in the driver may never go */
 #define POLL_MS 10
 #define RECHECK_MS 50
+#define TICK_MS 100
 #define PAUSE_MAX_MS 3600000
 
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -212,14 +213,20 @@ static bool has_run_out(struct clock *clock, const struct child_watch *watch)
 static bool await_end(pid_t child, const struct signals *signals, struct clock clock,
                       const struct child_watch *watch, struct child_end *end)
 {
+    int64_t tick_ms = watch->on_tick ? clock_now_ms() + TICK_MS : INT64_MAX;
     struct signalfd_siginfo signal;
 
     do {
+        if (watch->on_tick && clock_now_ms() >= tick_ms) {
+            watch->on_tick();
+            tick_ms = clock_now_ms() + TICK_MS;
+        }
         end->timed_out = has_run_out(&clock, watch);
         if (end->timed_out)
             return false;
 
-        int64_t timeout_ms = await_event(signals, watch->output, clock.look_ms - clock_now_ms());
+        int64_t timeout_ms =
+            await_event(signals, watch->output, min64(clock.look_ms, tick_ms) - clock_now_ms());
 
         if (timeout_ms > 0)
             clock = start_clock(watch, timeout_ms);

@@ -16,6 +16,9 @@ struct child_watch {
      * NULL, any signal that would end this process ends the command's whole tree instead.
      */
     void (*on_interrupt)(void);
+
+    /* Called a few times a second. May be NULL. */
+    void (*on_tick)(void);
 };
 
 struct child_end {

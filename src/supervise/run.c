@@ -1,12 +1,13 @@
 /* A run: the scope in which tasks find the gate, and are counted together. */
 #include "supervise/run.h"
 
+#include <stdio.h>
+
 #include "client/connection.h"
 #include "client/environment.h"
-#include "client/private.h"
+#include "supervise/patrol.h"
 #include "supervise/program.h"
-#include "supervise/setting.h"
-#include "supervise/supervise.h"
+#include "supervise/slot.h"
 #include "util/log.h"
 
 /* A number from the run's summary, or `fallback` if the daemon cannot say. */
@@ -61,7 +62,77 @@ int run_count_gpus(void)
     return count;
 }
 
-int supervise_open_run(const struct terms *terms)
+/*
+ * A plain command is left as it is, since it may name a card by its ordinal. A test that says
+ * nothing keeps seeing every card, since it may skip with fewer.
+ */
+struct gpugate_private_wish run_wish(const struct supervision *supervision, bool nested)
+{
+    const struct terms *terms = &supervision->terms;
+    bool asks = terms->vram || terms->gpu_count || terms->exclusive;
+    bool places = terms->gpu_count || (!nested && !supervision->keeps_devices &&
+                                       (asks || supervision->role != SUPERVISE_COMMAND));
+    struct gpugate_private_wish wish = {.vram = terms->vram,
+                                        .heap = terms->heap,
+                                        .gpu_count = terms->gpu_count,
+                                        .only = asks || supervision->role == SUPERVISE_STEP};
+
+    if (places)
+        wish.flags |= WIRE_REQUEST_PLACES;
+    if (terms->exclusive)
+        wish.flags |=
+            WIRE_REQUEST_EXCLUSIVE | (environment_flag(ENV_PAUSE_CPU) ? WIRE_REQUEST_PAUSE_CPU : 0);
+    return wish;
+}
+
+int run_admit(const struct supervision *supervision, const struct gpugate_private_wish *wish,
+              struct setting_undo *pin)
+{
+    struct gpugate_private_wish hasty = *wish;
+    char *settings = NULL;
+
+    hasty.flags |= WIRE_REQUEST_NO_WAIT;
+
+    int rc = gpugate_private_admit(&hasty, &settings);
+
+    if (rc == GPUGATE_EEXPIRED) {
+        if (*error_message() && supervision->role == SUPERVISE_COMMAND)
+            log_line("%s", error_message());
+        rc = gpugate_private_admit(wish, &settings);
+        if (rc == 0 && supervision->role == SUPERVISE_STEP)
+            rc = slot_resume();
+    }
+    setting_apply(settings, pin);
+    return rc;
+}
+
+void run_take_judgement(const struct gpugate_private_judgement *judgement,
+                        struct supervise_result *result)
+{
+    result->verdict = judgement->verdict;
+    result->waited_ms += judgement->waited_ms;
+    snprintf(result->advice, sizeof result->advice, "%s", judgement->advice);
+}
+
+static void examine(const char *name, const struct output *output, struct supervise_result *result)
+{
+    char *text = output ? output_text(output) : NULL;
+    struct gpugate_private_ending ending = {
+        .outcome = GPUGATE_OUTCOME_FAILED, .failure = text, .is_final = true};
+    struct gpugate_private_judgement judgement;
+
+    if (gpugate_private_autopsy(name, &ending, &judgement) == 0)
+        run_take_judgement(&judgement, result);
+    free(text);
+}
+
+void supervise_judge_compile(const struct output *output, struct supervise_result *result)
+{
+    if (!environment_flag(ENV_DISABLE))
+        examine(NULL, output, result);
+}
+
+static int open_run(const struct terms *terms)
 {
     uint64_t run = gpugate_private_begin_run();
     uint64_t lane;
@@ -77,11 +148,21 @@ int supervise_open_run(const struct terms *terms)
     return gpu_count;
 }
 
-char *supervise_summary(void)
+int supervise_open_run(const struct terms *terms)
+{
+    int gpu_count = open_run(terms);
+    char *settings = NULL;
+
+    if (gpu_count > 1 && gpugate_private_survey(&settings) == 0)
+        setting_apply(settings, NULL);
+    return gpu_count;
+}
+
+char *supervise_summary(bool json)
 {
     char *text = NULL;
 
-    return gpugate_private_summary(&text) == 0 ? text : NULL;
+    return gpugate_private_summary(json, &text) == 0 ? text : NULL;
 }
 
 static void warn_if_unseen(void)
@@ -98,12 +179,36 @@ static void warn_if_unseen(void)
                  "GPUGATE_* through to it; for Vulkan, raw HSA or a container, give --vram");
 }
 
+/* The supervisor has a lane but no task, so its cards are the whole run's. */
+static int admit_scope(const struct supervision *supervision)
+{
+    uint64_t lane;
+    int rc = gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane);
+    struct gpugate_private_wish wish = run_wish(supervision, !lane);
+
+    return rc < 0 ? rc : run_admit(supervision, &wish, NULL);
+}
+
+static int run_scope(const struct supervision *supervision, struct child_watch *watch,
+                     struct supervise_result *result)
+{
+    const struct terms *terms = &supervision->terms;
+    int rc = terms->exclusive || terms->gpu_count ? admit_scope(supervision) : 0;
+
+    watch->on_tick = terms->limit ? patrol_limits : NULL;
+    if (rc == 0)
+        rc = child_run(supervision->arguments, watch, &result->end);
+    if (rc == 0 && result->end.wait_status && result->end.started && !result->end.interrupted)
+        examine("", supervision->output, result);
+    return rc;
+}
+
 int supervise_command(const struct supervision *supervision, struct supervise_result *result)
 {
     const struct terms *terms = &supervision->terms;
     struct child_watch watch = {terms->timeout_ms, supervision->output, run_queued_ms,
-                                run_end_waits};
-    int gpu_count = supervise_open_run(terms);
+                                run_end_waits, NULL};
+    int gpu_count = open_run(terms);
 
     *result = (struct supervise_result){0};
     if (gpu_count < 0)
@@ -114,11 +219,10 @@ int supervise_command(const struct supervision *supervision, struct supervise_re
     }
 
     bool whole = terms->vram || program_obstacle(supervision->arguments[0]);
-    int rc = whole || terms->rerun || supervision->name
-                 ? supervise_task(supervision, result)
-                 : child_run(supervision->arguments, &watch, &result->end);
+    int rc = whole || terms->rerun || supervision->name ? supervise_task(supervision, result)
+                                                        : run_scope(supervision, &watch, result);
 
-    if (rc == 0 && result->end.started && !result->end.interrupted && !whole)
+    if (rc == 0 && result->end.started && !result->end.interrupted && !whole && !terms->exclusive)
         warn_if_unseen();
     return rc;
 }

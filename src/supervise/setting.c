@@ -26,8 +26,43 @@ void setting_put_terms(const struct terms *terms)
 {
     if (terms->max_wait_ms)
         setting_put_number(ENV_MAX_WAIT_MS, (uint64_t)terms->max_wait_ms);
+    if (terms->limit)
+        setenv(ENV_LIMIT, terms->limit, 1);
+    if (terms->exclusive_marker)
+        setenv(ENV_EXCLUSIVE_MARKER, terms->exclusive_marker, 1);
+    if (terms->pause_cpu)
+        setenv(ENV_PAUSE_CPU, "1", 1);
     if (terms->no_rerun)
         setenv(ENV_NO_RERUN, "1", 1);
+}
+
+void setting_apply(char *lines, struct setting_undo *undo)
+{
+    for (char *rest = lines, *value; (value = strsep(&rest, "\n"));) {
+        const char *name = strsep(&value, "=");
+
+        if (!value)
+            continue;
+        if (undo && undo->count < COUNT_OF(undo->rows)) {
+            snprintf(undo->rows[undo->count].name, sizeof undo->rows[0].name, "%s", name);
+            undo->rows[undo->count++].value = getenv(name); /* glibc frees none of those */
+        }
+        setenv(name, value, 1);
+    }
+    free(lines);
+}
+
+void setting_revert(struct setting_undo *undo)
+{
+    for (; undo->count; undo->count--) {
+        const char *name = undo->rows[undo->count - 1].name;
+        const char *value = undo->rows[undo->count - 1].value;
+
+        if (value)
+            setenv(name, value, 1);
+        else
+            unsetenv(name);
+    }
 }
 
 /* HIP takes its own variable, if that is empty, for unset. */

@@ -13,6 +13,18 @@ int setting_add_gate(void);
 /* The terms that hold for every task under this process. */
 void setting_put_terms(const struct terms *terms);
 
+struct setting_undo {
+    struct {
+        char name[32];
+        const char *value;
+    } rows[4];
+    size_t count;
+};
+
+/* Applies and frees lines of NAME=VALUE, which may be NULL. So may `undo`. */
+void setting_apply(char *lines, struct setting_undo *undo);
+void setting_revert(struct setting_undo *undo);
+
 void setting_hide_gpus(void);
 
 void setting_put_number(const char *name, uint64_t number);

@@ -18,6 +18,7 @@ struct supervision {
     const char *name; /* NULL to name it after its arguments */
     struct terms terms;
     struct output *output; /* may be NULL */
+    bool keeps_devices;    /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
 };
 
 struct supervise_result {
@@ -42,7 +43,10 @@ int supervise_command(const struct supervision *supervision, struct supervise_re
 /* Runs a command as one task of the run in the environment. A process may do so repeatedly. */
 int supervise_task(const struct supervision *supervision, struct supervise_result *result);
 
-/* The daemon's lines about the run, or NULL. The caller frees them. */
-char *supervise_summary(void);
+/* Gives the verdict on a compile step that has failed. */
+void supervise_judge_compile(const struct output *output, struct supervise_result *result);
+
+/* The daemon's word on the run, as lines or as JSON; or NULL. The caller frees it. */
+char *supervise_summary(bool json);
 
 #endif

@@ -3,88 +3,83 @@
 #include "client/lineage.h"
 #include "client/private.h"
 #include "client/state.h"
+#include "supervise/patrol.h"
 #include "supervise/program.h"
 #include "supervise/run.h"
 #include "supervise/setting.h"
-#include "supervise/slot.h"
 #include "supervise/supervise.h"
 
 struct admission {
     char name[WIRE_NAME_MAX + 1];
     unsigned task_flags;
-    const char *vram;
-    unsigned request_flags;
+    struct gpugate_private_wish wish;
+    bool has_gpus;
 };
 
 /* A restarted daemon counts from 0 again. */
 static int64_t task_queued_ms(void)
 {
     static int64_t total_ms, last_ms;
-    struct gpugate_private_ending ending;
+    struct gpugate_private_judgement judgement;
 
-    if (gpugate_private_task_judge(false, GPUGATE_OUTCOME_PASSED, NULL, &ending) == 0) {
-        total_ms += ending.waited_ms - (ending.waited_ms >= last_ms ? last_ms : 0);
-        last_ms = ending.waited_ms;
+    if (gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0) {
+        total_ms += judgement.waited_ms - (judgement.waited_ms >= last_ms ? last_ms : 0);
+        last_ms = judgement.waited_ms;
     }
     return total_ms;
 }
 
 static struct child_watch watch_for(const struct supervision *supervision)
 {
-    struct child_watch watch = {supervision->terms.timeout_ms, supervision->output, task_queued_ms,
-                                NULL};
+    bool command = supervision->role == SUPERVISE_COMMAND;
 
-    if (supervision->role == SUPERVISE_COMMAND) {
-        watch.queued_ms = run_queued_ms;
-        watch.on_interrupt = run_end_waits;
-    }
-    return watch;
+    return (struct child_watch){.timeout_ms = supervision->terms.timeout_ms,
+                                .output = supervision->output,
+                                .queued_ms = command ? run_queued_ms : task_queued_ms,
+                                .on_interrupt = command ? run_end_waits : NULL,
+                                .on_tick = patrol_task};
 }
 
-static int reserve(const struct supervision *supervision, const struct admission *admission)
-{
-    int rc =
-        gpugate_private_declare(admission->vram, admission->request_flags | WIRE_REQUEST_NO_WAIT);
-
-    if (rc != GPUGATE_EEXPIRED)
-        return rc;
-    if (*error_message() && supervision->role == SUPERVISE_COMMAND)
-        output_note(supervision->output, "%s", error_message());
-    rc = gpugate_private_declare(admission->vram, admission->request_flags);
-    return rc == 0 && supervision->role == SUPERVISE_STEP ? slot_resume() : rc;
-}
-
-static void judge(const struct supervision *supervision, bool ran, struct supervise_result *result)
+/* True if the attempt is discarded. */
+static bool judge(const struct supervision *supervision, bool ran, struct supervise_result *result)
 {
     const struct child_end *end = &result->end;
-    bool passed = ran && !end->timed_out && !end->interrupted && end->wait_status == 0;
+    bool cut_short = end->timed_out || end->interrupted;
+    bool passed = ran && !cut_short && end->wait_status == 0;
     char *text = ran && !passed && supervision->output ? output_text(supervision->output) : NULL;
-    struct gpugate_private_ending ending;
+    struct gpugate_private_ending ending = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
+                                                              : GPUGATE_OUTCOME_FAILED,
+                                            .failure = text,
+                                            .is_final = cut_short || !ran};
+    struct gpugate_private_judgement judgement;
+    bool judged = gpugate_private_task_judge(true, &ending, &judgement) == 0;
 
-    result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
-    if (gpugate_private_task_judge(true, passed ? GPUGATE_OUTCOME_PASSED : GPUGATE_OUTCOME_FAILED,
-                                   text, &ending) == 0) {
-        result->verdict = (enum gpugate_verdict)ending.verdict;
-        result->waited_ms += ending.waited_ms;
-    }
     free(text);
+    result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
+    if (judged)
+        run_take_judgement(&judgement, result);
+    return judged && judgement.again;
 }
 
+/* Returns 1 if the attempt is discarded. */
 static int run_attempt(const struct supervision *supervision, const struct admission *admission,
                        struct supervise_result *result)
 {
     struct child_watch watch = watch_for(supervision);
+    struct setting_undo pin = {0};
     char cause[ERROR_MESSAGE_MAX];
-    int attempt;
-    int rc = gpugate_private_task_begin(admission->name, NULL, admission->task_flags, 0, &attempt);
+    int rc = gpugate_private_task_begin(admission->name, admission->task_flags);
 
-    if (rc == 0 && admission->vram)
-        rc = reserve(supervision, admission);
-    if (rc == 0)
+    if (rc >= 0 && admission->has_gpus)
+        rc = run_admit(supervision, &admission->wish, &pin);
+    if (rc >= 0)
         rc = child_run(supervision->arguments, &watch, &result->end);
     memcpy(cause, error_message(), sizeof cause);
-    judge(supervision, rc == 0, result);
-    return rc < 0 ? error_set(rc, "%s", cause) : 0;
+    setting_revert(&pin);
+
+    bool again = judge(supervision, rc == 0, result);
+
+    return rc < 0 ? error_set(rc, "%s", cause) : again;
 }
 
 static void admit_whole(const struct supervision *supervision, bool declared,
@@ -98,9 +93,9 @@ static void admit_whole(const struct supervision *supervision, bool declared,
                 "'%s' %s, so the gate cannot enter it and it gets the whole card; give --vram to "
                 "share the card",
                 supervision->arguments[0], obstacle);
-    admission->vram = "100%";
-    admission->request_flags = WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
-                               (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
+    admission->wish.vram = "100%";
+    admission->wish.flags |= WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
+                             (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
 }
 
 static int prepare(const struct supervision *supervision, struct admission *admission)
@@ -131,7 +126,8 @@ static int prepare(const struct supervision *supervision, struct admission *admi
         setting_put_number(ENV_LANE, lane);
     if (supervision->role == SUPERVISE_TEST)
         setenv(ENV_QUIET, "1", 1);
-    admission->vram = gpu_count ? terms->vram : NULL;
+    admission->has_gpus = gpu_count > 0;
+    admission->wish = run_wish(supervision, !lane);
     if (gpu_count && lane && !terms->vram)
         admit_whole(supervision, declared, admission);
     return 0;
@@ -139,7 +135,8 @@ static int prepare(const struct supervision *supervision, struct admission *admi
 
 static int run_ungated(const struct supervision *supervision, struct supervise_result *result)
 {
-    struct child_watch watch = {supervision->terms.timeout_ms, supervision->output, NULL, NULL};
+    struct child_watch watch = {.timeout_ms = supervision->terms.timeout_ms,
+                                .output = supervision->output};
     const struct child_end *end = &result->end;
     int rc = child_run(supervision->arguments, &watch, &result->end);
 
@@ -158,11 +155,10 @@ int supervise_task(const struct supervision *supervision, struct supervise_resul
 
     int rc = prepare(supervision, &admission);
 
-    while (rc == 0 && (rc = run_attempt(supervision, &admission, result)) == 0 &&
-           result->verdict == GPUGATE_VERDICT_CROWDED_OUT && !result->end.interrupted &&
-           !result->end.timed_out) {
+    while (rc >= 0 && (rc = run_attempt(supervision, &admission, result)) > 0) {
         child_end_tree(supervision->output);
-        output_note(supervision->output, "running the command again: that attempt was crowded out");
+        output_note(supervision->output,
+                    "running the command again: that attempt did not have a fair chance");
         result->reruns++;
     }
     return rc;

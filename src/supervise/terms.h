@@ -11,6 +11,12 @@
 
 enum term {
     TERM_VRAM,
+    TERM_HEAP,
+    TERM_LIMIT,
+    TERM_GPUS,
+    TERM_EXCLUSIVE,
+    TERM_EXCLUSIVE_MARKER,
+    TERM_PAUSE_CPU,
     TERM_TIMEOUT,
     TERM_MAX_WAIT,
     TERM_RERUN,
@@ -28,7 +34,12 @@ extern const struct term_row term_rows[TERM_COUNT];
 
 /* A zeroed struct asks for nothing. */
 struct terms {
-    const char *vram;                /* NULL, or a valid size: the task is then admitted whole */
+    const char *vram; /* NULL, or a valid size: the task is then admitted whole */
+    enum gpugate_heap heap;
+    const char *limit; /* NULL, or a valid size */
+    int gpu_count;     /* 0 if not given, or GPUGATE_PRIVATE_ALL_GPUS */
+    bool exclusive, pause_cpu;
+    const char *exclusive_marker;
     int64_t timeout_ms, max_wait_ms; /* 0 for none, and for the daemon's */
     bool rerun, no_rerun;
 };

@@ -62,3 +62,43 @@ int tree_signal(int number)
         closedir(processes);
     return count;
 }
+
+static size_t add_children(pid_t pid, const char *thread, pid_t *pids, size_t count,
+                           size_t capacity)
+{
+    char path[320];
+    char *word = NULL;
+    size_t size = 0;
+
+    snprintf(path, sizeof path, "/proc/%d/task/%s/children", (int)pid, thread);
+
+    FILE *file = fopen(path, "re");
+
+    while (file && count < capacity && getdelim(&word, &size, ' ', file) > 0)
+        pids[count++] = (pid_t)leading_number(word);
+    if (file)
+        fclose(file);
+    free(word);
+    return count;
+}
+
+size_t tree_list(pid_t root, pid_t *pids, size_t capacity)
+{
+    size_t count = 1;
+
+    pids[0] = root;
+    for (size_t i = 0; i < count; i++) {
+        char path[32];
+
+        snprintf(path, sizeof path, "/proc/%d/task", (int)pids[i]);
+
+        DIR *threads = opendir(path);
+
+        for (const struct dirent *entry; threads && (entry = readdir(threads));)
+            if (leading_number(entry->d_name))
+                count = add_children(pids[i], entry->d_name, pids, count, capacity);
+        if (threads)
+            closedir(threads);
+    }
+    return count;
+}

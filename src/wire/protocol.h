@@ -17,27 +17,29 @@
 
 #define WIRE_FRAME_MAX (16 << 20)
 #define WIRE_NAME_MAX 1024 /* a longer task name keeps its start and a hash of the rest */
-#define WIRE_AMOUNTS_MAX 16
+#define WIRE_AMOUNTS_MAX 64
 
 /* Each line gives the request's fields, then the reply's after the arrow. */
 enum wire_type {
     WIRE_REPLY = 1,
-    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT, TASK
-     * and AMOUNT... -> VERSION, the reply to JOIN, DEVICE..., TEXT (why a GPU cannot be read) */
+    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT, TASK,
+     * AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN, DEVICE...,
+     * TEXT (why a GPU cannot be read) */
     WIRE_HELLO = 2,
-    /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, MAX_WAIT_MS
-     * -> LANE, NESTED */
+    /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the terms:
+     * MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_*), MAX_WAIT_MS -> ATTEMPT; to run alone, AMOUNT and FLAGS to
-     * reserve first */
+    /* NAME, FLAGS (GPUGATE_TASK_*), the terms -> ATTEMPT, TURN; to run alone, FLAGS to reserve
+     * everything with, and GPU... (where it was) */
     WIRE_TASK_BEGIN = 4,
-    /* OUTCOME, TEXT (of the failure) -> VERDICT (were it to end now), WAITED_MS */
+    /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
+     * MOVE, WAITED_MS, TEXT (advice) */
     WIRE_TASK_CHECK = 5,
-    /* OUTCOME, TEXT (of the failure) -> VERDICT, MOVE, WAITED_MS */
+    /* The same, and FRAMEWORK_BYTES -> a judgement */
     WIRE_TASK_END = 6,
-    /* KIND, FLAGS (wire_request_flag), REFUSALS, AMOUNT... -> ANSWER, TEXT; if granted, BYTES
-     * (the reservation of the task, inside which nobody need ask) and RESERVED_BYTES (by this
-     * client) */
+    /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
+     * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
+     * AMOUNT... with BYTES and RESERVED_BYTES (by this client) */
     WIRE_ACQUIRE = 7,
     /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (-1 if closed) */
     WIRE_USAGE = 8,
@@ -45,7 +47,8 @@ enum wire_type {
     WIRE_FREE_MEMORY = 9,
     /* -> JSON */
     WIRE_STATUS = 10,
-    /* -> TEXT, WAITED_MS (while anything in the run waited), COUNT (of requests from the gate) */
+    /* JSON (1 to have it) -> TEXT, JSON, WAITED_MS (while anything in the run waited), COUNT (of
+     * requests from the gate) */
     WIRE_RUN_SUMMARY = 11,
     /* Ends every wait in the client's run. */
     WIRE_INTERRUPT = 12,
@@ -63,6 +66,14 @@ enum wire_type {
     /* FLAGS (wire_slot_flag), PRIORITY, INDEX (its rank in the submission), COUNT (of the CPUs that
      * the submitter may use) -> ANSWER. Whatever slot the client had is given up first. */
     WIRE_SLOT = 18,
+    /* SYMPTOM (that the gate has seen) -> */
+    WIRE_NOTE = 19,
+    /* For a process of the client's run that has died. NAME (of its task, or "" for the latest;
+     * absent for a compile), TEXT, FINAL -> a judgement */
+    WIRE_AUTOPSY = 20,
+    /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
+     * in the run that are past their limit, and have to be ended) */
+    WIRE_WATCH = 21,
 };
 
 enum wire_tag {
@@ -80,7 +91,7 @@ enum wire_tag {
     WIRE_TAG_NAME = 12,
     WIRE_TAG_PROJECT = 13,
     WIRE_TAG_MAX_WAIT_MS = 14,
-    WIRE_TAG_TASK = 15,   /* a record: NAME, FLAGS, ATTEMPT, VERDICT */
+    WIRE_TAG_TASK = 15,   /* a record: NAME, FLAGS, ATTEMPT, AGAIN */
     WIRE_TAG_AMOUNT = 16, /* a record: GPU, HEAP, and the numbers that the message needs */
     WIRE_TAG_GPU = 17,    /* a PCI address, such as 0000:03:00.0 */
     WIRE_TAG_HEAP = 18,
@@ -96,7 +107,7 @@ enum wire_tag {
     WIRE_TAG_OUTCOME = 28,
     WIRE_TAG_SYMPTOM = 29,
     WIRE_TAG_VERDICT = 30,
-    WIRE_TAG_MOVE = 31, /* the task runs again in another process */
+    WIRE_TAG_MOVE = 31, /* the worker takes no more of its unit, and any rerun is in another */
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
@@ -106,10 +117,19 @@ enum wire_tag {
     WIRE_TAG_LAST = 38,
     WIRE_TAG_PATTERN = 39,
     WIRE_TAG_CURSOR = 40,
-    WIRE_TAG_DEVICE = 41,  /* a record: GPU, TEXT (its UUID) */
+    WIRE_TAG_DEVICE = 41,  /* a record: GPU, TEXT (its UUID), INDEX (its likely ordinal), AMD */
     WIRE_TAG_ORDERED = 42, /* the unit keeps its place */
     WIRE_TAG_PRIORITY = 43,
     WIRE_TAG_SLOT = 44, /* the client holds a CPU slot */
+    WIRE_TAG_CHOICE =
+        45, /* a record: COUNT of the cards GPU..., each with HEAP, BYTES and PARTS_PER_MILLION */
+    WIRE_TAG_LIMIT = 46, /* a record: BYTES, PARTS_PER_MILLION */
+    WIRE_TAG_WORKSPACE_BYTES = 47,
+    WIRE_TAG_TURN = 48,  /* the task must ask before it starts, though it reserves nothing */
+    WIRE_TAG_AGAIN = 49, /* discard the attempt, and begin the task again */
+    WIRE_TAG_FINAL = 50, /* the attempt has been reported, and cannot be discarded */
+    WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
+    WIRE_TAG_AMD = 52,
 };
 
 enum wire_lane_flag {
@@ -130,6 +150,7 @@ enum wire_kind {
     WIRE_KIND_ALLOCATION = 0,
     WIRE_KIND_CONTEXT = 1,
     WIRE_KIND_RESERVATION = 2, /* admits the task whole */
+    WIRE_KIND_TURN = 3,        /* admits it with no memory; with no task, only chooses cards */
 };
 
 enum wire_request_flag {
@@ -137,6 +158,9 @@ enum wire_request_flag {
     WIRE_REQUEST_OR_LESS = 2,       /* alone on the card, settle for what there is */
     WIRE_REQUEST_BESIDE_FLOORS = 4, /* retire no worker for it */
     WIRE_REQUEST_PROVISIONAL = 8,   /* lapses when one of its processes reaches the gate */
+    WIRE_REQUEST_EXCLUSIVE = 16, /* no other task runs on its cards; with no task, no other run's */
+    WIRE_REQUEST_PAUSE_CPU = 32, /* nor any job step */
+    WIRE_REQUEST_PLACES = 64,    /* the client goes where it is told, and could go elsewhere */
 };
 
 /* What a failure looks like, before it is known who is to blame. */
@@ -162,6 +186,8 @@ enum wire_answer {
     WIRE_RETIRE = 9,
     WIRE_PLAN_DONE = 10,
     WIRE_OVERDRAWN = 11, /* granted though there is no room: the driver's answer is final */
+    WIRE_OVER_LIMIT = 12,
+    WIRE_QUARANTINED = 13,
 };
 
 #endif

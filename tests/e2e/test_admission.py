@@ -108,7 +108,8 @@ def test_an_expired_wait_says_who_holds_what(rig):
 def test_a_request_above_the_card_gets_the_drivers_error_without_waiting(rig):
     rig.holder(14)
     result = rig.run(rig.gated(rig.program(f"linear {1 << 30}"), "--rerun"))
-    assert (result.returncode, result.stdout, result.stderr) == (1, f"{OUT_OF_MEMORY}\n", "")
+    assert (result.returncode, result.stdout) == (1, f"{OUT_OF_MEMORY}\n")
+    assert result.stderr.startswith("gpugate: too large: ")
 
 
 def test_free_memory_is_what_the_task_could_have_alone(rig):

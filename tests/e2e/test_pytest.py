@@ -87,7 +87,7 @@ def test_a_request_above_the_card_fails_at_once_and_is_not_rerun(rig):
     result = run_gated(rig, "-n", "2")
     assert outcomes(rig) == {"test_expects_it": "passed", "test_does_not": "failure"}
     assert sorted(notes(rig)) == ["does not", "expects"]
-    assert "1 test ran out of memory with no other test in the way" in result.stdout
+    assert ": too large: it needs at least" in result.stdout
 
 
 def test_a_test_that_sizes_itself_does_the_same_work_in_a_crowd(rig):

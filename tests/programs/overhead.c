@@ -29,9 +29,9 @@ static int allocate_and_free(void)
 
 static int ask_daemon(void)
 {
-    struct gpugate_private_ending ending;
+    struct gpugate_private_judgement judgement;
 
-    return gpugate_private_task_judge(false, GPUGATE_OUTCOME_PASSED, NULL, &ending);
+    return gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement);
 }
 
 static int64_t now_ns(void)

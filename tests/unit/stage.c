@@ -9,7 +9,8 @@ struct stage stage;
 
 void stage_set_up(void)
 {
-    const struct core_pool_spec cards[] = {{24 * GIB, 0, GIB}, {24 * GIB, 0, GIB}};
+    const struct core_pool_spec card = {.total_bytes = 24 * GIB, .context_bytes = GIB};
+    const struct core_pool_spec cards[] = {card, card};
 
     stage = (struct stage){.core = core_create(cards, 2, 0, 0)};
     stage_pass(1);
@@ -134,8 +135,10 @@ struct core_judgement player_end(struct player *player, bool out_of_memory)
     }
 
     struct core_judgement judgement = core_task_end(
-        stage.core, player->client, out_of_memory ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED,
-        out_of_memory);
+        stage.core, player->client,
+        &(struct core_ending){
+            .outcome = out_of_memory ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED,
+            .symptom = out_of_memory ? WIRE_SYMPTOM_OUT_OF_MEMORY : WIRE_SYMPTOM_NONE});
 
     stage_pass(1);
     return judgement;

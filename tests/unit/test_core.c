@@ -206,7 +206,7 @@ START_TEST(a_hidden_failure_in_a_crowd_is_rerun_alone_once)
     ck_assert_int_eq(player_end(player, true).verdict, GPUGATE_VERDICT_CROWDED_OUT);
     ck_assert(
         core_task_begin(stage.core, player->client, "t", GPUGATE_TASK_RERUNNABLE, &unknown).alone);
-    ck_assert_int_eq(player_end(player, true).verdict, GPUGATE_VERDICT_FAILED);
+    ck_assert_int_eq(player_end(player, true).verdict, GPUGATE_VERDICT_TOO_LARGE);
 }
 END_TEST
 

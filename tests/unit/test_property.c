@@ -114,8 +114,9 @@ static void invent_world(struct world *world, uint64_t seed)
     world->job_count = 1 + (int)below(world, JOBS_MAX);
     world->free_lag_ms = below(world, 2) ? 0 : below(world, 3000);
     for (int card = 0; card < world->card_count; card++) {
-        world->specs[card] = (struct core_pool_spec){(8 + below(world, 17)) * GIB,
-                                                     below(world, 2) * 512 * MIB, 512 * MIB};
+        world->specs[card] = (struct core_pool_spec){.total_bytes = (8 + below(world, 17)) * GIB,
+                                                     .headroom_bytes = below(world, 2) * 512 * MIB,
+                                                     .context_bytes = 512 * MIB};
         world->used_bytes[card] = below(world, 3) ? 0 : below(world, 4 * GIB); /* foreign */
     }
     for (int i = 0; i < world->job_count; i++)
@@ -205,13 +206,13 @@ static void end_attempt(struct world *world, struct actor *actor, bool failed)
     for (int card = 0; card < world->card_count; card++)
         release(world, actor, card, actor->held_bytes[card]);
 
-    struct core_judgement judgement =
-        core_task_end(world->core, actor->client,
-                      failed ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED, failed);
+    struct core_judgement judgement = core_task_end(
+        world->core, actor->client,
+        &(struct core_ending){.outcome = failed ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED,
+                              .symptom = failed ? WIRE_SYMPTOM_OUT_OF_MEMORY : WIRE_SYMPTOM_NONE});
 
-    require(world, job->rerunnable || judgement.verdict != GPUGATE_VERDICT_CROWDED_OUT,
-            "a task that cannot be rerun was given up");
-    if (judgement.verdict == GPUGATE_VERDICT_CROWDED_OUT && !judgement.move) {
+    require(world, job->rerunnable || !judgement.again, "a task that cannot be rerun was given up");
+    if (judgement.again && !judgement.move) {
         for (int card = 0; !actor->worker && card < world->card_count; card++) { /* a new process */
             core_context_closed(world->core, actor->client, card);
             give_back(world, card, actor->context[card] * world->specs[card].context_bytes);
@@ -220,7 +221,7 @@ static void end_attempt(struct world *world, struct actor *actor, bool failed)
         begin_attempt(world, actor, job);
         return;
     }
-    if (!judgement.move)
+    if (!judgement.again)
         end_job(world, job);
     actor->job = NULL;
     if (actor->worker)

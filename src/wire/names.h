@@ -1,8 +1,10 @@
-/* The verdicts' names, as JSON, JUnit and summaries give them. */
-#ifndef UTIL_VERDICT_H
-#define UTIL_VERDICT_H
+/* The names of verdicts and heaps, as JSON, JUnit and summaries give them. */
+#ifndef WIRE_NAMES_H
+#define WIRE_NAMES_H
 
 #include <gpugate.h>
+
+extern const char *const heap_names[3];
 
 const char *verdict_name(enum gpugate_verdict verdict);
 

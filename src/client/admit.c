@@ -1,0 +1,161 @@
+/* What a task, a worker or a run asks for before it starts: its cards, its turn, its reservation.
+ */
+#include <string.h>
+
+#include "client/account.h"
+#include "client/cards.h"
+#include "client/private.h"
+#include "util/error.h"
+#include "util/units.h"
+
+/* The ordinals, as bits, of the first `count` cards that the daemon knows. */
+static uint64_t first_cards(const struct cards *cards, int count)
+{
+    uint64_t ordinals = 0;
+
+    for (int i = 0; i < cards->count && __builtin_popcountll(ordinals) < count; i++)
+        ordinals |= (uint64_t)(cards->gpus[i] >= 0) << i;
+    return ordinals;
+}
+
+static uint64_t ordinal_bit(const struct state *state, const char *gpu)
+{
+    for (int i = 0; i < state->cards.count; i++)
+        if (state->cards.gpus[i] >= 0 && strcmp(state->gpus[state->cards.gpus[i]].id, gpu) == 0)
+            return (uint64_t)1 << i;
+    return 0;
+}
+
+/* A bit for each of the daemon's GPUs, in place of one for each ordinal. */
+static uint64_t as_gpus(const struct cards *cards, uint64_t ordinals)
+{
+    uint64_t gpus = 0;
+
+    for (int i = 0; i < cards->count; i++)
+        if (ordinals >> i & 1)
+            gpus |= (uint64_t)1 << cards->gpus[i];
+    return gpus;
+}
+
+static int choose(const struct state *state, const struct gpugate_private_wish *wish,
+                  struct choice *choice)
+{
+    const struct cards *cards = &state->cards;
+    uint64_t known = first_cards(cards, STATE_GPUS_MAX);
+    int known_count = __builtin_popcountll(known);
+    bool places = wish->flags & WIRE_REQUEST_PLACES;
+
+    choice->count =
+        wish->gpu_count == GPUGATE_PRIVATE_ALL_GPUS ? known_count : (int)max64(wish->gpu_count, 1);
+    choice->gpus = as_gpus(cards, places ? known : first_cards(cards, choice->count));
+    if (!state->gpu_count)
+        return account_no_such_gpu(state, NULL);
+    if (!known_count)
+        return error_set(GPUGATE_EDEVICE,
+                         "no GPU is visible; check the *_VISIBLE_DEVICES variables");
+    /* A marked test then finds too few by itself, and skips or fails as it would have. */
+    if (known_count < choice->count && (wish->flags & WIRE_REQUEST_OR_LESS) && !places)
+        choice->count = known_count;
+    if (known_count < choice->count)
+        return error_set(GPUGATE_ETOOLARGE, "%d GPUs are wanted, but only %d %s visible",
+                         choice->count, known_count, known_count == 1 ? "is" : "are");
+    if (state->task.alone_gpus && !places) {
+        choice->gpus |= state->task.alone_gpus;
+        choice->count = __builtin_popcountll(choice->gpus);
+    }
+    return 0;
+}
+
+static int take_grant(struct state *state, struct wire_view reply, unsigned flags,
+                      uint64_t *ordinals)
+{
+    WIRE_EACH (amount, reply, WIRE_TAG_AMOUNT) {
+        const char *gpu = wire_text(amount, WIRE_TAG_GPU);
+        int number =
+            account_find(state, gpu, (enum gpugate_heap)wire_number(amount, WIRE_TAG_HEAP));
+
+        if (number < 0)
+            return number;
+
+        struct account *account = &state->accounts[number];
+
+        account->allowance_bytes = wire_number(amount, WIRE_TAG_BYTES);
+        account->reserved_bytes = wire_number(amount, WIRE_TAG_RESERVED_BYTES);
+        account->exclusive_flags |= flags & (WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU);
+        *ordinals |= ordinal_bit(state, gpu);
+        memcpy(state->home, account->gpu, sizeof state->home);
+    }
+    return 0;
+}
+
+static int ask(struct state *state, const struct gpugate_private_wish *wish, uint64_t *ordinals)
+{
+    bool alone = state->task.name[0] && state->task.alone_flags;
+    unsigned flags = wish->flags | (alone ? state->task.alone_flags : 0);
+    struct choice choice = {.heap = alone ? GPUGATE_HEAP_VRAM : (enum gpugate_heap)wish->heap};
+    struct call call = {0};
+    int rc = wish->vram ? size_parse(wish->vram, &choice.size) : 0;
+
+    if (rc < 0 || (rc = choose(state, wish, &choice)) < 0)
+        return rc;
+    if (alone)
+        choice.size = (struct size){.parts_per_million = 1000000};
+    wire_begin(&call.frame, WIRE_ACQUIRE);
+    wire_put_number(&call.frame, WIRE_TAG_KIND,
+                    wish->vram || alone ? WIRE_KIND_RESERVATION : WIRE_KIND_TURN);
+    wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
+    state_put_choice(state, &choice, &call.frame);
+    rc = account_ask(state, &call);
+    if (rc == WIRE_GRANTED && (flags & WIRE_REQUEST_PLACES))
+        state->placement = (struct choice){.gpus = choice.gpus, .count = choice.count};
+    rc = rc == WIRE_GRANTED ? take_grant(state, call.reply, flags, ordinals) : account_error_of(rc);
+    call_free(&call);
+    return rc;
+}
+
+static bool needs_asking(const struct state *state, const struct gpugate_private_wish *wish)
+{
+    bool daemon_asks = state->task.name[0] && (state->task.takes_turn || state->task.alone_flags);
+
+    return wish->vram || wish->gpu_count > 1 || (wish->flags & WIRE_REQUEST_EXCLUSIVE) ||
+           (daemon_asks && state->gpu_count) ||
+           ((wish->flags & WIRE_REQUEST_PLACES) && state->gpu_count > 1);
+}
+
+static int render(const struct state *state, uint64_t ordinals, bool only, char **settings)
+{
+    *settings = cards_settings(state, ordinals, only);
+    return *settings ? 0 : error_set(GPUGATE_ESYSTEM, "out of host memory");
+}
+
+int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settings)
+{
+    struct state *state = state_lock();
+    uint64_t ordinals = 0;
+    int rc = connection_open(state);
+
+    if (rc == 0 && needs_asking(state, wish)) {
+        cards_survey(state);
+        /* What sees no GPU, and has asked for none, has no turn to wait for. */
+        if (first_cards(&state->cards, 1) || wish->vram || wish->gpu_count ||
+            (wish->flags & WIRE_REQUEST_EXCLUSIVE))
+            rc = ask(state, wish, &ordinals);
+    }
+    if (rc == 0 && settings && ordinals && (wish->flags & WIRE_REQUEST_PLACES))
+        rc = render(state, ordinals, wish->only, settings);
+    state_unlock();
+    return rc;
+}
+
+int gpugate_private_survey(char **settings)
+{
+    struct state *state = state_lock();
+    int rc = connection_open(state);
+
+    if (rc == 0) {
+        cards_survey(state);
+        rc = render(state, 0, false, settings);
+    }
+    state_unlock();
+    return rc;
+}

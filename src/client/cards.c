@@ -1,0 +1,313 @@
+/*
+ * The daemon's order of cards need not be the runtime's, a container may see only some, and up to
+ * three variables filter and reorder them. So a probe asks the runtime itself, and its answer is
+ * handed down in GPUGATE_CARDS for as long as those variables stay the same.
+ *
+ * Pinning only ever picks from the entries of the caller's innermost variable, and so cannot leave
+ * the caller's set.
+ */
+#include "client/cards.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "util/hash.h"
+
+#define LIST_MAX_BYTES (STATE_GPUS_MAX * STATE_GPU_ID_MAX)
+
+enum {
+    ROCR,
+    HIP,
+    CUDA,
+    VARIABLES
+};
+
+static const char *const variables[VARIABLES] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                                 "CUDA_VISIBLE_DEVICES"};
+
+static uint64_t stamp_of(const char *const values[VARIABLES])
+{
+    uint64_t stamp = 1;
+
+    for (int i = 0; i < VARIABLES; i++)
+        stamp = hash_number(stamp ^ (values[i] ? hash_bytes(values[i], strlen(values[i])) : 0));
+    return stamp >> 1 | 1;
+}
+
+/* Entry `index` of a list. Its length is 0 past the end. */
+static const char *entry_of(const char *list, int index, size_t *length)
+{
+    for (; index && list; index--) {
+        list = strpbrk(list, ",\n");
+        list = list ? list + 1 : NULL;
+    }
+    list = list ? list + strspn(list, " ") : "";
+    *length = strcspn(list, ",\n");
+    return list;
+}
+
+static bool is_index(const char *entry)
+{
+    return *entry >= '0' && *entry <= '9';
+}
+
+static int gpu_at(const struct state *state, const char *address, size_t length)
+{
+    for (int i = 0; i < state->gpu_count; i++)
+        if (strlen(state->gpus[i].id) == length && strncmp(state->gpus[i].id, address, length) == 0)
+            return i;
+    return -1;
+}
+
+static void take_addresses(struct state *state, const char *list)
+{
+    struct cards *cards = &state->cards;
+    size_t length;
+
+    for (cards->count = 0; cards->count < STATE_GPUS_MAX; cards->count++) {
+        const char *address = entry_of(list, cards->count, &length);
+
+        if (!length)
+            break;
+        cards->gpus[cards->count] = gpu_at(state, address, length);
+    }
+}
+
+static bool run_probe(const char *runtime, char *list)
+{
+    const char *program = environment_text(ENV_PROGRAM);
+    char *arguments[] = {"gpugate", "probe", "--runtime", (char *)runtime, "--list", NULL};
+    posix_spawn_file_actions_t actions;
+    size_t length = 0;
+    int ends[2];
+    pid_t pid;
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+
+    bool started =
+        posix_spawnp(&pid, program ? program : "gpugate", &actions, NULL, arguments, environ) == 0;
+
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    for (ssize_t got; (got = read(ends[0], list + length, LIST_MAX_BYTES - 1 - length)) > 0 ||
+                      (got < 0 && errno == EINTR);)
+        length += (size_t)max64(got, 0);
+    close(ends[0]);
+    list[length] = '\0';
+    while (started && waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    return length > 0;
+}
+
+/* Applies one variable as the runtimes do: an entry that names nothing ends the list. */
+static void filter(const struct state *state, const char *list, struct cards *cards)
+{
+    struct cards before = *cards;
+    size_t length;
+
+    for (cards->count = 0; cards->count < before.count; cards->count++) {
+        const char *entry = entry_of(list, cards->count, &length);
+        int found = -1;
+
+        for (int i = 0; length && i < before.count; i++)
+            if (is_index(entry)
+                    ? leading_number(entry) == (uint64_t)i
+                    : before.gpus[i] >= 0 &&
+                          strncasecmp(state->gpus[before.gpus[i]].uuid, entry, length) == 0)
+                found = i;
+        if (found < 0)
+            break;
+        cards->gpus[cards->count] = before.gpus[found];
+    }
+}
+
+static int innermost(bool amd, const char *const values[VARIABLES])
+{
+    if (amd && values[HIP] && *values[HIP])
+        return HIP;
+    return !amd || (values[CUDA] && *values[CUDA]) ? CUDA : ROCR;
+}
+
+/* For when no runtime can be loaded, as where the only one is inside a framework's package. */
+static void guess(struct state *state, bool amd, const char *const values[VARIABLES])
+{
+    struct cards *cards = &state->cards;
+    int inner = innermost(amd, values);
+
+    cards->count = 0;
+    memset(cards->gpus, -1, sizeof cards->gpus);
+    for (int i = 0; i < state->gpu_count; i++) {
+        int ordinal = state->gpus[i].ordinal;
+
+        if (state->gpus[i].amd != amd || ordinal < 0 || ordinal >= STATE_GPUS_MAX)
+            continue;
+        cards->gpus[ordinal] = i;
+        cards->count = (int)max64(cards->count, ordinal + 1);
+    }
+    if (inner != ROCR && amd && values[ROCR])
+        filter(state, values[ROCR], cards);
+    if (values[inner])
+        filter(state, values[inner], cards);
+}
+
+/* With cards of both vendors, the one that the caller has a variable for; else AMD. */
+static bool is_for_amd(const struct state *state, const char *const values[VARIABLES])
+{
+    int amd_count = 0;
+
+    for (int i = 0; i < state->gpu_count; i++)
+        amd_count += state->gpus[i].amd;
+    return amd_count == state->gpu_count ||
+           (amd_count && (values[ROCR] || values[HIP] || !values[CUDA]));
+}
+
+static void find_cards(struct state *state, const char *const values[VARIABLES], uint64_t stamp)
+{
+    const char *handed = environment_text(ENV_CARDS);
+    const char *colon = handed && leading_number(handed) == stamp ? strchr(handed, ':') : NULL;
+    bool amd = is_for_amd(state, values);
+    char list[LIST_MAX_BYTES];
+
+    if (colon) {
+        state->cards.guessed = colon[-1] == '?';
+        take_addresses(state, colon + 1);
+        return;
+    }
+    state_unlock();
+
+    bool probed = run_probe(amd ? "hip" : "cuda", list);
+
+    state_lock();
+    state->cards.guessed = !probed;
+    if (probed)
+        take_addresses(state, list);
+    else
+        guess(state, amd, values);
+}
+
+void cards_survey(struct state *state)
+{
+    const char *const values[VARIABLES] = {getenv(variables[ROCR]), getenv(variables[HIP]),
+                                           getenv(variables[CUDA])};
+    struct cards *cards = &state->cards;
+    uint64_t stamp = stamp_of(values);
+
+    /* With one card there is nothing to choose, however a container has numbered it. */
+    if (state->gpu_count <= 1) {
+        *cards = (struct cards){.count = state->gpu_count};
+        return;
+    }
+    if (cards->stamp != stamp)
+        find_cards(state, values, stamp);
+    cards->stamp = stamp;
+    memcpy(cards->values, values, sizeof values);
+}
+
+static bool has_own_uuid(const struct state *state, int gpu)
+{
+    int count = 0;
+
+    for (int i = 0; gpu >= 0 && i < state->gpu_count; i++)
+        count += *state->gpus[gpu].uuid && strcmp(state->gpus[i].uuid, state->gpus[gpu].uuid) == 0;
+    return count == 1;
+}
+
+static void write_entry(FILE *out, const struct state *state, const char *list, int ordinal)
+{
+    int gpu = state->cards.gpus[ordinal];
+    size_t length;
+    const char *entry = entry_of(list, ordinal, &length);
+
+    if (length)
+        fprintf(out, "%.*s", (int)length, entry);
+    else if (state->cards.guessed && has_own_uuid(state, gpu)) /* which cannot be mistaken */
+        fputs(state->gpus[gpu].uuid, out);
+    else
+        fprintf(out, "%d", ordinal);
+}
+
+static int arrange(const struct cards *cards, uint64_t chosen, bool only, int *ordinals)
+{
+    int count = 0;
+
+    for (int pass = 0; pass < (only && chosen ? 1 : 2); pass++)
+        for (int i = 0; i < cards->count; i++)
+            if ((chosen >> i & 1) != (uint64_t)pass)
+                ordinals[count++] = i;
+    return count;
+}
+
+/* Vulkan heeds none of the three variables. Mesa has its own, which cannot name several cards. */
+static void write_vulkan_pin(FILE *out, const struct known_gpu *gpu)
+{
+    if (!gpu->amd || getenv("DRI_PRIME") || getenv("MESA_VK_DEVICE_SELECT"))
+        return;
+    fputs("DRI_PRIME=pci-", out);
+    for (const char *c = gpu->id; *c; c++)
+        fputc(*c == ':' || *c == '.' ? '_' : *c, out);
+    fputc('\n', out);
+}
+
+static char *pin_list(const struct state *state, int variable, const int *ordinals, int count)
+{
+    char *list = NULL;
+    size_t length;
+    FILE *out = open_memstream(&list, &length);
+
+    for (int i = 0; out && i < count; i++) {
+        fputs(i ? "," : "", out);
+        write_entry(out, state, state->cards.values[variable], ordinals[i]);
+    }
+    if (out)
+        fclose(out);
+    return list;
+}
+
+static void write_settings(FILE *out, const struct state *state, uint64_t chosen, bool only)
+{
+    const struct cards *cards = &state->cards;
+    const char *values[VARIABLES] = {cards->values[ROCR], cards->values[HIP], cards->values[CUDA]};
+    int ordinals[STATE_GPUS_MAX] = {0};
+    int count = arrange(cards, chosen, only, ordinals);
+    int variable = innermost(is_for_amd(state, values), values);
+    char *list = chosen && cards->count > 1 ? pin_list(state, variable, ordinals, count) : NULL;
+
+    if (list) {
+        values[variable] = list;
+        fprintf(out, "%s=%s\n", variables[variable], list);
+        write_vulkan_pin(out, &state->gpus[cards->gpus[ordinals[0]]]);
+    }
+    fprintf(out, ENV_CARDS "=%" PRIu64 "%s:", stamp_of(values), cards->guessed ? "?" : "");
+    for (int i = 0; i < count; i++) {
+        int gpu = cards->gpus[ordinals[i]];
+
+        fprintf(out, "%s%s", i ? "," : "", gpu < 0 ? "unknown" : state->gpus[gpu].id);
+    }
+    fputc('\n', out);
+    free(list);
+}
+
+char *cards_settings(const struct state *state, uint64_t chosen, bool only)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+
+    if (!out)
+        return NULL;
+    if (state->gpu_count > 1)
+        write_settings(out, state, chosen, only);
+    fclose(out);
+    return text;
+}

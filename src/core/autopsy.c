@@ -1,0 +1,108 @@
+/*
+ * An AMD GPU fault aborts the process, so a task often cannot say how it ended. Whoever saw the
+ * process die, and has its last words, asks for the verdict afterwards.
+ */
+#include "core/autopsy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/health.h"
+#include "core/verdict.h"
+#include "util/must.h"
+
+#define DEPARTED_KEPT 64
+
+static struct core_lane *new_lane(const struct core *core)
+{
+    return must_calloc(1, lane_size(core));
+}
+
+static void discard(struct core_lane *lane)
+{
+    list_remove(&lane->link);
+    free(lane->task.name);
+    free(lane);
+}
+
+void autopsy_keep(const struct core *core, const struct core_lane *lane)
+{
+    struct core_run *run = lane->run;
+    struct core_lane *copy = memcpy(new_lane(core), lane, lane_size(core));
+    int count = 0;
+
+    copy->task.name = must_strdup(lane->task.name);
+    list_append(&run->departed, &copy->link);
+    LIST_EACH (struct core_lane, departed, &run->departed)
+        count++;
+    if (count > DEPARTED_KEPT)
+        discard(CONTAINER_OF(run->departed.next, struct core_lane, link));
+}
+
+/* The news of a death can overtake the closing of the dead process's connection. */
+static struct core_lane *find(const struct core *core, struct core_run *run, const char *name)
+{
+    const struct list *places[] = {&run->departed, &core->lanes};
+    struct core_lane *latest = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        LIST_EACH (struct core_lane, lane, places[i])
+            if (lane->run == run && lane_in_task(lane) &&
+                (!*name || strcmp(lane->task.name, name) == 0))
+                latest = lane;
+    return latest;
+}
+
+static void plan_rerun(struct core_run *run, const struct core_retry *retry)
+{
+    struct core_retry *kept = must_calloc(1, sizeof *kept);
+
+    *kept = *retry;
+    free(map_remove(&run->retries, retry->key));
+    must_succeed(map_put(&run->retries, retry->key, kept));
+    for (; run; run = run->outer) {
+        run->stats.tasks--;
+        run->stats.reruns++;
+    }
+}
+
+struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
+                                   const char *name, const struct core_ending *ending)
+{
+    struct core_lane *found = name ? find(core, client->run, name) : NULL;
+    struct core_lane *lane = found ? found : new_lane(core);
+    struct core_retry retry;
+
+    if (!found) {
+        lane->one_shot = true;
+        lane->task.began_age = core->next_age;
+    }
+
+    struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
+
+    if (found || (name && core->card_count == 1))
+        health_note(core, lane, verdict_symptom(lane, ending));
+    if (judgement.again)
+        plan_rerun(client->run, &retry);
+    if (!found)
+        free(lane);
+    return judgement;
+}
+
+bool autopsy_take_retry(struct core_run *run, uint64_t key, struct core_retry *retry)
+{
+    struct core_retry *kept = map_remove(&run->retries, key);
+
+    if (!kept)
+        return false;
+    *retry = *kept;
+    free(kept);
+    return true;
+}
+
+void autopsy_forget(struct core_run *run)
+{
+    LIST_EACH (struct core_lane, lane, &run->departed)
+        discard(lane);
+    map_clear(&run->retries, free);
+}

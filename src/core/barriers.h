@@ -1,0 +1,26 @@
+/* What, other than a lack of memory, can keep a request off a card. */
+#ifndef CORE_BARRIERS_H
+#define CORE_BARRIERS_H
+
+#include "core/model.h"
+
+/* Each as the end of a sentence. */
+extern const char *const barrier_reasons[];
+
+enum barrier barriers_on_card(const struct core *core, const struct core_request *request,
+                              int card);
+
+/* The barrier on any card that the request needs. `amount` gets the place, and may be NULL. */
+enum barrier barriers_of(const struct core *core, const struct core_request *request,
+                         const struct core_amount **amount);
+
+/* True if a task that the lane began now could meet one. */
+bool barriers_may_apply(const struct core *core, const struct core_lane *lane);
+
+/* True if an exclusive task keeps this lane's steps off the CPU. */
+bool barriers_pause_cpu(const struct core *core, const struct core_lane *lane);
+
+/* The processes that have a context on the card, or have been let in to open one. */
+int barriers_count_processes(const struct core *core, int card);
+
+#endif

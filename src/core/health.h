@@ -1,0 +1,19 @@
+#ifndef CORE_HEALTH_H
+#define CORE_HEALTH_H
+
+#include "core/model.h"
+
+/* Takes note of a fault or a reset that a lane's task has met. */
+void health_note(struct core *core, struct core_lane *lane, enum wire_symptom symptom);
+
+/* True if a card that the task was on has been reset, or found broken, since the task began. */
+bool health_was_hit(const struct core *core, const struct core_lane *lane);
+
+/* Ends a request for a quarantined card: its task moves to another if it can, or else fails. */
+void health_turn_away(struct core *core, struct core_request *request,
+                      const struct core_amount *amount);
+
+/* Marks the workers on quarantined cards for replacement, if they have somewhere else to go. */
+void health_pass(struct core *core);
+
+#endif

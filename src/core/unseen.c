@@ -1,0 +1,74 @@
+/*
+ * Memory that the driver charges to a process, beyond its context and what passed the gate. It is
+ * counted as held by that process, and so in its peak, its floor, its leaks and its limit. Safety
+ * does not rest on this: the same bytes are in the device's total anyway.
+ */
+#include "core/unseen.h"
+
+#include "core/claims.h"
+#include "core/ledger.h"
+#include "core/task.h"
+
+bool unseen_exceeds_limit(const struct core *core, const struct core_lane *lane, int p,
+                          int64_t more_bytes)
+{
+    const struct core_share *share = &lane->shares[p];
+    int64_t limit_bytes = lane_limit_bytes(core, lane, p);
+
+    return lane_in_task(lane) &&
+           share->held_bytes - share->floor_bytes + more_bytes > limit_bytes + LIMIT_SLACK_BYTES;
+}
+
+static void charge(struct core *core, struct core_client *client, int p, int64_t bytes)
+{
+    struct core_lane *lane = client->lane;
+
+    if (bytes == client->accounts[p].unseen_bytes)
+        return;
+    ledger_set_unseen(core, client, p, bytes);
+    if (lane_in_task(lane) && lane->shares[p].taken_bytes > 0) {
+        lane->task.holder = true;
+        lane->task.cards |= card_bit(core->pools[p].card);
+        claims_cover(core, lane, p, 0);
+    }
+    task_observe(core, lane);
+}
+
+/* Twice in a row, since one figure can catch a free that the gate has reported but not finished. */
+static void check_limit(const struct core *core, struct core_client *client, int p, bool sure)
+{
+    struct core_account *account = &client->accounts[p];
+    bool over = sure && account->unseen_bytes && unseen_exceeds_limit(core, client->lane, p, 0);
+
+    client->lane->task.runaway |= over && account->was_over_limit;
+    account->was_over_limit = over;
+}
+
+void core_process_reading(struct core *core, struct core_client *client, int p, int64_t used_bytes)
+{
+    const struct core_account *account = &client->accounts[p];
+    const struct core_pool *pool = &core->pools[p];
+
+    if (account->context == CONTEXT_NONE)
+        return;
+
+    /* The gate's own count moved while the driver was asked, so the figure only gives bounds. */
+    int64_t beyond_bytes = used_bytes - pool->spec.context_bytes;
+    int64_t least_bytes =
+        max64(0, beyond_bytes - account->most_granted_bytes - pool->draining_bytes);
+    int64_t most_bytes = max64(0, beyond_bytes - account->least_held_bytes);
+
+    charge(core, client, p, clamp64(account->unseen_bytes, least_bytes, most_bytes));
+    check_limit(core, client, p, least_bytes > 0);
+}
+
+void core_tree_reading(struct core *core, struct core_client *client, int p, int64_t used_bytes)
+{
+    int vram = core->cards[core->pools[p].card].pool;
+
+    /* What a HIP process holds shows in DRM's figures too, and has been counted. */
+    if (client->lane->shares[vram].context_count || !lane_in_task(client->lane))
+        used_bytes = 0;
+    charge(core, client, p, used_bytes);
+    check_limit(core, client, p, true);
+}

@@ -1,0 +1,232 @@
+/*
+ * Why an attempt failed, and whether another could do better. docs/verdicts.md has the table. Each
+ * rerun changes something that the next judgement sees, so there is always a last one.
+ */
+#include "core/verdict.h"
+
+#include "core/health.h"
+#include "core/ledger.h"
+#include "core/placement.h"
+
+struct trial {
+    const struct core *core;
+    const struct core_lane *lane;
+    const struct core_task *task;
+    int card;
+    bool may_rerun;
+    struct core_judgement judgement;
+    struct core_retry retry;
+};
+
+enum wire_symptom verdict_symptom(const struct core_lane *lane, const struct core_ending *ending)
+{
+    const struct core_task *task = &lane->task;
+
+    if (task->noted == WIRE_SYMPTOM_FAULT && ending->symptom != WIRE_SYMPTOM_RESET)
+        return WIRE_SYMPTOM_FAULT;
+    if (ending->outcome == GPUGATE_OUTCOME_PASSED)
+        return WIRE_SYMPTOM_NONE;
+    /* A test that skips after the driver refused it rarely says why. */
+    if (ending->outcome == GPUGATE_OUTCOME_SKIPPED)
+        return task->asked_driver || ending->symptom == WIRE_SYMPTOM_OUT_OF_MEMORY
+                   ? WIRE_SYMPTOM_OUT_OF_MEMORY
+                   : WIRE_SYMPTOM_NONE;
+    /* A program may die of a refusal in silence. pytest always tells what a test died of. */
+    return ending->symptom || !lane->one_shot ? ending->symptom : task->noted;
+}
+
+static void rule(struct trial *trial, enum gpugate_verdict verdict, enum core_cause cause)
+{
+    trial->judgement.verdict = verdict;
+    trial->judgement.cause = cause;
+}
+
+static void rerun(struct trial *trial, bool elsewhere)
+{
+    rule(trial, GPUGATE_VERDICT_CROWDED_OUT, CAUSE_NONE);
+    trial->judgement.again = true;
+    trial->judgement.move = elsewhere && trial->lane->worker;
+}
+
+static bool rerun_isolated(struct trial *trial, enum isolation isolation)
+{
+    if (!trial->may_rerun || trial->retry.isolation >= isolation)
+        return false;
+    trial->retry.isolation = isolation;
+    trial->retry.cards = task_cards(trial->core, trial->lane);
+    rerun(trial, isolation == ISOLATION_FRESH);
+    return true;
+}
+
+static bool rerun_avoiding(struct trial *trial, uint64_t cards)
+{
+    cards |= trial->retry.avoided;
+    if (!trial->may_rerun || cards == trial->retry.avoided ||
+        !placement_has_other(trial->core, trial->lane, cards))
+        return false;
+    trial->retry.avoided = cards;
+    trial->retry.cards = 0;
+    rerun(trial, true);
+    return true;
+}
+
+static void judge_victim(struct trial *trial)
+{
+    const struct core_task *task = trial->task;
+    struct core_retry *retry = &trial->retry;
+
+    if (task->holder) {
+        retry->claim_bytes =
+            scale64(max64(task->wanted_bytes, retry->claim_bytes), CLAIM_RAISE_PERCENT, 100);
+        if (retry->attempt >= 2 && retry->isolation == ISOLATION_NONE) {
+            retry->isolation = ISOLATION_ALONE;
+            retry->cards = task_cards(trial->core, trial->lane);
+        }
+    }
+    rerun(trial, false);
+}
+
+static bool rerun_after_foreign(struct trial *trial)
+{
+    const struct core_pool *vram = card_vram(trial->core, trial->card);
+
+    if (!trial->may_rerun || !trial->task->beside_intruder || trial->retry.met_foreign ||
+        trial->task->refused_bytes > vram->spec.total_bytes)
+        return false;
+    trial->retry.met_foreign = true;
+    if (!rerun_isolated(trial, ISOLATION_ALONE))
+        rerun(trial, false);
+    return true;
+}
+
+static void judge_out_of_memory(struct trial *trial)
+{
+    const struct core_task *task = trial->task;
+    const struct core_lane *lane = trial->lane;
+    /* If the gate left it to the driver, the other tasks had made way already. */
+    bool crowded = task->crowded && !task->asked_driver;
+    bool floors = lane->worker && (lane->tasks_run > 0 || task->beside_floors);
+
+    if (!task->impossible && ((crowded && rerun_isolated(trial, ISOLATION_ALONE)) ||
+                              (floors && rerun_isolated(trial, ISOLATION_FRESH))))
+        return;
+    if (rerun_avoiding(trial, placement_too_small(trial->core, trial->card, task->refused_bytes)) ||
+        rerun_after_foreign(trial) || trial->judgement.verdict == GPUGATE_VERDICT_SKIPPED)
+        return;
+    if (!task->rerunnable && !task->impossible && (crowded || task->beside_intruder))
+        rule(trial, GPUGATE_VERDICT_CROWDED_OUT, crowded ? CAUSE_CROWD : CAUSE_FOREIGN);
+    else
+        rule(trial, GPUGATE_VERDICT_TOO_LARGE, task->asked_driver ? CAUSE_NEED : CAUSE_UNSEEN_NEED);
+}
+
+static uint64_t cards_like(const struct core *core, int card)
+{
+    uint64_t cards = 0;
+
+    EACH_CARD(other, core)
+    if (card_vram(core, other)->spec.architecture == card_vram(core, card)->spec.architecture)
+        cards |= card_bit(other);
+    return cards;
+}
+
+/*
+ * Whoever hung the card, every task on it dies in the same way. So each is run again by itself, and
+ * only one that hangs it then is to blame.
+ */
+static bool rerun_after_reset(struct trial *trial, enum wire_symptom symptom)
+{
+    bool hit = health_was_hit(trial->core, trial->lane);
+
+    if (!trial->may_rerun || trial->retry.met_reset ||
+        !(hit || (symptom == WIRE_SYMPTOM_RESET && trial->task->crowded)))
+        return false;
+    trial->retry.met_reset = true;
+    if (symptom == WIRE_SYMPTOM_RESET)
+        rerun_isolated(trial, ISOLATION_ALONE);
+    trial->retry.cards = 0;
+    rerun(trial, true);
+    return true;
+}
+
+static void judge_failure(struct trial *trial, enum wire_symptom symptom)
+{
+    const struct core_task *task = trial->task;
+    bool memory_or_none = symptom == WIRE_SYMPTOM_OUT_OF_MEMORY || !symptom;
+
+    if (task->runaway || (task->over_limit && memory_or_none))
+        rule(trial, GPUGATE_VERDICT_TOO_LARGE, CAUSE_LIMIT);
+    else if (task->turned_away)
+        rule(trial, GPUGATE_VERDICT_FAILED, CAUSE_QUARANTINE);
+    else if (trial->lane->refusal != WIRE_GRANTED && memory_or_none)
+        rule(trial, GPUGATE_VERDICT_FAILED,
+             trial->lane->refusal == WIRE_EXPIRED ? CAUSE_EXPIRED : CAUSE_NONE);
+    else if (symptom == WIRE_SYMPTOM_KERNEL_LIMIT)
+        rule(trial, GPUGATE_VERDICT_KERNEL_LIMIT, CAUSE_KERNEL);
+    else if (symptom == WIRE_SYMPTOM_WRONG_TARGET &&
+             !rerun_avoiding(trial, cards_like(trial->core, trial->card)))
+        rule(trial, GPUGATE_VERDICT_WRONG_TARGET, CAUSE_TARGET);
+    else if (symptom == WIRE_SYMPTOM_WRONG_TARGET || rerun_after_reset(trial, symptom))
+        return;
+    else if (symptom == WIRE_SYMPTOM_FAULT)
+        rule(trial, GPUGATE_VERDICT_FAULT, trial->lane->poisoned ? CAUSE_POISON : CAUSE_FAULT);
+    else if (symptom == WIRE_SYMPTOM_RESET)
+        rule(trial, GPUGATE_VERDICT_FAULT,
+             task->crowded && !task->origin.met_reset ? CAUSE_SHARED_RESET : CAUSE_RESET);
+    else if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY)
+        judge_out_of_memory(trial);
+}
+
+/* A test may skip because of the card's size. It must do so only if it would on the largest. */
+static void judge_skip(struct trial *trial, enum wire_symptom symptom)
+{
+    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY && trial->lane->refusal == WIRE_GRANTED &&
+        !trial->task->over_limit)
+        judge_out_of_memory(trial);
+    else
+        rerun_avoiding(trial, placement_too_small(trial->core, trial->card, 0));
+}
+
+static void add_facts(struct trial *trial)
+{
+    const struct core *core = trial->core;
+    struct core_judgement *judgement = &trial->judgement;
+
+    judgement->card = trial->card;
+    judgement->need_bytes = trial->task->refused_bytes;
+    judgement->limit_bytes = lane_limit_bytes(core, trial->lane, trial->lane->home);
+    judgement->in_worker = trial->lane->worker;
+    for (int heap = 0; core->pool_count && heap < CORE_HEAPS; heap++) {
+        int p = core->cards[trial->card].heaps[heap];
+
+        if (p >= 0)
+            judgement->fullest_bytes[heap] =
+                max64(trial->lane->shares[p].fullest_bytes, core->pools[p].used_bytes);
+    }
+}
+
+struct core_judgement verdict_judge(const struct core *core, const struct core_lane *lane,
+                                    const struct core_ending *ending, struct core_retry *retry)
+{
+    enum wire_symptom symptom = verdict_symptom(lane, ending);
+    struct trial trial = {
+        .core = core,
+        .lane = lane,
+        .task = &lane->task,
+        .card = core->pools[lane->home].card,
+        .may_rerun = lane->task.rerunnable && !ending->is_final,
+        .judgement = {.verdict = verdict_of_outcome(ending->outcome),
+                      .waited_ms = lane->task.waited_ms},
+        .retry = lane->task.origin,
+    };
+
+    trial.retry.attempt++;
+    if (lane->task.victim && !ending->is_final)
+        judge_victim(&trial);
+    else if (core->pool_count && ending->outcome == GPUGATE_OUTCOME_FAILED)
+        judge_failure(&trial, symptom);
+    else if (core->pool_count && ending->outcome == GPUGATE_OUTCOME_SKIPPED)
+        judge_skip(&trial, symptom);
+    add_facts(&trial);
+    *retry = trial.retry;
+    return trial.judgement;
+}

@@ -1,0 +1,142 @@
+#include "daemon/advice.h"
+
+#include "core/ledger.h"
+#include "util/must.h"
+#include "wire/names.h"
+
+static void write_capacity(FILE *out, const struct core_pool *vram)
+{
+    fprintf(out, "has %s", size_text(vram->spec.total_bytes).text);
+    if (vram->foreign_bytes > vram->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
+        fprintf(out, ", of which programs outside gpugate use %s",
+                size_text(vram->foreign_bytes).text);
+}
+
+/* Vulkan lets a program ask the wrong heap, and a small one fails while VRAM stands empty. */
+static void write_heaps(FILE *out, const struct daemon *daemon,
+                        const struct core_judgement *judgement)
+{
+    const struct core *core = daemon->core;
+    const struct core_card *card = &core->cards[judgement->card];
+    const struct core_pool_spec *vram = &core->pools[card->pool].spec;
+    int64_t room_bytes = vram->total_bytes - judgement->fullest_bytes[GPUGATE_HEAP_VRAM];
+    bool had_room = room_bytes > 2 * vram->headroom_bytes;
+
+    fprintf(out, "it ran out of memory on GPU %s, in an allocation that the gate did not see",
+            daemon_device(daemon, judgement->card)->id);
+    if (had_room)
+        fprintf(out, ", while VRAM had room for %s", size_text(room_bytes).text);
+    for (int heap = 0; heap < CORE_HEAPS; heap++)
+        if (card->heaps[heap] >= 0)
+            fprintf(out, "%s %s %s of %s", heap ? "," : ". Highest use:", heap_names[heap],
+                    size_text(judgement->fullest_bytes[heap]).text,
+                    size_text(core->pools[card->heaps[heap]].spec.total_bytes).text);
+    if (had_room && card->heaps[GPUGATE_HEAP_VISIBLE] >= 0)
+        fprintf(out, ". Check which heap it asks for, and for how much");
+    else
+        fprintf(out, ". Make it smaller, or use a larger GPU");
+}
+
+static void write_memory_advice(FILE *out, const struct daemon *daemon,
+                                const struct core_judgement *judgement)
+{
+    const struct core_pool *vram = card_vram(daemon->core, judgement->card);
+    const char *gpu = daemon_device(daemon, judgement->card)->id;
+
+    switch (judgement->cause) {
+    case CAUSE_CROWD:
+        fprintf(out,
+                "it ran out of memory while other tasks held some on GPU %s. Declare its need with "
+                "--vram, or let it be rerun",
+                gpu);
+        break;
+    case CAUSE_FOREIGN:
+        fprintf(out, "it ran out of memory on GPU %s, which ", gpu);
+        write_capacity(out, vram);
+        fprintf(out, ". Declare its need with --vram, which waits for them");
+        break;
+    case CAUSE_NEED:
+        fprintf(out, "it needs at least %s, and GPU %s ", size_text(judgement->need_bytes).text,
+                gpu);
+        write_capacity(out, vram);
+        fprintf(out, ". No other task was in its way: make it smaller, or use a larger GPU");
+        break;
+    case CAUSE_LIMIT:
+        fprintf(out, "it went past its limit of %s. Look for a leak, or raise --limit",
+                size_text(judgement->limit_bytes).text);
+        break;
+    default:
+        write_heaps(out, daemon, judgement);
+    }
+}
+
+static void write_advice(FILE *out, const struct daemon *daemon,
+                         const struct core_judgement *judgement)
+{
+    const struct device *device = daemon_device(daemon, judgement->card);
+
+    switch (judgement->cause) {
+    case CAUSE_EXPIRED:
+        fprintf(out,
+                "its wait for GPU %s ran out, so its allocation failed. See what holds the GPU in "
+                "`gpugate status`, or raise --max-wait",
+                device->id);
+        break;
+    case CAUSE_QUARANTINE:
+        fprintf(out,
+                "GPU %s is quarantined, and it had no healthy one to go to. See `gpugate status`",
+                device->id);
+        break;
+    case CAUSE_FAULT:
+        fprintf(out,
+                "a kernel faulted on GPU %s, which more memory or a rerun would not cure. Run it "
+                "with %s=%s to find the launch",
+                device->id, device->amd ? "AMD_SERIALIZE_KERNEL" : "CUDA_LAUNCH_BLOCKING",
+                device->amd ? "3" : "1");
+        break;
+    case CAUSE_POISON:
+        fprintf(out, "an earlier test's fault has spoiled this process's context. With -n 1 or "
+                     "more, the process would have been replaced");
+        break;
+    case CAUSE_RESET:
+        fprintf(out,
+                "GPU %s hung or was reset while no other task was on it. Look for a kernel that "
+                "never ends, and at dmesg",
+                device->id);
+        break;
+    case CAUSE_SHARED_RESET:
+        fprintf(out,
+                "GPU %s hung or was reset, perhaps by another task on it. Let it be rerun, which "
+                "tells whose fault it was",
+                device->id);
+        break;
+    case CAUSE_KERNEL:
+        fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "
+                     "workgroup. More VRAM will not help: use smaller tiles or fewer stages");
+        break;
+    case CAUSE_TARGET:
+        fprintf(out, "it has no code for GPU %s (%s), whose architecture is %s. Compile for that",
+                device->id, device->model,
+                *device->architecture ? device->architecture : "not known");
+        break;
+    default:
+        write_memory_advice(out, daemon, judgement);
+    }
+}
+
+char *advice_for(const struct daemon *daemon, const struct core_judgement *judgement)
+{
+    char *text = NULL;
+    size_t length;
+
+    if (judgement->cause == CAUSE_NONE)
+        return NULL;
+
+    FILE *out = open_memstream(&text, &length);
+
+    must_succeed(out);
+    ledger_tally(daemon->core);
+    write_advice(out, daemon, judgement);
+    must_succeed(fclose(out) == 0);
+    return text;
+}

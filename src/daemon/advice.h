@@ -1,0 +1,9 @@
+#ifndef DAEMON_ADVICE_H
+#define DAEMON_ADVICE_H
+
+#include "daemon/daemon.h"
+
+/* A line on what the verdict means for the user, or NULL if it has none. The caller frees it. */
+char *advice_for(const struct daemon *daemon, const struct core_judgement *judgement);
+
+#endif

@@ -1,0 +1,253 @@
+#include "daemon/readings.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+#include "config/host.h"
+#include "core/slots.h"
+#include "util/clock.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+#define BUSY_EVERY_MS 2000
+#define PROCESSES_EVERY_MS 50
+#define PROCESSES_FRESH_MS 2000
+#define HOST_EVERY_MS 200
+#define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
+#define INITIAL_PID_NAMESPACE 0xeffffffc
+
+static bool is_listed(const struct readings *readings, pid_t pid)
+{
+    for (int i = 0; i < readings->listed_count; i++)
+        if (readings->listed[i] == pid)
+            return true;
+    return false;
+}
+
+/*
+ * The driver gives the host's PIDs. In a container, a number that the driver did not list just
+ * before its process connected, and lists once that has a context, is still no coincidence.
+ */
+void readings_vet(const struct daemon *daemon, struct peer *peer)
+{
+    const struct readings *readings = &daemon->readings;
+
+    peer->pid_is_drivers =
+        peer->pid > 0 &&
+        (readings->has_host_pids || (clock_now_ms() - readings->listed_ms < PROCESSES_FRESH_MS &&
+                                     !is_listed(readings, peer->pid)));
+}
+
+static void apply_processes(struct daemon *daemon)
+{
+    const struct sampler_reading *reading = &daemon->sampler.reading;
+    struct readings *readings = &daemon->readings;
+    struct map peers = {0};
+
+    readings->listed_ms = daemon->core->now_ms;
+    readings->listed_count = reading->process_count;
+    LIST_EACH (struct peer, peer, &daemon->peers)
+        if (peer->pid_is_drivers && peer->client && peer->client->lane)
+            map_put(&peers, (uint64_t)peer->pid, peer);
+    for (int i = 0; i < reading->process_count; i++) {
+        const struct device_process *process = &reading->processes[i];
+        struct peer *peer = map_get(&peers, (uint64_t)process->pid);
+
+        readings->listed[i] = process->pid;
+        if (peer)
+            core_process_reading(daemon->core, peer->client,
+                                 daemon->core->cards[process->device].pool, process->bytes);
+    }
+    map_clear(&peers, NULL);
+}
+
+static void apply_devices(struct daemon *daemon)
+{
+    struct core *core = daemon->core;
+
+    daemon->readings.ended_ms = core->now_ms;
+    EACH_POOL (p, core) {
+        int card = core->pools[p].card;
+        enum gpugate_heap heap = core->pools[p].spec.heap;
+        int64_t used_bytes = daemon->sampler.reading.devices[card].used_bytes[heap];
+
+        if (heap == GPUGATE_HEAP_VRAM && daemon_device(daemon, card)->budgeted)
+            core_reading_assumed(core, p);
+        else if (used_bytes == SAMPLER_UNKNOWN)
+            core_reading_failed(core, p);
+        else
+            core_reading(core, p, used_bytes, daemon->sampler.reading.devices[card].busy);
+    }
+    if (daemon->sampler.reading.has_processes)
+        apply_processes(daemon);
+}
+
+static void apply_host(struct daemon *daemon)
+{
+    const struct config *config = &daemon->config;
+    struct host_memory memory = host_memory("");
+    struct core_host host = {
+        .slot_count = config->cpu_slots ? (int)config->cpu_slots : host_cpu_count(""),
+        .count_is_set = config->cpu_slots,
+        .spare_bytes =
+            memory.available_bytes - size_resolve(config->host_memory_reserve, memory.total_bytes),
+    };
+
+    daemon->readings.host_ms = daemon->core->now_ms;
+    core_host_reading(daemon->core, &host);
+}
+
+void readings_apply(struct daemon *daemon)
+{
+    struct readings *readings = &daemon->readings;
+
+    if (readings->arrived)
+        apply_devices(daemon);
+    readings->arrived = false;
+    if (daemon->core->now_ms - readings->host_ms >= HOST_EVERY_MS &&
+        slots_count(daemon->core).waiting)
+        apply_host(daemon);
+}
+
+/* It is applied at the end of the turn, after any report of a free that it already shows. */
+static void on_reading(struct sampler *sampler)
+{
+    CONTAINER_OF(sampler, struct daemon, sampler)->readings.arrived = true;
+}
+
+/* A probe that learns nothing leaves the card as it was. */
+static void on_checkup(struct checkup *checkup, enum checkup_result result, const char *cause)
+{
+    struct card_care *care = CONTAINER_OF(checkup, struct card_care, checkup);
+    struct daemon *daemon = care->daemon;
+    int card = (int)(care - daemon->readings.cards);
+    bool was_healthy = !daemon->core->cards[card].quarantined;
+    bool healthy = result == CHECKUP_INCONCLUSIVE ? was_healthy : result == CHECKUP_HEALTHY;
+
+    if (result == CHECKUP_FAILED)
+        snprintf(care->trouble, sizeof care->trouble, "%s", cause);
+    if (result == CHECKUP_INCONCLUSIVE && was_healthy)
+        log_line("GPU %s could not be checked after a fault: %s", checkup->device->id, cause);
+    else if (healthy != was_healthy)
+        log_line("GPU %s is %s%s", checkup->device->id,
+                 healthy ? "back in service" : "quarantined: ", cause);
+    core_advance(daemon->core, clock_now_ms());
+    core_checkup_end(daemon->core, card, healthy);
+}
+
+/* True if some card is quarantined. */
+static bool start_checkups(struct daemon *daemon)
+{
+    bool quarantine = false;
+
+    EACH_CARD(card, daemon->core)
+    {
+        struct card_care *care = &daemon->readings.cards[card];
+
+        quarantine |= daemon->core->cards[card].quarantined;
+        if (care->checkup.in_flight ||
+            !core_wants_checkup(daemon->core, card, daemon->config.probe_interval_ms))
+            continue;
+        care->daemon = daemon;
+        core_checkup_begin(daemon->core, card);
+        checkup_start(&care->checkup, &daemon->loop, daemon_device(daemon, card),
+                      daemon->config.probe_deadline_ms, on_checkup);
+    }
+    return quarantine;
+}
+
+static void request_reading(struct daemon *daemon, bool somebody_waits)
+{
+    struct readings *readings = &daemon->readings;
+    int64_t now_ms = daemon->core->now_ms;
+    unsigned extras = 0;
+
+    if (somebody_waits && now_ms - readings->busy_ms >= BUSY_EVERY_MS) {
+        extras |= SAMPLER_BUSY;
+        readings->busy_ms = now_ms;
+    }
+    if (now_ms - readings->processes_ms >= PROCESSES_EVERY_MS) {
+        extras |= SAMPLER_PROCESSES;
+        readings->processes_ms = now_ms;
+    }
+    readings->began_ms = now_ms;
+    core_reading_begin(daemon->core);
+    sampler_request(&daemon->sampler, extras);
+}
+
+int64_t readings_schedule(struct daemon *daemon)
+{
+    int64_t interval_ms = core_reading_interval_ms(daemon->core);
+    bool quarantine = start_checkups(daemon);
+
+    /* Somebody may be about to ask for the status. */
+    if (interval_ms < 0 && !list_empty(&daemon->peers))
+        interval_ms = READING_LAZY_MS;
+    if (interval_ms < 0)
+        return quarantine ? daemon->config.probe_interval_ms : -1;
+
+    int64_t due_in_ms = daemon->readings.began_ms + interval_ms - daemon->core->now_ms;
+
+    if (daemon->core->pool_count && !daemon->sampler.in_flight && due_in_ms <= 0)
+        request_reading(daemon, interval_ms == READING_EAGER_MS);
+    return daemon->sampler.in_flight || !daemon->core->pool_count ? TICK_MS : due_in_ms;
+}
+
+static struct core_pool_spec spec_for(const struct config *config, const struct device *device,
+                                      enum gpugate_heap heap)
+{
+    int64_t total_bytes = device->total_bytes[heap];
+    int64_t headroom_bytes = size_resolve(config->headroom, total_bytes);
+    struct core_pool_spec spec = {.total_bytes = total_bytes, .heap = heap};
+
+    /* The settings are meant for VRAM. The window that the CPU can map may be only 256 MiB. */
+    if (heap != GPUGATE_HEAP_VRAM) {
+        spec.headroom_bytes = min64(headroom_bytes, total_bytes / 32);
+        return spec;
+    }
+    spec.headroom_bytes = min64(headroom_bytes, total_bytes / 2);
+    spec.context_bytes = min64(size_resolve(config->context_size, total_bytes), total_bytes / 2);
+    spec.max_processes = (int)config->max_processes_per_gpu;
+    spec.architecture = hash_bytes(device->architecture, strlen(device->architecture));
+    return spec;
+}
+
+void readings_configure(struct daemon *daemon)
+{
+    EACH_POOL (p, daemon->core) {
+        struct core_pool *pool = &daemon->core->pools[p];
+
+        pool->spec = spec_for(&daemon->config, daemon_device(daemon, pool->card), pool->spec.heap);
+    }
+    apply_host(daemon);
+}
+
+void readings_open(struct daemon *daemon, int64_t open_after_ms)
+{
+    const struct device_list *list = &daemon->sampler.list;
+    struct core_pool_spec specs[CORE_POOLS_MAX];
+    struct stat space;
+    int count = 0;
+
+    sampler_open(&daemon->sampler, &daemon->loop, &daemon->config, on_reading);
+    for (int i = 0; i < list->count; i++)
+        for (enum gpugate_heap heap = 0; heap < HEAP_COUNT; heap++)
+            if (list->devices[i].total_bytes[heap])
+                specs[count++] = spec_for(&daemon->config, &list->devices[i], heap);
+
+    int64_t now_ms = clock_now_ms();
+
+    daemon->core = core_create(specs, count, now_ms, now_ms + open_after_ms);
+    daemon->readings.has_host_pids =
+        stat("/proc/self/ns/pid", &space) == 0 && space.st_ino == INITIAL_PID_NAMESPACE;
+    core_reading_begin(daemon->core);
+    apply_devices(daemon);
+    apply_host(daemon);
+}
+
+void readings_close(struct daemon *daemon)
+{
+    EACH_CARD(card, daemon->core)
+    checkup_close(&daemon->readings.cards[card].checkup);
+    sampler_close(&daemon->sampler);
+}

@@ -1,0 +1,206 @@
+#include "daemon/refusal.h"
+
+#include "config/text.h"
+#include "core/barriers.h"
+#include "core/ledger.h"
+#include "daemon/describe.h"
+#include "daemon/peer.h"
+#include "util/must.h"
+#include "wire/names.h"
+
+#define HOLDERS_NAMED 4
+
+/* Of the lane's processes, the one that holds most. */
+static pid_t pid_of(const struct core_lane *lane, int p)
+{
+    const struct core_client *most = CONTAINER_OF(lane->clients.next, struct core_client, link);
+
+    LIST_EACH (struct core_client, client, &lane->clients)
+        if (client->accounts[p].granted_bytes > most->accounts[p].granted_bytes)
+            most = client;
+    return peer_of(most)->pid;
+}
+
+/* What outlives its task, such as the child of a parent that was killed, is nobody's to wait for.
+ */
+static void write_floors(FILE *out, const struct core *core, int p)
+{
+    int64_t workers_bytes = core->pools[p].floor_bytes;
+    int named = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        int64_t bytes = lane_floor_bytes(core, lane, p);
+
+        if (!bytes || (lane->owner && !lane->one_shot) || named++ >= HOLDERS_NAMED)
+            continue;
+        fprintf(out, "; pid %d has outlived its task and holds %s", pid_of(lane, p),
+                size_text(bytes).text);
+        workers_bytes -= bytes;
+    }
+    if (workers_bytes > 0)
+        fprintf(out, "; workers keep %s between tests", size_text(workers_bytes).text);
+}
+
+static void write_holders(FILE *out, const struct daemon *daemon, const struct core_lane *asker,
+                          int p)
+{
+    const struct core_pool *pool = &daemon->core->pools[p];
+    int64_t unnamed_bytes = 0;
+    int named = 0;
+
+    fprintf(out, "Of its %s, foreign use takes %s%s", size_text(pool->spec.total_bytes).text,
+            size_text(pool->foreign_bytes).text,
+            daemon->address.private ? " (programs outside this private daemon)" : "");
+    write_floors(out, daemon->core, p);
+    LIST_EACH (struct core_lane, lane, &daemon->core->lanes) {
+        int64_t bytes = lane->shares[p].holding_bytes;
+
+        if (!bytes)
+            continue;
+        if (named++ >= HOLDERS_NAMED) {
+            unnamed_bytes += bytes;
+            continue;
+        }
+
+        char *name = text_printable(describe_task(lane, asker->uid));
+
+        fprintf(out, "; pid %d holds %s for '%.80s'",
+                lane->owner ? peer_of(lane->owner)->pid : pid_of(lane, p), size_text(bytes).text,
+                name);
+        free(name);
+    }
+    if (unnamed_bytes)
+        fprintf(out, "; %d more hold %s", named - HOLDERS_NAMED, size_text(unnamed_bytes).text);
+}
+
+static bool worth_telling(const struct daemon *daemon, const struct core_decision *decision)
+{
+    const struct core_pool *pool = &daemon->core->pools[decision->pool];
+
+    switch (decision->answer) {
+    case WIRE_EXPIRED:
+    case WIRE_TOO_LARGE:
+    case WIRE_QUARANTINED:
+    case WIRE_OVER_LIMIT:
+        return true;
+    case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
+        return (decision->client->lane->one_shot || decision->client->nested) &&
+               (decision->barrier || pool->holder_count || pool->room_bytes < decision->value);
+    case WIRE_OVERDRAWN:
+    case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
+        return decision->value <= pool->spec.total_bytes &&
+               pool->foreign_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
+    default:
+        return false;
+    }
+}
+
+static void write_too_large(FILE *out, const struct daemon *daemon,
+                            const struct core_decision *decision)
+{
+    const struct core *core = daemon->core;
+    const struct core_pool *pool = &core->pools[decision->pool];
+    const char *gpu = daemon_device(daemon, pool->card)->id;
+    const char *joint = "; ";
+
+    if (pool->spec.heap == GPUGATE_HEAP_VRAM)
+        fprintf(out, "%s can never fit on GPU %s", size_text(decision->value).text, gpu);
+    else
+        fprintf(out, "%s can never fit in the %s heap of GPU %s", size_text(decision->value).text,
+                heap_names[pool->spec.heap], gpu);
+    fprintf(out, ", which has %s", size_text(pool->spec.total_bytes).text);
+    for (int heap = 0; heap < CORE_HEAPS; heap++) {
+        int p = core->cards[pool->card].heaps[heap];
+
+        if (p < 0 || core->pools[p].spec.total_bytes < decision->value)
+            continue;
+        fprintf(out, "%sits %s heap (%s) could hold that with --heap %s", joint, heap_names[heap],
+                size_text(core->pools[p].spec.total_bytes).text, heap_names[heap]);
+        joint = ", or ";
+    }
+    fprintf(out, "%sask for less", joint);
+}
+
+static void write_quarantine(FILE *out, const struct daemon *daemon, int card)
+{
+    bool any_healthy = false;
+
+    EACH_CARD(other, daemon->core)
+    any_healthy |= !daemon->core->cards[other].quarantined;
+    fprintf(out,
+            "GPU %s is quarantined (%s), and %s. It returns when a probe passes; gpugate never "
+            "resets a GPU",
+            daemon_device(daemon, card)->id, daemon->readings.cards[card].trouble,
+            any_healthy ? "this task cannot go to another" : "no healthy GPU is left");
+}
+
+static void write_barrier(FILE *out, const struct daemon *daemon,
+                          const struct core_decision *decision)
+{
+    const struct core_pool *pool = &daemon->core->pools[decision->pool];
+
+    fprintf(out, "%s for GPU %s: %s. ",
+            decision->answer == WIRE_EXPIRED ? "gave up waiting" : "waiting",
+            daemon_device(daemon, pool->card)->id, barrier_reasons[decision->barrier]);
+    write_holders(out, daemon, decision->client->lane, decision->pool);
+}
+
+static void write_shortage(FILE *out, const struct daemon *daemon,
+                           const struct core_decision *decision)
+{
+    const struct core_lane *lane = decision->client->lane;
+    const struct core_pool *pool = &daemon->core->pools[decision->pool];
+    const char *gpu = daemon_device(daemon, pool->card)->id;
+    struct unit_text size = size_text(decision->value);
+
+    if (decision->answer == WIRE_EXPIRED && !ledger_current(daemon->core, decision->pool)) {
+        fprintf(out, "GPU %s cannot be read (%s), so nothing is granted; check the driver", gpu,
+                daemon->sampler.reading.trouble[0] ? daemon->sampler.reading.trouble : "no answer");
+        return;
+    }
+    if (decision->answer == WIRE_EXPIRED)
+        fprintf(out, "gave up waiting for %s on GPU %s after %s without progress. ", size.text, gpu,
+                duration_text(lane->terms.max_wait_ms).text);
+    else if (decision->answer == WIRE_WOULD_WAIT)
+        fprintf(out, "waiting for %s on GPU %s. ", size.text, gpu);
+    else
+        fprintf(out, "no room for %s on GPU %s. ", size.text, gpu);
+    write_holders(out, daemon, lane, decision->pool);
+    if (decision->answer == WIRE_EXPIRED)
+        fprintf(out, ". Free some, or raise --max-wait");
+}
+
+static void write_refusal(FILE *out, const struct daemon *daemon,
+                          const struct core_decision *decision)
+{
+    const struct core *core = daemon->core;
+
+    if (decision->answer == WIRE_TOO_LARGE)
+        write_too_large(out, daemon, decision);
+    else if (decision->answer == WIRE_QUARANTINED)
+        write_quarantine(out, daemon, core->pools[decision->pool].card);
+    else if (decision->answer == WIRE_OVER_LIMIT)
+        fprintf(out, "%s more would take the task past its limit of %s",
+                size_text(decision->value).text,
+                size_text(lane_limit_bytes(core, decision->client->lane, decision->pool)).text);
+    else if (decision->barrier)
+        write_barrier(out, daemon, decision);
+    else
+        write_shortage(out, daemon, decision);
+}
+
+char *refusal_text(const struct daemon *daemon, const struct core_decision *decision)
+{
+    char *text = NULL;
+    size_t length;
+
+    if (decision->pool < 0 || !worth_telling(daemon, decision))
+        return NULL;
+
+    FILE *out = open_memstream(&text, &length);
+
+    must_succeed(out);
+    write_refusal(out, daemon, decision);
+    must_succeed(fclose(out) == 0);
+    return text;
+}

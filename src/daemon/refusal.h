@@ -1,0 +1,10 @@
+#ifndef DAEMON_REFUSAL_H
+#define DAEMON_REFUSAL_H
+
+#include "daemon/daemon.h"
+
+/* Why a request was not granted, and who holds what; NULL if that needs no saying. The caller frees
+ * it. */
+char *refusal_text(const struct daemon *daemon, const struct core_decision *decision);
+
+#endif

@@ -1,0 +1,154 @@
+#include "daemon/tasks.h"
+
+#include <string.h>
+
+#include "daemon/advice.h"
+#include "daemon/fields.h"
+#include "daemon/history.h"
+
+static int check_owner(const struct core_client *client)
+{
+    if (client->lane->owner != client && !client->nested)
+        return error_set(GPUGATE_EPROTOCOL, "only a lane's owner begins and ends tasks");
+    return 0;
+}
+
+static int check_task(const struct core_client *client, const char *name)
+{
+    if (!*name || strlen(name) > WIRE_NAME_MAX)
+        return error_set(GPUGATE_EPROTOCOL, "a task's name has 1 to %d bytes", WIRE_NAME_MAX);
+    return check_owner(client);
+}
+
+void tasks_restore(struct message *message)
+{
+    struct core_client *client = message->peer->client;
+
+    WIRE_EACH (task, message->fields, WIRE_TAG_TASK)
+        if (check_task(client, wire_text(task, WIRE_TAG_NAME)) == 0)
+            core_task_restore(message->daemon->core, client, wire_text(task, WIRE_TAG_NAME),
+                              (unsigned)wire_number(task, WIRE_TAG_FLAGS),
+                              (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
+                              wire_number(task, WIRE_TAG_AGAIN));
+}
+
+int tasks_on_begin(struct message *message)
+{
+    struct daemon *daemon = message->daemon;
+    struct core_client *client = message->peer->client;
+    const char *name = wire_text(message->fields, WIRE_TAG_NAME);
+    unsigned flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS);
+    int rc = check_task(client, name);
+
+    if (rc < 0)
+        return rc;
+
+    struct core_terms terms = fields_terms(message);
+    struct core_footprint history = history_recall(daemon, client, name);
+    struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
+
+    core_set_terms(client, &terms);
+    wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
+    wire_put_number(&message->reply, WIRE_TAG_TURN, start.takes_turn);
+    if (!start.alone)
+        return 0;
+    wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
+    EACH_CARD(card, daemon->core)
+    if (start.alone_cards & card_bit(card))
+        wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_device(daemon, card)->id);
+    return 0;
+}
+
+static struct core_ending ending_in(const struct message *message)
+{
+    int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
+    int64_t framework_bytes = fields_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
+
+    if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
+        outcome = GPUGATE_OUTCOME_FAILED;
+    return (struct core_ending){
+        .outcome = (enum gpugate_outcome)outcome,
+        .symptom = signatures_match(&message->daemon->config.signatures,
+                                    wire_text(message->fields, WIRE_TAG_TEXT)),
+        .is_final = wire_number(message->fields, WIRE_TAG_FINAL),
+        .framework_known = framework_bytes > 0,
+        .framework_bytes = framework_bytes - 1,
+    };
+}
+
+/* With a name, the verdict also goes into the run's summary. */
+static void put_judgement(struct message *message, const struct core_judgement *judgement,
+                          const char *name)
+{
+    char *advice = advice_for(message->daemon, judgement);
+
+    wire_put_number(&message->reply, WIRE_TAG_VERDICT, judgement->verdict);
+    wire_put_number(&message->reply, WIRE_TAG_AGAIN, judgement->again);
+    wire_put_number(&message->reply, WIRE_TAG_MOVE, judgement->move);
+    wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, judgement->waited_ms);
+    if (advice)
+        wire_put_text(&message->reply, WIRE_TAG_TEXT, advice);
+    if (advice && name)
+        core_add_finding(message->peer->client, name, judgement->verdict, advice);
+    free(advice);
+}
+
+int tasks_on_check(struct message *message)
+{
+    const struct core_client *client = message->peer->client;
+    struct core_ending ending = ending_in(message);
+    struct core_judgement judgement = core_task_check(message->daemon->core, client, &ending);
+
+    put_judgement(message, &judgement, NULL);
+    return 0;
+}
+
+int tasks_on_end(struct message *message)
+{
+    struct core_client *client = message->peer->client;
+    struct core_ending ending = ending_in(message);
+    char name[WIRE_NAME_MAX + 1];
+    int rc = check_owner(client);
+
+    if (rc < 0)
+        return rc;
+    snprintf(name, sizeof name, "%s", lane_in_task(client->lane) ? client->lane->task.name : "");
+
+    struct core_judgement judgement = core_task_end(message->daemon->core, client, &ending);
+
+    put_judgement(message, &judgement, name);
+    return 0;
+}
+
+int tasks_on_note(struct message *message)
+{
+    int64_t symptom = wire_number(message->fields, WIRE_TAG_SYMPTOM);
+
+    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY || symptom == WIRE_SYMPTOM_FAULT)
+        core_task_note(message->peer->client, (enum wire_symptom)symptom);
+    return 0;
+}
+
+int tasks_on_autopsy(struct message *message)
+{
+    const struct core_client *client = message->peer->client;
+    struct core_ending ending = ending_in(message);
+    struct wire_view fields = message->fields;
+    struct wire_view value;
+    const char *name = wire_next(&fields, WIRE_TAG_NAME, &value) ? wire_as_text(value) : NULL;
+
+    if (name && strlen(name) > WIRE_NAME_MAX)
+        return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
+    /* A compiler has no GPU to run out of or to break. And a run whose tasks had their verdicts has
+     * merely passed those on. */
+    if ((!name && ending.symptom != WIRE_SYMPTOM_KERNEL_LIMIT) ||
+        (name && !*name && client->run->stats.judged)) {
+        put_judgement(message, &(struct core_judgement){.verdict = GPUGATE_VERDICT_FAILED}, NULL);
+        return 0;
+    }
+
+    struct core_judgement judgement = core_autopsy(message->daemon->core, client, name, &ending);
+
+    put_judgement(message, &judgement, name);
+    return 0;
+}

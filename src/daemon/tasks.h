@@ -1,0 +1,16 @@
+/* The messages that begin and judge tasks. */
+#ifndef DAEMON_TASKS_H
+#define DAEMON_TASKS_H
+
+#include "daemon/messages.h"
+
+int tasks_on_begin(struct message *message);
+int tasks_on_check(struct message *message);
+int tasks_on_end(struct message *message);
+int tasks_on_note(struct message *message);
+int tasks_on_autopsy(struct message *message);
+
+/* Takes up the task that a HELLO says began under an earlier daemon. */
+void tasks_restore(struct message *message);
+
+#endif

@@ -1,0 +1,44 @@
+"""What a test's markers ask of gpugate."""
+
+from __future__ import annotations
+
+import os
+
+import pytest
+
+from . import internals
+from .library import GateError, Wish
+
+_KEYS = ("vram", "gpus", "exclusive")
+
+
+class Marks:
+    def __init__(self) -> None:
+        expression = os.environ.get("GPUGATE_EXCLUSIVE_MARKER")
+        try:
+            self._is_benchmark = internals.mark_filter(expression) if expression else None
+        except ValueError as error:
+            raise pytest.UsageError(f"gpugate: --exclusive-marker: {error}") from None
+        self._pause_cpu = bool(os.environ.get("GPUGATE_PAUSE_CPU"))
+
+    def wish_of(self, item: pytest.Item) -> Wish:
+        marker = item.get_closest_marker("gpugate")
+        given = marker.kwargs if marker else {}
+        if marker and marker.args:
+            raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
+        for key, value in given.items():
+            if key not in _KEYS:
+                raise GateError(
+                    f"the marker does not take {key}={value!r}, only {', '.join(_KEYS)}"
+                )
+        vram, gpus = given.get("vram"), given.get("gpus", 1)
+        if not isinstance(gpus, int) or not 1 <= gpus <= 64:
+            raise GateError(f"the marker's gpus must be a number from 1 to 64, not {gpus!r}")
+        return Wish.for_test(
+            None if vram is None else str(vram),
+            gpus if gpus > 1 else 0,
+            exclusive=bool(
+                given.get("exclusive") or (self._is_benchmark and self._is_benchmark(item))
+            ),
+            pause_cpu=self._pause_cpu,
+        )

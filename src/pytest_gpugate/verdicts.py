@@ -1,0 +1,26 @@
+"""Puts a verdict and its advice where pytest shows a failure, and into JUnit."""
+
+from __future__ import annotations
+
+import pytest
+
+from .library import Judgement
+
+
+def properties(judgement: Judgement) -> list[tuple[str, object]]:
+    return [("gpugate_verdict", judgement.name), ("gpugate_advice", judgement.advice_text)]
+
+
+def line(judgement: Judgement) -> str:
+    return f"gpugate: {judgement.name}: {judgement.advice_text}"
+
+
+def annotate(item: pytest.Item, report: pytest.TestReport, judgement: Judgement) -> None:
+    if not judgement.advice or not report.failed:
+        return
+    if not any(name == "gpugate_verdict" for name, _ in item.user_properties):
+        item.user_properties.extend(properties(judgement))
+        report.user_properties.extend(properties(judgement))
+    add_section = getattr(report.longrepr, "addsection", None)
+    if add_section:
+        add_section("gpugate", f"{judgement.name}: {judgement.advice_text}")

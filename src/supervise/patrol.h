@@ -1,0 +1,12 @@
+/* What only a supervisor can do for the daemon, which may neither look into nor signal a user's
+ * processes. */
+#ifndef SUPERVISE_PATROL_H
+#define SUPERVISE_PATROL_H
+
+/* Ends the processes under this one whose task the driver shows to be past its limit. */
+void patrol_limits(void);
+
+/* The same, having reported what DRM charges to those processes. For the supervisor of a task. */
+void patrol_task(void);
+
+#endif

@@ -1,0 +1,32 @@
+#include "wire/names.h"
+
+#include <string.h>
+
+#include "util/basics.h"
+
+const char *const heap_names[3] = {"vram", "visible", "gtt"};
+
+static const char *const names[] = {
+    [GPUGATE_VERDICT_PASSED] = "passed",
+    [GPUGATE_VERDICT_FAILED] = "failed",
+    [GPUGATE_VERDICT_SKIPPED] = "skipped",
+    [GPUGATE_VERDICT_CROWDED_OUT] = "crowded out",
+    [GPUGATE_VERDICT_TOO_LARGE] = "too large",
+    [GPUGATE_VERDICT_UNKNOWN] = "unknown",
+    [GPUGATE_VERDICT_FAULT] = "GPU fault",
+    [GPUGATE_VERDICT_KERNEL_LIMIT] = "kernel limit",
+    [GPUGATE_VERDICT_WRONG_TARGET] = "wrong target",
+};
+
+const char *verdict_name(enum gpugate_verdict verdict)
+{
+    return names[(size_t)verdict < COUNT_OF(names) ? verdict : GPUGATE_VERDICT_UNKNOWN];
+}
+
+enum gpugate_verdict verdict_named(const char *name)
+{
+    for (size_t i = 0; name && i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return (enum gpugate_verdict)i;
+    return GPUGATE_VERDICT_UNKNOWN;
+}
