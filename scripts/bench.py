@@ -111,6 +111,18 @@ def compiles_overlap(_: Any) -> None:
             print(f"16 jobs of 5 s and then 16 GiB for 0.5 s, {declared}: {seconds:.1f} s")
 
 
+def more_cards(_: Any) -> None:
+    seconds = []
+    for count in (1, 4):
+        with contextlib.closing(Rig(*(Card() for _ in range(count))).start_daemon()) as rig:
+            write_suite(rig, 192, "memory = torch.empty(10); time.sleep(1)")
+            seconds.append(seconds_for(rig, rig.gated([*PYTEST, "-n", str(4 * count)])))
+    one, four = seconds
+    print(
+        f"192 tests of 10 GiB for 1 s: {one:.1f} s on one card, {four:.1f} s on four ({one / four:.2f} times as fast)"
+    )
+
+
 def dispatch(rig: Any) -> None:
     xargs = ["sh", "-c", f"seq 1000 | xargs -P {rig.status()['cpu']['slots']} -n 1 true"]
     commands = (xargs, write_jobs(rig, 1000, run=["true"]))
@@ -143,6 +155,7 @@ MEASURES = (
     suite_overhead,
     scaling,
     compiles_overlap,
+    more_cards,
     dispatch,
     idle_daemon,
 )

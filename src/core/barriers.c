@@ -141,7 +141,7 @@ enum barrier barriers_on_card(const struct core *core, const struct core_request
 
     if (state->quarantined)
         return BARRIER_QUARANTINE;
-    if (state->faults != state->faults_checked && !request->client->lane->task.holder)
+    if (state->faults != state->faults_checked)
         return BARRIER_CHECKUP;
     if (is_kept_off(core, request, card))
         return BARRIER_EXCLUSIVE;

@@ -1,5 +1,5 @@
 /*
- * After a fault, no task starts on the card until a probe has had its say. A card that fails is
+ * After a fault, nothing is granted on the card until a probe has had its say. A card that fails is
  * quarantined until a later probe passes. Nothing here, or anywhere, resets a GPU.
  */
 #include "core/health.h"

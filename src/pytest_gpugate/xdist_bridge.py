@@ -201,7 +201,9 @@ class Scheduler:
             if judgement.again:
                 self._board.put_back(index)
                 self._forget(node)
-                self._replace(node)
+                node.ensure_teardown()
+                if not self._session.shuttingdown:
+                    self._replace(node)
                 return
             # xdist gives up after some number of crashes. Those that are understood do not count.
             if judgement.advice and self.config.getoption("maxworkerrestart") is None:

@@ -200,7 +200,10 @@ class Rig:
 
     def actor(self, *options, gated=True, name="actor", env=None):
         command = self.program(name=name)
-        return Actor(self, self.start(self.gated(command, *options) if gated else command, env))
+        return self.actor_from(self.gated(command, *options) if gated else command, env)
+
+    def actor_from(self, command, env=None):
+        return Actor(self, self.start(command, env))
 
     def holder(self, gib):
         """A command that has declared and allocated this much, and keeps it until it finishes."""

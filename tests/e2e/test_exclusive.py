@@ -1,0 +1,149 @@
+"""Exclusive mode: the card drains, and nothing else runs on it."""
+
+import signal
+
+import pytest
+from jobs import await_cpu, noting, release, states, submit, until
+from machine import Card
+from rig import wait_for
+from suite import assert_passed, notes, pytest_command, run_bare, write_suite
+
+native = pytest.mark.native
+
+
+def reasons(rig):
+    return [lane["reason"] for lane in rig.status()["lanes"] if lane["waited_ms"] >= 100]
+
+
+@native
+@pytest.mark.parametrize("options", [[], ["--vram", "1G"]])
+def test_the_card_drains_and_newcomers_wait_their_turn(rig, options):
+    running = rig.holder(1)
+    benchmark = rig.actor("--exclusive", *options)
+    wait_for(lambda: reasons(rig) == ["the running tasks have to end first"])
+    newcomer = rig.actor()
+    newcomer.queue("linear 1")
+    assert running.do("linear 1024") == 0
+    running.finish()
+    assert benchmark.do("linear 20480") == 0
+    assert "an exclusive task has it, or is next" in reasons(rig)
+    assert not newcomer.has_answered()
+    assert "waiting for GPU 0000:03:00.0: the running tasks" in benchmark.finish()
+    assert newcomer.answer() == 0
+
+
+@native
+def test_it_takes_one_card_and_leaves_the_others(make_rig):
+    rig = make_rig(Card(), Card()).start_daemon()
+    benchmark = rig.actor("--exclusive")
+    taken = benchmark.do("address")
+    others = [rig.actor("--vram", "1G").do("address") for _ in range(3)]
+    assert taken not in others
+
+
+@native
+def test_it_outlasts_a_daemon_restart(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    benchmark = rig.start_daemon().actor("--exclusive")
+    assert benchmark.do("count") == (0, 1)
+    rig.stop_daemon(signal.SIGKILL)
+    newcomer = rig.start_daemon().actor("--vram", "1G")
+    wait_for(lambda: any(lane["waited_ms"] > 2500 for lane in rig.status()["lanes"]))
+    benchmark.finish()
+    assert newcomer.do("linear 1") == 0
+
+
+@native
+def test_it_can_pause_the_cpu_slots(make_rig):
+    rig = make_rig(cpu_slots=2).start_daemon()
+    submit(
+        rig,
+        {"name": "a", "compile": until("a")},
+        {"name": "b", "compile": noting("b"), "after": "a"},
+    )
+    await_cpu(rig, steps=1)
+    assert rig.gpugate("run", "--exclusive", "true").returncode == 0
+    benchmark = rig.actor("--exclusive", "--pause-cpu")
+    wait_for(lambda: rig.waiting() == 1)
+    release(rig, "a")
+    assert benchmark.do("linear 1") == 0
+    await_cpu(rig, steps=0, waiting=1)
+    assert notes(rig) == []
+    benchmark.finish()
+    assert states(rig) == {"a": "passed", "b": "passed"}
+
+
+# Each worker keeps memory that its tests work on, so that most of them never come to the gate.
+BENCHMARKS = """
+    @pytest.fixture(scope="session")
+    def kept():
+        return torch.empty(1)
+
+    def work(kind):
+        note(f"{kind} +")
+        time.sleep(0.15)
+        note(f"{kind} -")
+
+    @pytest.mark.parametrize("case", [pytest.param(i, marks=[pytest.mark.perf] * (i % 8 == 6)) for i in range(24)])
+    def test_it(kept, case, request):
+        if os.environ.get("BARE") and case < 8:
+            work("benchmark")
+        work("benchmark" if request.node.get_closest_marker("perf") else "test")
+
+    @pytest.mark.gpugate(exclusive=True)
+    def test_marked(kept):
+        work("benchmark")
+"""
+
+
+def benchmarks_ran_alone(lines):
+    running = []
+    for kind, sign in map(str.split, lines):
+        running.append(kind) if sign == "+" else running.remove(kind)
+        if "benchmark" in running and len(running) > 1:
+            return False
+    return True
+
+
+def test_a_suites_benchmarks_run_alone_beside_idle_floors(rig):
+    write_suite(rig, BENCHMARKS)
+    rig.run(pytest_command("-n", "4"), env={"BARE": "1"})
+    assert not benchmarks_ran_alone(notes(rig))
+    (rig.work / "notes").unlink()
+    result = rig.run(
+        rig.gated(pytest_command("-n", "4"), "--exclusive-marker", "perf and not slow")
+    )
+    assert_passed(rig, result, 25)
+    assert notes(rig).count("benchmark +") == 4
+    assert benchmarks_ran_alone(notes(rig))
+    assert "; 0 retired" in result.stdout
+    refused = rig.run(rig.gated(pytest_command(), "--exclusive-marker", "perf and"))
+    assert refused.returncode == 4
+    assert "gpugate: --exclusive-marker: 'perf and'" in refused.stderr
+
+
+def test_a_whole_run_holds_the_card_and_is_still_gated_inside(rig):
+    source = """
+        @pytest.mark.parametrize("case", range(4))
+        def test_it(case):
+            meet("begun", 2)
+            memory = torch.empty(14)
+            until((HERE / "go").exists)
+
+        @pytest.mark.gpugate(exclusive=True)
+        def test_benchmark():
+            pass
+    """
+    write_suite(rig, source)
+    release(rig, "go")
+    assert "HIP out of memory" in run_bare(rig, "-n", "2").stdout
+    (rig.work / "go").unlink()
+    suite = rig.start(rig.gated(pytest_command("-n", "2"), "--exclusive"))
+    wait_for(lambda: rig.held_gib() == 14 and rig.waiting() == 1)
+    outsider = rig.start(rig.gated(["test", "-s", "report.xml"], "--exclusive"))
+    (rig.work / "report.xml").unlink()
+    wait_for(lambda: rig.waiting() == 2)
+    release(rig, "go")
+    assert_passed(rig, rig.finish(suite), 5)
+    assert rig.finish(outsider).returncode == 0
