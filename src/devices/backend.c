@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/environment.h"
+#include "devices/rocm.h"
 
 static const struct backend *const backends[] = {
     [CONFIG_BACKEND_ROCM_SMI] = &rocm_smi_backend,
@@ -38,25 +38,12 @@ int backend_bind(void *library, const struct backend_symbol *symbols, size_t cou
     return 0;
 }
 
-/* A soname need not follow the release: ROCm SMI 5.2 and 7.0 are both ".1". */
 int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count)
 {
-    static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
-    const char *roots[] = {environment_text("ROCM_PATH"), "", "/opt/rocm"};
-    char path[PATH_MAX];
+    void *library;
+    int rc = rocm_load(name, &library);
 
-    for (size_t i = 0; i < COUNT_OF(roots); i++) {
-        for (size_t j = 0; roots[i] && j < COUNT_OF(suffixes); j++) {
-            snprintf(path, sizeof path, "%s%s%s.so%s", roots[i], *roots[i] ? "/lib/" : "", name,
-                     suffixes[j]);
-
-            void *library = dlopen(path, RTLD_NOW);
-
-            if (library)
-                return backend_bind(library, symbols, count);
-        }
-    }
-    return error_set(GPUGATE_EDEVICE, "%s is not installed (set ROCM_PATH if it is)", name);
+    return rc < 0 ? rc : backend_bind(library, symbols, count);
 }
 
 const struct backend *backend_of(const struct device *device)
