@@ -18,6 +18,8 @@ from .placement import Placement
 from .summary import Summary
 from .timeouts import Timeouts
 
+pytest_plugins = ["pytest_gpugate.relaunch"]
+
 # A process has one lane. A second session in it, as under pytester, runs within the first's task.
 _lane_holder: pytest.Config | None = None
 _LIBRARY = pytest.StashKey[Library]()

@@ -1,0 +1,88 @@
+"""`pytest --gpugate`: the process replaces itself by `gpugate run -- <its own command line>`.
+
+The gate has to be loaded before any GPU library, so it cannot be added to a running process.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("gpugate").addoption(
+        "--gpugate",
+        action="store_true",
+        help="queue the tests' GPU allocations, as under `gpugate run`",
+    )
+
+
+def _is_due(options: object) -> bool:
+    """`gpugate run` sets GPUGATE_RUN even where it finds no GPU, so this is true only once."""
+    disabled = os.environ.get("GPUGATE_DISABLE", "") not in ("", "0")
+    only_asking = getattr(options, "help", False) or getattr(options, "version", False)
+    asked = getattr(options, "gpugate", False)
+    return asked and not (disabled or only_asking or os.environ.get("GPUGATE_RUN"))
+
+
+def _installed_programs() -> Iterator[Path]:
+    """Where the program that came with this copy of the plugin may be. It need not be on PATH."""
+    from importlib import metadata
+
+    site = Path(__file__).parents[1]
+    for distribution in metadata.distributions(name="gpugate", path=[str(site)]):
+        yield from (site / file for file in distribution.files or () if file.name == "gpugate")
+    yield site / "../../../bin/gpugate"  # from lib/gpugate/python
+
+
+def _find_program() -> str:
+    for candidate in (*_installed_programs(), "gpugate"):
+        if program := shutil.which(str(candidate)):
+            return program
+    raise pytest.UsageError("gpugate: --gpugate finds no `gpugate` program; put it on PATH")
+
+
+def _pytest_is_the_program(config: pytest.Config) -> bool:
+    """To start any other again would repeat whatever it did before it called pytest.main()."""
+    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
+    by_name = module == "pytest.__main__" or Path(sys.argv[0]).name in ("pytest", "py.test")
+    return by_name and list(config.invocation_params.args) == sys.argv[1:]
+
+
+def _command_line() -> list[str]:
+    """With the interpreter's own options, which sys.argv leaves out."""
+    words = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
+    return [sys.executable, *map(os.fsdecode, words)]
+
+
+def _relaunch() -> None:
+    program = _find_program()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    try:
+        os.execv(program, [program, "run", "--", *_command_line()])
+    except OSError as error:
+        raise pytest.UsageError(f"gpugate: cannot run {program}: {error.strerror}") from None
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    """The outermost wrapper: no conftest has run yet, and the standard streams are not captured."""
+    if _is_due(early_config.known_args_namespace) and _pytest_is_the_program(early_config):
+        _relaunch()
+    yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    if _is_due(config.option):
+        raise pytest.UsageError(
+            "gpugate: --gpugate cannot start this process again, since another program called "
+            "pytest or a conftest loaded the plugin; put `gpugate run --` before the command, or "
+            "set GPUGATE_DISABLE=1 to run ungated"
+        )
