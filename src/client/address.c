@@ -10,7 +10,17 @@
 #include <unistd.h>
 
 #include "client/environment.h"
+#include "util/clock.h"
 #include "util/error.h"
+
+#define RESTART_PATIENCE_MS 5000
+#define RETRY_MS 10
+
+/* The system call itself: the stat symbols are newer than glibc 2.28. */
+static bool examine(const char *path, struct stat *status, int flags)
+{
+    return syscall(SYS_newfstatat, AT_FDCWD, path, status, flags) == 0;
+}
 
 static int set_path(struct address *address, const char *folder, const char *name)
 {
@@ -21,7 +31,7 @@ static int set_path(struct address *address, const char *folder, const char *nam
     return 0;
 }
 
-int address_make_folders(const char *path)
+static int make_folders(const char *path)
 {
     char prefix[PATH_MAX];
     size_t length = strlen(path);
@@ -40,19 +50,31 @@ int address_make_folders(const char *path)
     return 0;
 }
 
-/* Anyone may have made a folder in /tmp first. */
-static int check_ownership(const char *folder)
+/*
+ * Whoever can write in the folder can replace the socket, or put commands into a submission. To let
+ * a group do so is its owner's choice, but not under a name in /tmp that anyone may have made
+ * first.
+ */
+static int check_control(const char *folder, bool predictable)
 {
     struct stat status;
 
-    /* The system call itself: the lstat symbol is newer than glibc 2.28. */
-    if (syscall(SYS_newfstatat, AT_FDCWD, folder, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (!examine(folder, &status, predictable ? AT_SYMLINK_NOFOLLOW : 0))
         return error_system("cannot examine %s", folder);
-    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 022))
-        return error_set(
-            GPUGATE_EDAEMON,
-            "%s is not a folder that you alone control; remove it, or set " ENV_STATE_DIR, folder);
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+        (status.st_mode & (predictable ? S_IWGRP | S_IWOTH : S_IWOTH)))
+        return error_set(GPUGATE_EDAEMON,
+                         "%s is not a folder that you alone control; %s " ENV_STATE_DIR
+                         " to a new folder, which gpugate then creates",
+                         folder, predictable ? "remove it, or set" : "set");
     return 0;
+}
+
+int address_make_folders(const char *path)
+{
+    int rc = make_folders(path);
+
+    return rc < 0 ? rc : check_control(path, false);
 }
 
 int address_private(struct address *address)
@@ -64,18 +86,35 @@ int address_private(struct address *address)
     snprintf(shared, sizeof shared, "/tmp/gpugate-%u", geteuid());
     address->private = true;
 
-    int rc = address_make_folders(folder ? folder : shared);
+    const char *chosen = folder ? folder : shared;
+    int rc = make_folders(chosen);
 
-    if (rc == 0 && !folder)
-        rc = check_ownership(shared);
-    return rc < 0 ? rc : set_path(address, folder ? folder : shared, "/gpugate.sock");
+    if (rc == 0)
+        rc = check_control(chosen, !folder);
+    return rc < 0 ? rc : set_path(address, chosen, "/gpugate.sock");
+}
+
+/*
+ * To restart a socket, systemd removes the file and makes another. A process that looked just then
+ * would start a private daemon, and split the machine's ledger.
+ */
+static bool system_socket_exists(void)
+{
+    struct stat folder;
+
+    while (access(ADDRESS_SYSTEM_SOCKET, F_OK) < 0) {
+        if (!examine(ADDRESS_SYSTEM_FOLDER, &folder, 0) || labs(time(NULL) - folder.st_mtime) > 1)
+            return access(ADDRESS_SYSTEM_SOCKET, F_OK) == 0;
+        clock_sleep_ms(RETRY_MS);
+    }
+    return true;
 }
 
 int address_find(struct address *address)
 {
     const char *path = environment_text(ENV_SOCKET);
 
-    if (!path && !environment_text(ENV_STATE_DIR) && access(ADDRESS_SYSTEM_SOCKET, F_OK) == 0)
+    if (!path && !environment_text(ENV_STATE_DIR) && system_socket_exists())
         path = ADDRESS_SYSTEM_SOCKET;
     if (!path)
         return address_private(address);
@@ -140,17 +179,72 @@ static int open_socket(const char *path, bool listening)
     return rc < 0 ? -1 : fd;
 }
 
+/*
+ * A socket with no listener is a daemon in mid-restart, for all that a new process can tell. One
+ * that has connected before retries by itself, and lets its other threads go on meanwhile.
+ */
+static int connect_patiently(const struct address *address)
+{
+    static pid_t connected_pid;
+    int64_t deadline_ms = clock_now_ms() + RESTART_PATIENCE_MS;
+    int fd = open_socket(address->path, false);
+    bool worth_waiting = errno == ECONNREFUSED && !address->private && connected_pid != getpid();
+
+    while (fd < 0 && worth_waiting && (errno == ECONNREFUSED || errno == ENOENT) &&
+           clock_now_ms() < deadline_ms) {
+        clock_sleep_ms(RETRY_MS);
+        fd = open_socket(address->path, false);
+    }
+    if (fd >= 0)
+        connected_pid = getpid();
+    return fd;
+}
+
+/* By number, which is all that a container knows of the group, and needs no name service. */
+static void advise_on_access(const struct address *address, bool is_system)
+{
+    struct stat status;
+    char group[16] = "gpugate";
+
+    if (!examine(address->path, &status, 0) || !(status.st_mode & S_IWGRP)) {
+        error_describe("%s; ask its owner to open the socket and its folder to you",
+                       error_message());
+        return;
+    }
+    if (!is_system)
+        snprintf(group, sizeof group, "%u", status.st_gid);
+    error_describe("%s; join its group with `sudo usermod -aG %s $USER` and log in again, or "
+                   "start a container with `--group-add %u`",
+                   error_message(), group, status.st_gid);
+}
+
 int address_connect(const struct address *address)
 {
-    int fd = open_socket(address->path, false);
+    int fd = connect_patiently(address);
+    bool denied = errno == EACCES;
+    bool is_system = strcmp(address->path, ADDRESS_SYSTEM_SOCKET) == 0;
 
     if (fd >= 0)
         return fd;
     error_describe_errno("cannot reach the daemon at %s", address->path);
-    if (!address->private)
-        error_describe("%s; start it with `gpugate daemon`%s", error_message(),
-                       environment_text(ENV_SOCKET) ? ", or unset " ENV_SOCKET : "");
+    if (address->private)
+        return GPUGATE_EDAEMON;
+    if (denied)
+        advise_on_access(address, is_system);
+    else if (is_system)
+        error_describe("%s; start it with `sudo systemctl start gpugate.socket`", error_message());
+    else
+        error_describe("%s; start it with `gpugate daemon`, or unset " ENV_SOCKET, error_message());
     return GPUGATE_EDAEMON;
+}
+
+bool address_has_listener(const struct address *address)
+{
+    int fd = open_socket(address->path, false);
+
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
 }
 
 int address_listen(const struct address *address)

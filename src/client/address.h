@@ -5,7 +5,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#define ADDRESS_SYSTEM_SOCKET "/run/gpugate/gpugate.sock"
+#define ADDRESS_SYSTEM_FOLDER "/run/gpugate"
+#define ADDRESS_SYSTEM_SOCKET ADDRESS_SYSTEM_FOLDER "/gpugate.sock"
 
 struct address {
     char path[PATH_MAX];
@@ -18,11 +19,13 @@ int address_find(struct address *address);
 /* The private daemon's address. Creates its folder, and refuses one that others control. */
 int address_private(struct address *address);
 
-/* Both return a socket, or an error with errno set. */
+/* Both return a socket, or an error. */
 int address_connect(const struct address *address);
 int address_listen(const struct address *address);
 
-/* As `mkdir -p`, for the user alone. */
+bool address_has_listener(const struct address *address);
+
+/* As `mkdir -p`, for the user alone. Refuses a folder that another user controls. */
 int address_make_folders(const char *path);
 
 #endif

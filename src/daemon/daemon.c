@@ -115,6 +115,18 @@ static void on_connection(uv_stream_t *listener, int status)
         peer_accept(listener->loop->data);
 }
 
+/* The other settings are read whenever they are needed. */
+static void on_reload(struct service *service)
+{
+    struct daemon *daemon = CONTAINER_OF(service, struct daemon, service);
+
+    readings_configure(daemon);
+    /* The store takes its limit when it opens. A store that had failed gets another try. */
+    history_close(daemon);
+    uv_timer_stop(&daemon->flush);
+    history_open(daemon, daemon->state_folder);
+}
+
 static void start_handles(struct daemon *daemon, int listener_fd)
 {
     uv_loop_t *loop = &daemon->loop;
@@ -144,6 +156,7 @@ static void close_handle(uv_handle_t *handle, void *unused)
 
 static void shut_down(struct daemon *daemon)
 {
+    service_stop(&daemon->service);
     /* The clients' tasks go on without this daemon, so what it has seen of them is no history. */
     history_close(daemon);
     uv_close((uv_handle_t *)&daemon->listener, NULL);
@@ -167,17 +180,20 @@ static void prepare_process(void)
     }
 }
 
-static int serve(struct daemon *daemon, const char *state_folder)
+static int serve(struct daemon *daemon, const char *config_path)
 {
+    const char *state_folder = daemon->state_folder;
+    int listener_fd = daemon->service.listener_fd;
     struct residence residence;
-    int rc = residence_claim(&residence, &daemon->address);
+    int rc = listener_fd < 0
+                 ? residence_claim(&residence, &daemon->address)
+                 : residence_inherit(&residence, &daemon->address, listener_fd, state_folder);
 
     /* Of several clients that start a daemon at once, all but one lose the race. */
     if (rc < 0)
         return rc == GPUGATE_EDAEMON && daemon->on_demand ? 0 : rc;
-
-    int listener_fd = address_listen(&daemon->address);
-
+    if (listener_fd < 0)
+        listener_fd = address_listen(&daemon->address);
     if (listener_fd < 0 || uv_loop_init(&daemon->loop) < 0) {
         residence_leave(&residence, &daemon->address, residence.clients_may_return);
         return listener_fd < 0 ? listener_fd : error_system("cannot start the event loop");
@@ -190,7 +206,8 @@ static int serve(struct daemon *daemon, const char *state_folder)
     readings_open(daemon, residence.clients_may_return ? RECONNECT_GRACE_MS : 0);
     history_open(daemon, state_folder);
     start_handles(daemon, listener_fd);
-    log_line("daemon %d is listening at %s, with %d GPU(s)%s%s", (int)getpid(),
+    service_start(&daemon->service, &daemon->loop, config_path, &daemon->config, on_reload);
+    log_news("daemon %d is listening at %s, with %d GPU(s)%s%s", (int)getpid(),
              daemon->address.path, daemon->sampler.list.count,
              daemon->sampler.list.trouble[0] ? "; " : "", daemon->sampler.list.trouble);
     take_turn(daemon);
@@ -206,17 +223,23 @@ static int serve(struct daemon *daemon, const char *state_folder)
 int daemon_run(const struct daemon_options *options)
 {
     struct daemon *daemon = must_calloc(1, sizeof *daemon);
+    /* It is read again later, when the daemon may have left its working folder. */
+    char *config_path = options->config_path ? residence_absolute(options->config_path) : NULL;
     char *state_folder = NULL;
     int rc = options->on_demand ? residence_detach() : 0;
 
     daemon->on_demand = options->on_demand;
     prepare_process();
     if (rc == 0)
-        rc = config_load(&daemon->config, options->config_path);
+        rc = service_open(&daemon->service, options->on_demand);
+    if (rc == 0)
+        rc = config_load(&daemon->config, config_path);
     if (rc == 0)
         rc = config_state_folder(&state_folder);
+    daemon->state_folder = state_folder;
     if (rc == 0)
-        rc = serve(daemon, state_folder);
+        rc = serve(daemon, config_path);
+    free(config_path);
     free(state_folder);
     free(daemon);
     return rc;

@@ -7,6 +7,7 @@
 
 #include "client/address.h"
 #include "core/model.h"
+#include "daemon/service.h"
 #include "devices/checkup.h"
 #include "devices/sampler.h"
 #include "store/store.h"
@@ -44,6 +45,8 @@ struct daemon {
     uv_loop_t loop;
     struct config config;
     struct address address;
+    struct service service;
+    const char *state_folder;
     bool on_demand, is_idle, stopping;
 
     struct sampler sampler;

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "client/environment.h"
@@ -34,17 +36,23 @@ int residence_detach(void)
     return 0;
 }
 
+char *residence_absolute(const char *path)
+{
+    char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
+    char *absolute = folder ? must_format("%s/%s", folder, path) : must_strdup(path);
+
+    free(folder);
+    return absolute;
+}
+
 static int find_address(struct address *address)
 {
     int rc = environment_text(ENV_SOCKET) ? address_find(address) : address_private(address);
-    char folder[PATH_MAX];
 
-    if (rc < 0 || address->path[0] == '/')
+    if (rc < 0)
         return rc;
-    if (!getcwd(folder, sizeof folder))
-        return error_system("cannot find the working folder");
 
-    char *absolute = must_format("%s/%s", folder, address->path);
+    char *absolute = residence_absolute(address->path);
 
     if (strlen(absolute) < sizeof address->path)
         memcpy(address->path, absolute, strlen(absolute) + 1);
@@ -54,37 +62,88 @@ static int find_address(struct address *address)
     return rc;
 }
 
-/* The kernel drops the lock with the process. The file holds a byte for as long as clients may. */
+static int already_running(const struct address *address)
+{
+    return error_set(GPUGATE_EDAEMON, "a daemon is already running at %s", address->path);
+}
+
+/* Returns the descriptor. The kernel drops the lock with the process. */
+static int take_lock(const char *path, const struct address *address)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+
+    if (fd < 0)
+        return error_system("cannot create %s", path);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return fd;
+
+    int rc = errno == EWOULDBLOCK ? already_running(address) : error_system("cannot lock %s", path);
+
+    close(fd);
+    return rc;
+}
+
+/* The lock's file holds a byte for as long as there may be clients. */
+static void move_in(struct residence *residence, int lock_fd, bool owns_socket)
+{
+    *residence = (struct residence){lock_fd, lseek(lock_fd, 0, SEEK_END) > 0, owns_socket};
+    if (ftruncate(lock_fd, 1) < 0)
+        residence->clients_may_return = true; /* there is no telling, then */
+}
+
+static int clear_path(const struct address *address)
+{
+    struct stat status;
+
+    if (lstat(address->path, &status) == 0 && !S_ISSOCK(status.st_mode))
+        return error_set(GPUGATE_EINVAL, "%s exists and is not a socket; choose another path",
+                         address->path);
+    /* systemd listens without taking the lock. */
+    if (!address->private && address_has_listener(address))
+        return already_running(address);
+    unlink(address->path);
+    return 0;
+}
+
 int residence_claim(struct residence *residence, struct address *address)
 {
     int rc = find_address(address);
-    struct stat status;
 
     if (rc < 0)
         return rc;
 
     char *path = must_format("%s.lock", address->path);
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    int fd = take_lock(path, address);
 
-    if (fd < 0)
-        rc = error_system("cannot create %s", path);
-    else if (flock(fd, LOCK_EX | LOCK_NB) < 0)
-        rc = errno == EWOULDBLOCK
-                 ? error_set(GPUGATE_EDAEMON, "a daemon is already running at %s", address->path)
-                 : error_system("cannot lock %s", path);
-    else if (lstat(address->path, &status) == 0 && !S_ISSOCK(status.st_mode))
-        rc = error_set(GPUGATE_EINVAL, "%s exists and is not a socket; choose another path",
-                       address->path);
     free(path);
-    if (rc < 0) {
-        if (fd >= 0)
-            close(fd);
-        return rc;
-    }
-    unlink(address->path);
-    *residence = (struct residence){fd, lseek(fd, 0, SEEK_END) > 0};
-    if (ftruncate(fd, 1) < 0)
-        residence->clients_may_return = true; /* there is no telling, then */
+    if (fd < 0)
+        return fd;
+    if ((rc = clear_path(address)) < 0)
+        close(fd);
+    else
+        move_in(residence, fd, true);
+    return rc;
+}
+
+int residence_inherit(struct residence *residence, struct address *address, int listener_fd,
+                      const char *state_folder)
+{
+    struct sockaddr_un name = {0};
+    socklen_t size = sizeof name;
+
+    if (getsockname(listener_fd, (struct sockaddr *)&name, &size) < 0 || name.sun_path[0] != '/')
+        return error_set(GPUGATE_EINVAL, "the socket unit's ListenStream= must be a path");
+    *address = (struct address){.private = false};
+    memcpy(address->path, name.sun_path, sizeof name.sun_path);
+
+    /* The socket's folder is root's. */
+    char *path = must_format("%s/service.lock", state_folder);
+    int fd = take_lock(path, address);
+
+    free(path);
+    if (fd < 0)
+        return fd;
+    move_in(residence, fd, false);
     return 0;
 }
 
@@ -110,7 +169,7 @@ void residence_leave(struct residence *residence, const struct address *address,
                      bool clients_remain)
 {
     /* Clients know a shared daemon by its socket, and wait for it only while that is there. */
-    if (!clients_remain && ftruncate(residence->lock_fd, 0) == 0)
+    if (!clients_remain && ftruncate(residence->lock_fd, 0) == 0 && residence->owns_socket)
         unlink(address->path);
     close(residence->lock_fd);
 }

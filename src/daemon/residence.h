@@ -7,6 +7,7 @@
 struct residence {
     int lock_fd;
     bool clients_may_return; /* the previous daemon went away while it had clients */
+    bool owns_socket;
 };
 
 /* Returns in a grandchild of the caller's parent, in a session of its own, with only stderr left.
@@ -15,6 +16,13 @@ int residence_detach(void);
 
 /* Finds the address and takes its lock. GPUGATE_EDAEMON means that another daemon has it. */
 int residence_claim(struct residence *residence, struct address *address);
+
+/* The same, for a socket that the service manager keeps. */
+int residence_inherit(struct residence *residence, struct address *address, int listener_fd,
+                      const char *state_folder);
+
+/* A copy of the path that holds after residence_settle(). */
+char *residence_absolute(const char *path);
 
 /*
  * Moves stderr to a log file in `folder`, which tells whoever started the daemon that it is ready,

@@ -97,6 +97,7 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
     signal(SIGTERM, SIG_DFL);
     signal(SIGCHLD, SIG_DFL);
     signal(SIGINT, SIG_IGN); /* the daemon decides when to stop */
+    signal(SIGHUP, SIG_IGN);
     dup2(fd, CHILD_FD);
     descriptors_close_from(CHILD_FD + 1);
     descriptors_silence(STDERR_FILENO);

@@ -2,23 +2,66 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-void log_line(const char *format, ...)
+#define PRIORITY_WARNING "<4>"
+#define PRIORITY_INFO "<6>"
+
+static bool to_journal;
+
+__attribute__((format(printf, 2, 0))) static void write_line(const char *priority,
+                                                             const char *format, va_list arguments)
 {
     int saved_errno = errno;
-    char line[2048] = "gpugate: ";
-    size_t length = strlen(line);
-    va_list arguments;
+    char line[2048];
+    size_t length = (size_t)(stpcpy(line, to_journal ? priority : "gpugate: ") - line);
 
-    va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length, format, arguments);
-    va_end(arguments);
     length = strlen(line);
+    /* The journal would make each line an entry, and take a priority from its start. */
+    for (char *newline = line; to_journal && (newline = strchr(newline, '\n'));)
+        *newline = ' ';
     line[length++] = '\n';
     while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
         continue;
     errno = saved_errno;
+}
+
+void log_line(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(PRIORITY_WARNING, format, arguments);
+    va_end(arguments);
+}
+
+void log_news(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    write_line(PRIORITY_INFO, format, arguments);
+    va_end(arguments);
+}
+
+/* The variable is inherited by processes whose stderr has since gone elsewhere. */
+void log_detect_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    char own[48];
+
+    /* The system call itself: the gate has this file too, and fstat is newer than glibc 2.28. */
+    if (!stream || syscall(SYS_fstat, STDERR_FILENO, &status) < 0)
+        return;
+    snprintf(own, sizeof own, "%lu:%lu", (unsigned long)status.st_dev,
+             (unsigned long)status.st_ino);
+    to_journal = strcmp(stream, own) == 0;
 }
