@@ -5,6 +5,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+PYTHON ?= python3
 
 VERSION := $(shell sed -n 's/^.define GPUGATE_VERSION "\(.*\)"/\1/p' include/gpugate.h)
 
@@ -12,7 +13,15 @@ PACKAGES := libuv jansson sqlite3
 BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -pthread $(SANITIZE)
 SOURCE_FLAGS := $(BASE_FLAGS) -Iinclude -Isrc
 PACKAGE_FLAGS = $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
+
+# A portable build has libuv, jansson and SQLite linked in. glibc is not: a static program cannot
+# load ROCm SMI. Debian names libuv's archive libuv_a.a.
+ifdef PORTABLE
+STATIC_UV = $(if $(filter /%,$(shell $(CC) -print-file-name=libuv_a.a)),-luv_a,-luv)
+PROGRAM_LIBS ?= -Wl,-Bstatic $(STATIC_UV) -ljansson -lsqlite3 -Wl,-Bdynamic -ldl -lm -lrt
+else
 PROGRAM_LIBS ?= $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -ldl
+endif
 
 # The shared libraries run in other people's processes: they need glibc 2.28 and nothing else.
 SHARED_FLAGS := -fPIC -include src/util/glibc.h
@@ -31,12 +40,15 @@ PLUGIN := lib/gpugate/python
 PLUGIN_INFO := $(PLUGIN)/gpugate-$(VERSION).dist-info
 CMAKE_PACKAGE := lib/cmake/gpugate
 EXECUTABLES := bin/gpugate lib/libgpugate.so.0 lib/gpugate/libgpugate-preload.so
-DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json \
+UNIT_FOLDER = $(DESTDIR)$(PREFIX)/lib/systemd/system
+MANUALS := $(foreach page,$(notdir $(wildcard man/*)),share/man/man$(subst .,,$(suffix $(page)))/$(page))
+DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json $(MANUALS) \
+	share/bash-completion/completions/gpugate share/zsh/site-functions/_gpugate \
 	$(PLUGIN_INFO)/METADATA $(PLUGIN_INFO)/entry_points.txt \
 	$(addprefix $(CMAKE_PACKAGE)/gpugate-,config.cmake config-version.cmake ctest.cmake) \
 	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/pytest_gpugate/*.py))
 
-.PHONY: all portable install clean
+.PHONY: all portable wheel deb install clean
 .DELETE_ON_ERROR:
 
 all: $(addprefix $(BUILD)/,$(EXECUTABLES) $(DATA) lib/libgpugate.so)
@@ -102,12 +114,24 @@ $(BUILD)/include/%: include/%
 $(BUILD)/share/gpugate/%: config/%
 	install -D -m 644 $< $@
 
-# libuv, jansson and SQLite are linked in. glibc is not: a static program cannot load ROCm SMI.
-# Debian names libuv's archive libuv_a.a.
+$(BUILD)/share/bash-completion/completions/gpugate: scripts/completion.bash
+	install -D -m 644 $< $@
+
+$(BUILD)/share/zsh/site-functions/_gpugate: scripts/completion.zsh
+	install -D -m 644 $< $@
+
+.SECONDEXPANSION:
+$(addprefix $(BUILD)/,$(MANUALS)): man/$$(@F)
+	install -D -m 644 $< $@
+
 portable:
-	$(MAKE) all BUILD=$(BUILD)/portable PROGRAM_LIBS="-Wl,-Bstatic \
-		$(if $(filter /%,$(shell $(CC) -print-file-name=libuv_a.a)),-luv_a,-luv) \
-		-ljansson -lsqlite3 -Wl,-Bdynamic -ldl -lm -lrt"
+	$(MAKE) all BUILD=$(BUILD)/portable PORTABLE=1
+
+wheel:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages .
+
+deb:
+	scripts/build-deb $(VERSION) $(BUILD)/packages
 
 install: all
 	for file in $(EXECUTABLES); do \
@@ -115,10 +139,13 @@ install: all
 	for file in $(DATA); do \
 		install -D -m 644 $(BUILD)/$$file "$(DESTDIR)$(PREFIX)/$$file" || exit; done
 	ln -sf libgpugate.so.0 "$(DESTDIR)$(PREFIX)/lib/libgpugate.so"
+	install -D -m 644 config/gpugate.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/gpugate.conf"
+	install -D -m 644 -t "$(UNIT_FOLDER)" config/gpugate.socket config/gpugate.service
+	sed -i 's|=/usr/bin/gpugate |=$(PREFIX)/bin/gpugate |' "$(UNIT_FOLDER)/gpugate.service"
 
 clean:
 	rm -rf $(BUILD)
 
-include tests/tests.mk
+-include tests/tests.mk
 
 -include $(PROGRAM_OBJECTS:.o=.d) $(CLIENT_OBJECTS:.o=.d) $(GATE_OBJECTS:.o=.d)

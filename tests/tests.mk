@@ -2,7 +2,6 @@
 
 TEST_BUILD := $(BUILD)/tests
 VENV := $(BUILD)/venv
-PYTHON ?= python3
 
 # The stand-ins ignore many of the parameters that they have to take.
 EQUIPMENT_FLAGS := $(BASE_FLAGS) -Wno-unused-parameter -Itests/emulator $(CFLAGS)
@@ -77,7 +76,7 @@ PYTEST := BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 4
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-.PHONY: test test-unit test-e2e test-sanitized test-versions test-gpu lint format demo bench
+.PHONY: test test-unit test-e2e test-sanitized test-versions test-packages test-gpu lint format demo bench
 
 test: equipment $(TEST_BUILD)/unit
 	$(MAKE) --no-print-directory -j1 test-unit test-sanitized test-e2e
@@ -98,6 +97,10 @@ test-sanitized: $(VENV)/ready
 test-versions: equipment $(VENV)/ready
 	PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/test-versions
 
+# Builds the wheel and the deb, and uses each outside the checkout. The deb's tests need root.
+test-packages: equipment $(VENV)/ready
+	BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile tests/e2e/packages
+
 # Needs an NVIDIA GPU, nvcc, and a Python with pytest, PyTorch, CuPy and JAX.
 test-gpu: all
 	BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
@@ -117,7 +120,8 @@ bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(V
 	BUILD=$(BUILD) $(VENV)/bin/python scripts/bench.py
 
 C_FILES = $(wildcard include/*.h src/*/*.[ch] tests/*/*.[ch])
-SHELL_FILES = .ci/run scripts/setup scripts/test-versions
+SHELL_FILES = .ci/run scripts/setup scripts/test-versions scripts/build-deb \
+	scripts/completion.bash debian/prerm debian/postrm tests/e2e/packages/boot
 
 lint: $(VENV)/ready
 	clang-format --dry-run --Werror $(C_FILES)
@@ -129,6 +133,7 @@ lint: $(VENV)/ready
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy src/pytest_gpugate scripts
 	shellcheck $(SHELL_FILES)
+	mandoc -T lint -W warning man/*
 
 format: $(VENV)/ready
 	clang-format -i $(C_FILES)

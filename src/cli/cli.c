@@ -19,8 +19,7 @@ static int own_option_count(const struct cli_command *command)
     return count;
 }
 
-/* The command's own options, then the terms. Past the end, the name is NULL. */
-static struct cli_option option_at(const struct cli_command *command, int index)
+struct cli_option cli_option_at(const struct cli_command *command, int index)
 {
     int term = index - own_option_count(command);
 
@@ -41,7 +40,7 @@ static int find_option(const struct cli_command *command, const char *argument)
     struct cli_option option;
 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
-    for (int i = 0; (option = option_at(command, i)).name; i++) {
+    for (int i = 0; (option = cli_option_at(command, i)).name; i++) {
         if (bare == argument + 2 && strcmp(name, option.name) == 0)
             return i;
         if (bare == argument + 1 && bare[0] == option.letter && !bare[1])
@@ -55,7 +54,7 @@ static int find_option(const struct cli_command *command, const char *argument)
 static int store_value(const struct cli_command *command, int index, const char *value,
                        struct cli_arguments *arguments)
 {
-    struct cli_option option = option_at(command, index);
+    struct cli_option option = cli_option_at(command, index);
     int term = index - own_option_count(command);
 
     if (term < 0) {
@@ -75,7 +74,7 @@ static int parse_option(const struct cli_command *command, char ***argv,
     if (index < 0)
         return index;
 
-    struct cli_option option = option_at(command, index);
+    struct cli_option option = cli_option_at(command, index);
     const char *value = strchr(**argv, '=');
     const char *next = (*argv)[1];
 
@@ -132,8 +131,8 @@ void cli_print_help(const struct cli_command *command)
     if (command->details)
         printf("\n%s\n", command->details);
     printf("\nOptions:\n");
-    for (int i = 0; option_at(command, i).name; i++) {
-        struct cli_option option = option_at(command, i);
+    for (int i = 0; cli_option_at(command, i).name; i++) {
+        struct cli_option option = cli_option_at(command, i);
         int width = option.letter ? printf("  -%c, ", option.letter) : printf("  ");
 
         width += printf("--%s %s", option.name, option.value_name ? option.value_name : "");

@@ -48,7 +48,15 @@ struct cli_command {
 
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
 extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
-extern const struct cli_command cli_ctest, cli_shim;
+extern const struct cli_command cli_ctest, cli_shim, cli_complete;
+
+extern const struct cli_command *const cli_commands[]; /* ends with NULL */
+
+/* NULL if there is none of that name. */
+const struct cli_command *cli_find(const char *name);
+
+/* The command's own options, then the terms. Past the end, the name is NULL. */
+struct cli_option cli_option_at(const struct cli_command *command, int index);
 
 /* Parses `argv`, which starts after the command's name. Sets `wants_help` for --help. */
 int cli_parse(const struct cli_command *command, char **argv, struct cli_arguments *arguments,

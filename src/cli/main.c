@@ -8,33 +8,28 @@
 #include "util/log.h"
 #include "util/nearest.h"
 
-static const struct cli_command *const commands[] = {
-    &cli_run,     &cli_ctest, &cli_shim,   &cli_submit,  &cli_wait,     &cli_cancel, &cli_logs,
-    &cli_steward, &cli_probe, &cli_status, &cli_history, &cli_simulate, &cli_daemon,
-};
-
 static void print_overview(FILE *out)
 {
     fprintf(out, "Usage: gpugate COMMAND [OPTION]...\n\n"
                  "Lets GPU test suites use every CPU core without running out of GPU memory:\n\n"
                  "    gpugate run -- pytest -n 16\n\nCommands:\n");
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (!commands[i]->internal)
-            fprintf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    for (const struct cli_command *const *command = cli_commands; *command; command++)
+        if (!(*command)->internal)
+            fprintf(out, "  %-10s%s\n", (*command)->name, (*command)->summary);
     fprintf(out,
             "\n`gpugate COMMAND --help` describes one; `gpugate --version` gives the version.\n");
 }
 
 static const struct cli_command *find_command(const char *name)
 {
+    const struct cli_command *found = cli_find(name);
     struct nearest nearest = {.typed = name};
 
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(commands[i]->name, name) == 0)
-            return commands[i];
-        if (!commands[i]->internal)
-            nearest_offer(&nearest, commands[i]->name);
-    }
+    if (found)
+        return found;
+    for (const struct cli_command *const *command = cli_commands; *command; command++)
+        if (!(*command)->internal)
+            nearest_offer(&nearest, (*command)->name);
     log_line("unknown command '%s'%s; see `gpugate --help`", name, nearest_hint(&nearest, ""));
     return NULL;
 }
