@@ -7,13 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from jobs import noting, release, until, write_jobs
 from machine import GIB
 from main_job import check_main_job
 from rig import ROOT, Actor, can_use_rocm_smi, wait_for
 from suite import assert_passed, notes, pytest_command, write_suite
 from system import System, can_boot
-
-from jobs import noting, release, until, write_jobs
 
 SOCKET = "/run/gpugate/gpugate.sock"
 CONFIG = "/etc/gpugate/gpugate.json"
