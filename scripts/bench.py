@@ -5,7 +5,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/emulator"))
 
 from machine import Card
-from rig import BUILD, GPUGATE, ROOT, Actor, Rig
+from rig import BUILD, GPUGATE, ROOT, Actor, Rig, wait_for
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-n", "2", "-p", "no:cacheprovider"]
 
@@ -119,7 +121,8 @@ def more_cards(_: Any) -> None:
             seconds.append(seconds_for(rig, rig.gated([*PYTEST, "-n", str(4 * count)])))
     one, four = seconds
     print(
-        f"192 tests of 10 GiB for 1 s: {one:.1f} s on one card, {four:.1f} s on four ({one / four:.2f} times as fast)"
+        f"192 tests of 10 GiB for 1 s: {one:.1f} s on one card, "
+        f"{four:.1f} s on four ({one / four:.2f} times as fast)"
     )
 
 
@@ -132,6 +135,25 @@ def dispatch(rig: Any) -> None:
     for count in (10_000, 100_000):
         each_ms = seconds_for(rig, write_jobs(rig, count, run=["true"])) / count * 1000
         print(f"{count} empty jobs: {each_ms:.2f} ms each")
+
+
+def crowd(rig: Any) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    command = rig.gated(["cat"], "--vram", "48M")
+    clients = [
+        rig.start(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        for _ in range(1000)
+    ]
+    wait_for(lambda: len(rig.status()["lanes"]) == 1000)
+    times_ms = [seconds_for(rig, [GPUGATE, "status"]) * 1000 for _ in range(100)]
+    print(
+        f"status, with 1000 commands of which {rig.waiting()} wait: "
+        f"median {statistics.median(times_ms):.0f} ms, at most {max(times_ms):.0f} ms"
+    )
+    for client in clients:
+        client.stdin.close()
+    for client in clients:
+        client.wait()
 
 
 def idle_daemon(rig: Any) -> None:
@@ -157,6 +179,7 @@ MEASURES = (
     compiles_overlap,
     more_cards,
     dispatch,
+    crowd,
     idle_daemon,
 )
 

@@ -75,7 +75,7 @@ struct core_judgement core_autopsy(struct core *core, const struct core_client *
 
     if (!found) {
         lane->one_shot = true;
-        lane->task.began_age = core->next_age;
+        lane->task.began_serial = core->serial;
     }
 
     struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);

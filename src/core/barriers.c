@@ -11,6 +11,9 @@
 #include "core/ledger.h"
 #include "core/request.h"
 
+#define EACH_EXCLUSIVE(type, item, first) \
+    for (const type *item = (first); item; item = item->next_exclusive)
+
 const char *const barrier_reasons[] = {
     [BARRIER_NONE] = "it has too little room",
     [BARRIER_QUARANTINE] = "it is quarantined",
@@ -38,16 +41,14 @@ static bool excludes(const struct core_client *holder, const struct core_request
 
 static bool asks_for_card(const struct core *core, const struct core_request *request, int card)
 {
-    return (request->ask.flags & WIRE_REQUEST_EXCLUSIVE) &&
-           (request_cards(core, request) & card_bit(card)) && !request_needs_foreign(core, request);
+    return (request_cards(core, request) & card_bit(card)) && !request_needs_foreign(core, request);
 }
 
 static bool is_taken(const struct core *core, const struct core_request *request, int card)
 {
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        LIST_EACH (struct core_client, holder, &lane->clients)
-            if ((holder->exclusive_cards & card_bit(card)) && excludes(holder, request))
-                return true;
+    EACH_EXCLUSIVE (struct core_client, holder, core->exclusive_holders)
+        if ((holder->exclusive_cards & card_bit(card)) && excludes(holder, request))
+            return true;
     return false;
 }
 
@@ -56,27 +57,18 @@ static bool is_kept_off(const struct core *core, const struct core_request *requ
     const struct core_client *client = request->client;
     int64_t still_ms = core->now_ms - max64(card_vram(core, card)->progress_ms, request->asked_ms);
 
-    if (!(core->exclusive_cards & card_bit(card)))
-        return false;
     if (is_taken(core, request, card))
         return true;
     /* What the exclusive task waits for may itself be waiting for this one, as a server does. */
     if (client->lane->task.holder || still_ms >= STALL_BUSY_MS)
         return false;
-    LIST_EACH (struct core_request, other, &core->requests) {
+    EACH_EXCLUSIVE (struct core_request, other, core->exclusive_requests) {
         /* A task inside a run that has the card must not wait for those that wait for that run. */
         if (other->age < request->age && asks_for_card(core, other, card) &&
             excludes(other->client, request) && !is_taken(core, other, card))
             return true;
     }
     return false;
-}
-
-static bool is_on_card(const struct core *core, const struct core_lane *lane, int card)
-{
-    const struct core_share *share = &lane->shares[core->cards[card].pool];
-
-    return share->context_count || share->holding_bytes || (lane->task.turns & card_bit(card));
 }
 
 static bool has_company(const struct core *core, const struct core_request *request, int card)
@@ -90,28 +82,12 @@ static bool has_company(const struct core *core, const struct core_request *requ
 
         if (lane == own || !runs)
             continue;
-        if (lane_in_task(lane) && is_on_card(core, lane, card))
+        if (lane_in_task(lane) && lane_is_on_card(core, lane, card))
             return true;
         if (pauses_cpu && lane->slot.state == SLOT_HELD && !lane->request_count && !encloses)
             return true;
     }
     return false;
-}
-
-static int processes_of(const struct core *core, const struct core_lane *lane, int card)
-{
-    int count = lane->shares[core->cards[card].pool].context_count;
-
-    return count ? count : lane->one_shot && is_on_card(core, lane, card);
-}
-
-int barriers_count_processes(const struct core *core, int card)
-{
-    int count = 0;
-
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        count += processes_of(core, lane, card);
-    return count;
 }
 
 /* A task that is on the card may bring more processes: it could be waiting for them. */
@@ -120,9 +96,9 @@ static bool adds_one_too_many(const struct core *core, const struct core_request
     const struct core_lane *lane = request->client->lane;
     int most = card_vram(core, card)->spec.max_processes;
 
-    return most && !processes_of(core, lane, card) &&
+    return most && !lane_processes(core, lane, card) &&
            (request->ask.kind == WIRE_KIND_CONTEXT || (lane->one_shot && lane_in_task(lane))) &&
-           barriers_count_processes(core, card) >= most;
+           core->cards[card].process_count >= most;
 }
 
 static bool awaits_foreign(const struct core *core, const struct core_request *request, int card)
@@ -172,23 +148,20 @@ enum barrier barriers_of(const struct core *core, const struct core_request *req
 
 bool barriers_may_apply(const struct core *core, const struct core_lane *lane)
 {
-    bool may = core->exclusive_cards || lane->task.origin.met_foreign;
+    bool may = core->exclusive_holders || core->exclusive_requests || lane->task.origin.met_foreign;
 
-    EACH_CARD(card, core)
-    may |= core->cards[card].quarantined ||
-           core->cards[card].faults != core->cards[card].faults_checked;
+    EACH_CARD (card, core)
+        may |= core->cards[card].quarantined ||
+               core->cards[card].faults != core->cards[card].faults_checked;
     return may;
 }
 
 bool barriers_pause_cpu(const struct core *core, const struct core_lane *lane)
 {
-    if (!core->exclusive_cards)
-        return false;
-    LIST_EACH (struct core_lane, other, &core->lanes)
-        LIST_EACH (struct core_client, holder, &other->clients)
-            if (holder->pauses_cpu && !covers(holder, lane))
-                return true;
-    LIST_EACH (struct core_request, request, &core->requests)
+    EACH_EXCLUSIVE (struct core_client, holder, core->exclusive_holders)
+        if (holder->pauses_cpu && !covers(holder, lane))
+            return true;
+    EACH_EXCLUSIVE (struct core_request, request, core->exclusive_requests)
         if ((request->ask.flags & WIRE_REQUEST_PAUSE_CPU) &&
             barriers_of(core, request, NULL) == BARRIER_COMPANY)
             return true;

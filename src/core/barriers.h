@@ -20,7 +20,4 @@ bool barriers_may_apply(const struct core *core, const struct core_lane *lane);
 /* True if an exclusive task keeps this lane's steps off the CPU. */
 bool barriers_pause_cpu(const struct core *core, const struct core_lane *lane);
 
-/* The processes that have a context on the card, or have been let in to open one. */
-int barriers_count_processes(const struct core *core, int card);
-
 #endif

@@ -34,8 +34,10 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count, int
         if (specs[p].heap == GPUGATE_HEAP_VRAM)
             core->cards[core->card_count++] = (struct core_card){.pool = p, .heaps = {-1, -1, -1}};
         core->cards[core->card_count - 1].heaps[specs[p].heap] = p;
-        core->pools[p] =
-            (struct core_pool){.spec = specs[p], .card = core->card_count - 1, .read_ms = now_ms};
+        core->pools[p] = (struct core_pool){.spec = specs[p],
+                                            .card = core->card_count - 1,
+                                            .touched = specs[p].heap == GPUGATE_HEAP_VRAM,
+                                            .read_ms = now_ms};
     }
     return core;
 }

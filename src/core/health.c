@@ -10,7 +10,7 @@
 /* Every context on the card is lost, those of idle workers too. */
 static void note_reset(struct core *core, int card)
 {
-    core->cards[card].hit_age = core->next_age++;
+    core->cards[card].hit_serial = ++core->serial;
     LIST_EACH (struct core_lane, lane, &core->lanes)
         lane->unwanted |= lane->worker && lane->shares[core->cards[card].pool].context_count;
 }
@@ -23,8 +23,7 @@ void health_note(struct core *core, struct core_lane *lane, enum wire_symptom sy
         return;
     lane->unwanted |= lane->worker;
     lane->poisoned = !lane->one_shot && (lane->worker || lane->task.noted == WIRE_SYMPTOM_FAULT);
-    EACH_CARD(card, core)
-    {
+    EACH_CARD (card, core) {
         if (told_before || !(task_cards(core, lane) & card_bit(card)))
             continue;
         core->cards[card].faults++;
@@ -35,10 +34,10 @@ void health_note(struct core *core, struct core_lane *lane, enum wire_symptom sy
 
 bool health_was_hit(const struct core *core, const struct core_lane *lane)
 {
-    EACH_CARD(card, core)
-    if ((task_cards(core, lane) & card_bit(card)) &&
-        core->cards[card].hit_age > lane->task.began_age)
-        return true;
+    EACH_CARD (card, core)
+        if ((task_cards(core, lane) & card_bit(card)) &&
+            core->cards[card].hit_serial > lane->task.began_serial)
+            return true;
     return false;
 }
 

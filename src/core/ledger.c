@@ -18,127 +18,8 @@
 #include "core/ledger.h"
 
 #include "core/claims.h"
-#include "core/request.h"
 #include "core/task.h"
 #include "core/unseen.h"
-
-static int64_t draining_of(const struct core_pool *pool)
-{
-    return pool->freed.bytes + pool->left.bytes;
-}
-
-static void tally_share(struct core *core, struct core_lane *lane, int p)
-{
-    struct core_pool *pool = &core->pools[p];
-    struct core_share *share = &lane->shares[p];
-
-    *share = (struct core_share){.floor_bytes = share->floor_bytes,
-                                 .claim_bytes = share->claim_bytes,
-                                 .mean_bytes = share->mean_bytes,
-                                 .fullest_bytes = share->fullest_bytes};
-    LIST_EACH (struct core_client, client, &lane->clients) {
-        const struct core_account *account = &client->accounts[p];
-
-        share->granted_bytes += account->granted_bytes + account->unseen_bytes;
-        share->held_bytes += account->held_bytes + account->unseen_bytes;
-        share->unseen_bytes += account->unseen_bytes;
-        *(client->nested ? &share->nested_bytes : &share->declared_bytes) +=
-            account->reserved_bytes;
-        share->reserved_bytes -= account->context_paid_bytes;
-        share->context_count += account->context != CONTEXT_NONE;
-        if (account->context == CONTEXT_GROWING)
-            pool->promised_bytes += account->context_bytes;
-    }
-    if (!lane_in_task(lane) || share->granted_bytes < share->floor_bytes)
-        share->floor_bytes = share->granted_bytes;
-    share->reserved_bytes =
-        max64(0, share->reserved_bytes + max64(share->declared_bytes, share->nested_bytes));
-    share->taken_bytes = max64(share->reserved_bytes, share->granted_bytes - share->floor_bytes);
-
-    pool->granted_bytes += share->granted_bytes;
-    pool->held_bytes += share->held_bytes;
-    pool->context_count += share->context_count;
-}
-
-/* Splits the hidden use between the clients' contexts, their reservations and foreigners. */
-static void attribute_hidden(struct core_pool *pool, int64_t reserved_unused_bytes)
-{
-    int64_t contexts_max_bytes = 2 * pool->spec.context_bytes * pool->context_count;
-    int64_t ours_bytes = clamp64(pool->hidden_bytes - pool->quiet_bytes, 0,
-                                 contexts_max_bytes + reserved_unused_bytes);
-
-    pool->appeared_bytes = clamp64(pool->hidden_bytes - pool->mark_bytes, 0, pool->promised_bytes);
-    pool->foreign_bytes = pool->hidden_bytes - ours_bytes;
-
-    int64_t contexts_bytes =
-        ours_bytes + pool->promised_bytes - pool->appeared_bytes - reserved_unused_bytes;
-
-    pool->context_each_bytes =
-        clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
-}
-
-/* A task counts from its first grant, or from being handed out if its footprint is known. */
-static void add_load(struct core_pool *pool, const struct core_lane *lane,
-                     const struct core_share *share)
-{
-    if (lane_in_task(lane) && !lane->task.holder && !lane->task.dispatched)
-        return;
-    pool->load_bytes +=
-        claims_load_bytes(max64(share->mean_bytes, share->taken_bytes), share->claim_bytes);
-    pool->need_bytes += max64(0, share->claim_bytes - share->taken_bytes);
-}
-
-static void tally_pool(struct core *core, int p)
-{
-    struct core_pool *pool = &core->pools[p];
-    int64_t reserved_unused_bytes = 0;
-
-    pool->granted_bytes = pool->held_bytes = pool->promised_bytes = 0;
-    pool->floor_bytes = pool->load_bytes = pool->need_bytes = 0;
-    pool->context_count = pool->holder_count = pool->waiting_count = 0;
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        tally_share(core, lane, p);
-        reserved_unused_bytes += share_unused_bytes(&lane->shares[p]);
-    }
-    pool->promised_bytes += reserved_unused_bytes;
-    attribute_hidden(pool, reserved_unused_bytes);
-
-    pool->draining_bytes = draining_of(pool);
-    pool->room_bytes = pool->spec.total_bytes - pool->spec.headroom_bytes - pool->granted_bytes -
-                       pool->unaccounted_bytes - (pool->promised_bytes - pool->appeared_bytes);
-    pool->reach_bytes = pool->room_bytes + pool->draining_bytes;
-
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        struct core_share *share = &lane->shares[p];
-
-        share->holding_bytes = share->taken_bytes;
-        if (lane->one_shot)
-            share->holding_bytes += share->context_count * pool->context_each_bytes;
-        pool->reach_bytes += share->holding_bytes;
-        pool->holder_count += share->holding_bytes > 0;
-        pool->floor_bytes += lane_floor_bytes(core, lane, p);
-        add_load(pool, lane, share);
-        if (lane->home == p && share->context_count && !lane->one_shot)
-            pool->waiting_count += lane->request_count > 0 || lane->idle;
-    }
-}
-
-void ledger_tally(struct core *core)
-{
-    core->exclusive_cards = 0;
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        lane->request_count = 0;
-        LIST_EACH (struct core_client, client, &lane->clients)
-            core->exclusive_cards |= client->exclusive_cards;
-    }
-    LIST_EACH (struct core_request, request, &core->requests) {
-        request->client->lane->request_count++;
-        if (request->ask.flags & WIRE_REQUEST_EXCLUSIVE)
-            core->exclusive_cards |= request->ask.choice.cards | request_cards(core, request);
-    }
-    EACH_POOL (p, core)
-        tally_pool(core, p);
-}
 
 bool ledger_current(const struct core *core, int p)
 {
@@ -219,11 +100,12 @@ void core_usage(struct core *core, struct core_client *client, int p, int64_t he
 
     give_back_held(core, &core->pools[p], &core->pools[p].freed, account->held_bytes - held_bytes);
     core->pools[p].reports++;
+    core->pools[p].touched = true;
     account->held_bytes = held_bytes;
     account->granted_bytes =
         clamp64(account->granted_bytes + grant_change_bytes, held_bytes, BYTES_MAX);
     unseen_track(account);
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
     task_observe(core, client->lane);
 }
 
@@ -241,12 +123,13 @@ void ledger_set_unseen(struct core *core, struct core_client *client, int p, int
 
     give_back_held(core, pool, &pool->freed, client->accounts[p].unseen_bytes - bytes);
     client->accounts[p].unseen_bytes = bytes;
+    pool->touched = true;
     claim_hidden(pool, more_bytes);
-    pool->unaccounted_bytes =
-        max64(pool->unaccounted_bytes - more_bytes, pool->hidden_bytes + draining_of(pool));
+    pool->unaccounted_bytes = max64(pool->unaccounted_bytes - more_bytes,
+                                    pool->hidden_bytes + ledger_draining_bytes(pool));
     pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
     pool->quiet_bytes = min64(pool->quiet_bytes, pool->hidden_bytes);
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
 }
 
 /* Hidden use that is there before a promise must not be mistaken for its fulfilment. */
@@ -254,7 +137,7 @@ static void begin_promise(struct core *core, int p)
 {
     struct core_pool *pool = &core->pools[p];
 
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
     pool->mark_bytes = pool->hidden_bytes - pool->appeared_bytes;
 }
 
@@ -331,13 +214,13 @@ void ledger_unreserve(struct core *core, struct core_client *client)
             ledger_set_unseen(core, client, p, 0); /* its tree's, for the task */
         if (!client->accounts[p].reserved_bytes)
             continue;
-        tally_pool(core, p);
+        ledger_tally_pool(core, p);
 
         int64_t promised_before_bytes = pool->promised_bytes;
         int64_t appeared_before_bytes = pool->appeared_bytes;
 
         client->accounts[p].reserved_bytes = 0;
-        tally_pool(core, p);
+        ledger_tally_pool(core, p);
 
         pool->appeared_bytes = appeared_before_bytes;
         end_promise(core, pool, promised_before_bytes - pool->promised_bytes);
@@ -369,6 +252,7 @@ void core_client_restore(struct core *core, struct core_client *client, int p,
         .context = holding->context ? CONTEXT_SETTLED : CONTEXT_NONE,
     };
     client->lane->shares[p].floor_bytes += holding->floor_bytes;
+    pool->touched = true;
 
     /* Until now, all of this looked foreign. */
     claim_hidden(pool, holding->held_bytes);
@@ -379,7 +263,7 @@ void core_client_restore(struct core *core, struct core_client *client, int p,
     client->pauses_cpu |= holding->flags & WIRE_REQUEST_PAUSE_CPU;
 
     ledger_reserve(core, client, p, holding->reserved_bytes);
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
     if (client->lane->shares[p].holding_bytes > 0)
         client->lane->task.holder = lane_in_task(client->lane);
     if (holding->context || holding->reserved_bytes)
@@ -421,7 +305,7 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     struct core_pool *pool = &core->pools[p];
     int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
 
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
     pool->readable = true;
     pool->busy = busy;
     pool->read_ms = core->now_ms;
@@ -432,19 +316,20 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     /* A grant that has not been reported as held may or may not be in the reading. */
     int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
 
-    int64_t gone_bytes = draining_of(pool) - max64(0, pool->unaccounted_bytes - pool->hidden_bytes);
+    int64_t gone_bytes =
+        ledger_draining_bytes(pool) - max64(0, pool->unaccounted_bytes - pool->hidden_bytes);
 
     gone_bytes -= drain_cut(&pool->freed, core->now_ms, gone_bytes, true);
     drain_cut(&pool->left, core->now_ms, gone_bytes, false);
 
-    int64_t most_bytes = pool->unaccounted_bytes - draining_of(pool);
+    int64_t most_bytes = pool->unaccounted_bytes - ledger_draining_bytes(pool);
 
     pool->hidden_bytes = clamp64(pool->hidden_bytes, most_bytes - in_flight_bytes, most_bytes);
     pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
     if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
         pool->quiet_bytes = pool->hidden_bytes;
     settle_grown_contexts(core, p);
-    tally_pool(core, p);
+    ledger_tally_pool(core, p);
     pool->endured_bytes = min64(pool->endured_bytes, pool->foreign_bytes);
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         lane->shares[p].fullest_bytes = max64(lane->shares[p].fullest_bytes, used_bytes);

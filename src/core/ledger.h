@@ -4,6 +4,12 @@
 #include "core/model.h"
 
 void ledger_tally(struct core *core);
+void ledger_tally_pool(struct core *core, int p);
+
+static inline int64_t ledger_draining_bytes(const struct core_pool *pool)
+{
+    return pool->freed.bytes + pool->left.bytes;
+}
 
 /* Lets draining memory age, as the time moves on to `now_ms`. */
 void ledger_age(struct core *core, int64_t now_ms);

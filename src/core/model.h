@@ -26,12 +26,17 @@ struct core_card {
     bool quarantined;
     uint64_t faults, faults_at_checkup, faults_checked;
     int64_t checked_ms;
-    uint64_t hit_age; /* when it was last reset, or found broken */
+    uint64_t hit_serial; /* when it was last reset, or found broken */
+
+    /* Tallied */
+    int tenant_count;  /* lanes that work on it */
+    int process_count; /* that have a context on it, or have been let in to open one */
 };
 
 struct core_pool {
     struct core_pool_spec spec;
     int card;
+    bool touched; /* some client has had a part of it; until then, no lane need be looked at */
 
     bool readable, busy;
     int64_t read_ms;    /* of the latest good reading */
@@ -100,6 +105,7 @@ struct core_client {
     bool nested; /* would own a lane, but is inside another process's task */
     uint64_t exclusive_cards;
     bool pauses_cpu;
+    struct core_client *next_exclusive; /* tallied */
     struct core_account accounts[];
 };
 
@@ -160,7 +166,7 @@ struct core_task {
     int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
     enum wire_symptom noted; /* by the gate */
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
-    uint64_t began_age;
+    uint64_t began_serial;
     int64_t began_ms, grew_ms, running_ms, waited_ms;
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;
@@ -229,6 +235,7 @@ struct core_lane {
 
     /* Tallied */
     int request_count;
+    struct core_request *oldest_request;
 
     bool moving; /* scratch for deadlock.c */
     struct core_share shares[];
@@ -249,8 +256,8 @@ struct core_run {
     uint32_t uid;
     struct core_run *outer;
     int64_t began_ms;
-    int references;      /* clients, lanes and inner runs */
-    uint64_t served_age; /* when it was last given a CPU slot */
+    int references;         /* clients, lanes and inner runs */
+    uint64_t served_serial; /* when it was last given a CPU slot */
 
     struct map families; /* of struct siblings */
     struct plan *plan;
@@ -273,18 +280,31 @@ struct core_request {
     struct core_ask ask;
     uint64_t age;
     int64_t asked_ms;
-    bool settled; /* its amounts are no longer chosen afresh */
+    struct core_request *next_exclusive; /* tallied */
+    bool settled;                        /* its amounts are no longer chosen afresh */
+};
+
+/* Since the core was made. */
+struct core_totals {
+    int64_t verdicts[GPUGATE_VERDICT_WRONG_TARGET + 1];
+    int64_t reruns, retired, waited_ms;
 };
 
 struct core {
     int64_t now_ms, open_ms;
-    uint64_t next_age;
+    uint64_t youngest_age;
+    uint64_t serial; /* orders events that fall into one millisecond */
     struct core_host host;
+    struct core_totals totals;
     struct list runs, lanes, observers, attempts;
     struct list requests; /* oldest first */
     struct core_decision *decisions;
     size_t decision_count, decisions_taken;
-    uint64_t exclusive_cards; /* tallied: those that somebody has to itself, or asks to */
+
+    /* Tallied */
+    struct core_client *exclusive_holders;
+    struct core_request *exclusive_requests;
+
     int card_count, pool_count;
     struct core_card cards[CORE_CARDS_MAX];
     struct core_pool pools[];
@@ -344,6 +364,29 @@ static inline bool lane_in_task(const struct core_lane *lane)
 static inline bool lane_has_context(const struct core_lane *lane)
 {
     return lane->shares[lane->home].context_count > 0;
+}
+
+static inline bool lane_is_on_card(const struct core *core, const struct core_lane *lane, int card)
+{
+    const struct core_share *share = &lane->shares[core->cards[card].pool];
+
+    return share->context_count || share->holding_bytes || (lane->task.turns & card_bit(card));
+}
+
+/* It works on the card, or has been placed there to. */
+static inline bool lane_is_tenant(const struct core *core, const struct core_lane *lane, int card)
+{
+    int p = core->cards[card].pool;
+
+    return (lane->worker && !lane->leaving && lane->candidates && lane->home == p) ||
+           lane->shares[p].holding_bytes || (lane->task.turns & card_bit(card));
+}
+
+static inline int lane_processes(const struct core *core, const struct core_lane *lane, int card)
+{
+    int count = lane->shares[core->cards[card].pool].context_count;
+
+    return count ? count : lane->one_shot && lane_is_on_card(core, lane, card);
 }
 
 /* True for a command whose memory, last time, was all seen by the driver and none by the gate. */

@@ -33,10 +33,10 @@ static bool is_token(const struct core *core, uint64_t cards, int card)
 {
     int64_t total_bytes = card_vram(core, card)->spec.total_bytes;
 
-    EACH_CARD(other, core)
-    if ((cards & card_bit(other)) && total_bytes < TOKEN_CARD_BYTES &&
-        total_bytes * 4 <= card_vram(core, other)->spec.total_bytes)
-        return true;
+    EACH_CARD (other, core)
+        if ((cards & card_bit(other)) && total_bytes < TOKEN_CARD_BYTES &&
+            total_bytes * 4 <= card_vram(core, other)->spec.total_bytes)
+            return true;
     return false;
 }
 
@@ -56,20 +56,12 @@ static bool suits_plan(const struct core *core, struct plan *plan, int card)
                capacity_of(core, card);
 }
 
-static int tenants_of(const struct core *core, const struct core_lane *asker, int card,
-                      bool own_run_only)
+static bool has_mate_on(const struct core *core, const struct core_lane *asker, int card)
 {
-    const int p = core->cards[card].pool;
-    int count = 0;
-
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        bool resides = lane->worker && !lane->leaving && lane->candidates && lane->home == p;
-
-        if (lane != asker && (!own_run_only || lane->run == asker->run))
-            count +=
-                resides || lane->shares[p].holding_bytes || (lane->task.turns & card_bit(card));
-    }
-    return count;
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane != asker && lane->run == asker->run && lane_is_tenant(core, lane, card))
+            return true;
+    return false;
 }
 
 static bool is_ill_suited(const struct core *core, const struct core_request *request, int card)
@@ -84,9 +76,9 @@ static bool is_ill_suited(const struct core *core, const struct core_request *re
     if (suits_plan(core, lane->run->plan, card))
         return false;
     /* A card that cannot take every test will do, once a worker is on one that can. */
-    EACH_CARD(other, core)
-    if (suits_plan(core, lane->run->plan, other) && tenants_of(core, lane, other, true))
-        return false;
+    EACH_CARD (other, core)
+        if (suits_plan(core, lane->run->plan, other) && has_mate_on(core, lane, other))
+            return false;
     return true;
 }
 
@@ -103,8 +95,8 @@ static struct rating rate(const struct core *core, const struct core_request *re
     int64_t bytes = size_resolve(choice->size, pool->spec.total_bytes);
     bool may_settle = request->ask.flags & WIRE_REQUEST_OR_LESS;
     enum barrier barrier = barriers_on_card(core, request, card);
-    double crowding =
-        (tenants_of(core, lane, card, false) + 1) / (double)max64(capacity_of(core, card), 1);
+    double crowding = (core->cards[card].tenant_count + !lane_is_tenant(core, lane, card)) /
+                      (double)max64(capacity_of(core, card), 1);
 
     if (bytes > pool->spec.total_bytes && !may_settle)
         return (struct rating){NEVER_FITS, -(double)pool->spec.total_bytes};
@@ -152,16 +144,16 @@ void placement_aim(const struct core *core, struct core_request *request)
 
     if (!ask->choice.count || request->settled)
         return;
-    EACH_CARD(card, core)
-    if (left & card_bit(card))
-        ratings[card] = rate(core, request, card);
+    EACH_CARD (card, core)
+        if (left & card_bit(card))
+            ratings[card] = rate(core, request, card);
     ask->amount_count = 0;
     for (int i = 0; i < ask->choice.count; i++) {
         int best = -1;
 
-        EACH_CARD(card, core)
-        if ((left & card_bit(card)) && (best < 0 || is_better(&ratings[card], &ratings[best])))
-            best = card;
+        EACH_CARD (card, core)
+            if ((left & card_bit(card)) && (best < 0 || is_better(&ratings[card], &ratings[best])))
+                best = card;
         if (best < 0)
             break;
         add_amounts(core, ask, best);
@@ -177,9 +169,9 @@ uint64_t placement_too_small(const struct core *core, int card, int64_t bytes)
         max64(bytes, capacity_of(core, card) + total_bytes * FOREIGN_NOISE_PERCENT / 100);
     uint64_t cards = 0;
 
-    EACH_CARD(other, core)
-    if (capacity_of(core, other) < least_bytes)
-        cards |= card_bit(other);
+    EACH_CARD (other, core)
+        if (capacity_of(core, other) < least_bytes)
+            cards |= card_bit(other);
     return cards | card_bit(card);
 }
 
@@ -187,8 +179,8 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
 {
     int count = 0;
 
-    EACH_CARD(card, core)
-    count += (lane->candidates & ~avoided & card_bit(card)) && !core->cards[card].quarantined &&
-             !is_token(core, lane->candidates, card);
+    EACH_CARD (card, core)
+        count += (lane->candidates & ~avoided & card_bit(card)) && !core->cards[card].quarantined &&
+                 !is_token(core, lane->candidates, card);
     return count >= max64(lane->card_count, 1);
 }

@@ -11,6 +11,27 @@
 #include "core/workers.h"
 #include "util/must.h"
 
+uint64_t request_new_age(struct core *core, const struct core_lane *lane)
+{
+    uint64_t age = core->youngest_age;
+
+    LIST_EACH (struct core_request, request, &core->requests) {
+        if (request->client->lane->task.holder || request_needs_foreign(core, request))
+            continue;
+        age = request->age;
+        break;
+    }
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other->uid == lane->uid && other->task.origin.age > age)
+            age = other->task.origin.age;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->client->uid == lane->uid && request->age > age)
+            age = request->age;
+    if (++age > core->youngest_age)
+        core->youngest_age = age;
+    return age;
+}
+
 /* Keeps the requests oldest first. A rerun has the age of its first attempt. */
 static void enqueue(struct core *core, struct core_request *request)
 {
@@ -62,7 +83,7 @@ void core_acquire(struct core *core, struct core_client *client, const struct co
     *request = (struct core_request){
         .client = client,
         .ask = *ask,
-        .age = lane_in_task(lane) ? lane->task.origin.age : core->next_age++,
+        .age = lane_in_task(lane) ? lane->task.origin.age : request_new_age(core, lane),
         .asked_ms = core->now_ms,
     };
     if (ask->kind == WIRE_KIND_TURN && !client->nested && task_eludes_gate(lane)) {
@@ -214,6 +235,7 @@ static void book(struct core *core, const struct core_request *request,
     struct core_client *client = request->client;
     int p = amount->pool;
 
+    core->pools[p].touched = true;
     switch (request->ask.kind) {
     case WIRE_KIND_TURN:
         return;

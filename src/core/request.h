@@ -4,6 +4,12 @@
 
 #include "core/model.h"
 
+/*
+ * A newcomer's place in the queue: behind its head, and behind all of its own user's tasks. So
+ * users take turns, however much one of them has queued.
+ */
+uint64_t request_new_age(struct core *core, const struct core_lane *lane);
+
 uint64_t request_cards(const struct core *core, const struct core_request *request);
 
 /* True if it only asks which cards a worker or a run should use, which nobody waits for. */

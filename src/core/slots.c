@@ -92,7 +92,7 @@ static int compare(const struct standing *a, const struct standing *b)
         compare64(a->user_steps, b->user_steps),
         same_user ? compare64(second->ask.priority, first->ask.priority) : 0,
         compare64(a->run_steps, b->run_steps),
-        compare64((int64_t)a->lane->run->served_age, (int64_t)b->lane->run->served_age),
+        compare64((int64_t)a->lane->run->served_serial, (int64_t)b->lane->run->served_serial),
         compare64(first->ask.rank, second->ask.rank),
     };
 
@@ -124,7 +124,7 @@ void slots_pass(struct core *core)
 {
     for (struct core_lane *lane; core->now_ms >= core->open_ms && (lane = choose(core));) {
         core_slot_restore(core, lane->slot.client);
-        lane->run->served_age = ++core->next_age;
+        lane->run->served_serial = ++core->serial;
         request_post_decision(core, (struct core_decision){.client = lane->slot.client,
                                                            .id = lane->slot.ask.id,
                                                            .answer = WIRE_GRANTED,

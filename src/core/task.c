@@ -10,6 +10,7 @@
 #include "core/health.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
+#include "core/request.h"
 #include "core/verdict.h"
 #include "core/workers.h"
 #include "util/hash.h"
@@ -46,7 +47,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     task_abandon(core, lane);
     ledger_tally(core);
 
-    struct core_retry origin = {.key = hash_bytes(name, strlen(name)), .age = core->next_age++};
+    struct core_retry origin = {.key = hash_bytes(name, strlen(name)),
+                                .age = request_new_age(core, lane)};
 
     if (lane->retry.key == origin.key) {
         origin = lane->retry;
@@ -62,7 +64,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .origin = origin,
         .history = *history,
         .began_ms = core->now_ms,
-        .began_age = core->next_age++,
+        .began_serial = ++core->serial,
         .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) && !lane->candidates,
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
         .dispatched = lane->shares[lane->home].claim_bytes > 0,
@@ -187,6 +189,7 @@ void task_age_all(struct core *core, int64_t now_ms)
             continue;
         }
         task->waited_ms += elapsed_ms;
+        core->totals.waited_ms += elapsed_ms;
         for (struct core_run *run = lane->run; run; run = run->outer) {
             run->stats.waited_ms += elapsed_ms;
             run->stats.queued_ms += run->counted_ms == now_ms ? 0 : elapsed_ms;
@@ -250,6 +253,8 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
 
     if (!discarded && !task->victim && !task->restored)
         record_attempt(core, lane, verdict);
+    core->totals.reruns += discarded;
+    core->totals.verdicts[verdict] += !discarded;
     for (struct core_run *run = lane->run; run; run = run->outer) {
         run->stats.reruns += discarded;
         run->stats.tasks += !discarded;
@@ -273,8 +278,9 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     lane->refusal = WIRE_GRANTED;
     ledger_tally(core);
     workers_after_task(core, lane, &ended);
-    leaks_after_task(core, lane, ended.name,
-                     allocated_floor_bytes(core, lane) - ended.floor_before_bytes, ending);
+    if (!discarded || !lane->unwanted) /* or its next attempt would be named a second time */
+        leaks_after_task(core, lane, ended.name,
+                         allocated_floor_bytes(core, lane) - ended.floor_before_bytes, ending);
     lane->tasks_run++;
     free(ended.samples);
     free(ended.name);

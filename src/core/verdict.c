@@ -123,9 +123,9 @@ static uint64_t cards_like(const struct core *core, int card)
 {
     uint64_t cards = 0;
 
-    EACH_CARD(other, core)
-    if (card_vram(core, other)->spec.architecture == card_vram(core, card)->spec.architecture)
-        cards |= card_bit(other);
+    EACH_CARD (other, core)
+        if (card_vram(core, other)->spec.architecture == card_vram(core, card)->spec.architecture)
+            cards |= card_bit(other);
     return cards;
 }
 

@@ -140,7 +140,7 @@ static bool card_carries_another(const struct core *core, const struct core_lane
     if (!mates_of(core, lane))
         return true;
     if (pool->spec.max_processes &&
-        barriers_count_processes(core, pool->card) + coming_contexts(core, lane) >
+        core->cards[pool->card].process_count + coming_contexts(core, lane) >
             pool->spec.max_processes)
         return false;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
@@ -190,6 +190,7 @@ static void retire(struct core *core, struct core_lane *lane)
 
     for (struct core_run *run = lane->run; run; run = run->outer)
         run->stats.retired++;
+    core->totals.retired++;
     pool->workers_changed_ms = core->now_ms;
     pool->waiting_average = pool->waiting_average > 1 ? pool->waiting_average - 1 : 0;
     dispatch_answer(core, lane, WIRE_RETIRE, 0);

@@ -56,8 +56,8 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
         fprintf(out, ". Declare its need with --vram, which waits for them");
         break;
     case CAUSE_NEED:
-        fprintf(out, "it needs at least %s, and GPU %s ", size_text(judgement->need_bytes).text,
-                gpu);
+        fprintf(out, "it needs at least %s beside its context, and GPU %s ",
+                size_text(judgement->need_bytes).text, gpu);
         write_capacity(out, vram);
         fprintf(out, ". No other task was in its way: make it smaller, or use a larger GPU");
         break;

@@ -44,6 +44,11 @@ static void on_rest(uv_timer_t *timer)
     malloc_trim(0);
 }
 
+static void on_hurry(uv_idle_t *idle)
+{
+    (void)idle;
+}
+
 static void take_turn(struct daemon *daemon);
 
 static void on_wake(uv_timer_t *timer)
@@ -88,12 +93,20 @@ static void note_idleness(struct daemon *daemon)
 static void take_turn(struct daemon *daemon)
 {
     core_advance(daemon->core, clock_now_ms());
+
+    bool backlog = peer_resume_all(daemon);
+
     readings_apply(daemon);
     while (decide(daemon))
         continue;
 
     int64_t due_in_ms = readings_schedule(daemon);
 
+    /* While that handle is active, the loop polls without sleeping. */
+    if (backlog)
+        uv_idle_start(&daemon->hurry, on_hurry);
+    else
+        uv_idle_stop(&daemon->hurry);
     if (due_in_ms < 0)
         uv_timer_stop(&daemon->wake);
     else
@@ -137,6 +150,7 @@ static void start_handles(struct daemon *daemon, int listener_fd)
     uv_listen((uv_stream_t *)&daemon->listener, SOMAXCONN, on_connection);
     uv_check_init(loop, &daemon->turn);
     uv_check_start(&daemon->turn, on_turn);
+    uv_idle_init(loop, &daemon->hurry);
     uv_timer_init(loop, &daemon->wake);
     uv_timer_init(loop, &daemon->flush);
     uv_timer_init(loop, &daemon->idle);
@@ -166,6 +180,7 @@ static void shut_down(struct daemon *daemon)
     uv_walk(&daemon->loop, close_handle, NULL);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
     core_destroy(daemon->core);
+    map_clear(&daemon->users, NULL);
 }
 
 static void prepare_process(void)

@@ -57,8 +57,10 @@ struct daemon {
     char store_trouble[ERROR_MESSAGE_MAX];
 
     struct list peers;
+    struct map users; /* of struct user */
     uv_pipe_t listener;
     uv_check_t turn;
+    uv_idle_t hurry;
     uv_timer_t wake, flush, idle, rest;
     uv_signal_t terminate, interrupt;
 };

@@ -37,20 +37,13 @@ static const char *state_of(const struct core_lane *lane)
 
 static int64_t wanted_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
-    int64_t bytes = 0;
+    const struct core_request *request = lane->oldest_request;
 
-    if (!lane->request_count)
-        return 0;
-    LIST_EACH (struct core_request, request, &core->requests) {
-        for (int i = 0; request->client->lane == lane && i < request->ask.amount_count; i++) {
-            bool context = request->ask.kind == WIRE_KIND_CONTEXT;
-
-            if (request->ask.amounts[i].pool == p)
-                bytes +=
-                    context ? lane_context_bytes(core, lane, p) : request->ask.amounts[i].bytes;
-        }
-    }
-    return bytes;
+    for (int i = 0; request && i < request->ask.amount_count; i++)
+        if (request->ask.amounts[i].pool == p)
+            return request->ask.kind == WIRE_KIND_CONTEXT ? lane_context_bytes(core, lane, p)
+                                                          : request->ask.amounts[i].bytes;
+    return 0;
 }
 
 static json_t *memory_of(const struct daemon *daemon, const struct core_lane *lane)
@@ -79,15 +72,6 @@ static json_t *memory_of(const struct daemon *daemon, const struct core_lane *la
     return memory;
 }
 
-static const struct core_request *request_of(const struct core *core, const struct core_lane *lane)
-{
-    if (lane->request_count)
-        LIST_EACH (struct core_request, request, &core->requests)
-            if (request->client->lane == lane)
-                return request;
-    return NULL;
-}
-
 /* What a worker keeps between tests that its framework's allocator does not know of. */
 static json_t *outside_framework(const struct core *core, const struct core_lane *lane)
 {
@@ -104,7 +88,7 @@ static json_t *lanes_of(const struct daemon *daemon, uid_t viewer)
 
     LIST_EACH (struct core_lane, lane, &daemon->core->lanes) {
         json_t *pids = json_array();
-        const struct core_request *request = request_of(daemon->core, lane);
+        const struct core_request *request = lane->oldest_request;
         const char *reason =
             request ? barrier_reasons[barriers_of(daemon->core, request, NULL)] : "";
         int64_t waited_ms =
@@ -154,8 +138,7 @@ static json_t *gpus_of(const struct daemon *daemon)
     const struct core *core = daemon->core;
     json_t *gpus = json_array();
 
-    EACH_CARD(card, core)
-    {
+    EACH_CARD (card, core) {
         const struct device *device = daemon_device(daemon, card);
         const char *trouble =
             core->cards[card].quarantined ? daemon->readings.cards[card].trouble : "";
@@ -170,7 +153,7 @@ static json_t *gpus_of(const struct daemon *daemon)
                             "architecture", text_json(device->architecture), "backend",
                             device->backend, "budgeted", device->budgeted, "health",
                             health_of(&core->cards[card]), "trouble", text_json(trouble),
-                            "processes", barriers_count_processes(core, card), "heaps", heaps));
+                            "processes", core->cards[card].process_count, "heaps", heaps));
     }
     return gpus;
 }

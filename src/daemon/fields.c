@@ -30,9 +30,9 @@ struct core_terms fields_terms(const struct message *message)
 
 int fields_card(const struct daemon *daemon, const char *gpu)
 {
-    EACH_CARD(card, daemon->core)
-    if (strcmp(daemon_device(daemon, card)->id, gpu) == 0)
-        return card;
+    EACH_CARD (card, daemon->core)
+        if (strcmp(daemon_device(daemon, card)->id, gpu) == 0)
+            return card;
     return error_set(GPUGATE_EDEVICE, "there is no GPU %.32s; `gpugate status` lists them", gpu);
 }
 

@@ -1,8 +1,7 @@
 #include "daemon/memory.h"
 
 #include "daemon/fields.h"
-
-#define REQUESTS_PER_LANE_MAX 4096
+#include "daemon/limits.h"
 
 static int only_pool(const struct message *message, struct wire_view *amount)
 {
@@ -74,6 +73,15 @@ static int read_amounts(const struct message *message, struct core_ask *ask)
                                        : error_set(GPUGATE_EPROTOCOL, "the request has no amount");
 }
 
+static int queued_by(const struct core *core, uint32_t uid)
+{
+    int count = 0;
+
+    LIST_EACH (struct core_request, request, &core->requests)
+        count += request->client->uid == uid;
+    return count;
+}
+
 int memory_on_acquire(struct message *message)
 {
     struct core_client *client = message->peer->client;
@@ -92,9 +100,10 @@ int memory_on_acquire(struct message *message)
         return rc;
     if (kind == WIRE_KIND_RESERVATION && !lane_in_task(client->lane) && !client->nested)
         return error_set(GPUGATE_EPROTOCOL, "only a task can reserve memory");
-    if (client->lane->request_count >= REQUESTS_PER_LANE_MAX)
-        return error_set(GPUGATE_EPROTOCOL, "over %d requests are waiting in this lane",
-                         REQUESTS_PER_LANE_MAX);
+    if (queued_by(message->daemon->core, client->uid) >= LIMIT_REQUESTS_PER_USER)
+        return error_set(GPUGATE_EPROTOCOL,
+                         "user %u has %d requests waiting for a GPU already, which is the limit",
+                         client->uid, LIMIT_REQUESTS_PER_USER);
     core_acquire(message->daemon->core, client, &ask);
     message->deferred = true;
     return 0;

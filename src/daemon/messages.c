@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "core/plan.h"
 #include "daemon/describe.h"
 #include "daemon/fields.h"
 #include "daemon/history.h"
+#include "daemon/limits.h"
 #include "daemon/memory.h"
 #include "daemon/refusal.h"
 #include "daemon/tasks.h"
@@ -13,6 +15,17 @@
 #include "util/must.h"
 
 #define LANE_CANDIDATES_MAX 64
+
+static int depth_of(const struct core *core, uint32_t uid, uint64_t token)
+{
+    int depth = 0;
+
+    LIST_EACH (struct core_run, run, &core->runs)
+        for (const struct core_run *outer = run->uid == uid && run->token == token ? run : NULL;
+             outer; outer = outer->outer)
+            depth++;
+    return depth;
+}
 
 static int on_join(struct message *message)
 {
@@ -34,6 +47,11 @@ static int on_join(struct message *message)
     if (strlen(name) > WIRE_NAME_MAX || strlen(identity.project) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a name has at most %d bytes", WIRE_NAME_MAX);
 
+    if (identity.outer_run &&
+        depth_of(daemon->core, identity.uid, identity.outer_run) >= LIMIT_RUN_DEPTH)
+        return error_set(GPUGATE_EPROTOCOL,
+                         "runs are nested over %d deep; does a command run itself?",
+                         LIMIT_RUN_DEPTH);
     WIRE_EACH (token, message->fields, WIRE_TAG_LANE)
         if (identity.lane_count < LANE_CANDIDATES_MAX)
             lanes[identity.lane_count++] = (uint64_t)wire_as_number(token);
@@ -68,6 +86,11 @@ static int on_hello(struct message *message)
 
     if (message->peer->client)
         return error_set(GPUGATE_EPROTOCOL, "HELLO comes only once");
+    if (message->peer->user->connections > LIMIT_CONNECTIONS_PER_USER)
+        return error_set(GPUGATE_EPROTOCOL,
+                         "user %u has %d connections to the daemon already, which is the limit; "
+                         "end some of that user's programs",
+                         (unsigned)message->peer->uid, LIMIT_CONNECTIONS_PER_USER);
     if (version < max64(wire_number(message->fields, WIRE_TAG_OLDEST_VERSION), WIRE_OLDEST_VERSION))
         return error_set(GPUGATE_EPROTOCOL,
                          "the daemon (gpugate %s) shares no protocol version with this client; "
@@ -145,6 +168,16 @@ static int on_interrupt(struct message *message)
     return 0;
 }
 
+static int on_plan(struct message *message)
+{
+    const struct plan *plan = message->peer->client->lane->run->plan;
+
+    if (plan && !plan->sealed && plan->remaining > LIMIT_UNITS_PER_PLAN)
+        return error_set(GPUGATE_EPROTOCOL, "a suite may have %d tests; split it",
+                         LIMIT_UNITS_PER_PLAN);
+    return history_on_plan(message);
+}
+
 static int on_next(struct message *message)
 {
     core_next(message->daemon->core, message->peer->client, message->id);
@@ -197,7 +230,7 @@ static const struct handler {
     [WIRE_STATUS] = {on_status, GREETED},
     [WIRE_RUN_SUMMARY] = {on_run_summary, GREETED},
     [WIRE_INTERRUPT] = {on_interrupt, GREETED},
-    [WIRE_PLAN] = {history_on_plan, IN_LANE},
+    [WIRE_PLAN] = {on_plan, IN_LANE},
     [WIRE_NEXT] = {on_next, IN_LANE},
     [WIRE_SLOT] = {on_slot, IN_LANE},
     [WIRE_NOTE] = {tasks_on_note, IN_LANE},

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/limits.h"
 #include "daemon/messages.h"
 #include "daemon/readings.h"
 #include "util/clock.h"
@@ -11,7 +12,9 @@
 #include "util/must.h"
 
 #define READ_BYTES (16 * KIB)
-#define UNREAD_MAX_BYTES (2 * WIRE_FRAME_MAX) /* replies that a stopped client has not taken */
+#define TOLD_CONNECTIONS 256
+#define SHARE_MS 2                    /* of one turn of the loop */
+#define UNREAD_PAUSE_BYTES (64 * KIB) /* replies that a stopped client has not taken */
 
 struct pending_write {
     uv_write_t request;
@@ -26,8 +29,34 @@ static void on_closed(uv_handle_t *handle)
     free(peer);
 }
 
+static uint64_t key_of(uid_t uid)
+{
+    return (uint64_t)uid + 1;
+}
+
+static void join_user(struct peer *peer)
+{
+    struct map *users = &peer->daemon->users;
+
+    peer->user = map_get(users, key_of(peer->uid));
+    if (!peer->user) {
+        peer->user = must_calloc(1, sizeof *peer->user);
+        must_succeed(map_put(users, key_of(peer->uid), peer->user));
+    }
+    peer->user->connections++;
+}
+
+static void leave_user(struct peer *peer)
+{
+    peer->user->input_bytes -= (int64_t)peer->input.length;
+    if (--peer->user->connections == 0)
+        free(map_remove(&peer->daemon->users, key_of(peer->uid)));
+}
+
 void peer_close(struct peer *peer)
 {
+    if (peer->user)
+        leave_user(peer);
     if (peer->client)
         core_client_close(peer->daemon->core, peer->client);
     peer->client = NULL;
@@ -37,7 +66,9 @@ void peer_close(struct peer *peer)
 
 static void on_written(uv_write_t *request, int status)
 {
-    (void)status; /* a connection that has failed shows that on its next read */
+    struct peer *peer = request->handle->data;
+
+    peer->broken |= status < 0;
     free(request);
 }
 
@@ -47,8 +78,7 @@ static void queue_write(struct peer *peer, const char *bytes, size_t length)
     struct pending_write *write = must_calloc(1, sizeof *write + length);
     uv_buf_t buffer = uv_buf_init(memcpy(write->bytes, bytes, length), (unsigned)length);
 
-    if (uv_stream_get_write_queue_size(stream) > (size_t)UNREAD_MAX_BYTES ||
-        uv_write(&write->request, stream, &buffer, 1, on_written) < 0) {
+    if (uv_write(&write->request, stream, &buffer, 1, on_written) < 0) {
         free(write);
         peer->broken = true;
     }
@@ -83,29 +113,87 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
     *buffer = uv_buf_init((char *)space, READ_BYTES);
 }
 
-static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
+static bool takes_replies(const struct peer *peer)
 {
-    struct peer *peer = stream->data;
+    return uv_stream_get_write_queue_size((const uv_stream_t *)&peer->pipe) < UNREAD_PAUSE_BYTES;
+}
+
+static void drop(struct peer *peer)
+{
+    log_line("dropping process %d of user %u: %s", (int)peer->pid, (unsigned)peer->uid,
+             error_message());
+    peer_close(peer);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer);
+
+/* Handles frames for one share of time. The peer may be closed afterwards. */
+static void serve(struct peer *peer)
+{
     struct wire_buffer *input = &peer->input;
+    int64_t began_ms = clock_now_ms();
     struct wire_frame frame;
     size_t done = 0;
     int size = 0;
 
-    (void)buffer;
-    core_advance(peer->daemon->core, clock_now_ms());
-    input->length += (size_t)max64(count, 0);
-    while (count > 0 && !peer->broken &&
-           (size = wire_parse(input->data + done, input->length - done, &frame)) > 0) {
+    core_advance(peer->daemon->core, began_ms);
+    while (!peer->broken && input->length &&
+           (size = wire_parse(input->data + done, input->length - done, &frame)) > 0 &&
+           takes_replies(peer) && (!done || clock_now_ms() - began_ms < SHARE_MS)) {
         messages_handle(peer, &frame);
         done += (size_t)size;
     }
+    peer->user->input_bytes -= (int64_t)done;
     wire_consume(input, done);
     if (!input->length)
         wire_free(input);
     if (size < 0)
-        log_line("dropping process %d: %s", (int)peer->pid, error_message());
-    if (count < 0 || size < 0 || peer->broken)
+        drop(peer);
+    else if (peer->broken)
         peer_close(peer);
+    else if (size > 0 && !peer->paused)
+        uv_read_stop((uv_stream_t *)&peer->pipe);
+    else if (size == 0 && peer->paused)
+        uv_read_start((uv_stream_t *)&peer->pipe, on_allocate, on_read);
+    peer->paused = size > 0;
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
+{
+    struct peer *peer = stream->data;
+
+    (void)buffer;
+    if (count < 0) {
+        peer_close(peer);
+        return;
+    }
+    peer->input.length += (size_t)count;
+    peer->user->input_bytes += count;
+    if (peer->user->input_bytes > LIMIT_INPUT_BYTES_PER_USER && peer->input.length > READ_BYTES) {
+        error_describe("that user has over %s of unfinished messages",
+                       size_text(LIMIT_INPUT_BYTES_PER_USER).text);
+        drop(peer);
+        return;
+    }
+    serve(peer);
+    /* libuv would go on reading from a peer that keeps its socket full. */
+    if (count == READ_BYTES && !peer->paused && !uv_is_closing((uv_handle_t *)stream)) {
+        uv_read_stop(stream);
+        peer->paused = true;
+    }
+}
+
+bool peer_resume_all(struct daemon *daemon)
+{
+    bool more = false;
+
+    LIST_EACH (struct peer, peer, &daemon->peers) {
+        if (!peer->paused)
+            continue;
+        serve(peer);
+        more |= peer->paused && takes_replies(peer);
+    }
+    return more;
 }
 
 void peer_accept(struct daemon *daemon)
@@ -130,4 +218,8 @@ void peer_accept(struct daemon *daemon)
     peer->pid = credentials.pid;
     peer->uid = credentials.uid;
     readings_vet(daemon, peer);
+    join_user(peer);
+    /* A few past the limit are let in, so that their HELLO can be answered with the reason. */
+    if (peer->user->connections > LIMIT_CONNECTIONS_PER_USER + TOLD_CONNECTIONS)
+        peer_close(peer);
 }

@@ -1,9 +1,16 @@
-/* One client's connection. A peer that misbehaves is dropped, and nobody else notices. */
+/* One client's connection. A peer that floods or stops reading only slows itself, and one that
+ * breaks the protocol is dropped. */
 #ifndef DAEMON_PEER_H
 #define DAEMON_PEER_H
 
 #include "daemon/daemon.h"
 #include "wire/frame.h"
+
+/* What one user's connections take together. */
+struct user {
+    int connections;
+    int64_t input_bytes;
+};
 
 struct peer {
     struct list link;
@@ -15,6 +22,8 @@ struct peer {
     struct core_client *client; /* NULL before HELLO */
     struct wire_buffer input;
     bool broken;
+    bool paused; /* it has frames waiting, and is not read meanwhile */
+    struct user *user;
 };
 
 static inline struct peer *peer_of(const struct core_client *client)
@@ -26,6 +35,9 @@ void peer_accept(struct daemon *daemon);
 
 /* Sends the frame as the reply to request `id`. A failure only marks the peer as broken. */
 void peer_reply(struct peer *peer, uint32_t id, struct wire_buffer *reply);
+
+/* Gives each paused peer another share of time. True if one could use more. */
+bool peer_resume_all(struct daemon *daemon);
 
 void peer_close(struct peer *peer);
 

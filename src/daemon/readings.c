@@ -140,8 +140,7 @@ static bool start_checkups(struct daemon *daemon)
 {
     bool quarantine = false;
 
-    EACH_CARD(card, daemon->core)
-    {
+    EACH_CARD (card, daemon->core) {
         struct card_care *care = &daemon->readings.cards[card];
 
         quarantine |= daemon->core->cards[card].quarantined;
@@ -247,7 +246,7 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
 
 void readings_close(struct daemon *daemon)
 {
-    EACH_CARD(card, daemon->core)
-    checkup_close(&daemon->readings.cards[card].checkup);
+    EACH_CARD (card, daemon->core)
+        checkup_close(&daemon->readings.cards[card].checkup);
     sampler_close(&daemon->sampler);
 }

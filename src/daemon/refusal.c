@@ -125,8 +125,8 @@ static void write_quarantine(FILE *out, const struct daemon *daemon, int card)
 {
     bool any_healthy = false;
 
-    EACH_CARD(other, daemon->core)
-    any_healthy |= !daemon->core->cards[other].quarantined;
+    EACH_CARD (other, daemon->core)
+        any_healthy |= !daemon->core->cards[other].quarantined;
     fprintf(out,
             "GPU %s is quarantined (%s), and %s. It returns when a probe passes; gpugate never "
             "resets a GPU",

@@ -53,9 +53,9 @@ int tasks_on_begin(struct message *message)
     if (!start.alone)
         return 0;
     wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
-    EACH_CARD(card, daemon->core)
-    if (start.alone_cards & card_bit(card))
-        wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_device(daemon, card)->id);
+    EACH_CARD (card, daemon->core)
+        if (start.alone_cards & card_bit(card))
+            wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_device(daemon, card)->id);
     return 0;
 }
 

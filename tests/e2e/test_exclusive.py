@@ -85,7 +85,9 @@ BENCHMARKS = """
         time.sleep(0.15)
         note(f"{kind} -")
 
-    @pytest.mark.parametrize("case", [pytest.param(i, marks=[pytest.mark.perf] * (i % 8 == 6)) for i in range(24)])
+    CASES = [pytest.param(i, marks=[pytest.mark.perf] * (i % 8 == 6)) for i in range(24)]
+
+    @pytest.mark.parametrize("case", CASES)
     def test_it(kept, case, request):
         if os.environ.get("BARE") and case < 8:
             work("benchmark")

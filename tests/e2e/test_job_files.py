@@ -28,14 +28,20 @@ def test_files_work_as_people_save_them(rig, text, encoding):
 
 
 BAD_LINES = {
-    '{"name": "b", "run": "x", "vrma": "1G"}': "line 3, job 2 ('b'): unknown field \"vrma\" (did you mean 'vram'?)",
+    '{"name": "b", "run": "x", "vrma": "1G"}': (
+        "line 3, job 2 ('b'): unknown field \"vrma\" (did you mean 'vram'?)"
+    ),
     '{"name": "a", "run": "x"}': "line 3, job 2 ('a'): \"name\" is a duplicate: job 1",
     '{"name": "b", "run": "x", "vram": "lots"}': "job 2 ('b'): \"vram\": 'lots' is not a size",
     '{"name": "b", "run": "x", "vram": 4}': "'4' has no unit",
-    '{"name": "b", "run": "x", "after": "aa"}': "line 3, job 2 ('b'): \"after\": there is no job 'aa'",
+    '{"name": "b", "run": "x", "after": "aa"}': (
+        "line 3, job 2 ('b'): \"after\": there is no job 'aa'"
+    ),
     '{"name": "b", "run": "x", "after": "b"}': "makes a cycle: 'b' after 'b'",
     '[{"name": "d", "run": "x", "after": "b"}, {"name": "b", "run": "x", "after": ["a", "c"]},'
-    '{"name": "c", "run": "x", "after": "b"}]': "job 3 ('b'): \"after\" makes a cycle: 'b' after 'c' after 'b'",
+    '{"name": "c", "run": "x", "after": "b"}]': (
+        "job 3 ('b'): \"after\" makes a cycle: 'b' after 'c' after 'b'"
+    ),
     '{"name": "b", "run": ["x", 1]}': '"run": argument 2 must be a string',
     '{"name": "b", "run": []}': "not an empty one",
     '{"name": "b"}': 'neither "compile" nor "run"',
@@ -48,7 +54,7 @@ BAD_LINES = {
     '{"job": [{"name": "b"}]}': "unknown field \"job\" (did you mean 'jobs'?)",
     '{"name": "\\u001b[2J", "run": 1}': "job 2 ('?[2J')",
     "[" * 5000: "depth",
-}  # fmt: skip
+}
 
 
 @pytest.mark.native

@@ -97,7 +97,8 @@ def test_d2_a_conftest_that_picks_its_own_card_gets_it(make_rig):
     rig = make_rig(Card(), Card(), Card()).start_daemon()
     rig.write(
         "conftest.py",
-        "import os\nif 'PYTEST_XDIST_WORKER' in os.environ:\n    os.environ['HIP_VISIBLE_DEVICES'] = '2'",
+        "import os\nif 'PYTEST_XDIST_WORKER' in os.environ:\n"
+        "    os.environ['HIP_VISIBLE_DEVICES'] = '2'",
     )
     source = """
         @pytest.mark.parametrize("case", range(6))

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from jobs import await_cpu, noting, release, run_jobs, states, submit, until, write_jobs
+from jobs import await_cpu, noting, release, run_jobs, states, submit, write_jobs
 from rig import GPUGATE, wait_for
 from suite import notes, pytest_command, write_suite
 

@@ -1,103 +1,107 @@
-"""Several users on one machine: who reaches a shared daemon, and whose a private one is."""
+"""Two users of one daemon."""
 
 import os
 import shutil
-import stat
 
 import pytest
-from rig import GPUGATE, Actor, wait_for
+from jobs import await_cpu, noting, release, until, write_jobs
+from rig import BUILD, wait_for
+from suite import notes
 
-pytestmark = pytest.mark.native
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
-
-ALICE, BOB, GROUP = 61001, 61002, 61003  # in neither passwd nor group
-
-
-def open_to_all(rig):
-    """Others may not be able to read the checkout."""
-    rig.folder.chmod(0o755)
-    return shutil.copy(GPUGATE, rig.folder)
+pytestmark = [
+    pytest.mark.native,
+    pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users"),
+]
 
 
-def be(uid, *groups):
-    return {"user": uid, "group": uid, "extra_groups": groups}
+class User:
+    """One who has no passwd entry."""
+
+    def __init__(self, rig, uid):
+        self._rig = rig
+        state = rig.folder / f"user-{uid}"
+        state.mkdir(0o700)
+        os.chown(state, uid, uid)
+        self._settings = {
+            "user": uid,
+            "group": uid,
+            "extra_groups": [],
+            "env": {"GPUGATE_STATE_DIR": str(state)},
+        }
+
+    def start(self, *arguments):
+        return self._rig.start([self._rig.folder / "bin/gpugate", *arguments], **self._settings)
+
+    def run(self, *arguments):
+        return self._rig.finish(self.start(*arguments))
 
 
-def assert_refused(result, folder):
-    assert result.returncode != 0
-    assert f"{folder} is not a folder that you alone control" in result.stderr
-
-
-def test_a_private_daemons_folder_and_socket_are_closed_to_others(make_rig):
-    rig = make_rig().start_on_demand()
-    assert Actor(rig, rig.start(rig.gated(rig.program()), umask=0)).do("linear 1") == 0
-    state = rig.folder / "state"
-    modes = [stat.S_IMODE(path.stat().st_mode) for path in (state, state / "gpugate.sock")]
-    assert modes == [0o700, 0o600]
-
-
-@pytest.mark.parametrize("command", [["status"], ["daemon"], ["submit", "--", "true"]])
-@pytest.mark.parametrize(
-    ("owner", "mode"), [(-1, 0o777), (-1, 0o1777), pytest.param(BOB, 0o755, marks=as_root)]
-)
-def test_a_state_folder_that_another_user_can_write_is_refused(make_rig, command, owner, mode):
-    rig = make_rig().start_on_demand()
-    state = rig.folder / "state"
-    state.mkdir()
-    state.chmod(mode)
-    os.chown(state, owner, -1)
-    assert_refused(rig.gpugate(*command), state)
-    assert list(state.iterdir()) == []
-
-
-@as_root
-@pytest.mark.parametrize(
-    "made_first",
-    [
-        "mkdir /tmp/gpugate-0 && chown 61002 /tmp/gpugate-0",
-        "mkdir /tmp/a && ln -s a /tmp/gpugate-0",
-    ],
-)
-def test_the_default_folder_is_refused_if_somebody_made_it_first(make_rig, made_first):
-    rig = make_rig()
-    if rig.run(["unshare", "-m", "true"]).returncode:
-        pytest.skip("needs a mount namespace")
-    # The program is opened first, since it may itself be in /tmp.
-    script = f'exec 9<"$0" && mount -t tmpfs tmpfs /tmp && {made_first} && /proc/self/fd/9 status'
-    env = {"GPUGATE_STATE_DIR": None, "GPUGATE_SOCKET": None}
-    hidden = f"mount -t tmpfs tmpfs /run && {script}"
-    assert_refused(
-        rig.run(["unshare", "-m", "sh", "-c", hidden, GPUGATE], env=env), "/tmp/gpugate-0"
-    )
-
-
-@as_root
-def test_another_users_daemon_in_ones_own_folder_is_not_believed(make_rig):
-    rig = make_rig().start_on_demand()
-    program = open_to_all(rig)
-    state, theirs = rig.folder / "state", rig.folder / "theirs"
-    for folder in state, theirs:
-        folder.mkdir()
-    os.chown(theirs, BOB, BOB)
-    rig.start([program, "daemon"], env={"GPUGATE_STATE_DIR": str(theirs)}, **be(BOB))
-    wait_for((theirs / "history.db").exists)
-    (state / "gpugate.sock").symlink_to(theirs / "gpugate.sock")
-    assert "is another user's" in rig.gpugate("status").stderr
-
-
-@as_root
-def test_a_shared_daemon_serves_its_group_and_tells_others_how_to_join(make_rig):
-    rig = make_rig()
-    program = open_to_all(rig)
-    path = rig.folder / "shared.sock"
-    rig.env["GPUGATE_SOCKET"] = str(path)
+@pytest.fixture
+def rig(make_rig):
+    rig = make_rig(cpu_slots=2, history_max_tests=100)
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    for part in ("bin", "lib"):  # the checkout may be in a folder that they cannot enter
+        shutil.copytree(BUILD / part, rig.folder / part, symlinks=True)
     rig.start_daemon()
-    os.chown(path, 0, GROUP)
-    path.chmod(0o660)
-    assert rig.card.address in rig.run([program, "status"], **be(ALICE, GROUP)).stdout
-    outsider = rig.run([program, "run", "echo", "ran"], **be(BOB))
-    assert (outsider.returncode, outsider.stdout) == (125, "")
-    assert f"sudo usermod -aG {GROUP} $USER" in outsider.stderr
-    assert f"--group-add {GROUP}" in outsider.stderr
-    path.chmod(0o600)
-    assert "ask its owner" in rig.run([program, "status"], **be(ALICE, GROUP)).stderr
+    rig.write("notes", "")
+    for path, mode in {"": 0o755, "work": 0o777, "work/notes": 0o666, "shared.sock": 0o666}.items():
+        (rig.folder / path).chmod(mode)
+    return rig
+
+
+@pytest.fixture
+def users(rig):
+    return User(rig, 61001), User(rig, 61002)
+
+
+def test_a_user_sees_and_cancels_only_their_own_work(rig, users):
+    owner, other = users
+    job = {"name": "secret", "run": f"echo secret; {noting('on')}; {until('go')}", "vram": "14G"}
+    waiting = owner.start("submit", "--wait", write_jobs(rig, job))
+    wait_for(lambda: notes(rig))
+    assert "secret" in owner.run("status").stdout
+    for arguments in (
+        ["status"],
+        ["status", "--json"],
+        ["logs", "1"],
+        ["cancel", "1"],
+        ["run", "--vram=14G", "--max-wait=100ms", "true"],
+    ):
+        result = other.run(*arguments)
+        assert "secret" not in result.stdout + result.stderr
+        assert (result.returncode == 0) == (arguments[0] == "status")
+    release(rig, "go")
+    assert rig.finish(waiting).returncode == 0
+    assert "secret" in owner.run("history").stdout
+    assert "secret" not in other.run("history").stdout
+
+
+def test_a_flood_of_commands_does_not_keep_another_user_from_the_gpu(rig, users):
+    flooder, other = users
+    holder = rig.holder(14)
+    commands = [flooder.start("run", "--vram=14G", "sh", "-c", noting("flood")) for _ in range(20)]
+    wait_for(lambda: rig.waiting() == 20)
+    commands.append(other.start("run", "--vram=14G", "sh", "-c", noting("other")))
+    wait_for(lambda: rig.waiting() == 21)
+    holder.finish()
+    assert {rig.finish(command).returncode for command in commands} == {0}
+    assert notes(rig).index("other") <= 2
+
+
+def test_submissions_and_priorities_take_no_slots_from_another_user(rig, users):
+    flooder, other = users
+    for name in "abc":
+        jobs = (
+            {"name": f"{name}{i}", "compile": f"{noting(name)}; {until(name)}"} for i in range(3)
+        )
+        flooder.start(
+            "submit", "--wait", "--priority=9", write_jobs(rig, *jobs, name=f"{name}.json")
+        )
+        await_cpu(rig, steps=2, waiting="abc".index(name) + 1)
+    waiting = other.start("submit", "--wait", "--compile", noting("other"))
+    await_cpu(rig, waiting=4)
+    release(rig, "a")
+    assert rig.finish(waiting).returncode == 0
+    assert "other" in notes(rig)[2:4]
+    for name in "bc":
+        release(rig, name)

@@ -12,16 +12,34 @@ from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, 
 native = pytest.mark.native
 
 SIGNATURES = {
-    "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION: The agent attempted": ("GPU fault", "AMD_SERIALIZE_KERNEL"),
-    "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang": ("GPU fault", "hung or was reset"),
-    "out of resource: shared memory, Required: 131072, Hardware limit: 65536": ("kernel limit", "More VRAM will not help"),
-    "RESOURCE_EXHAUSTED; 131072 bytes of shared memory; exceeded the limit of 65536": ("kernel limit", "LDS"),
-    "INTERNAL; VK_ERROR_INITIALIZATION_FAILED\nwhile invoking hal.executable.create": ("kernel limit", "LDS"),
-    "hipErrorNoBinaryForGpu: Unable to find code object": ("wrong target", "whose architecture is gfx90a"),
+    "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION: The agent attempted": (
+        "GPU fault",
+        "AMD_SERIALIZE_KERNEL",
+    ),
+    "HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang": (
+        "GPU fault",
+        "hung or was reset",
+    ),
+    "out of resource: shared memory, Required: 131072, Hardware limit: 65536": (
+        "kernel limit",
+        "More VRAM will not help",
+    ),
+    "RESOURCE_EXHAUSTED; 131072 bytes of shared memory; exceeded the limit of 65536": (
+        "kernel limit",
+        "LDS",
+    ),
+    "INTERNAL; VK_ERROR_INITIALIZATION_FAILED\nwhile invoking hal.executable.create": (
+        "kernel limit",
+        "LDS",
+    ),
+    "hipErrorNoBinaryForGpu: Unable to find code object": (
+        "wrong target",
+        "whose architecture is gfx90a",
+    ),
     "HIP out of memory. Tried to allocate": ("too large", "Highest use: vram"),
     "our own ECC counter says: uncorrectable": ("GPU fault", "a kernel faulted"),
     "VK_ERROR_INITIALIZATION_FAILED in vkCreateInstance": ("failed", ""),
-}  # fmt: skip
+}
 
 
 def junit_properties(rig):
@@ -72,7 +90,7 @@ def test_a_compile_can_hit_a_kernel_limit_but_nothing_else(rig):
         (["linear 1", "aperture-violation"], "GPU fault: a kernel faulted on GPU 0000:03:00.0"),
         (
             ["linear 20480", "linear 8192"],
-            "too large: it needs at least 28.0 GiB, and GPU 0000:03:00.0 has 24.0 GiB",
+            "too large: it needs at least 28.0 GiB beside its context, and GPU",
         ),
     ],
 )

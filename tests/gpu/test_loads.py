@@ -66,7 +66,7 @@ def test_48_programs_pass_as_jobs_and_under_ctest():
     )
     assert "cudaErrorMemoryAllocation" in run("ctest", "-j16", "--output-on-failure").stdout
     subprocess.run([GPUGATE, "history", "forget", "hold-"], check=True)
-    assert "0 tests failed out of 48" in run(GPUGATE, "ctest", "-j16").stdout
+    assert run(GPUGATE, "ctest", "-j16").stdout.count(" Passed ") == 48
 
 
 def test_each_failure_gets_its_verdict_in_one_run():
@@ -86,7 +86,7 @@ def test_each_failure_gets_its_verdict_in_one_run():
     assert "4 failed, 65 passed" in result.stdout
     leaks = json.loads(Path("summary.json").read_text())["leaks"]
     assert any(
-        leak["task"].endswith("leaks_some") and leak["outside_framework_bytes"] >> 30 == 3
+        leak["task"].endswith("leaks_some") and round(leak["outside_framework_bytes"] / 2**30) == 3
         for leak in leaks
     )
     assert status()["gpus"][0]["health"] == "healthy"

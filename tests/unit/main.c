@@ -15,6 +15,7 @@ int main(void)
         {"config", add_config_tests},   {"store", add_store_tests},
         {"core", add_core_tests},       {"plan", add_plan_tests},
         {"devices", add_devices_tests}, {"property", add_property_tests},
+        {"sharing", add_sharing_tests}, {"host", add_host_tests},
     };
     Suite *suite = suite_create("gpugate");
 

@@ -1,0 +1,216 @@
+/*
+ * Random commands of two users through the core, on up to four unequal cards that it chooses among:
+ * declared or not, on several cards, exclusive, under a cap on processes, with cards that break and
+ * recover. Nothing may run where it must not, and every command ends.
+ */
+#include <stdio.h>
+
+#include "core/model.h"
+#include "suites.h"
+#include "util/hash.h"
+
+#define SCHEDULES 1500
+#define CARDS_MAX 4
+#define COMMANDS 16
+#define TICK_MS 50
+#define TIME_LIMIT_MS 600000
+
+struct command {
+    enum {
+        COMING,
+        QUEUED,
+        RUNNING,
+        ENDED
+    } state;
+    struct core_client *client;
+    struct core_ask ask;
+    uint64_t cards;
+    int64_t due_ms, ms;
+    bool breaks_card;
+};
+
+struct world {
+    uint64_t seed, random;
+    struct core *core;
+    int64_t now_ms;
+    int max_processes;
+    int64_t broken_until_ms[CARDS_MAX];
+    struct command commands[COMMANDS];
+};
+
+static struct {
+    int exclusives, pairs, refusals;
+} seen;
+
+#define require(world, condition, what)                                \
+    do {                                                               \
+        if (!(condition))                                              \
+            ck_abort_msg("schedule %d: %s", (int)(world)->seed, what); \
+    } while (0)
+
+static int64_t below(struct world *world, int64_t bound)
+{
+    world->random = hash_number(world->random + 1);
+    return (int64_t)(world->random % (uint64_t)bound);
+}
+
+static void invent(struct world *world, struct command *command)
+{
+    int card_count = world->core->card_count;
+    bool declared = below(world, 2);
+
+    *command = (struct command){
+        .due_ms = below(world, 4000), .ms = below(world, 3000), .breaks_card = !below(world, 20)};
+    command->ask = (struct core_ask){
+        .kind = declared ? WIRE_KIND_RESERVATION : WIRE_KIND_TURN,
+        .flags = WIRE_REQUEST_PLACES | (below(world, 5) ? 0 : WIRE_REQUEST_EXCLUSIVE),
+        .choice = {.count = below(world, 4) ? 1 : 1 + (int)below(world, card_count),
+                   .cards = card_bit(card_count) - 1,
+                   .size.bytes = declared ? (1 + below(world, 8)) * GIB : 0},
+    };
+}
+
+static void arrive(struct world *world, struct command *command)
+{
+    uint64_t token = (uint64_t)(command - world->commands) + 1;
+
+    command->client = core_client_open(world->core, command);
+    core_client_join(world->core, command->client,
+                     &(struct core_identity){.uid = token % 2,
+                                             .run = token,
+                                             .own_lane = token,
+                                             .flags = WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT,
+                                             .project = "",
+                                             .terms.max_wait_ms = 2 * TIME_LIMIT_MS});
+    core_task_begin(world->core, command->client, "command", 0, &(struct core_footprint){0});
+    core_acquire(world->core, command->client, &command->ask);
+    command->state = QUEUED;
+}
+
+static void end(struct world *world, struct command *command)
+{
+    struct core_ending ending = {0};
+
+    if (command->state == RUNNING && command->breaks_card) {
+        ending =
+            (struct core_ending){.outcome = GPUGATE_OUTCOME_FAILED, .symptom = WIRE_SYMPTOM_FAULT};
+        world->broken_until_ms[__builtin_ctzll(command->cards)] =
+            world->now_ms + below(world, 3000);
+    }
+    core_task_end(world->core, command->client, &ending);
+    core_client_close(world->core, command->client);
+    command->state = ENDED;
+}
+
+static void check_card(const struct world *world, int card)
+{
+    int64_t reserved_bytes = 0;
+    int running = 0;
+    bool exclusive = false;
+
+    for (const struct command *other = world->commands; other < world->commands + COMMANDS;
+         other++) {
+        if (other->state != RUNNING || !(other->cards & card_bit(card)))
+            continue;
+        running++;
+        reserved_bytes += other->ask.choice.size.bytes;
+        exclusive |= other->ask.flags & WIRE_REQUEST_EXCLUSIVE;
+    }
+    require(world, !exclusive || running == 1, "a task runs beside an exclusive one");
+    require(world, !world->max_processes || running <= world->max_processes,
+            "there are too many processes");
+    require(world, reserved_bytes <= card_vram(world->core, card)->spec.total_bytes,
+            "too much is reserved");
+    require(world, !world->core->cards[card].quarantined, "a task starts on a quarantined card");
+}
+
+static void hear(struct world *world, const struct core_decision *decision)
+{
+    struct command *command = decision->client->owner;
+    int healthy = 0;
+
+    EACH_CARD (card, world->core)
+        healthy += !world->core->cards[card].quarantined;
+    if (decision->answer != WIRE_GRANTED) {
+        require(world, decision->answer == WIRE_QUARANTINED && healthy < command->ask.choice.count,
+                "a command is refused though there are cards for it");
+        seen.refusals++;
+        end(world, command);
+        return;
+    }
+    require(world, __builtin_popcountll(decision->cards) == command->ask.choice.count,
+            "a command has only some of its cards");
+    command->state = RUNNING;
+    command->cards = decision->cards;
+    command->due_ms = world->now_ms + command->ms;
+    seen.exclusives += (command->ask.flags & WIRE_REQUEST_EXCLUSIVE) != 0;
+    seen.pairs += command->ask.choice.count > 1;
+    EACH_CARD (card, world->core)
+        if (command->cards & card_bit(card))
+            check_card(world, card);
+}
+
+/* Returns how many commands have yet to end. */
+static int tick(struct world *world)
+{
+    struct core *core = world->core;
+    struct core_decision decision;
+    int left = 0;
+
+    world->now_ms += TICK_MS;
+    core_advance(core, world->now_ms);
+    core_reading_begin(core);
+    EACH_CARD (card, core) {
+        core_reading(core, card, 0, false);
+        if (core_wants_checkup(core, card, 500)) {
+            core_checkup_begin(core, card);
+            core_checkup_end(core, card, world->now_ms > world->broken_until_ms[card]);
+        }
+    }
+    for (struct command *command = world->commands; command < world->commands + COMMANDS;
+         command++) {
+        if (command->state == COMING && command->due_ms <= world->now_ms)
+            arrive(world, command);
+        else if (command->state == RUNNING && command->due_ms <= world->now_ms)
+            end(world, command);
+        left += command->state != ENDED;
+    }
+    core_decide(core);
+    while (core_take_decision(core, &decision))
+        hear(world, &decision);
+    return left;
+}
+
+static void run_schedule(uint64_t seed)
+{
+    struct world world = {.seed = seed, .random = seed << 20};
+    struct core_pool_spec specs[CARDS_MAX];
+    int card_count = 1 + (int)below(&world, CARDS_MAX);
+
+    world.max_processes = (int)below(&world, 4);
+    for (int card = 0; card < card_count; card++)
+        specs[card] = (struct core_pool_spec){.total_bytes = (8 + below(&world, 17)) * GIB,
+                                              .max_processes = world.max_processes};
+    world.core = core_create(specs, card_count, 0, 0);
+    for (int i = 0; i < COMMANDS; i++)
+        invent(&world, &world.commands[i]);
+    /* Far below the wait after which an exclusive task's place in the queue lapses. */
+    while (tick(&world))
+        require(&world, world.now_ms < STALL_BUSY_MS, "a command never ends");
+    core_destroy(world.core);
+}
+
+START_TEST(nothing_runs_where_it_must_not_and_every_command_ends)
+{
+    for (uint64_t seed = 0; seed < SCHEDULES; seed++)
+        run_schedule(seed);
+    ck_assert_int_gt(seen.exclusives, 0);
+    ck_assert_int_gt(seen.pairs, 0);
+    ck_assert_int_gt(seen.refusals, 0);
+}
+END_TEST
+
+void add_sharing_tests(TCase *tests)
+{
+    tcase_add_test(tests, nothing_runs_where_it_must_not_and_every_command_ends);
+}
