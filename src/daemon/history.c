@@ -46,8 +46,7 @@ static struct core_footprint look_up(const struct daemon *daemon, struct store_k
 {
     struct core_footprint footprint = store_lookup(daemon->store, &key);
 
-    EACH_CARD(card, daemon->core)
-    {
+    EACH_CARD (card, daemon->core) {
         if (footprint.known || strcmp(key.gpu_model, daemon_device(daemon, card)->model) == 0)
             continue;
         key.gpu_model = daemon_device(daemon, card)->model;
@@ -73,15 +72,29 @@ struct core_footprint history_recall(struct daemon *daemon, struct core_client *
     return footprint;
 }
 
+/* Damage shows only when a query comes to it, which can be long after the file was opened. */
+static void replace_if_damaged(struct daemon *daemon)
+{
+    if (!daemon->store || !store_is_damaged(daemon->store))
+        return;
+    store_close(daemon->store);
+    history_open(daemon, daemon->state_folder);
+}
+
+/* A store that could not be opened gets another try, since a full disk may have been cleared. */
 static void on_flush_due(uv_timer_t *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, flush);
 
-    note_result(daemon, store_flush(daemon->store));
+    if (daemon->store)
+        note_result(daemon, store_flush(daemon->store));
+    else
+        history_open(daemon, daemon->state_folder);
 }
 
 void history_record(struct daemon *daemon)
 {
+    replace_if_damaged(daemon);
     for (struct core_attempt *attempt; (attempt = core_take_attempt(daemon->core));) {
         int rc = daemon->store
                      ? store_learn(daemon->store, attempt, model_of(daemon, attempt->pool))
@@ -89,7 +102,7 @@ void history_record(struct daemon *daemon)
 
         if (rc < 0)
             note_result(daemon, rc);
-        else if (daemon->store && !daemon->stopping && !uv_is_active((uv_handle_t *)&daemon->flush))
+        else if (!daemon->stopping && !uv_is_active((uv_handle_t *)&daemon->flush))
             uv_timer_start(&daemon->flush, on_flush_due, FLUSH_AFTER_MS, 0);
         core_attempt_free(attempt);
     }
@@ -140,6 +153,8 @@ int history_on_plan(struct message *message)
 
 static int need_store(struct daemon *daemon)
 {
+    if (!daemon->store)
+        history_open(daemon, daemon->state_folder);
     history_record(daemon);
     return daemon->store ? 0 : error_set(GPUGATE_ESTORE, "%s", daemon->store_trouble);
 }

@@ -11,6 +11,8 @@
 #include "util/error.h"
 #include "util/log.h"
 
+#define LOG_RESERVE_BYTES 4096
+
 /* A caller that reads the submitter's output, as $(...) does, must not be kept waiting by it. */
 static void leave_caller(const struct submission *submission, const struct submission_lease *lease,
                          int tie_fd)
@@ -22,6 +24,8 @@ static void leave_caller(const struct submission *submission, const struct submi
     sigset_t none;
 
     free(path);
+    /* Its likeliest message is that the disk has filled up. */
+    fallocate(log_fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
     setsid();
     signal(SIGCHLD, SIG_DFL);
     sigemptyset(&none);

@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "util/basics.h"
 #include "util/error.h"
@@ -55,6 +57,47 @@ static int migrate(sqlite3 *database, int *version)
     return status;
 }
 
+int schema_failure(sqlite3 *database, const char *path)
+{
+    int status = sqlite3_errcode(database);
+    int cause = sqlite3_system_errno(database);
+
+    /* "disk I/O error" may stand for a full disk, a quota, or anything else. */
+    if (cause && (status == SQLITE_IOERR || status == SQLITE_CANTOPEN))
+        return error_set(GPUGATE_ESTORE, "%s: %s (%s)", path, sqlite3_errmsg(database),
+                         strerror(cause));
+    return error_set(GPUGATE_ESTORE, "%s: %s", path, sqlite3_errmsg(database));
+}
+
+static char *unused_name(const char *path)
+{
+    for (long long stamp = time(NULL);; stamp++) {
+        char *name = must_format("%s.damaged-%lld", path, stamp);
+
+        if (access(name, F_OK) < 0)
+            return name;
+        free(name);
+    }
+}
+
+void schema_set_aside(sqlite3 *database, const char *path)
+{
+    char *aside = unused_name(path);
+    char *log = must_format("%s-wal", path);
+    char *log_aside = must_format("%s-wal", aside);
+
+    /* Nothing more is written into it. Its log has the latest records, and goes with it. */
+    sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_close(database);
+    if (rename(path, aside) == 0) {
+        rename(log, log_aside);
+        log_line("%s; it is kept as %s, and history starts afresh", error_message(), aside);
+    }
+    free(log_aside);
+    free(log);
+    free(aside);
+}
+
 static int open_once(const char *path, sqlite3 **database, bool *damaged)
 {
     int version = 0;
@@ -65,12 +108,15 @@ static int open_once(const char *path, sqlite3 **database, bool *damaged)
         status = migrate(*database, &version);
     if (status == SQLITE_OK && version == (int)COUNT_OF(migrations))
         return 0;
-    *damaged = status == SQLITE_NOTADB || status == SQLITE_CORRUPT;
     if (status == SQLITE_OK)
         error_describe("%s was written by a newer gpugate, and is left as it is", path);
     else
-        error_describe("%s: %s", path, sqlite3_errmsg(*database));
-    sqlite3_close(*database);
+        schema_failure(*database, path);
+    *damaged = schema_is_damage(status);
+    if (*damaged)
+        schema_set_aside(*database, path);
+    else
+        sqlite3_close(*database);
     *database = NULL;
     return GPUGATE_ESTORE;
 }
@@ -80,15 +126,5 @@ int schema_open(const char *path, sqlite3 **database)
     bool damaged = false;
     int rc = open_once(path, database, &damaged);
 
-    if (!damaged)
-        return rc;
-
-    char *aside = must_format("%s.damaged-%lld", path, (long long)time(NULL));
-
-    if (rename(path, aside) == 0) {
-        log_line("%s; it is kept as %s, and history starts afresh", error_message(), aside);
-        rc = open_once(path, database, &damaged);
-    }
-    free(aside);
-    return rc;
+    return damaged ? open_once(path, database, &damaged) : rc;
 }

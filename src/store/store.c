@@ -38,19 +38,35 @@ static const char *const sql[QUERY_COUNT] = {
 };
 
 struct store {
+    char *path;
     sqlite3 *database;
+    char *damage; /* how it first showed, or NULL */
     sqlite3_stmt *queries[QUERY_COUNT];
     int64_t max_tests;
     int64_t tests_at_most; /* counts replacements too, so the true count is needed only rarely */
 };
 
-static int failure(const struct store *store)
+static int failure(struct store *store)
 {
-    return error_set(GPUGATE_ESTORE, "history: %s", sqlite3_errmsg(store->database));
+    int rc = schema_failure(store->database, store->path);
+
+    if (!store->damage && schema_is_damage(sqlite3_errcode(store->database)))
+        store->damage = must_strdup(error_message());
+    return rc;
+}
+
+/* For a query whose failure only means that nothing is known. Damage is still noted. */
+static bool next_row(struct store *store, sqlite3_stmt *query)
+{
+    int status = sqlite3_step(query);
+
+    if (schema_is_damage(status))
+        failure(store);
+    return status == SQLITE_ROW;
 }
 
 /* Runs a statement that returns no rows. */
-static int execute(const struct store *store, sqlite3_stmt *query)
+static int execute(struct store *store, sqlite3_stmt *query)
 {
     int rc = sqlite3_step(query) == SQLITE_DONE ? 0 : failure(store);
 
@@ -58,7 +74,7 @@ static int execute(const struct store *store, sqlite3_stmt *query)
     return rc;
 }
 
-static int begin_writing(const struct store *store)
+static int begin_writing(struct store *store)
 {
     if (!sqlite3_get_autocommit(store->database))
         return 0;
@@ -70,6 +86,7 @@ int store_open(const char *path, int64_t max_tests, struct store **out)
     struct store *store = must_calloc(1, sizeof *store);
     int rc = schema_open(path, &store->database);
 
+    store->path = must_strdup(path);
     store->max_tests = max_tests;
     store->tests_at_most = max_tests + 1;
     for (int i = 0; rc == 0 && i < QUERY_COUNT; i++)
@@ -89,8 +106,20 @@ void store_close(struct store *store)
         return;
     for (int i = 0; i < QUERY_COUNT; i++)
         sqlite3_finalize(store->queries[i]);
-    sqlite3_close(store->database);
+    if (store->damage) {
+        error_describe("%s", store->damage);
+        schema_set_aside(store->database, store->path);
+    } else {
+        sqlite3_close(store->database);
+    }
+    free(store->damage);
+    free(store->path);
     free(store);
+}
+
+bool store_is_damaged(const struct store *store)
+{
+    return store->damage;
 }
 
 static sqlite3_stmt *keyed(struct store *store, enum query which, const struct store_key *key,
@@ -131,7 +160,7 @@ struct core_footprint store_lookup(struct store *store, const struct store_key *
     sqlite3_stmt *query = keyed(store, LOOKUP, key, strlen(key->test));
     struct core_footprint footprint = {0};
 
-    if (sqlite3_step(query) == SQLITE_ROW)
+    if (next_row(store, query))
         footprint = footprint_of(query);
     sqlite3_reset(query);
     return footprint;
@@ -144,7 +173,7 @@ size_t store_siblings(struct store *store, const struct store_key *key,
     size_t count = 0;
 
     sqlite3_bind_int64(query, 5, (int64_t)capacity);
-    while (sqlite3_step(query) == SQLITE_ROW)
+    while (next_row(store, query))
         siblings[count++] = footprint_of(query);
     sqlite3_reset(query);
     return count;
@@ -209,7 +238,7 @@ int store_forget(struct store *store, const struct store_filter *filter, int64_t
 static int prune(struct store *store)
 {
     sqlite3_stmt *counting = store->queries[COUNT_ROWS];
-    int64_t count = sqlite3_step(counting) == SQLITE_ROW ? sqlite3_column_int64(counting, 0) : 0;
+    int64_t count = next_row(store, counting) ? sqlite3_column_int64(counting, 0) : 0;
 
     sqlite3_reset(counting);
     store->tests_at_most = count;

@@ -26,6 +26,9 @@ struct store_filter {
 int store_open(const char *path, int64_t max_tests, struct store **store);
 void store_close(struct store *store);
 
+/* True once a call has come upon damage. Closing the store then sets its file aside. */
+bool store_is_damaged(const struct store *store);
+
 /* Not known if the test has no history. */
 struct core_footprint store_lookup(struct store *store, const struct store_key *key);
 
