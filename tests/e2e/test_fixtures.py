@@ -1,0 +1,183 @@
+"""What each release stored and sent is still understood. tests/fixtures/record.py records it."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import sqlite3
+
+import pytest
+from jobs import release, results
+from machine import GIB, MIB
+from rig import PATIENCE, ROOT, wait_for
+from suite import notes
+
+import wire
+from wire import TAGS, TYPES
+
+RELEASES = sorted(path.parent for path in ROOT.glob("tests/fixtures/*/wire.jsonl"))
+PEAKS = {"small": 64 * MIB, "gemm[1]": 3 * GIB, "矩阵": 8 * GIB}
+WOULD_WAIT = 2
+EXACT = [
+    *["ERROR", "VERSION", "LANE", "NESTED", "ANSWER", "INDEX", "CURSOR"],
+    *["VERDICT", "AGAIN", "MOVE", "ATTEMPT", "TURN"],
+]
+
+pytestmark = pytest.mark.native
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def recorded(request):
+    return request.param
+
+
+@pytest.fixture
+def rig(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_PROJECT"] = "fixture"
+    (rig.folder / "state").mkdir()
+    return rig
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def assert_history_is_known(rig, recorded):
+    history = rig.history()
+    assert {name: record["peak_bytes"] for name, record in history.items()} == PEAKS
+    for record in read_lines(recorded / "history.jsonl"):
+        assert record.items() <= history[record["test"]].items()
+    # It is found under its name, too: the task claims its peak from the first allocation on.
+    assert rig.actor("--name", "gemm[1]", "--rerun").do("linear 1024") == 0
+    [lane] = rig.status()["lanes"]
+    assert 3 * GIB <= lane["memory"][0]["claim_bytes"] < 4 * GIB
+
+
+def test_a_database_is_read(rig, recorded):
+    path = shutil.copy(recorded / "history.db", rig.folder / "state")
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript(f"UPDATE tests SET uid = {os.geteuid()}")
+    assert_history_is_known(rig.start_daemon(), recorded)
+
+
+def test_an_export_is_imported(rig, recorded):
+    assert (
+        rig.start_daemon().gpugate("history", "import", recorded / "history.jsonl").returncode == 0
+    )
+    assert_history_is_known(rig, recorded)
+
+
+def test_a_trace_is_simulated(rig, recorded):
+    result = rig.gpugate("simulate", recorded / "history.jsonl", "--card", "6G", "--json")
+    figures = json.loads(result.stdout)
+    assert (figures["tests"], figures["too_large"]) == (3, 1)
+
+
+def test_a_submission_that_was_cut_short_is_read_and_resumed(rig, recorded):
+    folder = shutil.copytree(recorded / "submission", rig.folder / "state/submissions/7")
+    os.mkfifo(folder / "control")
+    (folder / "cwd").symlink_to(rig.work)
+    jobs = results(rig, "7")
+    ended = {"done": "passed", "failed": "failed", "skipped": "skipped", "slow": "timed out"}
+    assert {name: job["state"] for name, job in jobs.items()} == ended | {
+        "cut": "running",
+        "last": "pending",
+    }
+    assert (jobs["failed"]["exit_status"], jobs["failed"]["verdict"]) == (3, "failed")
+    assert jobs["slow"]["run_ms"] >= 100
+    assert rig.gpugate("logs", "7", "done").stdout == "built\nran\n"
+    assert rig.gpugate("logs", "7", "failed").stdout == "why\n"
+
+    assert rig.start_daemon().gpugate("submit", "--resume", "7").returncode == 0
+    rig.on_close(lambda: rig.gpugate("cancel", "7"))
+    wait_for(lambda: rig.vram()["granted_bytes"] == GIB, "the job's declared size to be reserved")
+    release(rig, "go")
+    states = {name: job["state"] for name, job in results(rig, "7").items()}
+    assert states == ended | {"cut": "passed", "last": "passed"}
+    assert notes(rig) == ["cut", "last"]
+    assert rig.gpugate("logs", "7", "cut").stdout == "before\nbefore\n"
+
+
+def outline(document):
+    """The path to each value. A later version may add some."""
+    if isinstance(document, list):
+        return {path for item in document for path in outline(item)}
+    if isinstance(document, dict):
+        return {(key, *path) for key, item in document.items() for path in outline(item)}
+    return {()}
+
+
+def meaning(kind, reply):
+    """What a client acts on. Times, wording and the exact size of an allowance may change."""
+    fields = wire.fields(reply[wire.HEADER.size :])
+    counted = kind in (TYPES["HISTORY_IMPORT"], TYPES["HISTORY_FORGET"])
+    found = {name: wire.number(fields, name) for name in EXACT + ["COUNT"] * counted}
+    found["has bytes"] = wire.number(fields, "BYTES") > 0
+    found["explains"] = any(text != b"\0" for text in fields.get(TAGS["TEXT"], []))
+    for name in "DEVICE", "AMOUNT":
+        found[name] = [
+            (record[TAGS["GPU"]], *(wire.number(record, n) for n in ("INDEX", "RESERVED_BYTES")))
+            for record in map(wire.fields, fields.get(TAGS[name], []))
+        ]
+    documents = [json.loads(text[:-1]) for text in fields.get(TAGS["JSON"], [])]
+    found["documents"] = len(documents)
+    if kind == TYPES["STATUS"]:
+        lanes = documents[0]["lanes"]
+        found["held"] = [heap["held_bytes"] for lane in lanes for heap in lane["memory"]]
+    return found, outline(documents)
+
+
+def ask(connection, request):
+    """A request that may not wait is refused if the reading is stale. Its client would retry."""
+
+    def attempt():
+        connection.sendall(request)
+        reply = wire.receive(connection)
+        answer = wire.number(wire.fields(reply[wire.HEADER.size :]), "ANSWER")
+        return answer != WOULD_WAIT and reply
+
+    return wait_for(attempt, "an answer")
+
+
+def replay(rig, events):
+    """Yields each request's type, its recorded reply and the present one."""
+    connections, answered = {}, {}
+    for event in events:
+        peer = event["peer"]
+        if peer not in connections:
+            connections[peer] = socket.socket(socket.AF_UNIX)
+            connections[peer].connect(str(rig.folder / "state/gpugate.sock"))
+            connections[peer].settimeout(PATIENCE)
+        if "closes" in event:
+            with connections[peer] as connection:
+                connection.shutdown(socket.SHUT_WR)
+                assert wire.receive(connection) == b"", "a reply to nothing"
+            continue
+        frame = bytes.fromhex(event.get("sends") or event["gets"])
+        _, kind, request = wire.HEADER.unpack_from(frame)
+        if "gets" in event:
+            asked, reply = answered.pop((peer, request))
+            assert reply[4 : wire.HEADER.size] == frame[4 : wire.HEADER.size]
+            yield asked, frame, reply
+        elif request:
+            answered[peer, request] = kind, ask(connections[peer], frame)
+        else:
+            connections[peer].sendall(frame)
+
+
+def test_its_clients_get_the_same_answers(rig, recorded):
+    exchanges = list(replay(rig.start_daemon(), read_lines(recorded / "wire.jsonl")))
+    assert len(exchanges) > 50
+    for place, (kind, then, now) in enumerate(exchanges):
+        expected, expected_paths = meaning(kind, then)
+        found, found_paths = meaning(kind, now)
+        assert found == expected, f"exchange {place}, of type {kind}"
+        assert found_paths >= expected_paths
+
+
+def test_every_type_of_message_has_been_recorded():
+    events = [event for folder in RELEASES for event in read_lines(folder / "wire.jsonl")]
+    frames = [bytes.fromhex(e[verb]) for e in events for verb in ("sends", "gets") if verb in e]
+    assert {wire.HEADER.unpack_from(frame)[1] for frame in frames} == set(TYPES.values())
