@@ -65,6 +65,8 @@ $(BUILD)/objects/%.c.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(PACKAGE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
+$(BUILD)/objects/src/report/page.c.o: src/report/page.html
+
 $(BUILD)/bin/gpugate: $(PROGRAM_OBJECTS)
 	@mkdir -p $(@D)
 	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@

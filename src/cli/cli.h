@@ -48,7 +48,7 @@ struct cli_command {
 
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
 extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
-extern const struct cli_command cli_ctest, cli_shim, cli_complete;
+extern const struct cli_command cli_ctest, cli_shim, cli_report, cli_complete;
 
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 

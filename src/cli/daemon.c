@@ -30,7 +30,8 @@ const struct cli_command cli_daemon = {
     .summary = "Run the daemon in the foreground",
     .details = "Other commands start a private daemon when they need one. This one listens at\n"
                "GPUGATE_SOCKET if that is set, or on the socket that systemd hands it. It reads\n"
-               "its config again on SIGHUP, and stops on SIGTERM or SIGINT.",
+               "its config again on SIGHUP, and stops on SIGTERM or SIGINT.\n\n"
+               "    gpugate daemon --config gpugate.json",
     .options = options,
     .run = run,
 };

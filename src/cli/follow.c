@@ -47,12 +47,14 @@ static int live_columns(void)
     return (size.ws_col ? size.ws_col : 80) - 1;
 }
 
-static void show_news(struct submission *submission, bool last)
+static void show_news(struct submission *submission, int log_fd, bool last)
 {
     int columns = live_columns();
 
     if (columns)
         fputs(ERASE_LINE, stdout);
+    fflush(stdout);
+    descriptors_copy(log_fd, STDERR_FILENO);
     for (size_t job; journal_read(&submission->journal, &job);) {
         enum job_state state = submission->journal.results[job].state;
 
@@ -68,33 +70,28 @@ static void show_news(struct submission *submission, bool last)
 static void await_end(struct submission *submission, const struct follow_options *options)
 {
     int runner_fd = submission_reach_runner(submission);
+    char *log_path = submission_path(submission, "runner.log");
+    int log_fd = open(log_path, O_RDONLY | O_CLOEXEC);
     bool cancelled = false;
 
+    free(log_path);
     for (bool ended = false; !ended;) {
         ended = submission_await_runner(runner_fd, LOOK_EVERY_MS);
         if (caught_signal && !cancelled && !ended) {
             submission_cancel(runner_fd, SUBMISSION_ALL_JOBS);
             cancelled = true;
         }
-        if (options->json)
+        if (options->json) {
+            descriptors_copy(log_fd, STDERR_FILENO);
             journal_catch_up(&submission->journal);
-        else
-            show_news(submission, ended);
+        } else {
+            show_news(submission, log_fd, ended);
+        }
     }
+    if (log_fd >= 0)
+        close(log_fd);
     if (runner_fd >= 0)
         close(runner_fd);
-}
-
-static void show_runner_log(const struct submission *submission)
-{
-    char *path = submission_path(submission, "runner.log");
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-    if (fd >= 0) {
-        descriptors_copy(fd, STDERR_FILENO);
-        close(fd);
-    }
-    free(path);
 }
 
 static void write_junit(FILE *out, const void *submission)
@@ -119,7 +116,7 @@ int follow(struct submission *submission, const struct follow_options *options)
     else
         jobs_write_summary(stdout, submission);
     fflush(stdout);
-    show_runner_log(submission);
+
     if (jobs_ended(journal) < journal->count)
         log_line("the runner ended early; `gpugate submit --resume %" PRId64 "` runs the rest",
                  submission->id);

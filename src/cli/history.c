@@ -196,7 +196,8 @@ const struct cli_command cli_history = {
     .details = "  list [TEXT]     the tests whose name contains TEXT, largest first (the default)\n"
                "  forget [TEXT]   drop those tests, or without TEXT all of the project's\n"
                "  export [FILE]   write JSON Lines, to standard output if there is no FILE\n"
-               "  import FILE     read them back; - is standard input",
+               "  import FILE     read them back; - is standard input\n\n"
+               "    gpugate history export history.jsonl",
     .options = options,
     .operands_max = 2,
     .run = run,

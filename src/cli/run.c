@@ -3,6 +3,7 @@
 
 #include "cli/cli.h"
 #include "cli/export.h"
+#include "cli/fetch.h"
 #include "client/environment.h"
 #include "supervise/supervise.h"
 #include "util/log.h"
@@ -13,6 +14,8 @@ enum {
     NAME,
     TRACE,
     SUMMARY,
+    BASELINE,
+    MAX_GROWTH,
     OPTION_COUNT
 };
 
@@ -20,6 +23,9 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [NAME] = {"name", "KEY", "run the command as one task, and keep its history under KEY"},
     [TRACE] = {"trace", "FILE", "write what each task held, for `gpugate simulate`"},
     [SUMMARY] = {"summary", "FILE", "write the run's counts and verdicts as JSON"},
+    [BASELINE] = {"baseline", "FILE",
+                  "exit with 1 if a test's peak is above this exported history's"},
+    [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
 };
 
 static int write_trace(const char *path)
@@ -62,6 +68,20 @@ static int write_files(const struct cli_arguments *arguments)
     return rc == 0 && arguments->values[SUMMARY] ? write_summary(arguments->values[SUMMARY]) : rc;
 }
 
+/* Returns the exit status that the comparison calls for, or an error. */
+static int compare(const struct fetch_baseline *baseline)
+{
+    struct trace trace = {0};
+    json_t *report = NULL;
+    int rc = baseline->trace.count ? fetch_report(FETCH_OWN, &report, &trace) : 0;
+
+    if (rc == 0 && !fetch_compare(report, baseline))
+        rc = EXIT_FAILURE;
+    json_decref(report);
+    trace_free(&trace);
+    return rc;
+}
+
 /* The verdict needs what the command writes to stderr. A terminal is worth more to it than that. */
 static int supervise(const struct cli_arguments *arguments, struct supervise_result *result)
 {
@@ -82,13 +102,16 @@ static int supervise(const struct cli_arguments *arguments, struct supervise_res
 
 static int run(const struct cli_arguments *arguments)
 {
+    static struct fetch_baseline baseline;
     struct supervise_result result;
     const struct child_end *end = &result.end;
     int rc;
 
     if (!arguments->operand_count)
         return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
-    if ((rc = check_files(arguments)))
+    if ((rc = check_files(arguments)) ||
+        (rc =
+             fetch_baseline(arguments->values[BASELINE], arguments->values[MAX_GROWTH], &baseline)))
         return rc;
     if (environment_flag(ENV_DISABLE)) {
         unsetenv(ENV_PROGRAM);
@@ -98,11 +121,12 @@ static int run(const struct cli_arguments *arguments)
         return rc;
     if (*result.advice)
         log_line("%s: %s", verdict_name(result.verdict), result.advice);
-    if ((rc = write_files(arguments))) {
-        if (end->wait_status == 0)
-            return rc;
+    if ((rc = write_files(arguments)) == 0)
+        rc = compare(&baseline);
+    if (rc && end->wait_status == 0 && !end->timed_out)
+        return rc;
+    if (rc < 0)
         log_line("%s", error_message());
-    }
     if (end->timed_out) {
         log_line("the command timed out after %s of running",
                  duration_text(arguments->terms.timeout_ms).text);
@@ -121,6 +145,8 @@ const struct cli_command cli_run = {
     .details =
         "Each pytest test, and each other process tree that reaches the GPU, is a task of its\n"
         "own. With --vram, --name or --rerun, the whole command is one task.\n\n"
+        "    gpugate run -- pytest -n 16\n"
+        "    gpugate run --vram 8G --timeout 10m -- ./benchmark\n\n"
         "The exit status is the command's own; 124 if it timed out, 125 if gpugate failed,\n"
         "126 if it could not be run, 127 if it was not found.",
     .options = options,

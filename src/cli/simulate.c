@@ -136,7 +136,8 @@ const struct cli_command cli_simulate = {
     .operands = "TRACE",
     .summary = "Replay a trace through the real policy, on a card of any size",
     .details = "TRACE comes from `gpugate run --trace` or `gpugate history export`; - is standard\n"
-               "input. No GPU and no daemon is needed.",
+               "input. No GPU and no daemon is needed.\n\n"
+               "    gpugate simulate --card 48G --workers 32 trace.jsonl",
     .options = options,
     .operands_max = 1,
     .run = run,

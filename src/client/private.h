@@ -55,7 +55,7 @@ struct gpugate_private_judgement {
     const char *verdict_name;
     bool again; /* discard the attempt, and begin the task again */
     bool move;  /* a worker takes no more of its unit */
-    int64_t waited_ms;
+    int64_t waited_ms, peak_bytes;
     char advice[1024];
 };
 

@@ -29,6 +29,7 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count, int
     list_init(&core->lanes);
     list_init(&core->observers);
     list_init(&core->attempts);
+    list_init(&core->episodes);
     list_init(&core->requests);
     EACH_POOL (p, core) {
         if (specs[p].heap == GPUGATE_HEAP_VRAM)
@@ -222,7 +223,11 @@ static void resign(struct core *core, struct core_client *owner)
     lane->worker = lane->idle = lane->unwanted = lane->leaving = lane->one_shot = false;
 }
 
-static void leave_lane(struct core *core, struct core_client *client)
+/*
+ * Returns the lane if that has emptied it, for the caller to free. The client may have requests
+ * waiting, and those need a lane to point to until it is in the next.
+ */
+static struct core_lane *leave_lane(struct core *core, struct core_client *client)
 {
     struct core_lane *lane = client->lane;
 
@@ -231,13 +236,19 @@ static void leave_lane(struct core *core, struct core_client *client)
     if (lane && lane->owner == client)
         resign(core, client);
     list_remove(&client->link);
-    client->lane = NULL;
     client->nested = false;
     if (!lane || !list_empty(&lane->clients))
-        return;
+        return NULL;
     list_remove(&lane->link);
     task_lose(core, lane);
     leaks_report(lane);
+    return lane;
+}
+
+static void free_lane(struct core_lane *lane)
+{
+    if (!lane)
+        return;
     release_run(lane->run);
     free(lane->project);
     free(lane);
@@ -264,8 +275,11 @@ void core_client_join(struct core *core, struct core_client *client,
     release_run(former_run);
     if (observer || (client->lane && client->lane->owner == client))
         return;
-    leave_lane(core, client);
+
+    struct core_lane *emptied = leave_lane(core, client);
+
     client->lane = choose_lane(core, client, identity);
+    free_lane(emptied);
     list_append(&client->lane->clients, &client->link);
     ledger_tally(core);
 }
@@ -280,7 +294,7 @@ void core_client_close(struct core *core, struct core_client *client)
             core->decisions[i].client = NULL;
     if (client->lane)
         ledger_close_accounts(core, client);
-    leave_lane(core, client);
+    free_lane(leave_lane(core, client));
     release_run(client->run);
     free(client);
     ledger_tally(core);

@@ -142,7 +142,7 @@ struct core_judgement {
     enum gpugate_verdict verdict;
     bool again; /* the attempt is discarded */
     bool move;  /* the worker takes no more of its unit */
-    int64_t waited_ms;
+    int64_t waited_ms, peak_bytes;
 
     /* For the advice */
     enum core_cause cause;
@@ -293,7 +293,8 @@ void core_add_finding(const struct core_client *client, const char *task,
                       enum gpugate_verdict verdict, const char *advice);
 
 /* A lane has at most one CPU slot. Asking gives up the one that it has. */
-void core_slot_ask(struct core_client *client, const struct core_slot_ask *ask);
+void core_slot_ask(const struct core *core, struct core_client *client,
+                   const struct core_slot_ask *ask);
 void core_slot_restore(struct core *core, struct core_client *client);
 void core_slot_release(struct core_client *client);
 

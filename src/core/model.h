@@ -18,6 +18,7 @@
 
 #define LEAKS_NAMED 8
 #define FINDINGS_KEPT 100
+#define WAITS_KEPT 16
 
 struct core_card {
     int pool;              /* its VRAM */
@@ -143,6 +144,10 @@ struct core_retry {
     int64_t claim_bytes;
 };
 
+struct core_span {
+    int64_t at_ms, ms;
+};
+
 struct core_task {
     char *name; /* NULL between tasks */
     struct core_retry origin;
@@ -173,6 +178,8 @@ struct core_task {
     int64_t floor_before_bytes;
     struct core_sample *samples;
     size_t sample_count;
+    struct core_span waits[WAITS_KEPT];
+    int wait_count;
 };
 
 struct core_leak {
@@ -296,7 +303,8 @@ struct core {
     uint64_t serial; /* orders events that fall into one millisecond */
     struct core_host host;
     struct core_totals totals;
-    struct list runs, lanes, observers, attempts;
+    struct list runs, lanes, observers, attempts, episodes;
+    bool keeps_episodes;
     struct list requests; /* oldest first */
     struct core_decision *decisions;
     size_t decision_count, decisions_taken;

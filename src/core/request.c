@@ -310,8 +310,8 @@ void request_grant(struct core *core, struct core_request *request, enum wire_an
                                                        ask.amounts[0].bytes, cards, BARRIER_NONE});
 }
 
-void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
-                    const struct core_amount *amount)
+struct core_decision request_refusal(const struct core *core, const struct core_request *request,
+                                     enum wire_answer answer, const struct core_amount *amount)
 {
     struct core_decision decision = {request->client,
                                      request->ask.id,
@@ -323,7 +323,13 @@ void request_refuse(struct core *core, struct core_request *request, enum wire_a
 
     if (request->ask.kind == WIRE_KIND_CONTEXT)
         decision.value = lane_context_bytes(core, request->client->lane, amount->pool);
-    request_post_decision(core, decision);
+    return decision;
+}
+
+void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
+                    const struct core_amount *amount)
+{
+    request_post_decision(core, request_refusal(core, request, answer, amount));
     request_drop(request);
     ledger_tally(core);
 }

@@ -43,6 +43,10 @@ void request_grant(struct core *core, struct core_request *request, enum wire_an
 void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                     const struct core_amount *amount);
 
+/* What request_refuse() would decide. */
+struct core_decision request_refusal(const struct core *core, const struct core_request *request,
+                                     enum wire_answer answer, const struct core_amount *amount);
+
 void request_drop(struct core_request *request);
 void request_post_decision(struct core *core, struct core_decision decision);
 

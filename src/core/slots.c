@@ -137,9 +137,11 @@ void core_host_reading(struct core *core, const struct core_host *host)
     core->host = *host;
 }
 
-void core_slot_ask(struct core_client *client, const struct core_slot_ask *ask)
+void core_slot_ask(const struct core *core, struct core_client *client,
+                   const struct core_slot_ask *ask)
 {
-    client->lane->slot = (struct core_slot){.state = SLOT_WANTED, .client = client, .ask = *ask};
+    client->lane->slot = (struct core_slot){
+        .state = SLOT_WANTED, .client = client, .ask = *ask, .since_ms = core->now_ms};
 }
 
 void core_slot_restore(struct core *core, struct core_client *client)

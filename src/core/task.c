@@ -7,6 +7,7 @@
 #include "core/autopsy.h"
 #include "core/barriers.h"
 #include "core/claims.h"
+#include "core/episodes.h"
 #include "core/health.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
@@ -190,6 +191,7 @@ void task_age_all(struct core *core, int64_t now_ms)
         }
         task->waited_ms += elapsed_ms;
         core->totals.waited_ms += elapsed_ms;
+        episodes_note_wait(task, core->now_ms, now_ms);
         for (struct core_run *run = lane->run; run; run = run->outer) {
             run->stats.waited_ms += elapsed_ms;
             run->stats.queued_ms += run->counted_ms == now_ms ? 0 : elapsed_ms;
@@ -220,9 +222,10 @@ struct core_judgement core_task_check(const struct core *core, const struct core
     return verdict_judge(core, lane, ending, &retry);
 }
 
-static void record_attempt(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict)
+static struct core_attempt *describe_attempt(const struct core_lane *lane,
+                                             enum gpugate_verdict verdict)
 {
-    struct core_task *task = &lane->task;
+    const struct core_task *task = &lane->task;
     struct core_attempt *attempt = must_calloc(1, sizeof *attempt);
     double mean_bytes =
         task->running_ms ? task->held_byte_ms / (double)task->running_ms : (double)task->peak_bytes;
@@ -237,13 +240,21 @@ static void record_attempt(struct core *core, struct core_lane *lane, enum gpuga
         .first_in_lane = lane->tasks_run == 0 && !lane->one_shot,
         .footprint = {true, task->first_bytes, task->peak_bytes, (int64_t)mean_bytes,
                       task->running_ms},
-        .samples = task->samples,
+        .samples = must_calloc(task->sample_count + 1, sizeof *task->samples),
         .sample_count = task->sample_count,
     };
-    task->samples = NULL;
+    for (size_t i = 0; i < task->sample_count; i++)
+        attempt->samples[i] = task->samples[i];
+    return attempt;
+}
+
+static void learn(struct core *core, const struct core_lane *lane, enum gpugate_verdict verdict)
+{
+    struct core_attempt *attempt = describe_attempt(lane, verdict);
+
     list_append(&core->attempts, &attempt->link);
     if (verdict == GPUGATE_VERDICT_PASSED)
-        claims_learn(lane->run, core_family(task->name), &attempt->footprint);
+        claims_learn(lane->run, core_family(attempt->name), &attempt->footprint);
 }
 
 static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict,
@@ -252,7 +263,9 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     struct core_task *task = &lane->task;
 
     if (!discarded && !task->victim && !task->restored)
-        record_attempt(core, lane, verdict);
+        learn(core, lane, verdict);
+    if (core->keeps_episodes)
+        episodes_add(core, lane, describe_attempt(lane, verdict), discarded);
     core->totals.reruns += discarded;
     core->totals.verdicts[verdict] += !discarded;
     for (struct core_run *run = lane->run; run; run = run->outer) {

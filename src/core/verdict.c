@@ -191,6 +191,7 @@ static void add_facts(struct trial *trial)
     const struct core *core = trial->core;
     struct core_judgement *judgement = &trial->judgement;
 
+    judgement->peak_bytes = trial->task->peak_bytes;
     judgement->card = trial->card;
     judgement->need_bytes = trial->task->refused_bytes;
     judgement->limit_bytes = lane_limit_bytes(core, trial->lane, trial->lane->home);

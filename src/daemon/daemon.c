@@ -8,7 +8,9 @@
 
 #include "daemon/history.h"
 #include "daemon/messages.h"
+#include "daemon/notices.h"
 #include "daemon/readings.h"
+#include "daemon/recorder.h"
 #include "daemon/residence.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -112,6 +114,8 @@ static void take_turn(struct daemon *daemon)
     else
         uv_timer_start(&daemon->wake, on_wake, (uint64_t)due_in_ms, 0);
     history_record(daemon);
+    recorder_turn(daemon);
+    notices_turn(daemon);
     note_idleness(daemon);
 }
 
@@ -173,6 +177,7 @@ static void shut_down(struct daemon *daemon)
     service_stop(&daemon->service);
     /* The clients' tasks go on without this daemon, so what it has seen of them is no history. */
     history_close(daemon);
+    recorder_close(daemon);
     uv_close((uv_handle_t *)&daemon->listener, NULL);
     LIST_EACH (struct peer, peer, &daemon->peers)
         peer_close(peer);
@@ -220,6 +225,7 @@ static int serve(struct daemon *daemon, const char *config_path)
     daemon->loop.data = daemon;
     readings_open(daemon, residence.clients_may_return ? RECONNECT_GRACE_MS : 0);
     history_open(daemon, state_folder);
+    recorder_open(daemon);
     start_handles(daemon, listener_fd);
     service_start(&daemon->service, &daemon->loop, config_path, &daemon->config, on_reload);
     log_news("daemon %d is listening at %s, with %d GPU(s)%s%s", (int)getpid(),

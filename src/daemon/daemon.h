@@ -41,6 +41,14 @@ struct readings {
     struct card_care cards[CORE_CARDS_MAX];
 };
 
+/* Belongs to recorder.c. */
+struct recorder {
+    struct list recordings;
+    struct map by_run;
+    int64_t clock_offset_ms, surveyed_ms;
+    bool has_failed;
+};
+
 struct daemon {
     uv_loop_t loop;
     struct config config;
@@ -55,6 +63,9 @@ struct daemon {
 
     struct store *store; /* NULL if there can be no history */
     char store_trouble[ERROR_MESSAGE_MAX];
+
+    struct recorder recorder;
+    int64_t noticed_ms;
 
     struct list peers;
     struct map users; /* of struct user */

@@ -9,6 +9,8 @@
 #include "daemon/history.h"
 #include "daemon/limits.h"
 #include "daemon/memory.h"
+#include "daemon/notices.h"
+#include "daemon/records.h"
 #include "daemon/refusal.h"
 #include "daemon/tasks.h"
 #include "report/summary.h"
@@ -205,7 +207,7 @@ static int on_slot(struct message *message)
     /* Inside another process's task, it draws on that task's CPU as on its memory. */
     message->deferred = !(flags & WIRE_SLOT_RELEASE) && !client->nested;
     if (message->deferred)
-        core_slot_ask(client, &ask);
+        core_slot_ask(message->daemon->core, client, &ask);
     return 0;
 }
 
@@ -236,6 +238,9 @@ static const struct handler {
     [WIRE_NOTE] = {tasks_on_note, IN_LANE},
     [WIRE_AUTOPSY] = {tasks_on_autopsy, GREETED},
     [WIRE_WATCH] = {memory_on_watch, GREETED},
+    [WIRE_AWAIT_NOTICE] = {notices_on_await, GREETED},
+    [WIRE_RUN_RECORD] = {records_on_read, GREETED},
+    [WIRE_RUN_LIST] = {records_on_list, GREETED},
     [WIRE_HISTORY_LIST] = {history_on_list, GREETED},
     [WIRE_HISTORY_FORGET] = {history_on_forget, GREETED},
     [WIRE_HISTORY_IMPORT] = {history_on_import, GREETED},

@@ -24,6 +24,7 @@ struct peer {
     bool broken;
     bool paused; /* it has frames waiting, and is not read meanwhile */
     struct user *user;
+    uint32_t notice_id; /* of the request that the next notice answers, or 0 */
 };
 
 static inline struct peer *peer_of(const struct core_client *client)

@@ -3,6 +3,7 @@
 #include "config/text.h"
 #include "core/barriers.h"
 #include "core/ledger.h"
+#include "core/request.h"
 #include "daemon/describe.h"
 #include "daemon/peer.h"
 #include "util/must.h"
@@ -189,18 +190,32 @@ static void write_refusal(FILE *out, const struct daemon *daemon,
         write_shortage(out, daemon, decision);
 }
 
-char *refusal_text(const struct daemon *daemon, const struct core_decision *decision)
+static char *text_of(const struct daemon *daemon, const struct core_decision *decision)
 {
     char *text = NULL;
     size_t length;
-
-    if (decision->pool < 0 || !worth_telling(daemon, decision))
-        return NULL;
-
     FILE *out = open_memstream(&text, &length);
 
     must_succeed(out);
     write_refusal(out, daemon, decision);
     must_succeed(fclose(out) == 0);
     return text;
+}
+
+char *refusal_text(const struct daemon *daemon, const struct core_decision *decision)
+{
+    return decision->pool >= 0 && worth_telling(daemon, decision) ? text_of(daemon, decision)
+                                                                  : NULL;
+}
+
+char *refusal_of_waiting(const struct daemon *daemon, const struct core_request *request)
+{
+    const struct core_amount *misfit = request_misfit(daemon->core, request, false);
+    const struct core_amount *place = misfit ? misfit : &request->ask.amounts[0];
+
+    barriers_of(daemon->core, request, &place);
+
+    struct core_decision decision = request_refusal(daemon->core, request, WIRE_WOULD_WAIT, place);
+
+    return text_of(daemon, &decision);
 }

@@ -7,4 +7,7 @@
  * it. */
 char *refusal_text(const struct daemon *daemon, const struct core_decision *decision);
 
+/* The same for one that is still waiting. */
+char *refusal_of_waiting(const struct daemon *daemon, const struct core_request *request);
+
 #endif

@@ -49,6 +49,7 @@ class Attempts:
         self._may_rerun = may_rerun
         self._marks = Marks()
         self._weighed = False  # the daemon has been told what the framework holds
+        self._waited_ms = 0  # over the present test's attempts in this process
         self._current: _Attempt | None = None
         # An xdist worker replaces this, to hold a test's last report until the next test is known.
         self.publish: Callable[[list[held.Call]], None] = held.replay
@@ -78,6 +79,7 @@ class Attempts:
                 framework_bytes=caches.framework_bytes() if changed or not self._weighed else None,
             )
         self._weighed = caches.has_started()
+        self._waited_ms += attempt.judgement.waited_ms
 
     def _hold(self, attempt: _Attempt, call: held.Call) -> None:
         """A true failure goes out before the teardown, which -x changes and which may crash."""
@@ -120,6 +122,8 @@ class Attempts:
                     internals.reset_for_rerun(item, attempt.spoiled_fixtures)
                     caches.release(self._library, floor_bytes)
             else:
+                reports = (call.report for call in attempt.calls)
+                verdicts.add_figures(reports, attempt.judgement.peak_bytes, self._waited_ms)
                 self.publish(attempt.calls)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -130,6 +134,7 @@ class Attempts:
         if self._current is not None:
             yield
             return
+        self._waited_ms = 0
         with self._attempt(item) as attempt:
             result = yield
         try:

@@ -72,12 +72,14 @@ class Judgement(ctypes.Structure):
         ("again", c_bool),
         ("move", c_bool),
         ("waited_ms", c_int64),
+        ("peak_bytes", c_int64),
         ("advice", ctypes.c_char * 1024),
     )
     verdict_name: bytes
     again: bool
     move: bool
     waited_ms: int
+    peak_bytes: int
     advice: bytes
 
     @property

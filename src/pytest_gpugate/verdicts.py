@@ -1,6 +1,8 @@
-"""Puts a verdict and its advice where pytest shows a failure, and into JUnit."""
+"""Puts a verdict and its advice where pytest shows a failure, and those and figures into JUnit."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 import pytest
 
@@ -24,3 +26,15 @@ def annotate(item: pytest.Item, report: pytest.TestReport, judgement: Judgement)
     add_section = getattr(report.longrepr, "addsection", None)
     if add_section:
         add_section("gpugate", f"{judgement.name}: {judgement.advice_text}")
+
+
+def add_figures(
+    reports: Iterable[pytest.TestReport | None], peak_bytes: int, waited_ms: int
+) -> None:
+    """JUnit takes a test's properties from the report on its teardown."""
+    for report in reports:
+        if report and report.when == "teardown":
+            report.user_properties += [
+                ("gpugate_peak_bytes", peak_bytes),
+                ("gpugate_waited_ms", waited_ms),
+            ]

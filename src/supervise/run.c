@@ -5,6 +5,7 @@
 
 #include "client/connection.h"
 #include "client/environment.h"
+#include "supervise/herald.h"
 #include "supervise/patrol.h"
 #include "supervise/program.h"
 #include "supervise/slot.h"
@@ -111,6 +112,7 @@ void run_take_judgement(const struct gpugate_private_judgement *judgement,
 {
     result->verdict = judgement->verdict;
     result->waited_ms += judgement->waited_ms;
+    result->peak_bytes = judgement->peak_bytes;
     snprintf(result->advice, sizeof result->advice, "%s", judgement->advice);
 }
 
@@ -143,6 +145,8 @@ static int open_run(const struct terms *terms)
         return gpu_count;
     if (gpu_count && (rc = setting_add_gate()) < 0)
         return rc;
+    if (!environment_text(ENV_RUN)) /* or the outer run's would say the same */
+        herald_start();
     setting_put_number(ENV_RUN, run);
     setting_put_terms(terms);
     return gpu_count;

@@ -25,7 +25,7 @@ struct supervise_result {
     struct child_end end; /* of the last attempt */
     enum gpugate_verdict verdict;
     int reruns;
-    int64_t waited_ms;
+    int64_t waited_ms, peak_bytes;
     char advice[ERROR_MESSAGE_MAX]; /* what the verdict means for the user, or "" */
 };
 

@@ -33,7 +33,7 @@ enum wire_type {
      * everything with, and GPU... (where it was) */
     WIRE_TASK_BEGIN = 4,
     /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
-     * MOVE, WAITED_MS, TEXT (advice) */
+     * MOVE, WAITED_MS, BYTES (its peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
     /* The same, and FRAMEWORK_BYTES -> a judgement */
     WIRE_TASK_END = 6,
@@ -74,6 +74,13 @@ enum wire_type {
     /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
      * in the run that are past their limit, and have to be ended) */
     WIRE_WATCH = 21,
+    /* -> TEXT, once something in the client's run has waited for some seconds */
+    WIRE_AWAIT_NOTICE = 22,
+    /* INDEX (the run's number; 0 for the latest) or RUN (1 for the client's), CURSOR -> INDEX, TEXT
+     * (a part of its record), CURSOR (0 at the end) */
+    WIRE_RUN_RECORD = 23,
+    /* -> JSON... (the first line of each record, with "id") */
+    WIRE_RUN_LIST = 24,
 };
 
 enum wire_tag {

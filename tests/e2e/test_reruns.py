@@ -101,7 +101,9 @@ def test_a_victim_is_reported_once_with_the_outcome_that_it_has_alone(rig, case)
     assert result.returncode == (expected == "failure")
     for trace in ("out of memory", "RERUN", "SKIPPED", "(Pdb)", "SUBFAIL", "printed\nprinted"):
         assert trace not in result.stdout
-    assert (rig.work / "report.xml").read_text().count("<property ") <= 1
+    assert (rig.work / "report.xml").read_text().replace('<property name="gpugate_', "").count(
+        "<property "
+    ) <= 1
 
 
 def test_the_same_load_fails_without_the_gate(rig):

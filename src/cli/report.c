@@ -1,0 +1,133 @@
+#include <inttypes.h>
+#include <time.h>
+
+#include "cli/cli.h"
+#include "cli/fetch.h"
+#include "client/environment.h"
+#include "config/text.h"
+#include "util/error.h"
+
+enum {
+    HTML,
+    TRACE,
+    MARKDOWN,
+    JSON,
+    LIST,
+    BASELINE,
+    MAX_GROWTH,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [HTML] = {"html", "FILE", "also write a page with the charts and every test"},
+    [TRACE] = {"trace", "FILE", "also write Chrome's trace format, for Perfetto"},
+    [MARKDOWN] = {"markdown", NULL, "print Markdown, as for a CI job's summary"},
+    [JSON] = {"json", NULL, "print a JSON document"},
+    [LIST] = {"list", NULL, "list your runs"},
+    [BASELINE] = {"baseline", "FILE",
+                  "exit with 1 if a test's peak is above this exported history's"},
+    [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
+};
+
+static void print_run(const json_t *header)
+{
+    time_t began = (time_t)(document_number(header, "at") / 1000);
+    char *project = text_printable(document_text(header, "project"));
+    char *task = text_printable(document_text(header, "first_task"));
+    struct tm local;
+    char when[32] = "";
+
+    if (localtime_r(&began, &local))
+        strftime(when, sizeof when, "%F %T", &local);
+    printf("%5" PRId64 "  %s  %s  %.80s\n", document_number(header, "id"), when, project, task);
+    free(task);
+    free(project);
+}
+
+static int list(bool json)
+{
+    struct call call = {0};
+    json_t *runs = json_array();
+    const json_t *header;
+    size_t i;
+
+    wire_begin(&call.frame, WIRE_RUN_LIST);
+
+    int rc = cli_call(&call);
+
+    WIRE_EACH (line, call.reply, WIRE_TAG_JSON)
+        json_array_append_new(runs, json_loads(wire_as_text(line), 0, NULL));
+    call_free(&call);
+    if (rc == 0 && json)
+        cli_print_json(json_pack("{sO}", "runs", runs));
+    else if (rc == 0)
+        printf("%5s  %-19s  %s\n", "RUN", "BEGAN", "PROJECT AND FIRST TASK");
+    for (i = 0; !json && (header = json_array_get(runs, i)); i++)
+        print_run(header);
+    json_decref(runs);
+    return rc;
+}
+
+static bool takes_stdout(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
+}
+
+static int write_forms(const struct cli_arguments *arguments, json_t *report)
+{
+    const char *const *values = arguments->values;
+    int rc = values[HTML] ? cli_write_file(values[HTML], page_write, report) : 0;
+
+    if (rc == 0 && values[TRACE])
+        rc = cli_write_file(values[TRACE], chrome_write, report);
+    if (rc < 0 || takes_stdout(values[HTML]) || takes_stdout(values[TRACE]))
+        return rc;
+    if (values[JSON])
+        cli_print_json(json_incref(report));
+    else
+        (values[MARKDOWN] ? digest_write_markdown : digest_write_text)(stdout, report);
+    return 0;
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    const char *id = arguments->operands[0];
+    struct fetch_baseline baseline;
+    struct trace trace = {0};
+    json_t *report = NULL;
+
+    if (arguments->values[JSON] && arguments->values[MARKDOWN])
+        return error_set(GPUGATE_EINVAL, "--json and --markdown both go to stdout; give one");
+    if (id && (id[strspn(id, "0123456789")] || strlen(id) > 15 || !leading_number(id)))
+        return error_set(GPUGATE_EINVAL,
+                         "'%s' is not a run's number; `gpugate report --list` shows them", id);
+    if (arguments->values[LIST])
+        return list(arguments->values[JSON]);
+
+    int rc = fetch_baseline(arguments->values[BASELINE], arguments->values[MAX_GROWTH], &baseline);
+
+    if (rc == 0 && (rc = fetch_report(id ? (int64_t)leading_number(id) : FETCH_LATEST, &report,
+                                      &trace)) == 0) {
+        bool passed = fetch_compare(report, &baseline);
+
+        outlook_add(report, &trace);
+        rc = write_forms(arguments, report);
+        rc = rc < 0 || passed ? rc : EXIT_FAILURE;
+    }
+    json_decref(report);
+    trace_free(&trace);
+    trace_free(&baseline.trace);
+    return rc;
+}
+
+const struct cli_command cli_report = {
+    .name = "report",
+    .operands = "[RUN]",
+    .summary = "Show where a run's memory and time went, and what would make it faster",
+    .details = "Without a number, it takes your latest `run`, `ctest` or `submit`.\n\n"
+               "    gpugate report --html report.html\n"
+               "    gpugate report --markdown >>\"$GITHUB_STEP_SUMMARY\"",
+    .options = options,
+    .operands_max = 1,
+    .run = run,
+};

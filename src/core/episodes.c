@@ -1,0 +1,49 @@
+#include "core/episodes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/must.h"
+
+/* Once the list is full, its last entry takes in the rest. */
+void episodes_note_wait(struct core_task *task, int64_t from_ms, int64_t to_ms)
+{
+    int last = task->wait_count - 1;
+
+    if (last >= 0 && (task->wait_count == WAITS_KEPT ||
+                      task->waits[last].at_ms + task->waits[last].ms == from_ms))
+        task->waits[last].ms += to_ms - from_ms;
+    else
+        task->waits[task->wait_count++] = (struct core_span){from_ms, to_ms - from_ms};
+}
+
+void episodes_add(struct core *core, const struct core_lane *lane, struct core_attempt *attempt,
+                  bool discarded)
+{
+    const struct core_task *task = &lane->task;
+    struct core_episode *episode = must_calloc(1, sizeof *episode);
+
+    *episode = (struct core_episode){.attempt = attempt,
+                                     .lane = lane->token,
+                                     .in_worker = !lane->one_shot,
+                                     .discarded = discarded,
+                                     .began_ms = task->began_ms,
+                                     .ended_ms = core->now_ms,
+                                     .waited_ms = task->waited_ms,
+                                     .wait_count = task->wait_count};
+    memcpy(episode->waits, task->waits, sizeof episode->waits);
+    list_append(&core->episodes, &episode->link);
+}
+
+struct core_episode *episodes_take(struct core *core)
+{
+    struct list *node = list_shift(&core->episodes);
+
+    return node ? CONTAINER_OF(node, struct core_episode, link) : NULL;
+}
+
+void episodes_free(struct core_episode *episode)
+{
+    core_attempt_free(episode->attempt);
+    free(episode);
+}

@@ -1,0 +1,144 @@
+/*
+ * The run's tests are replayed in the simulator as things were, and then with one thing changed.
+ * Only the ratios are told, since the model has no start-up and takes several cards for one.
+ */
+#include <stdlib.h>
+
+#include "core/tuning.h"
+#include "report/run.h"
+#include "sim/sim.h"
+#include "util/must.h"
+
+#define TESTS_REPLAYED_MAX 2000
+#define WORKERS_MAX 256
+#define WORKER_RESTART_MS 10000
+#define NOTABLE_PERCENT 10
+
+struct outlook {
+    struct trace trace;
+    struct sim_setup setup; /* as things were */
+    int64_t total_bytes, foreign_bytes, others_bytes;
+    int64_t wall_ms;
+};
+
+/* A long run is thinned evenly. The result shares its records with the whole. */
+static struct trace thinned(const struct trace *trace)
+{
+    struct trace few = {.count = (size_t)min64((int64_t)trace->count, TESTS_REPLAYED_MAX)};
+
+    few.records = must_calloc(few.count, sizeof *few.records);
+    for (size_t i = 0; i < few.count; i++)
+        few.records[i] = trace->records[i * trace->count / few.count];
+    return few;
+}
+
+static void model(struct outlook *outlook, const json_t *report)
+{
+    struct core_pool_spec *spec = &outlook->setup.card;
+    bool has_workers = document_flag(report, "has_workers");
+    const json_t *card;
+    size_t i;
+
+    json_array_foreach (json_object_get(report, "cards"), i, card) {
+        int64_t foreign_bytes = document_number(card, "mean_foreign_bytes");
+
+        outlook->total_bytes += document_number(card, "total_bytes");
+        outlook->foreign_bytes += foreign_bytes;
+        outlook->others_bytes += max64(0, document_number(card, "mean_used_bytes") - foreign_bytes -
+                                              document_number(card, "mean_own_bytes"));
+        spec->headroom_bytes += document_number(card, "headroom_bytes");
+        spec->context_bytes = document_number(card, "context_bytes");
+    }
+    spec->total_bytes = max64(outlook->total_bytes - outlook->foreign_bytes - outlook->others_bytes,
+                              2 * (spec->headroom_bytes + spec->context_bytes) + MIB);
+    outlook->setup.workers = (int)clamp64(document_number(report, "lanes"), 1, WORKERS_MAX);
+    outlook->setup.restart_ms = has_workers ? WORKER_RESTART_MS : 0;
+    outlook->setup.history = true;
+}
+
+/* The percentage of the time that would be saved. */
+static int64_t gain_with(const struct outlook *outlook, int64_t more_bytes, int worker_factor,
+                         bool floors)
+{
+    struct sim_setup setup = outlook->setup;
+
+    setup.card.total_bytes += more_bytes;
+    setup.card.context_bytes *= floors;
+    setup.workers *= worker_factor;
+    return max64(0, 100 - scale64(sim_run(&outlook->trace, &setup).wall_ms, 100, outlook->wall_ms));
+}
+
+static void add_change(json_t *changes, const char *change, int64_t percent)
+{
+    json_array_append_new(
+        changes, json_pack("{ss sI}", "change", change, "percent_saved", (json_int_t)percent));
+}
+
+static json_t *bottleneck(const char *name, char *reason)
+{
+    json_t *object = json_pack("{ss ss}", "name", name, "reason", reason);
+
+    free(reason);
+    return object;
+}
+
+/* Whichever of foreign use and floors accounts for most of what more memory would gain, if either.
+ */
+static json_t *find_bottleneck(const struct outlook *outlook, const json_t *totals, json_t *changes)
+{
+    int64_t waited_ms = document_number(totals, "waited_ms");
+    int waited_percent =
+        (int)scale64(waited_ms, 100, waited_ms + document_number(totals, "running_ms"));
+    int64_t not_ours_bytes = outlook->foreign_bytes + outlook->others_bytes;
+    bool shared = not_ours_bytes > outlook->total_bytes * FOREIGN_NOISE_PERCENT / 100;
+    int64_t by_memory = gain_with(outlook, 64 * outlook->total_bytes, 1, true);
+    int64_t by_foreign = shared ? gain_with(outlook, not_ours_bytes, 1, true) : 0;
+    int64_t by_floors = outlook->setup.restart_ms ? gain_with(outlook, 0, 1, false) : 0;
+
+    if (shared)
+        add_change(changes, "the GPU to itself", by_foreign);
+    if (by_memory < NOTABLE_PERCENT && waited_percent < NOTABLE_PERCENT)
+        return bottleneck("CPU", must_format("tests spent %d%% of their time in the GPU's queue, "
+                                             "and more memory would hardly help",
+                                             waited_percent));
+    if (shared && 2 * by_foreign >= by_memory && by_foreign >= by_floors)
+        return bottleneck(
+            "foreign use",
+            must_format("on average, programs outside gpugate held %s and other runs %s",
+                        size_text(outlook->foreign_bytes).text,
+                        size_text(outlook->others_bytes).text));
+    if (by_floors >= NOTABLE_PERCENT && 2 * by_floors >= by_memory)
+        return bottleneck("floors",
+                          must_format("what the workers keep between tests takes the room that the "
+                                      "tests need; without it the run would take %d%% less",
+                                      (int)by_floors));
+    return bottleneck(
+        "memory",
+        must_format(
+            "the tests need more than there is, and spent %d%% of their time in the GPU's queue",
+            waited_percent));
+}
+
+void outlook_add(json_t *report, const struct trace *trace)
+{
+    json_t *changes = json_array();
+    struct outlook outlook = {0};
+
+    json_object_set_new(report, "what_if", changes);
+    json_object_set_new(report, "bottleneck", json_null());
+    model(&outlook, report);
+    if (!trace->count || !outlook.total_bytes)
+        return;
+    outlook.trace = thinned(trace);
+    outlook.wall_ms = sim_run(&outlook.trace, &outlook.setup).wall_ms;
+    if (outlook.wall_ms > 0) {
+        add_change(changes, "twice the cores and workers", gain_with(&outlook, 0, 2, true));
+        add_change(changes, "twice the memory",
+                   gain_with(&outlook, outlook.setup.card.total_bytes, 1, true));
+        add_change(changes, "twice both",
+                   gain_with(&outlook, outlook.setup.card.total_bytes, 2, true));
+        json_object_set_new(report, "bottleneck",
+                            find_bottleneck(&outlook, json_object_get(report, "totals"), changes));
+    }
+    free(outlook.trace.records);
+}

@@ -1,0 +1,83 @@
+#include "store/runs.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/address.h"
+#include "client/environment.h"
+#include "util/must.h"
+
+static int compare_ids(const void *a, const void *b)
+{
+    return compare64(((const struct runs_entry *)a)->id, ((const struct runs_entry *)b)->id);
+}
+
+void runs_open(struct runs *runs, const char *state_folder, uint32_t uid)
+{
+    *runs = (struct runs){.folder = must_format("%s/runs/%" PRIu32, state_folder, uid)};
+
+    DIR *folder = opendir(runs->folder);
+
+    for (const struct dirent *file; folder && (file = readdir(folder));) {
+        const char *dash = strchr(file->d_name, '-');
+
+        if (!dash)
+            continue;
+        runs->entries = must_grow(runs->entries, runs->count, sizeof *runs->entries);
+        runs->entries[runs->count++] =
+            (struct runs_entry){(int64_t)leading_number(file->d_name), leading_number(dash + 1)};
+    }
+    if (folder)
+        closedir(folder);
+    if (runs->count)
+        qsort(runs->entries, runs->count, sizeof *runs->entries, compare_ids);
+}
+
+void runs_close(struct runs *runs)
+{
+    free(runs->entries);
+    free(runs->folder);
+}
+
+const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t token)
+{
+    for (size_t i = 0; i < runs->count; i++)
+        if (id ? runs->entries[i].id == id : runs->entries[i].token == token)
+            return &runs->entries[i];
+    return NULL;
+}
+
+char *runs_path(const struct runs *runs, const struct runs_entry *entry)
+{
+    return must_format("%s/%" PRId64 "-%" PRIu64 ".jsonl", runs->folder, entry->id, entry->token);
+}
+
+char *runs_new_path(const struct runs *runs, uint64_t token)
+{
+    struct runs_entry entry = {runs->count ? runs->entries[runs->count - 1].id + 1 : 1, token};
+
+    if (!runs->count)
+        address_make_folders(runs->folder);
+    return runs_path(runs, &entry);
+}
+
+void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
+                const void *context)
+{
+    int64_t bytes = 0;
+
+    for (size_t newer = 0; newer < runs->count; newer++) {
+        const struct runs_entry *entry = &runs->entries[runs->count - 1 - newer];
+        char *path = runs_path(runs, entry);
+        struct stat status;
+
+        if (newer < RUNS_KEPT && stat(path, &status) == 0)
+            bytes += status.st_size;
+        if ((newer + 1 >= RUNS_KEPT || bytes > RUNS_USER_MAX_BYTES) &&
+            !is_live(context, entry->token))
+            unlink(path);
+        free(path);
+    }
+}

@@ -1,0 +1,41 @@
+/*
+ * The records of each user's latest runs: a file of JSON Lines for each, runs/UID/ID-TOKEN.jsonl in
+ * the state folder. They are only ever appended to and read whole, so they need no database, and a
+ * restarted daemon finds a run's file again by its token. docs/reports.md describes the lines.
+ */
+#ifndef STORE_RUNS_H
+#define STORE_RUNS_H
+
+#include "util/basics.h"
+
+#define RUNS_KEPT 100
+#define RUNS_FILE_MAX_BYTES (64 * MIB)
+#define RUNS_USER_MAX_BYTES (256 * MIB)
+
+struct runs_entry {
+    int64_t id;
+    uint64_t token;
+};
+
+/* One user's, oldest first. */
+struct runs {
+    char *folder;
+    struct runs_entry *entries;
+    size_t count;
+};
+
+void runs_open(struct runs *runs, const char *state_folder, uint32_t uid);
+void runs_close(struct runs *runs);
+
+/* By id, or if that is 0 by token. NULL if there is none. */
+const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t token);
+
+/* The caller frees these paths. The second makes the folder, but not the file. */
+char *runs_path(const struct runs *runs, const struct runs_entry *entry);
+char *runs_new_path(const struct runs *runs, uint64_t token);
+
+/* Makes room for one more. A run for which `is_live` is true stays. */
+void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
+                const void *context);
+
+#endif
