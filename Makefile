@@ -148,6 +148,6 @@ install: all
 clean:
 	rm -rf $(BUILD)
 
--include tests/tests.mk
+-include tests/tests.mk tests/robustness.mk
 
 -include $(PROGRAM_OBJECTS:.o=.d) $(CLIENT_OBJECTS:.o=.d) $(GATE_OBJECTS:.o=.d)

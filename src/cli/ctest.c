@@ -1,11 +1,16 @@
 #include <sys/wait.h>
 
 #include "cli/cli.h"
+#include "cli/fetch.h"
 #include "client/environment.h"
+#include "config/text.h"
 #include "ctest/launch.h"
+#include "report/amend.h"
 #include "supervise/supervise.h"
 #include "util/log.h"
 #include "util/must.h"
+
+#define JUNIT_MAX_BYTES GIB
 
 static const struct cli_option options[] = {
     {"gpugate-OPTION", "[VALUE]", "an option of `gpugate run`, as a default for each test", 0},
@@ -51,9 +56,30 @@ static void print_summary(void)
     free(summary);
 }
 
+/* Should anything be amiss, the file stays as ctest wrote it. */
+static void amend_junit(const char *path)
+{
+    char *summary_text = supervise_summary(true);
+    json_t *summary = summary_text ? json_loads(summary_text, 0, NULL) : NULL;
+    struct trace trace = {0};
+    json_t *report = NULL;
+    char *junit = NULL;
+
+    if (fetch_report(FETCH_OWN, &report, &trace) == 0 &&
+        text_read_file(path, JUNIT_MAX_BYTES, &junit) == 0 &&
+        cli_write_file(path, amend_write, &(struct amendment){junit, report, summary}) < 0)
+        log_line("%s", error_message());
+    free(junit);
+    json_decref(report);
+    trace_free(&trace);
+    json_decref(summary);
+    free(summary_text);
+}
+
 static int run_gated(struct words_sorted *sorted, const struct terms *terms)
 {
     int wait_status = 0;
+    char *junit = NULL;
     int rc = cli_check_config();
     int gpu_count = rc < 0 ? rc : supervise_open_run(terms);
 
@@ -63,7 +89,11 @@ static int run_gated(struct words_sorted *sorted, const struct terms *terms)
         log_line("no GPU found; running ctest ungated");
         return run_plain(sorted);
     }
-    if ((rc = launch_ctest(sorted, &wait_status)) < 0)
+    rc = launch_ctest(sorted, &wait_status, &junit);
+    if (rc == 0 && junit && WIFEXITED(wait_status))
+        amend_junit(junit);
+    free(junit);
+    if (rc < 0)
         return rc;
     print_summary();
     if (WIFSIGNALED(wait_status))

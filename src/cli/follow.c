@@ -47,6 +47,26 @@ static int live_columns(void)
     return (size.ws_col ? size.ws_col : 80) - 1;
 }
 
+/* A cancellation may sweep thousands of jobs, of which nothing more can be said. */
+static bool is_worth_a_line(enum job_state state, int columns)
+{
+    return columns ? job_has_failed(state) : job_has_ended(state) && state != JOB_CANCELLED;
+}
+
+/* Only where each job stands now: an earlier runner may have skipped one that has since passed. */
+static void show_past(struct submission *submission)
+{
+    int columns = live_columns();
+    size_t ended = 0;
+
+    journal_catch_up(&submission->journal);
+    for (size_t job = 0; job < submission->journal.count; job++) {
+        ended += job_has_ended(submission->journal.results[job].state);
+        if (is_worth_a_line(submission->journal.results[job].state, columns))
+            jobs_write_result(stdout, submission, job, ended);
+    }
+}
+
 static void show_news(struct submission *submission, int log_fd, bool last)
 {
     int columns = live_columns();
@@ -55,13 +75,9 @@ static void show_news(struct submission *submission, int log_fd, bool last)
         fputs(ERASE_LINE, stdout);
     fflush(stdout);
     descriptors_copy(log_fd, STDERR_FILENO);
-    for (size_t job; journal_read(&submission->journal, &job);) {
-        enum job_state state = submission->journal.results[job].state;
-
-        /* A cancellation may sweep thousands of jobs, of which nothing more can be said. */
-        if (columns ? job_has_failed(state) : job_has_ended(state) && state != JOB_CANCELLED)
-            jobs_write_result(stdout, submission, job);
-    }
+    for (size_t job; journal_read(&submission->journal, &job);)
+        if (is_worth_a_line(submission->journal.results[job].state, columns))
+            jobs_write_result(stdout, submission, job, jobs_ended(&submission->journal));
     if (columns && !last)
         jobs_write_progress(stdout, submission, columns);
     fflush(stdout);
@@ -110,6 +126,8 @@ int follow(struct submission *submission, const struct follow_options *options)
 
     if (options->owns)
         catch_signals();
+    else if (!options->json)
+        show_past(submission);
     await_end(submission, options);
     if (options->json)
         cli_print_json(jobs_describe(submission));

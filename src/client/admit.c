@@ -119,7 +119,7 @@ static bool needs_asking(const struct state *state, const struct gpugate_private
 
     return wish->vram || wish->gpu_count > 1 || (wish->flags & WIRE_REQUEST_EXCLUSIVE) ||
            (daemon_asks && state->gpu_count) ||
-           ((wish->flags & WIRE_REQUEST_PLACES) && state->gpu_count > 1);
+           ((wish->locates || (wish->flags & WIRE_REQUEST_PLACES)) && state->gpu_count > 1);
 }
 
 static int render(const struct state *state, uint64_t ordinals, bool only, char **settings)

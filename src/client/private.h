@@ -95,7 +95,8 @@ struct gpugate_private_wish {
     int heap;
     int gpu_count;  /* 0 is one, if any is visible */
     unsigned flags; /* enum wire_request_flag. Without PLACES, it gets the first visible cards. */
-    bool only;      /* the settings hide the cards that it did not get */
+    bool locates; /* with several cards, tell the daemon which it is on, even if it has no choice */
+    bool only;    /* the settings hide the cards that it did not get */
 };
 
 /*

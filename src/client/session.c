@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "client/account.h"
+#include "client/cards.h"
 #include "client/environment.h"
 #include "client/lineage.h"
 #include "client/private.h"
@@ -204,8 +205,17 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
     }
     put_ending(&call.frame, ending);
 
-    int rc = connection_call(state_lock(), &call);
+    struct state *state = state_lock();
+    int rc = connection_call(state, &call);
 
+    /* Only now is it worth a probe to learn where a program that never came to the gate has been.
+     */
+    if (rc == 0 && wire_number(call.reply, WIRE_TAG_TURN)) {
+        cards_survey(state);
+        wire_put_text(&call.frame, WIRE_TAG_GPU,
+                      state->gpus[state->cards.count ? max64(state->cards.gpus[0], 0) : 0].id);
+        rc = connection_call(state, &call);
+    }
     state_unlock();
     take_judgement(&call, judgement);
     return rc;

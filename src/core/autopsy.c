@@ -67,7 +67,7 @@ static void plan_rerun(struct core_run *run, const struct core_retry *retry)
 }
 
 struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
-                                   const char *name, const struct core_ending *ending)
+                                   const char *name, int card, const struct core_ending *ending)
 {
     struct core_lane *found = name ? find(core, client->run, name) : NULL;
     struct core_lane *lane = found ? found : new_lane(core);
@@ -75,12 +75,13 @@ struct core_judgement core_autopsy(struct core *core, const struct core_client *
 
     if (!found) {
         lane->one_shot = true;
+        lane->home = core->cards[card].pool;
         lane->task.began_serial = core->serial;
     }
 
     struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
 
-    if (found || (name && core->card_count == 1))
+    if (name)
         health_note(core, lane, verdict_symptom(lane, ending));
     if (judgement.again)
         plan_rerun(client->run, &retry);

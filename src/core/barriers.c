@@ -71,6 +71,31 @@ static bool is_kept_off(const struct core *core, const struct core_request *requ
     return false;
 }
 
+static bool cpu_is_taken(const struct core *core, const struct core_lane *lane)
+{
+    EACH_EXCLUSIVE (struct core_client, holder, core->exclusive_holders)
+        if (holder->pauses_cpu && !covers(holder, lane))
+            return true;
+    return false;
+}
+
+/* A step that has been queued for another card would go on at once if it were granted. */
+static bool is_paused(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    return lane->slot.state == SLOT_HELD && !lane->task.holder && cpu_is_taken(core, lane);
+}
+
+/* A test with no context may need no GPU at all. It is turned away when it comes to one. */
+static bool may_do_without(const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    return request->ask.kind == WIRE_KIND_TURN && !(request->ask.flags & WIRE_REQUEST_EXCLUSIVE) &&
+           !lane->one_shot && !lane->candidates && lane_in_task(lane) && !lane_has_context(lane);
+}
+
 static bool has_company(const struct core *core, const struct core_request *request, int card)
 {
     const struct core_lane *own = request->client->lane;
@@ -116,10 +141,10 @@ enum barrier barriers_on_card(const struct core *core, const struct core_request
     const struct core_card *state = &core->cards[card];
 
     if (state->quarantined)
-        return BARRIER_QUARANTINE;
+        return may_do_without(request) ? BARRIER_NONE : BARRIER_QUARANTINE;
     if (state->faults != state->faults_checked)
         return BARRIER_CHECKUP;
-    if (is_kept_off(core, request, card))
+    if (is_kept_off(core, request, card) || is_paused(core, request))
         return BARRIER_EXCLUSIVE;
     if ((request->ask.flags & WIRE_REQUEST_EXCLUSIVE) && has_company(core, request, card))
         return BARRIER_COMPANY;
@@ -158,12 +183,9 @@ bool barriers_may_apply(const struct core *core, const struct core_lane *lane)
 
 bool barriers_pause_cpu(const struct core *core, const struct core_lane *lane)
 {
-    EACH_EXCLUSIVE (struct core_client, holder, core->exclusive_holders)
-        if (holder->pauses_cpu && !covers(holder, lane))
-            return true;
     EACH_EXCLUSIVE (struct core_request, request, core->exclusive_requests)
         if ((request->ask.flags & WIRE_REQUEST_PAUSE_CPU) &&
             barriers_of(core, request, NULL) == BARRIER_COMPANY)
             return true;
-    return false;
+    return cpu_is_taken(core, lane);
 }

@@ -284,9 +284,10 @@ struct core_judgement core_task_check(const struct core *core, const struct core
 struct core_judgement core_task_end(struct core *core, struct core_client *client,
                                     const struct core_ending *ending);
 
-/* Judges a task of the client's run whose process has died: "" is the latest, and NULL none. */
+/* Judges a task of the client's run whose process has died: "" is the latest, and NULL none. One
+ * that the core never knew of is taken to have been on `card`. */
 struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
-                                   const char *name, const struct core_ending *ending);
+                                   const char *name, int card, const struct core_ending *ending);
 
 /* Keeps a verdict that the user should hear of, for the summaries of the client's runs. */
 void core_add_finding(const struct core_client *client, const char *task,

@@ -242,6 +242,20 @@ static bool has_work_for(const struct core *core, const struct core_lane *lane)
            (!lane->tasks_run && pick_returned(core, lane, true));
 }
 
+/*
+ * A worker that was started for the tests that are left may yet have come to a card that they
+ * should avoid, if the suite picks its own. Another would do no better, so they run here.
+ */
+static void settle_for_own_card(const struct core *core, struct core_lane *lane)
+{
+    if (lane->tasks_run)
+        return;
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other != lane && other->run == lane->run && other->worker && !other->leaving)
+            return;
+    lane->candidates = 0;
+}
+
 static void serve(struct core *core, struct core_lane *lane)
 {
     struct core_run *run = lane->run;
@@ -256,6 +270,8 @@ static void serve(struct core *core, struct core_lane *lane)
         dispatch_answer(core, lane, WIRE_SEND_PLAN, 0);
         return;
     }
+    if (!has_work_for(core, lane))
+        settle_for_own_card(core, lane);
     if (!has_work_for(core, lane)) {
         dispatch_answer(core, lane, WIRE_PLAN_DONE, 0);
         return;

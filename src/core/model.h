@@ -262,6 +262,7 @@ struct core_run {
     uint64_t token;
     uint32_t uid;
     struct core_run *outer;
+    uint64_t launcher; /* the lane of a task that does nothing but wait for this run, or 0 */
     int64_t began_ms;
     int references;         /* clients, lanes and inner runs */
     uint64_t served_serial; /* when it was last given a CPU slot */
@@ -414,11 +415,17 @@ static inline int64_t share_unused_bytes(const struct core_share *share)
     return share->taken_bytes - (share->granted_bytes - share->floor_bytes);
 }
 
+/* They go with the task, and so are no floor. */
+static inline bool lane_contexts_are_held(const struct core_lane *lane)
+{
+    return lane->one_shot && lane_in_task(lane);
+}
+
 /* All that the lane's exit would free, but the end of its task would not. */
 static inline int64_t lane_floor_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     const struct core_share *share = &lane->shares[p];
-    int contexts = lane->one_shot ? 0 : share->context_count;
+    int contexts = lane_contexts_are_held(lane) ? 0 : share->context_count;
 
     return share->floor_bytes + contexts * core->pools[p].context_each_bytes;
 }

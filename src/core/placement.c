@@ -12,6 +12,7 @@
 /* From best to worst. */
 enum fitness {
     FITS_NOW,
+    FITS_PERHAPS, /* in memory that other tasks have a claim on */
     FITS_LATER,
     FITS_BADLY, /* it has failed there, or is expected to */
     OUT_OF_ORDER,
@@ -116,8 +117,10 @@ static struct rating rate(const struct core *core, const struct core_request *re
     if (bytes && short_bytes > 0)
         return (struct rating){FITS_LATER, (double)short_bytes};
     /* A task that reserves nothing starts anyway, but best where its peak would fit. */
-    return (struct rating){FITS_NOW,
-                           crowding * (short_bytes > 0 && lane->task.history.peak_bytes ? 2 : 1)};
+    bool unclaimed =
+        (!bytes && !lane->task.history.peak_bytes) || short_bytes + pool->need_bytes <= 0;
+
+    return (struct rating){unclaimed ? FITS_NOW : FITS_PERHAPS, crowding};
 }
 
 static bool is_better(const struct rating *a, const struct rating *b)
@@ -181,6 +184,6 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
 
     EACH_CARD (card, core)
         count += (lane->candidates & ~avoided & card_bit(card)) && !core->cards[card].quarantined &&
-                 !is_token(core, lane->candidates, card);
+                 card_vram(core, card)->readable && !is_token(core, lane->candidates, card);
     return count >= max64(lane->card_count, 1);
 }

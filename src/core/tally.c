@@ -90,7 +90,7 @@ void ledger_tally_pool(struct core *core, int p)
         struct core_share *share = &lane->shares[p];
 
         share->holding_bytes = share->taken_bytes;
-        if (lane->one_shot)
+        if (lane_contexts_are_held(lane))
             share->holding_bytes += share->context_count * pool->context_each_bytes;
         pool->reach_bytes += share->holding_bytes;
         pool->holder_count += share->holding_bytes > 0;

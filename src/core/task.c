@@ -59,6 +59,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     }
     EACH_POOL (p, core)
         lane->shares[p].fullest_bytes = 0;
+    if (lane->one_shot)
+        lane->candidates = 0; /* each of its tasks is placed anew, or not at all */
     lane->refusal = WIRE_GRANTED;
     lane->task = (struct core_task){
         .name = must_strdup(name),
@@ -66,7 +68,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .history = *history,
         .began_ms = core->now_ms,
         .began_serial = ++core->serial,
-        .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) && !lane->candidates,
+        .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) &&
+                           (!lane->one_shot || core->card_count == 1),
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
         .dispatched = lane->shares[lane->home].claim_bytes > 0,
         .floor_before_bytes = allocated_floor_bytes(core, lane),
@@ -175,6 +178,16 @@ void task_observe(struct core *core, struct core_lane *lane)
     }
 }
 
+/* A launcher's timeout does not count the waits of its suite. */
+static void note_queued(struct core *core, struct core_run *run, int64_t ms)
+{
+    run->stats.queued_ms += ms;
+    if (run->launcher)
+        LIST_EACH (struct core_lane, lane, &core->lanes)
+            if (lane->token == run->launcher && lane->uid == run->uid)
+                lane->task.waited_ms += ms;
+}
+
 void task_age_all(struct core *core, int64_t now_ms)
 {
     int64_t elapsed_ms = now_ms - core->now_ms;
@@ -194,7 +207,8 @@ void task_age_all(struct core *core, int64_t now_ms)
         episodes_note_wait(task, core->now_ms, now_ms);
         for (struct core_run *run = lane->run; run; run = run->outer) {
             run->stats.waited_ms += elapsed_ms;
-            run->stats.queued_ms += run->counted_ms == now_ms ? 0 : elapsed_ms;
+            if (run->counted_ms != now_ms)
+                note_queued(core, run, elapsed_ms);
             run->counted_ms = now_ms;
         }
     }

@@ -174,6 +174,8 @@ static void judge_failure(struct trial *trial, enum wire_symptom symptom)
              task->crowded && !task->origin.met_reset ? CAUSE_SHARED_RESET : CAUSE_RESET);
     else if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY)
         judge_out_of_memory(trial);
+    else if (trial->lane->uses_cpu) /* ctest's test, whose exit status may mean a skip */
+        rerun_avoiding(trial, placement_too_small(trial->core, trial->card, 0));
 }
 
 /* A test may skip because of the card's size. It must do so only if it would on the largest. */

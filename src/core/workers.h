@@ -37,7 +37,10 @@ bool workers_retire_idle(struct core *core, int p, int64_t bytes);
  */
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p);
 
-/* True if some other worker's floor will go, or can be made to once its present test ends. */
+/*
+ * True if some other worker's floor will go, or can be made to once its present test ends. So may
+ * that of a lane that has lost its owner: a command whose supervisor was killed runs to its end.
+ */
 bool workers_could_yield(const struct core *core, const struct core_lane *lane, int p);
 
 #endif

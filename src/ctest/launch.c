@@ -134,8 +134,19 @@ static void print_notes(const struct view *view)
     close(fd);
 }
 
+static char *junit_path(const struct words *command)
+{
+    static const char option[] = "--output-junit";
+    const char *path = NULL;
+
+    for (char *const *word = command->items; *word; word++)
+        if (strncmp(*word, option, strlen(option)) == 0)
+            path = (*word)[strlen(option)] ? *word + strlen(option) + 1 : word[1];
+    return path ? must_strdup(path) : NULL;
+}
+
 static int run_in_view(const struct words_sorted *sorted, const struct view *view, const char *tree,
-                       int *wait_status)
+                       int *wait_status, char **junit)
 {
     /* Else DartConfiguration.tcl or a preset leads ctest back to the tree, and past the shims. */
     char *overwrite = must_format("BuildDirectory=%s", view->folder);
@@ -143,6 +154,7 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
 
     words_add_all(&command, &sorted->ctest);
     words_anchor_paths(&command, tree);
+    *junit = junit_path(&command);
     add_option(&command, "--test-dir", view->folder);
     add_option(&command, "--overwrite", overwrite);
     words_add_all(&command, &sorted->for_tests);
@@ -158,7 +170,7 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
     return rc;
 }
 
-int launch_ctest(const struct words_sorted *sorted, int *wait_status)
+int launch_ctest(const struct words_sorted *sorted, int *wait_status, char **junit)
 {
     struct view view;
     struct preset preset;
@@ -176,7 +188,7 @@ int launch_ctest(const struct words_sorted *sorted, int *wait_status)
     if (tree && rc == 0)
         rc = view_fill(&view, tree, &sorted->own, sorted->preset ? &preset : NULL);
     if (tree && rc == 0)
-        rc = run_in_view(sorted, &view, tree, wait_status);
+        rc = run_in_view(sorted, &view, tree, wait_status, junit);
     view_close(&view);
     free(tree);
     return rc;

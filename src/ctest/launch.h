@@ -8,6 +8,7 @@
  * Runs it in the run that this process has opened, and prints what the shims had to say.
  * `wait_status` is ctest's, or that of a signal that came before ctest could start.
  */
-int launch_ctest(const struct words_sorted *sorted, int *wait_status);
+/* `junit` gets the path that --output-junit came to, for the caller to free, if it was given. */
+int launch_ctest(const struct words_sorted *sorted, int *wait_status, char **junit);
 
 #endif

@@ -84,7 +84,8 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_QUARANTINE:
         fprintf(out,
-                "GPU %s is quarantined, and it had no healthy one to go to. See `gpugate status`",
+                "GPU %s is quarantined, and it could not go to another. Only jobs, ctest's tests "
+                "and pytest's workers (-n) can; see `gpugate status`",
                 device->id);
         break;
     case CAUSE_FAULT:

@@ -252,16 +252,19 @@ static void add_samples(struct daemon *daemon, struct recording *recording)
     recording->sampled_ms = core->now_ms;
     EACH_CARD (card, core) {
         const struct core_pool *vram = card_vram(core, card);
+        int64_t others_bytes = vram->held_bytes + vram->context_count * vram->context_each_bytes -
+                               recording->cards[card].own_bytes;
 
         if (vram->readable)
             add_line(
                 recording,
-                json_pack("{s[IiIIIII]}", "sample", time_of_day(daemon, core->now_ms), card,
+                json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, core->now_ms), card,
                           (json_int_t)vram->used_bytes,
                           (json_int_t)max64(recording->cards[card].used_bytes, vram->used_bytes),
                           (json_int_t)vram->foreign_bytes,
                           (json_int_t)recording->cards[card].floor_bytes,
-                          (json_int_t)recording->cards[card].own_bytes));
+                          (json_int_t)recording->cards[card].own_bytes,
+                          (json_int_t)max64(others_bytes, 0)));
         recording->cards[card].used_bytes = 0;
     }
 }

@@ -148,7 +148,16 @@ int tasks_on_autopsy(struct message *message)
         return 0;
     }
 
-    struct core_judgement judgement = core_autopsy(message->daemon->core, client, name, &ending);
+    const char *gpu = wire_text(message->fields, WIRE_TAG_GPU);
+
+    if (name && ending.symptom && !*gpu && message->daemon->core->card_count > 1) {
+        wire_put_number(&message->reply, WIRE_TAG_TURN, 1);
+        return 0;
+    }
+
+    int card = (int)max64(0, fields_card(message->daemon, gpu));
+    struct core_judgement judgement =
+        core_autopsy(message->daemon->core, client, name, card, &ending);
 
     put_judgement(message, &judgement, name);
     return 0;

@@ -41,6 +41,7 @@ class Wish(ctypes.Structure):
         ("heap", c_int),
         ("gpu_count", c_int),
         ("flags", c_uint),
+        ("locates", c_bool),
         ("only", c_bool),
     )
 

@@ -96,11 +96,11 @@ static void write_line(FILE *out, const struct submission *submission, size_t jo
     free(name);
 }
 
-void jobs_write_result(FILE *out, const struct submission *submission, size_t job)
+void jobs_write_result(FILE *out, const struct submission *submission, size_t job, size_t ended)
 {
     const struct journal *journal = &submission->journal;
 
-    fprintf(out, "[%zu/%zu] ", jobs_ended(journal), journal->count);
+    fprintf(out, "[%zu/%zu] ", ended, journal->count);
     write_line(out, submission, job);
     if (job_has_failed(journal->results[job].state))
         write_log_end(out, submission, job);

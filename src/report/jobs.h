@@ -14,7 +14,7 @@ char *jobs_log_end(const struct submission *submission, size_t job, size_t *leng
 size_t jobs_ended(const struct journal *journal);
 
 /* One line on a job that has ended, and its output if it failed. */
-void jobs_write_result(FILE *out, const struct submission *submission, size_t job);
+void jobs_write_result(FILE *out, const struct submission *submission, size_t job, size_t ended);
 
 /* How far it has come, in at most `columns` columns and with no newline. */
 void jobs_write_progress(FILE *out, const struct submission *submission, int columns);

@@ -1,52 +1,19 @@
 #include "report/junit.h"
 
-#include <inttypes.h>
-#include <string.h>
+#include <stdlib.h>
 
-#include "config/text.h"
 #include "report/jobs.h"
+#include "report/xml.h"
 #include "wire/names.h"
-
-#define REPLACEMENT "\xef\xbf\xbd"
-
-static void write_escaped(FILE *out, const char *text, size_t length, bool in_attribute)
-{
-    for (size_t at = 0, size; at < length; at += size) {
-        int32_t code = text_decode(text + at, length - at, &size);
-        bool blank = code == '\t' || code == '\n';
-
-        if (code == '\r' || (blank && in_attribute) ||
-            (code > 0 && code < 0x80 && strchr("&<>\"", code)))
-            fprintf(out, "&#%d;", (int)code);
-        else if ((code < ' ' && !blank) || code == 0xfffe || code == 0xffff)
-            fputs(REPLACEMENT, out);
-        else
-            fwrite(text + at, 1, size, out);
-    }
-}
-
-static void write_attribute(FILE *out, const char *name, const char *value)
-{
-    fprintf(out, " %s=\"", name);
-    write_escaped(out, value, strlen(value), true);
-    fputc('"', out);
-}
-
-static void write_property(FILE *out, const char *name, const char *value)
-{
-    fprintf(out, "        <property name=\"gpugate_%s\"", name);
-    write_attribute(out, "value", value);
-    fputs("/>\n", out);
-}
 
 static void write_properties(FILE *out, const struct job_result *result)
 {
     fputs("      <properties>\n", out);
-    write_property(
+    xml_write_property(
         out, "verdict",
         verdict_name(job_has_ended(result->state) ? result->verdict : GPUGATE_VERDICT_UNKNOWN));
     if (result->detail && job_has_failed(result->state))
-        write_property(out, "advice", result->detail);
+        xml_write_property(out, "advice", result->detail);
     fputs("      </properties>\n", out);
 }
 
@@ -66,11 +33,11 @@ static void write_trouble(FILE *out, const struct submission *submission, size_t
     char *log = jobs_log_end(submission, job, &length, &skipped_bytes);
 
     fprintf(out, "      <%s", element_for(result->state));
-    write_attribute(out, "type", job_state_names[result->state]);
-    write_attribute(out, "message",
-                    job_has_ended(result->state) ? cause : "its runner ended first");
+    xml_write_attribute(out, "type", job_state_names[result->state]);
+    xml_write_attribute(out, "message",
+                        job_has_ended(result->state) ? cause : "its runner ended first");
     fputc('>', out);
-    write_escaped(out, log, length, false);
+    xml_write_text(out, log, length);
     fprintf(out, "</%s>\n", element_for(result->state));
     free(log);
     free(cause);
@@ -100,7 +67,7 @@ void junit_write(FILE *out, const struct submission *submission)
         const struct job_result *result = &journal->results[job];
 
         fputs("    <testcase classname=\"jobs\"", out);
-        write_attribute(out, "name", submission->graph.nodes[job]->name);
+        xml_write_attribute(out, "name", submission->graph.nodes[job]->name);
         fprintf(out, " time=\"%.3f\">\n", seconds_of(result));
         write_properties(out, result);
         if (result->state != JOB_PASSED)

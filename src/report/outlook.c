@@ -40,12 +40,9 @@ static void model(struct outlook *outlook, const json_t *report)
     size_t i;
 
     json_array_foreach (json_object_get(report, "cards"), i, card) {
-        int64_t foreign_bytes = document_number(card, "mean_foreign_bytes");
-
         outlook->total_bytes += document_number(card, "total_bytes");
-        outlook->foreign_bytes += foreign_bytes;
-        outlook->others_bytes += max64(0, document_number(card, "mean_used_bytes") - foreign_bytes -
-                                              document_number(card, "mean_own_bytes"));
+        outlook->foreign_bytes += document_number(card, "mean_foreign_bytes");
+        outlook->others_bytes += document_number(card, "mean_others_bytes");
         spec->headroom_bytes += document_number(card, "headroom_bytes");
         spec->context_bytes = document_number(card, "context_bytes");
     }

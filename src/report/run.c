@@ -163,6 +163,7 @@ static void total_cards(struct reader *reader)
         document_put(card, "mean_foreign_bytes", mean_of(samples, SAMPLE_FOREIGN, reader->wall_ms));
         document_put(card, "mean_floor_bytes", mean_of(samples, SAMPLE_FLOORS, reader->wall_ms));
         document_put(card, "mean_own_bytes", mean_of(samples, SAMPLE_OWN, reader->wall_ms));
+        document_put(card, "mean_others_bytes", mean_of(samples, SAMPLE_OTHERS, reader->wall_ms));
         if (peak_of(samples, SAMPLE_OWN))
             json_array_append(used, card);
     }

@@ -18,6 +18,7 @@ enum {
     SAMPLE_FOREIGN,
     SAMPLE_FLOORS,
     SAMPLE_OWN,
+    SAMPLE_OTHERS, /* runs */
     SAMPLE_FIELDS
 };
 

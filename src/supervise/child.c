@@ -24,9 +24,13 @@
 #define POLL_MS 10
 #define RECHECK_MS 50
 #define TICK_MS 100
+#define LOOK_EVERY_MS \
+    1000 /* at the time in the queue, whose count a daemon takes with it if it dies */
 #define PAUSE_MAX_MS 3600000
 
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+static pid_t only_sender;
 
 /* The signals that are taken while a command runs, and how things were before. */
 struct signals {
@@ -37,7 +41,7 @@ struct signals {
 
 struct clock {
     int64_t began_ms, timeout_ms, queued_before_ms;
-    int64_t look_ms; /* it cannot run out before this */
+    int64_t look_ms; /* when to see whether it has run out */
 };
 
 int child_exec(char *const *arguments)
@@ -75,7 +79,12 @@ bool child_has_leftovers(void)
 void child_end_tree(struct output *output)
 {
     int64_t began_ms = clock_now_ms();
+    sigset_t all;
+    sigset_t before;
 
+    /* If this process ended halfway, nobody would finish the job. */
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &before);
     tree_signal(SIGTERM);
     tree_signal(SIGCONT);
     for (int64_t waited_ms = 0; waited_ms < GRACE_MS + KILL_PATIENCE_MS && child_has_leftovers();
@@ -86,6 +95,7 @@ void child_end_tree(struct output *output)
             output_pump(output);
         clock_sleep_ms(POLL_MS);
     }
+    sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
 static int take_signals(struct signals *signals)
@@ -114,13 +124,24 @@ static void restore_signals(const struct signals *signals)
     sigprocmask(SIG_SETMASK, &signals->mask_before, NULL);
 }
 
+void child_heed_only(pid_t sender)
+{
+    only_sender = sender;
+}
+
+/* A test that signals its own process group means no harm to the supervisor. */
+static bool is_from_outside(const struct signalfd_siginfo *signal)
+{
+    if (only_sender)
+        return (pid_t)signal->ssi_pid == only_sender;
+    return signal->ssi_code == SI_KERNEL || !tree_contains((pid_t)signal->ssi_pid);
+}
+
 /* The next signal that somebody sent to stop or steer the command. */
 static bool next_signal(const struct signals *signals, struct signalfd_siginfo *signal)
 {
     while (read(signals->fd, signal, sizeof *signal) == sizeof *signal) {
-        /* A test that signals its own process group means no harm to the supervisor. */
-        if (signal->ssi_signo != SIGCHLD && signal->ssi_signo != SIGPIPE &&
-            (signal->ssi_code == SI_KERNEL || !tree_contains((pid_t)signal->ssi_pid)))
+        if (signal->ssi_signo != SIGCHLD && signal->ssi_signo != SIGPIPE && is_from_outside(signal))
             return true;
     }
     return false;
@@ -193,7 +214,8 @@ static struct clock start_clock(const struct child_watch *watch, int64_t timeout
 
     if (!timeout_ms)
         return (struct clock){.look_ms = INT64_MAX};
-    return (struct clock){now_ms, timeout_ms, queued_ms(watch), now_ms + timeout_ms};
+    return (struct clock){now_ms, timeout_ms, queued_ms(watch),
+                          now_ms + min64(timeout_ms, LOOK_EVERY_MS)};
 }
 
 static bool has_run_out(struct clock *clock, const struct child_watch *watch)
@@ -205,7 +227,7 @@ static bool has_run_out(struct clock *clock, const struct child_watch *watch)
 
     int64_t running_ms = now_ms - clock->began_ms - (queued_ms(watch) - clock->queued_before_ms);
 
-    clock->look_ms = now_ms + max64(clock->timeout_ms - running_ms, RECHECK_MS);
+    clock->look_ms = now_ms + clamp64(clock->timeout_ms - running_ms, RECHECK_MS, LOOK_EVERY_MS);
     return running_ms >= clock->timeout_ms;
 }
 

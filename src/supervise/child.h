@@ -2,6 +2,8 @@
 #ifndef SUPERVISE_CHILD_H
 #define SUPERVISE_CHILD_H
 
+#include <sys/types.h>
+
 #include "supervise/output.h"
 
 struct child_watch {
@@ -27,6 +29,10 @@ struct child_end {
 };
 
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);
+
+/* From now on, only this process's signals count. One from a process that has gone cannot be
+ * traced. */
+void child_heed_only(pid_t sender);
 
 /* True if something that a command started is still running. */
 bool child_has_leftovers(void);

@@ -26,11 +26,21 @@ static int64_t run_figure(enum wire_tag tag, int64_t fallback)
     return figure;
 }
 
+bool run_is_connected(void)
+{
+    state_lock();
+
+    bool connected = connection_is_open();
+
+    state_unlock();
+    return connected;
+}
+
 /* A restarted daemon counts from 0 again. */
 int64_t run_queued_ms(void)
 {
     static int64_t total_ms, last_ms;
-    int64_t now_ms = run_figure(WIRE_TAG_WAITED_MS, last_ms);
+    int64_t now_ms = run_is_connected() ? run_figure(WIRE_TAG_WAITED_MS, last_ms) : last_ms;
 
     total_ms += now_ms >= last_ms ? now_ms - last_ms : now_ms;
     last_ms = now_ms;
@@ -76,6 +86,7 @@ struct gpugate_private_wish run_wish(const struct supervision *supervision, bool
     struct gpugate_private_wish wish = {.vram = terms->vram,
                                         .heap = terms->heap,
                                         .gpu_count = terms->gpu_count,
+                                        .locates = !nested,
                                         .only = asks || supervision->role == SUPERVISE_STEP};
 
     if (places)
@@ -189,8 +200,14 @@ static int admit_scope(const struct supervision *supervision)
     uint64_t lane;
     int rc = gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane);
     struct gpugate_private_wish wish = run_wish(supervision, !lane);
+    struct setting_undo pin = {0};
 
-    return rc < 0 ? rc : run_admit(supervision, &wish, NULL);
+    if (rc == 0)
+        rc = run_admit(supervision, &wish, &pin);
+    if (rc == 0 && pin.count > 1 && !supervision->terms.gpu_count)
+        log_line(
+            "the command sees only the GPU that it has to itself; --gpus all gives it every one");
+    return rc;
 }
 
 static int run_scope(const struct supervision *supervision, struct child_watch *watch,

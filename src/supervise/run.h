@@ -9,6 +9,10 @@
 /* How many GPUs the daemon can read. From now on, the process reconnects to it by itself. */
 int run_count_gpus(void);
 
+/* While the daemon is away, a call would keep the supervisor from its command's signals and output.
+ */
+bool run_is_connected(void);
+
 /* For how long anything in the run has been queued. */
 int64_t run_queued_ms(void);
 

@@ -22,7 +22,8 @@ static int64_t task_queued_ms(void)
     static int64_t total_ms, last_ms;
     struct gpugate_private_judgement judgement;
 
-    if (gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0) {
+    if (run_is_connected() &&
+        gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0) {
         total_ms += judgement.waited_ms - (judgement.waited_ms >= last_ms ? last_ms : 0);
         last_ms = judgement.waited_ms;
     }

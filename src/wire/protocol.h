@@ -69,7 +69,8 @@ enum wire_type {
     /* SYMPTOM (that the gate has seen) -> */
     WIRE_NOTE = 19,
     /* For a process of the client's run that has died. NAME (of its task, or "" for the latest;
-     * absent for a compile), TEXT, FINAL -> a judgement */
+     * absent for a compile), TEXT, FINAL, GPU (the first that it saw) -> a judgement, or TURN to be
+     * asked again with GPU */
     WIRE_AUTOPSY = 20,
     /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
      * in the run that are past their limit, and have to be ended) */

@@ -74,6 +74,23 @@ def test_it_can_pause_the_cpu_slots(make_rig):
     assert states(rig) == {"a": "passed", "b": "passed"}
 
 
+@native
+def test_a_step_that_is_queued_for_another_card_is_paused_too(make_rig):
+    rig = make_rig(Card(), Card()).start_daemon()
+    second_card = {"ROCR_VISIBLE_DEVICES": "1"}
+    holder = rig.actor("--vram", "20G", env=second_card)
+    holder.do("count")
+    submit(rig, {"name": "a", "run": noting("a"), "vram": "10G"}, env=second_card)
+    wait_for(lambda: rig.waiting() == 1)
+    benchmark = rig.actor("--exclusive", "--pause-cpu")
+    benchmark.do("count")
+    holder.finish()
+    wait_for(lambda: rig.vram(1)["room_bytes"] > 20 << 30)
+    assert (reasons(rig), notes(rig)) == (["an exclusive task has it, or is next"], [])
+    assert "--gpus all gives it every one" in benchmark.finish()
+    assert states(rig) == {"a": "passed"}
+
+
 # Each worker keeps memory that its tests work on, so that most of them never come to the gate.
 BENCHMARKS = """
     @pytest.fixture(scope="session")

@@ -157,6 +157,27 @@ def test_what_a_job_leaves_running_lasts_until_the_submission_ends(rig):
     assert not is_alive(int(notes(rig)[0]))
 
 
+def test_a_server_that_a_job_left_is_a_floor_and_holds_up_no_exclusive_job(rig):
+    server = f"({until('go')}; {rig.program()[0]} 'linear 100' 'sleep 600000' >>notes) &"
+    run_jobs(
+        rig,
+        {"name": "server", "run": server},
+        {
+            "name": "ready",
+            "run": "touch go; until test -s notes; do sleep 0.02; done",
+            "after": "server",
+        },
+        {
+            "name": "benchmark",
+            "run": "true",
+            "exclusive": True,
+            "max_wait": "30s",
+            "after": "ready",
+        },
+    )
+    assert states(rig)["benchmark"] == "passed"
+
+
 def test_a_step_that_signals_its_process_group_harms_no_other(rig):
     run_jobs(
         rig,

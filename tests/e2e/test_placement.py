@@ -42,11 +42,12 @@ def test_d1_cards_that_the_runtime_numbers_backwards(make_rig, vendor):
     plain = rig.actor()
     assert plain.do("linear 10240") == 0
     wait_for(lambda: held_by_card(rig) == {1: 10})
-    small, large = rig.actor("--vram", "6G"), rig.actor("--vram", "10G")
-    assert where(rig, large) == (1, 1)
+    small = rig.actor("--vram", "6G")
+    assert where(rig, small) == (0, 1)
     assert small.do("linear 5120") == 0
-    wait_for(lambda: sum(held_by_card(rig).values()) == 15)
-    assert held_by_card(rig) == {0: 5, 1: 10}
+    wait_for(lambda: held_by_card(rig) == {0: 5, 1: 10})
+    plain.finish()
+    assert where(rig, rig.actor("--vram", "10G")) == (1, 1)
 
 
 @native
@@ -307,3 +308,33 @@ def test_ctest_tests_are_spread_and_pinned(make_rig):
     )
     result = rig.run([GPUGATE, "ctest", "-j3", "--output-on-failure"])
     assert "0 tests failed out of 3" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_test_that_skips_on_the_only_card_that_its_suite_allows_ends(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    rig.write(
+        "conftest.py",
+        "import os\nif os.environ.get('PYTEST_XDIST_WORKER'):\n"
+        "    os.environ['HIP_VISIBLE_DEVICES'] = '0'",
+    )
+    write_suite(rig, "TABLE = torch.empty(0.01)\ndef test_it(): pytest.skip('not today')")
+    assert "1 skipped" in run_gated(rig, "-n", "1").stdout
+
+
+@native
+def test_a_ctest_test_does_not_skip_for_having_got_the_smaller_card(make_rig):
+    rig = make_rig(Card(), Card(total=16 * GIB)).start_daemon()
+    rig.write(
+        "test.sh",
+        f"""
+        {rig.program()[0]} address >>notes
+        until test $(wc -l <notes) -ge 2; do sleep 0.02; done
+        {rig.program()[0]} address | grep -q {rig.card.address} || exit 77
+    """,
+    )
+    tests = "add_test(a sh test.sh)\nadd_test(b sh test.sh)\n"
+    rig.write(
+        "CTestTestfile.cmake", f"{tests}set_tests_properties(a b PROPERTIES SKIP_RETURN_CODE 77)"
+    )
+    assert rig.gpugate("ctest", "-j2").stdout.count(" Passed ") == 2
+    assert len(notes(rig)) == 3

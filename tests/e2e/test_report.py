@@ -95,7 +95,7 @@ def write_record(rig, tests, *, lanes, gib, foreign_gib=0, context_gib=0.25):
             | {"peak_bytes": size, "events": [[0, size], [1000, -size]]}
         )
     lines.append(
-        {"sample": [1000, 0, 20 * GIB, 20 * GIB, foreign_gib * GIB, 0, (20 - foreign_gib) * GIB]}
+        {"sample": [1000, 0, 20 * GIB, 20 * GIB, foreign_gib * GIB, 0, (20 - foreign_gib) * GIB, 0]}
     )
     folder = rig.folder / f"state/runs/{rig.folder.stat().st_uid}"
     folder.mkdir(parents=True)

@@ -103,3 +103,22 @@ def test_pytest_workers_count_against_the_slots_but_are_not_cut(make_rig):
     assert len(notes(rig)) == 6
     release(rig, "all")
     assert rig.finish(suite).returncode == 0
+
+
+def test_a_suite_inside_a_job_has_its_tests_gated_and_their_waits_not_timed(rig):
+    source = """
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            memory = torch.empty(14)
+    """
+    write_suite(rig, source)
+    holder = rig.holder(14)
+    submit(rig, {"name": "suite", "run": pytest_command("-n", "2")})
+    wait_for(
+        lambda: any(
+            lane["task"] == "suite" and lane["waited_ms"] > 500 for lane in rig.status()["lanes"]
+        )
+    )
+    holder.finish()
+    assert states(rig) == {"suite": "passed"}
+    assert rig.history()["test_suite.py::test_it[1]"]["peak_bytes"] >> 30 == 14

@@ -1,12 +1,14 @@
 """Why a task failed, what is done about it, and the health of its card."""
 
 import json
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from jobs import noting, release, results, run_jobs, states, submit, until
+from jobs import noting, release, results, run_jobs, states, submit, until, write_jobs
 from machine import GIB, Card
-from rig import GPUGATE, wait_for
+from rig import wait_for
 from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, write_suite
 
 native = pytest.mark.native
@@ -294,11 +296,44 @@ def test_workers_leave_a_quarantined_card(make_rig):
 
 
 @native
-def test_ctest_tells_the_verdicts_after_the_run(rig):
+@pytest.mark.parametrize("folder", ["/usr/bin", Path(sys.executable).parent], ids=["old", "new"])
+def test_ctest_tells_the_verdicts_after_the_run_and_in_junit(rig, folder):
     rig.write(
         "CTestTestfile.cmake",
-        f'add_test(huge "{rig.program()[0]}" "linear 30720")\nadd_test(plain false)',
+        f"""
+        add_test("<huge> & \\"odd\\"" "{rig.program()[0]}" "linear 30720")
+        add_test(plain "{rig.program()[0]}" "linear 1024" "exit")
+        set_tests_properties(plain PROPERTIES LABELS quick)
+        """,
     )
-    result = rig.run([GPUGATE, "ctest"])
-    assert "gpugate: huge: too large: it needs at least 30.0 GiB" in result.stderr
+    result = rig.gpugate(
+        "ctest", "--output-junit", "report.xml", env={"PATH": f"{folder}:{rig.env['PATH']}"}
+    )
+    assert 'gpugate: <huge> & "odd": too large: it needs at least 30.0 GiB' in result.stderr
     assert "plain" not in result.stderr
+    huge, plain = junit_properties(rig).values()
+    assert (huge["gpugate_verdict"], int(plain["gpugate_peak_bytes"]) >> 30) == ("too large", 1)
+    assert "gpugate_verdict" not in plain
+
+
+@native
+@pytest.mark.parametrize("command", [["submit", "--wait", "jobs.json"], ["run", "sh", "lose.sh"]])
+def test_a_program_that_never_comes_to_the_gate_is_judged_on_its_own_card(make_rig, command):
+    rig = make_rig(Card(), Card()).start_daemon()
+    pinned = {"ROCR_VISIBLE_DEVICES": "1"}
+    rig.write("lose.sh", "echo VK_ERROR_DEVICE_LOST >&2; exit 1")
+    write_jobs(
+        rig,
+        {"name": "first", "run": "true"},
+        {"name": "a", "run": "sh lose.sh", "env": pinned, "after": "first"},
+    )
+    result = rig.gpugate(*command, env=pinned if command[0] == "run" else {})
+    assert "GPU 0000:13:00.0 hung or was reset" in result.stdout + result.stderr
+    wait_for(lambda: [card.probes for card in rig.machine.cards] == [0, 1])
+
+
+def test_on_a_quarantined_card_only_the_tests_that_need_it_fail(rig):
+    break_card(rig, 0, "failing")
+    write_suite(rig, "def test_cpu(): pass\ndef test_gpu(): torch.empty(1)")
+    assert "is quarantined, and it could not go to another" in run_gated(rig).stdout
+    assert outcomes(rig) == {"test_cpu": "passed", "test_gpu": "failure"}

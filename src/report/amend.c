@@ -1,0 +1,98 @@
+/* ctest escapes '<' and '>' wherever they are not markup, so its tags can be found as plain text.
+ */
+#include "report/amend.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "report/document.h"
+#include "report/xml.h"
+#include "util/must.h"
+
+#define CASE_START "<testcase name=\""
+
+static bool take(const char **text, const char *word)
+{
+    bool found = strncmp(*text, word, strlen(word)) == 0;
+
+    *text += found ? strlen(word) : 0;
+    return found;
+}
+
+static char *read_name(const char *text)
+{
+    static const struct {
+        const char *entity;
+        char character;
+    } entities[] = {{"&amp;", '&'},  {"&lt;", '<'},    {"&gt;", '>'},
+                    {"&quot;", '"'}, {"&apos;", '\''}, {"&#10;", '\n'}};
+    char *name = must_calloc(strcspn(text, "\"") + 1, 1);
+
+    for (char *next = name; *text && *text != '"'; next++) {
+        for (size_t i = 0; !*next && i < COUNT_OF(entities); i++)
+            if (take(&text, entities[i].entity))
+                *next = entities[i].character;
+        if (!*next)
+            *next = *text++;
+    }
+    return name;
+}
+
+/* A test's waits add up over its attempts. The rest is the last one's. */
+static json_t *facts_by_name(const struct amendment *amendment)
+{
+    json_t *facts = json_object();
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(amendment->report, "tests"), i, item) {
+        const char *name = document_text(item, "name");
+        json_int_t waited_ms = document_number(json_object_get(facts, name), "waited_ms") +
+                               document_number(item, "waited_ms");
+
+        json_object_set_new(facts, name,
+                            json_pack("{sI sI}", "waited_ms", waited_ms, "peak_bytes",
+                                      (json_int_t)document_number(item, "peak_bytes")));
+    }
+    json_array_foreach (json_object_get(amendment->summary, "verdicts"), i, item)
+        json_object_update(json_object_get(facts, document_text(item, "task")), (json_t *)item);
+    return facts;
+}
+
+/* `rest` follows the test case's start tag. Returns what is left of it. */
+static const char *write_properties(FILE *out, const json_t *facts, const char *rest)
+{
+    const char *next = rest + strspn(rest, " \t\r\n");
+    bool goes_on = take(&next, "<properties>");
+
+    fputs("\n      <properties>\n", out);
+    xml_write_figure(out, "peak_bytes", document_number(facts, "peak_bytes"));
+    xml_write_figure(out, "waited_ms", document_number(facts, "waited_ms"));
+    if (json_object_get(facts, "advice")) {
+        xml_write_property(out, "verdict", document_text(facts, "verdict"));
+        xml_write_property(out, "advice", document_text(facts, "advice"));
+    }
+    if (!goes_on)
+        fputs("      </properties>", out);
+    return goes_on || take(&next, "<properties/>") ? next : rest;
+}
+
+void amend_write(FILE *out, const void *data)
+{
+    const struct amendment *amendment = data;
+    const char *rest = amendment->junit;
+    json_t *facts = facts_by_name(amendment);
+
+    for (const char *start, *end;
+         (start = strstr(rest, CASE_START)) && (end = strchr(start, '>'));) {
+        char *name = read_name(start + strlen(CASE_START));
+
+        fwrite(rest, 1, (size_t)(end + 1 - rest), out);
+        rest = end + 1;
+        if (json_object_get(facts, name) && end[-1] != '/')
+            rest = write_properties(out, json_object_get(facts, name), rest);
+        free(name);
+    }
+    fputs(rest, out);
+    json_decref(facts);
+}

@@ -1,0 +1,18 @@
+/* Writing XML that is well-formed whatever bytes it is given. */
+#ifndef REPORT_XML_H
+#define REPORT_XML_H
+
+#include <stdio.h>
+
+#include "util/basics.h"
+
+void xml_write_text(FILE *out, const char *text, size_t length);
+
+/* With a space before it. */
+void xml_write_attribute(FILE *out, const char *name, const char *value);
+
+/* A JUnit property whose name begins with "gpugate_", on a line of its own. */
+void xml_write_property(FILE *out, const char *name, const char *value);
+void xml_write_figure(FILE *out, const char *name, int64_t value);
+
+#endif
