@@ -13,6 +13,8 @@ Everything after `--` goes to pytest. Each run starts with an empty compile cach
     history   the same again, with the history that the run before it left
 
 `differ` counts the tests whose outcome is not the one that they had in the first run.
+For a gated run, `use` has the card's peak and mean use in GiB: by `gpugate report`, and by
+nvidia-smi over the same time. The report's page is kept beside the logs.
 It needs PyTorch, which holds the ballast, and pytest-xdist.
 """
 
@@ -24,16 +26,21 @@ import json
 import os
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
+
+GATED = ("ample", "gated", "history")
 
 EMPTY_CACHES = """
 import pytest, torch
@@ -59,6 +66,33 @@ def ballast(free_gib: float) -> Iterator[None]:
             yield
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def sampling(path: Path) -> Iterator[None]:
+    query = ["--query-gpu=timestamp,memory.used,memory.reserved", "--format=csv,noheader,nounits"]
+    with path.open("w") as file:
+        process = subprocess.Popen(["nvidia-smi", "--id=0", *query, "--loop-ms=20"], stdout=file)
+        try:
+            yield
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def compare_use(report: dict[str, Any], samples: Path) -> dict[str, list[float]]:
+    """What nvidia-smi calls reserved is no room either, so gpugate counts it as used."""
+    used = []
+    for line in samples.read_text().splitlines()[:-1]:
+        when, *mib = line.split(", ")
+        at_ms = datetime.strptime(when, "%Y/%m/%d %H:%M:%S.%f").timestamp() * 1000
+        if 0 <= at_ms - report["began"] <= report["wall_ms"]:
+            used.append(sum(map(int, mib)) / 1024)
+    card = report["cards"][0]
+    return {
+        "report": [round(card[f"{kind}_used_bytes"] / 2**30, 2) for kind in ("peak", "mean")],
+        "nvidia-smi": [round(kind(used or [0]), 2) for kind in (max, statistics.fmean)],
+    }
 
 
 def end_group(process: subprocess.Popen[bytes]) -> None:
@@ -91,7 +125,7 @@ class Bench:
         command += ["-n", workers, f"--junitxml={kept}.xml", *self.options.pytest]
         if run == "roomy":
             command += ["-p", "empty_caches"]
-        if run in ("ample", "gated", "history"):
+        if run in GATED:
             return [self.options.gpugate, "run", "--trace", f"{kept}.jsonl", "--", *command]
         return command
 
@@ -116,7 +150,7 @@ class Bench:
         kept = self.options.keep / f"{self.options.name}-{self.count}-{run}"
         log = Path(f"{kept}.log")
         began = time.monotonic()
-        with log.open("w") as output:
+        with log.open("w") as output, sampling(Path(f"{kept}.csv")):
             process = subprocess.Popen(
                 self.command(run, kept),
                 env=environment,
@@ -127,7 +161,15 @@ class Bench:
             with contextlib.suppress(subprocess.TimeoutExpired), contextlib.ExitStack() as stack:
                 stack.callback(end_group, process)  # a survivor would spoil every later figure
                 process.wait(self.options.limit)
-        self.report(run, time.monotonic() - began, read_outcomes(Path(f"{kept}.xml")), log)
+            seconds = time.monotonic() - began
+        self.report(run, seconds, read_outcomes(Path(f"{kept}.xml")), log)
+        asking = [self.options.gpugate, "report", "--json", "--html", f"{kept}.html"]
+        if run in GATED and (
+            told := subprocess.run(asking, env=environment, stdout=subprocess.PIPE).stdout
+        ):
+            print(
+                json.dumps({"use": compare_use(json.loads(told), Path(f"{kept}.csv"))}), flush=True
+            )
 
     def report(self, run: str, seconds: float, outcomes: dict[str, str], log: Path) -> None:
         row: dict[str, object] = {"suite": self.options.name, "run": run}

@@ -94,7 +94,7 @@ struct core_account {
 
     int64_t unseen_bytes;                         /* see unseen.c */
     int64_t most_granted_bytes, least_held_bytes; /* since the present reading began */
-    bool was_over_limit;
+    int64_t last_least_bytes;                     /* unseen, by the reading before */
 };
 
 struct core_client {

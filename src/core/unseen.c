@@ -34,19 +34,15 @@ static void charge(struct core *core, struct core_client *client, int p, int64_t
     task_observe(core, lane);
 }
 
-/* Twice in a row, since one figure can catch a free that the gate has reported but not finished. */
-static void check_limit(const struct core *core, struct core_client *client, int p, bool sure)
+static void check_limit(const struct core *core, struct core_client *client, int p)
 {
-    struct core_account *account = &client->accounts[p];
-    bool over = sure && account->unseen_bytes && unseen_exceeds_limit(core, client->lane, p, 0);
-
-    client->lane->task.runaway |= over && account->was_over_limit;
-    account->was_over_limit = over;
+    client->lane->task.runaway |=
+        client->accounts[p].unseen_bytes && unseen_exceeds_limit(core, client->lane, p, 0);
 }
 
 void core_process_reading(struct core *core, struct core_client *client, int p, int64_t used_bytes)
 {
-    const struct core_account *account = &client->accounts[p];
+    struct core_account *account = &client->accounts[p];
     const struct core_pool *pool = &core->pools[p];
 
     if (account->context == CONTEXT_NONE)
@@ -58,8 +54,17 @@ void core_process_reading(struct core *core, struct core_client *client, int p, 
         max64(0, beyond_bytes - account->most_granted_bytes - pool->draining_bytes);
     int64_t most_bytes = max64(0, beyond_bytes - account->least_held_bytes);
 
-    charge(core, client, p, clamp64(account->unseen_bytes, least_bytes, most_bytes));
-    check_limit(core, client, p, least_bytes > 0);
+    /*
+     * A free that the gate has reported may not be finished. So growth has to show twice in a row,
+     * and in the device's total too, beside the foreign use that was there before.
+     */
+    int64_t sure_bytes =
+        min64(min64(least_bytes, account->last_least_bytes),
+              account->unseen_bytes + max64(0, pool->hidden_bytes - pool->quiet_bytes));
+
+    account->last_least_bytes = least_bytes;
+    charge(core, client, p, clamp64(account->unseen_bytes, sure_bytes, most_bytes));
+    check_limit(core, client, p);
 }
 
 void core_tree_reading(struct core *core, struct core_client *client, int p, int64_t used_bytes)
@@ -70,5 +75,5 @@ void core_tree_reading(struct core *core, struct core_client *client, int p, int
     if (client->lane->shares[vram].context_count || !lane_in_task(client->lane))
         used_bytes = 0;
     charge(core, client, p, used_bytes);
-    check_limit(core, client, p, true);
+    check_limit(core, client, p);
 }

@@ -127,7 +127,7 @@ def test_a_leak_outside_the_framework_is_named(rig):
 
         def test_code():
             torch.load_code(3)
-            time.sleep(0.5)
+            until(lambda: '"unseen_bytes": 29' in os.popen("$GPUGATE_PROGRAM status --json").read())
     """
     write_suite(rig, source)
     result = rig.run(rig.gated(pytest_command(), "--summary", "summary.json"))

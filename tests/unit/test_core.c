@@ -220,8 +220,35 @@ START_TEST(what_can_never_fit_goes_to_the_driver_at_once)
 }
 END_TEST
 
+static void driver_charges(struct player *player, int64_t bytes)
+{
+    stage_pass(50);
+    core_process_reading(stage.core, player->client, 0, bytes);
+}
+
+START_TEST(a_figure_that_the_devices_total_does_not_bear_out_is_not_charged)
+{
+    struct player *player = player_in_task("t", 0, true);
+    const struct core_account *account = &player->client->accounts[0];
+
+    stage.outside_bytes = 4 * GIB;
+    stage_pass(100);
+    ck_assert_int_eq(player_ask(player, WIRE_KIND_CONTEXT, 1, 0), WIRE_GRANTED);
+    for (int i = 0; i < 3; i++)
+        driver_charges(player, 4 * GIB);
+    ck_assert_int_le(account->unseen_bytes, GIB);
+    ck_assert_int_eq(stage.core->pools[0].foreign_bytes, 4 * GIB);
+    stage.outside_bytes += 8 * GIB;
+    driver_charges(player, 9 * GIB);
+    ck_assert_int_le(account->unseen_bytes, 3 * GIB);
+    driver_charges(player, 9 * GIB);
+    ck_assert_int_eq(account->unseen_bytes, 8 * GIB);
+}
+END_TEST
+
 void add_core_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_figure_that_the_devices_total_does_not_bear_out_is_not_charged);
     tcase_add_checked_fixture(tests, stage_set_up, stage_tear_down);
     tcase_add_test(tests, a_grant_that_fits_but_is_unsafe_waits);
     tcase_add_test(tests, freed_memory_goes_to_a_waiting_holder_before_a_newcomer);
