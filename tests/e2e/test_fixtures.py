@@ -1,6 +1,8 @@
 """What each release stored and sent is still understood. tests/fixtures/record.py records it."""
 
+import collections
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -75,6 +77,12 @@ def test_a_trace_is_simulated(rig, recorded):
     assert (figures["tests"], figures["too_large"]) == (3, 1)
 
 
+def test_a_runs_record_is_reported(rig, recorded):
+    shutil.copytree(recorded / "runs", rig.folder / f"state/runs/{os.geteuid()}")
+    report = json.loads(rig.start_daemon().gpugate("report", "--json", "1").stdout)
+    assert [(test["name"], test["peak_bytes"]) for test in report["tests"]] == [("small", 64 * MIB)]
+
+
 def test_a_submission_that_was_cut_short_is_read_and_resumed(rig, recorded):
     folder = shutil.copytree(recorded / "submission", rig.folder / "state/submissions/7")
     os.mkfifo(folder / "control")
@@ -129,42 +137,58 @@ def meaning(kind, reply):
     return found, outline(documents)
 
 
-def ask(connection, request):
-    """A request that may not wait is refused if the reading is stale. Its client would retry."""
+def request_id(frame):
+    return wire.HEADER.unpack_from(frame)[2]
 
-    def attempt():
-        connection.sendall(request)
-        reply = wire.receive(connection)
-        answer = wire.number(wire.fields(reply[wire.HEADER.size :]), "ANSWER")
-        return answer != WOULD_WAIT and reply
 
-    return wait_for(attempt, "an answer")
+def would_wait(reply):
+    return wire.number(wire.fields(reply[wire.HEADER.size :]), "ANSWER") == WOULD_WAIT
+
+
+class Peer:
+    def __init__(self, rig):
+        self._connection = socket.socket(socket.AF_UNIX)
+        self._connection.connect(str(rig.folder / "state/gpugate.sock"))
+        self._connection.settimeout(PATIENCE)
+        self.requests, self._replies = {}, {}  # by id
+
+    def send(self, frame):
+        self.requests[request_id(frame)] = frame
+        self._connection.sendall(frame)
+
+    def reply_like(self, recorded):
+        """None if it was refused for a stale reading, and asked again as its client would."""
+        wanted = request_id(recorded)
+        while wanted not in self._replies:
+            reply = wire.receive(self._connection)
+            self._replies[request_id(reply)] = reply
+        reply = self._replies.pop(wanted)
+        if would_wait(reply) and not would_wait(recorded):
+            self.send(self.requests[wanted])
+            return None
+        return reply
+
+    def close(self):
+        """Returns once the daemon has noticed."""
+        with self._connection:
+            self._connection.shutdown(socket.SHUT_WR)
+            while wire.receive(self._connection):
+                pass
 
 
 def replay(rig, events):
     """Yields each request's type, its recorded reply and the present one."""
-    connections, answered = {}, {}
+    peers = collections.defaultdict(lambda: Peer(rig))
     for event in events:
-        peer = event["peer"]
-        if peer not in connections:
-            connections[peer] = socket.socket(socket.AF_UNIX)
-            connections[peer].connect(str(rig.folder / "state/gpugate.sock"))
-            connections[peer].settimeout(PATIENCE)
+        peer = peers[event["peer"]]
         if "closes" in event:
-            with connections[peer] as connection:
-                connection.shutdown(socket.SHUT_WR)
-                assert wire.receive(connection) == b"", "a reply to nothing"
-            continue
-        frame = bytes.fromhex(event.get("sends") or event["gets"])
-        _, kind, request = wire.HEADER.unpack_from(frame)
-        if "gets" in event:
-            asked, reply = answered.pop((peer, request))
-            assert reply[4 : wire.HEADER.size] == frame[4 : wire.HEADER.size]
-            yield asked, frame, reply
-        elif request:
-            answered[peer, request] = kind, ask(connections[peer], frame)
+            peer.close()
+        elif "sends" in event:
+            peer.send(bytes.fromhex(event["sends"]))
         else:
-            connections[peer].sendall(frame)
+            then = bytes.fromhex(event["gets"])
+            now = wait_for(functools.partial(peer.reply_like, then), "an answer")
+            yield wire.HEADER.unpack_from(peer.requests[request_id(then)])[1], then, now
 
 
 def test_its_clients_get_the_same_answers(rig, recorded):

@@ -3,10 +3,14 @@
  * the peers send, each reply is well formed and answers a request that is open, and once they have
  * all gone, nothing is left of them.
  */
+#include <ftw.h>
+
 #include "core/ledger.h"
 #include "daemon/history.h"
 #include "daemon/messages.h"
+#include "daemon/notices.h"
 #include "daemon/readings.h"
+#include "daemon/recorder.h"
 #include "fuzz.h"
 #include "script.h"
 #include "util/clock.h"
@@ -15,6 +19,7 @@
 #define DAY_MS ((int64_t)24 * 3600 * 1000)
 
 static struct daemon server;
+static char state_folder[32];
 static struct peer *peers[SCRIPT_PEERS];
 static const struct peer *askers[FRAMES_MAX + 1]; /* by id, while the request is open */
 
@@ -80,6 +85,8 @@ static void take_turn(void)
         messages_send_decision(&server, &decision);
     readings_schedule(&server);
     history_record(&server);
+    recorder_turn(&server);
+    notices_turn(&server);
 }
 
 static void befall(const struct wire_frame *frame, int peer)
@@ -139,6 +146,16 @@ static void start_daemon(void)
     readings_open(&server, 0);
     server.readings.has_host_pids = true;
     EXPECT(store_open(":memory:", 4, &server.store) == 0);
+    snprintf(state_folder, sizeof state_folder, "/dev/shm/gpugate-fuzz-XXXXXX");
+    server.state_folder = mkdtemp(state_folder);
+    EXPECT(server.state_folder);
+    recorder_open(&server);
+}
+
+static int remove_file(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    return remove(path);
 }
 
 static void stop_daemon(void)
@@ -155,6 +172,8 @@ static void stop_daemon(void)
     EACH_POOL (p, core)
         EXPECT(!core->pools[p].granted_bytes && !core->pools[p].held_bytes);
     history_close(&server);
+    recorder_close(&server);
+    EXPECT(nftw(state_folder, remove_file, 4, FTW_DEPTH | FTW_PHYS) == 0);
     readings_close(&server);
     core_destroy(core);
 }
