@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "client/address.h"
+#include "client/environment.h"
 #include "client/launch.h"
 #include "util/clock.h"
 #include "util/error.h"
@@ -182,7 +183,8 @@ int connection_open(struct state *state)
         }
         rc = try_to_open(state, &address);
 
-        bool expected_back = address.private || self.generation > 0;
+        /* A run's supervisor has had a daemon, though this process may never have seen it. */
+        bool expected_back = address.private || self.generation > 0 || environment_text(ENV_RUN);
 
         if (rc == GPUGATE_EDAEMON && expected_back && clock_now_ms() < deadline_ms) {
             state_unlock();
