@@ -51,9 +51,9 @@ $(TEST_BUILD)/nvidia/threads: tests/programs/threads.c $(CUDA)
 equipment: $(TEST_BUILD)/amd/threads $(TEST_BUILD)/nvidia/threads
 
 THREADED := $(BUILD)/threaded
-THREADED_OPTIONS := log_path=$(abspath $(THREADED))/reports/race \
+THREADED_OPTIONS := log_path=$(abspath $(THREADED))/reports/race atexit_sleep_ms=0 \
 	suppressions=$(abspath tests/programs/threads.supp)
-THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py reruns.py)
+THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py reruns.py daemon.py races.py)
 
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
 test-threads: $(VENV)/ready
