@@ -1,116 +1,99 @@
 #include "report/status.h"
 
-#include <string.h>
+#include "report/gauge.h"
+#include "report/lookup.h"
+#include "report/roster.h"
 
-#include "config/text.h"
-#include "util/units.h"
+#define PAGE_WIDTH 78
 
-#define REMARKABLE_BYTES (16 * MIB)
-
-static const char *text_at(const json_t *object, const char *key)
+static void draw_counts(struct canvas *canvas, const json_t *status)
 {
-    const char *text = json_string_value(json_object_get(object, key));
+    int waiting = roster_count(status, "waiting");
 
-    return text ? text : "";
+    canvas_print(canvas, COLOUR_PLAIN, "%d running, ", roster_count(status, "running"));
+    canvas_print(canvas, waiting ? COLOUR_YELLOW : COLOUR_PLAIN, "%d waiting", waiting);
 }
 
-static int64_t number_at(const json_t *object, const char *key)
+static void draw_machine(struct canvas *canvas, const json_t *status)
 {
-    return json_integer_value(json_object_get(object, key));
-}
+    const char *trouble = document_text(status, "trouble");
 
-static struct unit_text size_at(const json_t *object, const char *key)
-{
-    int64_t bytes = number_at(object, key);
-
-    return bytes ? size_text(bytes) : (struct unit_text){"-"};
-}
-
-static void write_heap(FILE *out, const json_t *heap)
-{
-    fprintf(out, "  %-8s %10s", text_at(heap, "heap"), size_at(heap, "total_bytes").text);
-    if (json_is_true(json_object_get(heap, "readable")))
-        fprintf(out, " %10s %10s %10s %10s\n", size_at(heap, "used_bytes").text,
-                size_at(heap, "granted_bytes").text, size_at(heap, "foreign_bytes").text,
-                size_at(heap, "room_bytes").text);
-    else
-        fprintf(out, "  cannot be read\n");
-}
-
-static void write_remarks(FILE *out, const json_t *lane, const json_t *share)
-{
-    if (strcmp(text_at(share, "heap"), "vram") != 0)
-        fprintf(out, "%11sin the %s heap\n", "", text_at(share, "heap"));
-    if (number_at(share, "unseen_bytes"))
-        fprintf(out, "%11s%s of it did not pass the gate\n", "",
-                size_at(share, "unseen_bytes").text);
-    if (number_at(lane, "outside_framework_bytes") >= REMARKABLE_BYTES)
-        fprintf(out, "%11s%s of its floor is outside the framework's allocator\n", "",
-                size_at(lane, "outside_framework_bytes").text);
-}
-
-static void write_lane(FILE *out, const json_t *lane, const char *gpu, bool *headed)
-{
-    const json_t *share;
-    size_t i;
-
-    json_array_foreach (json_object_get(lane, "memory"), i, share) {
-        if (strcmp(text_at(share, "gpu"), gpu) != 0)
-            continue;
-        if (!*headed)
-            fprintf(out, "\n  %-8s %-8s %10s %10s %10s %10s  %s\n", "PID", "STATE", "TAKEN",
-                    "CLAIM", "FLOOR", "WANTS", "TASK");
-        *headed = true;
-
-        char *task = text_printable(text_at(lane, "task"));
-
-        fprintf(out, "  %-8lld %-8s %10s %10s %10s %10s  %s\n",
-                json_integer_value(json_array_get(json_object_get(lane, "pids"), 0)),
-                text_at(lane, "state"), size_at(share, "taken_bytes").text,
-                size_at(share, "claim_bytes").text, size_at(share, "floor_bytes").text,
-                size_at(share, "wanted_bytes").text, task);
-        write_remarks(out, lane, share);
-        free(task);
+    gauge_draw_cpu(canvas, json_object_get(status, "cpu"));
+    if (*trouble || !json_array_size(json_object_get(status, "gpus"))) {
+        canvas_print(canvas, COLOUR_RED, "%s", *trouble ? trouble : "No GPU found.");
+        canvas_end_line(canvas);
     }
 }
 
-static void write_gpu(FILE *out, const json_t *gpu, const json_t *lanes)
+static void draw_gpus(struct canvas *canvas, const json_t *gpus, int width)
 {
-    const json_t *item;
-    bool headed = false;
+    const json_t *gpu;
     size_t i;
 
-    fprintf(out, "\n%s  %s %s  (%s)\n", text_at(gpu, "id"), text_at(gpu, "model"),
-            text_at(gpu, "architecture"), text_at(gpu, "backend"));
-    if (strcmp(text_at(gpu, "health"), "healthy") != 0)
-        fprintf(out, "  It is %s. %s\n", text_at(gpu, "health"), text_at(gpu, "trouble"));
-    fprintf(out, "  %-8s %10s %10s %10s %10s %10s\n", "HEAP", "TOTAL", "USED", "GRANTED", "FOREIGN",
-            "ROOM");
-    json_array_foreach (json_object_get(gpu, "heaps"), i, item)
-        write_heap(out, item);
-    json_array_foreach (lanes, i, item)
-        write_lane(out, item, text_at(gpu, "id"), &headed);
+    json_array_foreach (gpus, i, gpu) {
+        canvas_end_line(canvas);
+        gauge_draw_gpu(canvas, gpu, width);
+    }
 }
 
 void status_write(FILE *out, const json_t *status)
 {
     const json_t *daemon = json_object_get(status, "daemon");
+    struct canvas canvas = canvas_for(out);
+
+    canvas_print(&canvas, COLOUR_PLAIN,
+                 "gpugate %s, pid %d, at %s: ", document_text(daemon, "version"),
+                 (int)document_number(daemon, "pid"), document_text(daemon, "socket"));
+    draw_counts(&canvas, status);
+    canvas_end_line(&canvas);
+    if (document_flag(daemon, "private")) {
+        canvas_print(&canvas, COLOUR_DIM,
+                     "This daemon is private: it sees other daemons' work only as foreign use.");
+        canvas_end_line(&canvas);
+    }
+    draw_machine(&canvas, status);
+    draw_gpus(&canvas, json_object_get(status, "gpus"), PAGE_WIDTH);
+    roster_draw(&canvas, status);
+}
+
+static void draw_title(struct canvas *canvas, const json_t *status)
+{
+    static const char hint[] = "  q quits";
+    const json_t *daemon = json_object_get(status, "daemon");
+
+    canvas_print(canvas, COLOUR_BOLD, "gpugate  ");
+    draw_counts(canvas, status);
+    canvas_print(canvas, COLOUR_DIM, "  %s daemon, pid %d",
+                 document_flag(daemon, "private") ? "private" : "shared",
+                 (int)document_number(daemon, "pid"));
+
+    int gap = canvas->width - canvas->column - (int)strlen(hint);
+
+    if (gap >= 0)
+        canvas_print(canvas, COLOUR_DIM, "%*s%s", gap, "", hint);
+}
+
+/* The GPUs get half of the screen at most, and that alone decides their form: it must not jump. */
+void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm)
+{
     const json_t *gpus = json_object_get(status, "gpus");
-    const json_t *cpu = json_object_get(status, "cpu");
     const json_t *gpu;
+    int rows = 0;
     size_t i;
 
-    fprintf(out, "gpugate %s, pid %lld, at %s\n", text_at(daemon, "version"),
-            (long long)number_at(daemon, "pid"), text_at(daemon, "socket"));
-    if (json_is_true(json_object_get(daemon, "private")))
-        fprintf(out, "This daemon is private: it sees other daemons' work only as foreign use.\n");
-    if (*text_at(status, "trouble"))
-        fprintf(out, "%s\n", text_at(status, "trouble"));
-    else if (!json_array_size(gpus))
-        fprintf(out, "No GPU found.\n");
-    fprintf(out, "%lld CPU slots: %lld job steps and %lld tests are running\n",
-            (long long)number_at(cpu, "slots"), (long long)number_at(cpu, "steps"),
-            (long long)number_at(cpu, "testers"));
+    if (alarm)
+        canvas_print(canvas, COLOUR_RED, "Out of date: %s", alarm);
+    else
+        draw_title(canvas, status);
+    canvas_end_line(canvas);
+    draw_machine(canvas, status);
     json_array_foreach (gpus, i, gpu)
-        write_gpu(out, gpu, json_object_get(status, "lanes"));
+        rows += 1 + gauge_gpu_rows(gpu);
+    if (rows <= (canvas->height - canvas->row) / 2) {
+        draw_gpus(canvas, gpus, canvas->width);
+    } else {
+        canvas_end_line(canvas);
+        gauge_draw_table(canvas, gpus, (int)max64(canvas->height / 2 - 1, 2));
+    }
+    roster_draw(canvas, status);
 }

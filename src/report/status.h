@@ -1,10 +1,15 @@
+/* The daemon's status document, for people. */
 #ifndef REPORT_STATUS_H
 #define REPORT_STATUS_H
 
 #include <jansson.h>
-#include <stdio.h>
 
-/* Writes the daemon's status document for people. */
+#include "report/canvas.h"
+
+/* All of it. */
 void status_write(FILE *out, const json_t *status);
+
+/* As much as fits. `alarm` says why the document is out of date, or is NULL. */
+void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm);
 
 #endif

@@ -1,0 +1,158 @@
+#include "report/canvas.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include "config/text.h"
+#include "util/basics.h"
+#include "util/must.h"
+
+struct glyph {
+    const char *bytes;
+    size_t length; /* of `bytes` */
+    size_t size;   /* of the character that it stands for */
+    int width;
+};
+
+/* The reader's locale if that is UTF-8, else null. The process's own stays "C". */
+static locale_t readers_locale(void)
+{
+    static locale_t locale;
+    static bool known;
+
+    if (!known)
+        locale = newlocale(LC_CTYPE_MASK, "", NULL);
+    known = true;
+    return locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0 ? locale : NULL;
+}
+
+static int width_of(int32_t code)
+{
+    static locale_t locale;
+
+    if (code < 0x7f)
+        return code < ' ' ? -1 : 1;
+    if (!locale)
+        locale = readers_locale() ? readers_locale() : newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+
+    locale_t before = uselocale(locale);
+    int width = wcwidth((wchar_t)code);
+
+    uselocale(before);
+    return width;
+}
+
+/* These reorder a line, break it, or change the width of the character before them. */
+static bool is_unruly(int32_t code)
+{
+    return code == 0x61c || (code >= 0x200b && code <= 0x200f) ||
+           (code >= 0x2028 && code <= 0x202e) || (code >= 0x2060 && code <= 0x206f) ||
+           (code >= 0xfe00 && code <= 0xfe0f);
+}
+
+static struct glyph glyph_at(const struct canvas *canvas, const char *text)
+{
+    size_t size;
+    int32_t code = text_decode(text, strnlen(text, 4), &size);
+    int width = is_unruly(code) || (canvas->ascii_only && size > 1) ? -1 : width_of(code);
+
+    return width < 0 ? (struct glyph){"?", 1, size, 1} : (struct glyph){text, size, size, width};
+}
+
+static int measure(const struct canvas *canvas, const char *text)
+{
+    int width = 0;
+
+    for (struct glyph glyph; *text; text += glyph.size) {
+        glyph = glyph_at(canvas, text);
+        width += glyph.width;
+    }
+    return width;
+}
+
+/* Writes as much as fits before the column `end`. */
+static void put(struct canvas *canvas, const char *text, int end)
+{
+    for (struct glyph glyph; *text && canvas->row < canvas->height; text += glyph.size) {
+        glyph = glyph_at(canvas, text);
+        if (canvas->column + glyph.width > end)
+            break;
+        fwrite(glyph.bytes, 1, glyph.length, canvas->out);
+        canvas->column += glyph.width;
+    }
+}
+
+static void paint(const struct canvas *canvas, enum colour colour, bool begins)
+{
+    if (colour != COLOUR_PLAIN)
+        fputs(colour_code(canvas->coloured, begins ? colour : COLOUR_PLAIN), canvas->out);
+}
+
+struct canvas canvas_for(FILE *out)
+{
+    return (struct canvas){.out = out,
+                           .width = CANVAS_ENDLESS,
+                           .height = CANVAS_ENDLESS,
+                           .coloured = colour_wanted(out),
+                           .graphic = readers_locale() != NULL,
+                           .ascii_only = !readers_locale() && isatty(fileno(out))};
+}
+
+void canvas_print(struct canvas *canvas, enum colour colour, const char *format, ...)
+{
+    va_list values;
+    char *text;
+
+    va_start(values, format);
+    must_succeed(vasprintf(&text, format, values) >= 0);
+    va_end(values);
+    canvas_repeat(canvas, colour, text, 1);
+    free(text);
+}
+
+void canvas_name(struct canvas *canvas, enum colour colour, const char *name)
+{
+    int width = measure(canvas, name);
+
+    paint(canvas, colour, true);
+    if (canvas->column + width > canvas->width) {
+        put(canvas, name, canvas->column + (canvas->width - canvas->column) / 4);
+        put(canvas, canvas->graphic ? "…" : "..", canvas->width);
+        for (struct glyph glyph; *name; name += glyph.size) {
+            glyph = glyph_at(canvas, name);
+            if (glyph.width && canvas->column + width <= canvas->width)
+                break;
+            width -= glyph.width;
+        }
+    }
+    put(canvas, name, canvas->width);
+    paint(canvas, colour, false);
+}
+
+void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count)
+{
+    if (count <= 0)
+        return;
+    paint(canvas, colour, true);
+    for (int i = 0; i < count; i++)
+        put(canvas, glyph, canvas->width);
+    paint(canvas, colour, false);
+}
+
+/* In the last column, erasing would take the character there; in the last row, a newline scrolls.
+ */
+void canvas_end_line(struct canvas *canvas)
+{
+    if (canvas->row >= canvas->height)
+        return;
+    if (canvas->overwrites && canvas->column < canvas->width)
+        fputs("\033[K", canvas->out);
+    canvas->column = 0;
+    if (++canvas->row < canvas->height)
+        fputc('\n', canvas->out);
+}

@@ -1,0 +1,37 @@
+/*
+ * Lines of text for people, measured in a terminal's columns. Whatever text is put on a canvas, it
+ * cannot act on the terminal, and on one with a size it cannot leave that size.
+ */
+#ifndef REPORT_CANVAS_H
+#define REPORT_CANVAS_H
+
+#include <limits.h>
+
+#include "report/colour.h"
+
+#define CANVAS_ENDLESS (INT_MAX / 2)
+
+struct canvas {
+    FILE *out;
+    int width, height; /* or CANVAS_ENDLESS */
+    bool coloured;
+    bool graphic;    /* the reader's locale has block characters */
+    bool ascii_only; /* to a terminal that is not UTF-8, parts of a character are controls */
+    bool overwrites; /* it is drawn over an earlier picture */
+    int column, row;
+};
+
+/* An endless canvas that suits the stream. */
+struct canvas canvas_for(FILE *out);
+
+/* Adds to the line, and cuts what does not fit. */
+void canvas_print(struct canvas *canvas, enum colour colour, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Adds a name to the line. If it is too long, its middle goes: tests differ at the end. */
+void canvas_name(struct canvas *canvas, enum colour colour, const char *name);
+
+void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count);
+void canvas_end_line(struct canvas *canvas);
+
+#endif
