@@ -1,0 +1,41 @@
+#include "report/metrics.h"
+#include "cli/cli.h"
+#include "cli/snapshot.h"
+
+enum {
+    OUTPUT,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [OUTPUT] = {"output", "FILE", "replace FILE in one step, so that nobody reads half of it", 'o'},
+};
+
+static void fill(FILE *out, const void *status)
+{
+    metrics_write(out, status);
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    const char *path = arguments->values[OUTPUT];
+    json_t *status;
+    int rc = snapshot_take(&status);
+
+    if (rc < 0)
+        return rc;
+    rc = cli_write_file(path ? path : "-", fill, status);
+    json_decref(status);
+    return rc;
+}
+
+const struct cli_command cli_metrics = {
+    .name = "metrics",
+    .operands = "",
+    .summary = "Print the daemon's figures in Prometheus's text format",
+    .details = "gpugate opens no port. Run this from a timer, for node_exporter to collect.\n"
+               "\n"
+               "    gpugate metrics --output /var/lib/prometheus/node-exporter/gpugate.prom",
+    .options = options,
+    .run = run,
+};
