@@ -98,7 +98,9 @@ const struct cli_command cli_probe = {
     .operands = "[ADDRESS]",
     .summary = "Check a GPU through the HIP runtime or the CUDA driver",
     .details = "Writes to the GPU at a PCI address and reads back. Exits with 0 if it is healthy,\n"
-               "1 if it failed, and 3 if it is full or no runtime can reach it.",
+               "1 if it failed, and 3 if it is full or no runtime can reach it.\n"
+               "\n"
+               "    gpugate probe 0000:03:00.0",
     .options = options,
     .operands_max = 1,
     .internal = true,

@@ -138,13 +138,13 @@ static enum checkup_result exercise(const struct vendor *vendor, int ordinal)
     return CHECKUP_HEALTHY;
 }
 
-static void show_every_card(void)
-{
-    static const char *const filters[] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
-                                          "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"};
+const char *const probe_filters[] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                     "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", NULL};
 
-    for (size_t i = 0; i < COUNT_OF(filters); i++)
-        unsetenv(filters[i]);
+void probe_show_every_card(void)
+{
+    for (const char *const *name = probe_filters; *name; name++)
+        unsetenv(*name);
 }
 
 int probe_check(const char *runtime, const char *address)
@@ -156,7 +156,7 @@ int probe_check(const char *runtime, const char *address)
 
     if (check_runtime(runtime) < 0 || parse_address(address, id) < 0)
         return GPUGATE_EINVAL;
-    show_every_card();
+    probe_show_every_card();
     for (size_t i = 0; i < COUNT_OF(vendors); i++) {
         if (!load(vendors[i], runtime))
             continue;

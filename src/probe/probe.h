@@ -12,6 +12,12 @@ struct probe_cards {
     int count;
 };
 
+/* The variables that hide cards from a runtime, or reorder them. Ends with NULL. */
+extern const char *const probe_filters[];
+
+/* Removes those from the environment. */
+void probe_show_every_card(void);
+
 /* The cards that this process's environment lets it see. Creates no context. */
 int probe_list(const char *runtime, struct probe_cards *cards);
 

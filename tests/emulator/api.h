@@ -89,6 +89,7 @@ EXPORT int cuCtxCreate_v4(void **context, void *parameters, unsigned flags, int 
 EXPORT int cuCtxDestroy_v2(void *context);
 EXPORT int cuCtxSetCurrent(void *context);
 EXPORT int cuCtxGetCurrent(void **context);
+EXPORT int cuDriverGetVersion(int *version);
 EXPORT int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags,
                                int *status);
 

@@ -64,6 +64,12 @@ EXPORT const char *nvmlErrorString(int status)
     return status == NO_PERMISSION ? "Insufficient Permissions" : "Driver Not Loaded";
 }
 
+EXPORT int nvmlSystemGetDriverVersion(char *version, unsigned size)
+{
+    snprintf(version, size, "570.86.15");
+    return OK;
+}
+
 EXPORT int nvmlDeviceGetCount_v2(unsigned *count)
 {
     for (*count = 0; *count < DEVICES_MAX && describe(handles + *count).total;)

@@ -310,6 +310,12 @@ int cuCtxDestroy_v2(void *context)
     return cuCtxSetCurrent(NULL);
 }
 
+int cuDriverGetVersion(int *version)
+{
+    *version = 12080;
+    return OK;
+}
+
 int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *status)
 {
     char newest[128];

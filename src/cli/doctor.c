@@ -1,0 +1,54 @@
+#include "doctor/doctor.h"
+
+#include <signal.h>
+
+#include "cli/cli.h"
+#include "report/document.h"
+#include "util/error.h"
+
+#define PATIENCE_MS 30000
+
+enum {
+    JSON,
+    TIMEOUT,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [JSON] = {"json", NULL, "print a JSON document, fit for a bug report"},
+    [TIMEOUT] = {"timeout", "TIME", "give each step this long (30s)"},
+};
+
+static int run(const struct cli_arguments *arguments)
+{
+    const char *timeout = arguments->values[TIMEOUT];
+    int64_t patience_ms = PATIENCE_MS;
+    int rc = timeout ? duration_parse(timeout, &patience_ms) : 0;
+
+    if (rc == 0 && patience_ms <= 0)
+        rc = error_set(GPUGATE_EINVAL, "give a time above 0");
+    if (rc < 0)
+        return cli_blame(&options[TIMEOUT], rc);
+    signal(SIGCHLD, SIG_DFL); /* were it ignored, no child's exit status would be kept */
+
+    json_t *document = doctor_examine(patience_ms, arguments->values[JSON] ? NULL : stdout);
+    bool ok = document_flag(document, "ok");
+
+    if (arguments->values[JSON])
+        cli_print_json(json_incref(document));
+    json_decref(document);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct cli_command cli_doctor = {
+    .name = "doctor",
+    .operands = "",
+    .summary = "Check that gpugate works on this machine, and say what to repair",
+    .details = "Checks the config, cards, libraries, numbering, permissions and daemon. Then it\n"
+               "has the gate hold a real allocation of 1 MiB, which keeps nobody else waiting.\n"
+               "Exits with 1 if anything failed.\n"
+               "\n"
+               "    gpugate doctor --json > doctor.json",
+    .options = options,
+    .run = run,
+};

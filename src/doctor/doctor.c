@@ -1,0 +1,117 @@
+#include "doctor/doctor.h"
+
+#include <gnu/libc-version.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "config/text.h"
+#include "doctor/exam.h"
+#include "util/must.h"
+
+/* The document goes into bug reports, so it has these variables and no others. */
+static const char *const variables[] = {
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "CUDA_DEVICE_ORDER",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "ROCM_PATH",
+    "LD_PRELOAD",
+    ENV_SOCKET,
+    ENV_STATE_DIR,
+    ENV_CONFIG,
+    ENV_DISABLE,
+};
+
+static json_t *environment_facts(void)
+{
+    json_t *facts = json_object();
+
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+
+        if (value)
+            json_object_set_new(facts, variables[i], text_json(value));
+    }
+    return facts;
+}
+
+/* Only AMD's own build of the driver has a version. The kernel's goes by the kernel's. */
+static json_t *amdgpu_version(const struct config *config)
+{
+    char *path = must_format("%s/module/amdgpu/version", config->sysfs_root);
+    char *text = NULL;
+    json_t *version = text_read_file(path, MIB, &text) == 0
+                          ? text_json_bytes(text, strcspn(text, "\n"))
+                          : json_null();
+
+    free(text);
+    free(path);
+    return version;
+}
+
+static json_t *system_facts(const struct config *config)
+{
+    struct utsname names = {0};
+    bool contained = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0;
+
+    uname(&names);
+    return json_pack("{so so ss so sb sb}", "kernel", text_json(names.release), "machine",
+                     text_json(names.machine), "glibc", gnu_get_libc_version(), "amdgpu",
+                     amdgpu_version(config), "root", geteuid() == 0, "container", contained);
+}
+
+static void config_check(struct exam *exam)
+{
+    const char *path = environment_text(ENV_CONFIG);
+
+    if (config_load(&exam->config, NULL) < 0)
+        exam_find(exam, LEVEL_FAILURE,
+                  "correct the file, with the help of `man gpugate.json`; the checks below use "
+                  "the defaults",
+                  "%s", error_message());
+    else
+        exam_find(exam, LEVEL_OK, NULL, "the settings%s%s are valid", path ? " in " : "",
+                  path ? path : "");
+    if (environment_flag(ENV_DISABLE))
+        exam_find(exam, LEVEL_WARNING, "`unset " ENV_DISABLE "`",
+                  ENV_DISABLE " is set, so commands run ungated");
+}
+
+static const struct {
+    const char *name;
+    void (*run)(struct exam *exam);
+} checks[] = {
+    {"config", config_check},           {"cards", cards_check},
+    {"libraries", libraries_check},     {"numbering", numbering_check},
+    {"permissions", permissions_check}, {"daemon", liaison_check},
+    {"self-test", selftest_check},
+};
+
+json_t *doctor_examine(int64_t patience_ms, FILE *out)
+{
+    struct exam exam = {.patience_ms = patience_ms,
+                        .out = out,
+                        .findings = json_array(),
+                        .cards = json_array(),
+                        .libraries = json_object(),
+                        .runtimes = json_object()};
+
+    for (size_t i = 0; i < COUNT_OF(checks); i++) {
+        exam.check = checks[i].name;
+        checks[i].run(&exam);
+    }
+    if (out)
+        exam_write_conclusion(&exam);
+
+    json_t *document = json_pack("{ss sb so so so so so so so?}", "version", GPUGATE_VERSION, "ok",
+                                 !exam.counts[LEVEL_FAILURE], "findings", exam.findings, "system",
+                                 system_facts(&exam.config), "environment", environment_facts(),
+                                 "cards", exam.cards, "libraries", exam.libraries, "runtimes",
+                                 exam.runtimes, "daemon", exam.daemon);
+
+    exam_hide_home(document);
+    return document;
+}

@@ -1,0 +1,15 @@
+/* Examines the machine, and says how to repair what is wrong. */
+#ifndef DOCTOR_DOCTOR_H
+#define DOCTOR_DOCTOR_H
+
+#include <jansson.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/*
+ * Returns the document that docs/watching.md describes. Each step may take `patience_ms`. Unless
+ * `out` is NULL, each finding is also written there as it is made.
+ */
+json_t *doctor_examine(int64_t patience_ms, FILE *out);
+
+#endif
