@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import json
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -156,6 +157,30 @@ def crowd(rig: Any) -> None:
         client.wait()
 
 
+def page(rig: Any) -> None:
+    if not shutil.which("chromium"):
+        return
+    write_suite(rig, 20_000, "memory = torch.empty(0.25)")
+    output_of(rig, rig.gated(PYTEST))
+    path = rig.work / "report.html"
+    written = seconds_for(rig, [GPUGATE, "report", "--html", path])
+    path.write_text(
+        path.read_text() + "<script>document.title = `at ${performance.now()}`</script>"
+    )
+    browser = [
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        "--dump-dom",
+    ]
+    opened_ms = float(output_of(rig, [*browser, path]).partition("<title>at ")[2].partition("<")[0])
+    print(
+        f"the page for 20,000 tests: written in {written:.1f} s, "
+        f"drawn {opened_ms / 1000:.2f} s after it began to load"
+    )
+
+
 def idle_daemon(rig: Any) -> None:
     """After all that has gone before. The vendor's library is in the sampler, its child."""
     process = Path(f"/proc/{rig.status()['daemon']['pid']}")
@@ -180,6 +205,7 @@ MEASURES = (
     more_cards,
     dispatch,
     crowd,
+    page,
     idle_daemon,
 )
 

@@ -25,6 +25,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -70,6 +71,9 @@ def ballast(free_gib: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def sampling(path: Path) -> Iterator[None]:
+    if not shutil.which("nvidia-smi"):
+        yield
+        return
     query = ["--query-gpu=timestamp,memory.used,memory.reserved", "--format=csv,noheader,nounits"]
     with path.open("w") as file:
         process = subprocess.Popen(["nvidia-smi", "--id=0", *query, "--loop-ms=20"], stdout=file)
@@ -83,7 +87,7 @@ def sampling(path: Path) -> Iterator[None]:
 def compare_use(report: dict[str, Any], samples: Path) -> dict[str, list[float]]:
     """What nvidia-smi calls reserved is no room either, so gpugate counts it as used."""
     used = []
-    for line in samples.read_text().splitlines()[:-1]:
+    for line in samples.read_text().splitlines()[:-1] if samples.exists() else ():
         when, *mib = line.split(", ")
         at_ms = datetime.strptime(when, "%Y/%m/%d %H:%M:%S.%f").timestamp() * 1000
         if 0 <= at_ms - report["began"] <= report["wall_ms"]:

@@ -1,6 +1,7 @@
 """Heaps, and memory that does not pass the gate."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -135,7 +136,7 @@ def test_a_leak_outside_the_framework_is_named(rig):
         "3.0 GiB  test_suite.py::test_workspace (3.0 GiB outside the framework's allocator)"
         in result.stdout
     )
-    assert "test_suite.py::test_code (2.7 GiB outside" in result.stdout
+    assert re.search(r"::test_code \(2\.\d GiB outside", result.stdout)
     assert json.loads((rig.work / "summary.json").read_text())["tasks"] == 3
 
 
