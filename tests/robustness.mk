@@ -53,15 +53,18 @@ equipment: $(TEST_BUILD)/amd/threads $(TEST_BUILD)/nvidia/threads
 THREADED := $(BUILD)/threaded
 THREADED_OPTIONS := log_path=$(abspath $(THREADED))/reports/race atexit_sleep_ms=0 \
 	suppressions=$(abspath tests/programs/threads.supp)
-THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py reruns.py daemon.py races.py)
+THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py run.py daemon.py races.py) \
+	tests/e2e/test_report.py::test_a_long_wait_is_told_on_stderr
 
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
+# No process can have two sanitizers, so the test of a program with ASan is left out.
 test-threads: $(VENV)/ready
 	$(MAKE) --no-print-directory BUILD=$(THREADED) SANITIZE=-fsanitize=thread CFLAGS="-O1 -g" \
 		equipment
 	rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
 	TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) \
-		$(VENV)/bin/python -m pytest -q -n 4 -m native $(THREADED_TESTS); \
+		$(VENV)/bin/python -m pytest -q -n 4 -m native -k "not address_sanitizer" \
+		$(THREADED_TESTS); \
 		status=$$?; ! grep -rh '' $(THREADED)/reports && exit $$status
 
 # The shell's PID makes a new seed each time. The test prints it.
