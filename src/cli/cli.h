@@ -50,6 +50,7 @@ extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, 
 extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
 extern const struct cli_command cli_ctest, cli_shim, cli_report, cli_complete;
 
+extern const struct cli_command cli_top, cli_metrics, cli_doctor;
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 
 /* NULL if there is none of that name. */

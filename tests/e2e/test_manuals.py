@@ -88,3 +88,9 @@ def test_the_example_files_are_accepted(rig, page, command):
     rig.on_close(lambda: rig.gpugate("cancel", "1"))
     result = rig.gpugate(*command, rig.write("example.json", example))
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_every_commands_help_has_an_example():
+    for command in names_after(""):
+        text = subprocess.check_output([GPUGATE, command, "--help"], text=True)
+        assert f"\n    gpugate {command}" in text
