@@ -55,6 +55,15 @@ static json_int_t time_of_day(const struct daemon *daemon, int64_t ms)
     return ms + daemon->recorder.clock_offset_ms;
 }
 
+/* Releases the document. */
+static char *text_of(json_t *document)
+{
+    char *text = json_dumps(document, JSON_COMPACT);
+
+    json_decref(document);
+    return text ? text : must_strdup("{}");
+}
+
 static char *header_for(const struct daemon *daemon, const char *project, const char *task,
                         int64_t began_ms)
 {
@@ -74,11 +83,7 @@ static char *header_for(const struct daemon *daemon, const char *project, const 
     json_t *header = json_pack("{si sI so so so}", "version", FORMAT_VERSION, "at",
                                time_of_day(daemon, began_ms), "project", text_json(project),
                                "first_task", text_json(task), "cards", cards);
-    char *text = json_dumps(header, JSON_COMPACT);
-
-    must_succeed(text);
-    json_decref(header);
-    return text;
+    return text_of(header);
 }
 
 static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t token, char *header)
@@ -97,16 +102,15 @@ static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t tok
 
 static void add_line(struct recording *recording, json_t *line)
 {
-    char *text = json_dumps(line, JSON_COMPACT);
-    size_t length = text ? strlen(text) : 0;
+    char *text = text_of(line);
+    size_t length = strlen(text);
     unsigned char *space = wire_reserve(&recording->unwritten, length + 1);
 
-    must_succeed(text && space);
+    must_succeed(space);
     text[length] = '\n';
     memcpy(space, text, length + 1);
     recording->unwritten.length += length + 1;
     free(text);
-    json_decref(line);
 }
 
 struct whose {

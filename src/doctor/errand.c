@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "config/text.h"
-#include "report/lookup.h"
+#include "report/document.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/error.h"

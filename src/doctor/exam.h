@@ -4,7 +4,7 @@
 
 #include "config/config.h"
 #include "doctor/errand.h"
-#include "report/lookup.h"
+#include "report/document.h"
 #include "util/error.h"
 
 #define FIX_REPORT "report it to gpugate, with the output of `gpugate doctor --json`"

@@ -74,6 +74,7 @@ static int spawn(struct member *member, int steward_fd)
     uv_stdio_container_t descriptors[] = {
         [STDERR_FILENO] = {.flags = UV_INHERIT_FD, .data.fd = STDERR_FILENO},
         [STEWARD_FD] = {.flags = UV_INHERIT_FD, .data.fd = steward_fd},
+        [STEWARD_LOCK_FD] = {.flags = UV_INHERIT_FD, .data.fd = member->crew->lock_fd},
     };
     uv_process_options_t options = {.file =
                                         "/proc/self/exe", /* the same one, even after an upgrade */

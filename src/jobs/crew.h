@@ -30,6 +30,7 @@ struct member {
 struct crew {
     uv_loop_t *loop;
     const char *folder;
+    int lock_fd;
     struct list members;
 
     /* A steward that ends without a word reports its step as broken, or if dismissed as

@@ -93,6 +93,7 @@ static bool apply_line(struct journal *journal, const json_t *line, size_t *job)
               .compile_ms = number_at(line, "compile_ms"),
               .run_ms = number_at(line, "run_ms"),
               .waited_ms = number_at(line, "waited_ms"),
+              .peak_bytes = number_at(line, "peak_bytes"),
               .detail = (char *)json_string_value(json_object_get(line, "detail")),
           });
     return true;
@@ -149,11 +150,12 @@ json_t *journal_describe(const struct job_result *result)
 
     if (job_has_ended(result->state))
         json_object_update_new(
-            object, json_pack("{ss si si si sI sI so}", "verdict", verdict_name(result->verdict),
-                              "exit_status", result->exit_status, "signal", result->signal,
-                              "reruns", result->reruns, "run_ms", (json_int_t)result->run_ms,
-                              "waited_ms", (json_int_t)result->waited_ms, "detail",
-                              text_json(result->detail ? result->detail : "")));
+            object,
+            json_pack("{ss si si si sI sI sI so}", "verdict", verdict_name(result->verdict),
+                      "exit_status", result->exit_status, "signal", result->signal, "reruns",
+                      result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
+                      (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
+                      "detail", text_json(result->detail ? result->detail : "")));
     return object;
 }
 

@@ -42,7 +42,8 @@ struct job_result {
     int reruns;
     int64_t compile_ms, run_ms; /* not counting queue time */
     int64_t waited_ms;          /* for a GPU */
-    char *detail;               /* a line on the cause, or NULL */
+    int64_t peak_bytes;
+    char *detail; /* a line on the cause, or NULL */
 };
 
 struct journal {

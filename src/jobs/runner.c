@@ -5,6 +5,7 @@
  */
 #include "jobs/runner.h"
 
+#include <inttypes.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 #include "jobs/agenda.h"
 #include "jobs/crew.h"
 #include "supervise/tree.h"
+#include "util/log.h"
 #include "util/must.h"
 
 #define SEEKERS_MAX 4 /* of each kind of step */
@@ -27,6 +29,8 @@ struct runner {
     int cpu_count;
     bool pooled;                /* the daemon is known to count the steps */
     const char *stopping_cause; /* NULL until every job is cancelled */
+    char trouble[ERROR_MESSAGE_MAX];
+    size_t earlier_failures; /* under earlier runners, which --fail-fast has stopped for already */
 
     uv_loop_t loop;
     uv_poll_t control, tie;
@@ -96,13 +100,13 @@ static bool next_order(struct runner *runner, struct steward_order *order)
     return found;
 }
 
-static void record_end(struct runner *runner, size_t job, enum job_state state, const char *detail)
+static void record_cancelled(struct runner *runner, size_t job)
 {
     struct job_result result = *result_of(runner, job);
 
-    result.state = state;
+    result.state = JOB_CANCELLED;
     result.verdict = GPUGATE_VERDICT_UNKNOWN;
-    result.detail = (char *)detail;
+    result.detail = (char *)runner->stopping_cause;
     agenda_record(&runner->agenda, job, &result);
 }
 
@@ -121,7 +125,7 @@ static void cancel_job(struct runner *runner, size_t job)
     if (member)
         crew_dismiss(member);
     else if (!job_has_ended(result_of(runner, job)->state))
-        record_end(runner, job, JOB_CANCELLED, runner->stopping_cause);
+        record_cancelled(runner, job);
 }
 
 /* From the end, so that a job is cancelled before one that it comes after can have it skipped. */
@@ -132,6 +136,24 @@ static void cancel_all(struct runner *runner, const char *cause)
     runner->stopping_cause = cause;
     for (size_t job = runner->submission->graph.count; job-- > 0;)
         cancel_job(runner, job);
+}
+
+/* What gpugate cannot start has not failed. It is cancelled, and so can be resumed. */
+static void give_up(struct runner *runner, const char *cause)
+{
+    if (runner->stopping_cause)
+        return;
+    snprintf(runner->trouble, sizeof runner->trouble, "%s", cause);
+    log_line("%s. `gpugate submit --resume %" PRId64 "` runs the rest", cause,
+             runner->submission->id);
+    cancel_all(runner, runner->trouble);
+}
+
+static size_t count_failures(const struct runner *runner)
+{
+    const size_t *counts = runner->submission->journal.counts;
+
+    return counts[JOB_FAILED] + counts[JOB_TIMED_OUT];
 }
 
 static void close_handle(uv_handle_t *handle)
@@ -159,12 +181,11 @@ static void end_if_done(struct runner *runner)
 /* `finisher` has just ended a step and still has its slot, or is NULL. */
 static void proceed(struct runner *runner, struct member *finisher)
 {
-    const size_t *counts = runner->submission->journal.counts;
     struct steward_order order;
 
     if (runner->agenda.journal_failed)
         cancel_all(runner, "the journal could not be written");
-    if (runner->submission->fail_fast && counts[JOB_FAILED] + counts[JOB_TIMED_OUT])
+    if (runner->submission->fail_fast && count_failures(runner) > runner->earlier_failures)
         cancel_all(runner, "another job failed");
     for (; next_order(runner, &order); finisher = NULL) {
         struct member *member = finisher ? finisher : crew_idle_member(&runner->crew);
@@ -172,7 +193,7 @@ static void proceed(struct runner *runner, struct member *finisher)
         if (member)
             crew_order(member, &order);
         else
-            record_end(runner, order.job, JOB_FAILED, error_message());
+            give_up(runner, error_message());
     }
     if (finisher)
         crew_order(finisher, &(struct steward_order){.rest = true});
@@ -210,6 +231,7 @@ static struct job_result result_after(const struct runner *runner, const struct 
     result.verdict = outcome->verdict;
     result.reruns = outcome->reruns;
     result.waited_ms = outcome->waited_ms;
+    result.peak_bytes = outcome->peak_bytes;
     result.detail = (char *)outcome->advice;
     *(member->order.step == JOB_RUN ? &result.run_ms : &result.compile_ms) =
         max64(0, report->ms - outcome->waited_ms);
@@ -227,6 +249,12 @@ static void on_report(struct member *member, const struct steward_report *report
     struct runner *runner = CONTAINER_OF(member->crew, struct runner, crew);
     struct job_result result = *result_of(runner, member->order.job);
 
+    if (report->unserved) {
+        give_up(runner, report->result.advice);
+        cancel_job(runner, member->order.job);
+        proceed(runner, NULL);
+        return;
+    }
     if (report->news == STEWARD_BEGAN) {
         runner->pooled = !report->unpooled;
         result.step = member->order.step;
@@ -304,8 +332,10 @@ static int open_runner(struct runner *runner, struct submission *submission, int
     runner->loop.data = runner;
     runner->submission = submission;
     runner->cpu_count = host_cpu_count("");
-    runner->crew =
-        (struct crew){.loop = &runner->loop, .folder = submission->folder, .on_report = on_report};
+    runner->crew = (struct crew){.loop = &runner->loop,
+                                 .folder = submission->folder,
+                                 .lock_fd = journal_fd,
+                                 .on_report = on_report};
     list_init(&runner->crew.members);
     runner->offsets = must_calloc(graph->count + 1, sizeof *runner->offsets);
     for (size_t i = 0; i < graph->count; i++)
@@ -319,6 +349,7 @@ int runner_run(struct submission *submission, const struct submission_lease *lea
     int rc = open_runner(&runner, submission, lease->journal_fd);
 
     if (rc == 0) {
+        runner.earlier_failures = count_failures(&runner);
         watch(&runner, lease->control_fd, tie_fd);
         tree_adopt_orphans();
         send(tie_fd, "", 1, MSG_NOSIGNAL);

@@ -153,12 +153,16 @@ static bool obey(struct steward *steward, const struct steward_order *order)
 
     steward->log_path = submission_log_path(steward->folder, order->job);
     output_open(&steward->output, OUTPUT_LOGGED, steward->log_path);
-    if (rc == 0 && (rc = await_slot(steward, order)) == 0) {
+    if (rc == 0)
+        rc = await_slot(steward, order);
+    report.unserved = rc < 0;
+    if (rc == 0) {
         report.ms = -clock_now_ms();
         rc = perform(steward, order, &report.result);
         report.ms += clock_now_ms();
     }
     report.broken = rc < 0;
+    report.unserved |= rc == GPUGATE_EDAEMON;
     if (report.broken)
         snprintf(report.result.advice, sizeof report.result.advice, "%s", error_message());
     else if (steward->output.error && !report.result.advice[0])
@@ -188,13 +192,15 @@ int steward_serve(const char *folder)
     struct steward_order order;
 
     prctl(PR_SET_PDEATHSIG, SIGTERM);
+    child_heed_only(getppid());
     prctl(PR_SET_NAME, "gpugate-steward");
     steward.folder = folder;
     steward.jobs_fd = open(jobs, O_RDONLY | O_CLOEXEC);
     steward.cwd_fd = open(".", O_PATH | O_CLOEXEC);
     steward.cpu_count = host_cpu_count("");
     free(jobs);
-    if (steward.jobs_fd < 0 || steward.cwd_fd < 0 || fcntl(STEWARD_FD, F_SETFD, FD_CLOEXEC) < 0)
+    if (steward.jobs_fd < 0 || steward.cwd_fd < 0 || fcntl(STEWARD_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+        fcntl(STEWARD_LOCK_FD, F_SETFD, FD_CLOEXEC) < 0)
         return error_system("only a submission's runner can start a steward");
     keep_environment(&steward);
     while (recv(STEWARD_FD, &order, sizeof order, 0) == sizeof order) {

@@ -13,6 +13,7 @@
 #include "supervise/supervise.h"
 
 #define STEWARD_FD 3
+#define STEWARD_LOCK_FD 4 /* the journal's, so that no new runner starts beside a dying step */
 
 struct steward_order {
     bool rest; /* there is no step for now, so give the CPU slot up */
@@ -29,8 +30,10 @@ enum steward_news {
 
 struct steward_report {
     enum steward_news news;
-    bool unpooled;      /* the daemon does not count its steps, so the runner has to */
-    bool broken;        /* gpugate failed, not the step; the advice says why */
+    bool unpooled; /* the daemon does not count its steps, so the runner has to */
+    bool broken;   /* gpugate failed, not the step; the advice says why */
+    bool unserved; /* it failed before the step could start, and the next step would fare no better
+                    */
     bool has_leftovers; /* it stays with what the step left running, and takes no more orders */
     int64_t ms;
     struct supervise_result result;

@@ -14,6 +14,7 @@
 
 #include "client/environment.h"
 #include "config/config.h"
+#include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/must.h"
@@ -21,6 +22,8 @@
 #define FORMAT_VERSION 1
 #define KEPT_SECONDS (30 * 24 * 3600)
 #define ID_DIGITS_MAX 15
+#define LOCK_RETRY_MS 20
+#define LOCK_PATIENCE_MS 20000
 
 char *submission_path(const struct submission *submission, const char *name)
 {
@@ -232,18 +235,24 @@ void submission_remove(const struct submission *submission)
     nftw(submission->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+static bool has_runner(const struct submission *submission)
+{
+    int runner_fd = submission_reach_runner(submission);
+
+    if (runner_fd >= 0)
+        close(runner_fd);
+    return runner_fd >= 0;
+}
+
 static bool is_forgotten(const struct submission *submission)
 {
     char *journal = submission_path(submission, "journal.jsonl");
     struct stat status;
     bool old = (stat(journal, &status) == 0 || stat(submission->folder, &status) == 0) &&
                time(NULL) - status.st_mtime > KEPT_SECONDS;
-    int runner_fd = old ? submission_reach_runner(submission) : -1;
 
-    if (runner_fd >= 0)
-        close(runner_fd);
     free(journal);
-    return old && runner_fd < 0;
+    return old && !has_runner(submission);
 }
 
 void submission_prune(void)
@@ -272,10 +281,25 @@ static int open_inside(const struct submission *submission, const char *name, in
     return fd;
 }
 
+/* With no runner, it can only be held by stewards that are ending their steps. */
+static bool take_lock(const struct submission *submission, int fd)
+{
+    for (int64_t waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; waited_ms += LOCK_RETRY_MS) {
+        if (errno != EWOULDBLOCK)
+            return false;
+        if (has_runner(submission) || waited_ms >= LOCK_PATIENCE_MS) {
+            errno = EWOULDBLOCK;
+            return false;
+        }
+        clock_sleep_ms(LOCK_RETRY_MS);
+    }
+    return true;
+}
+
 int submission_lease(const struct submission *submission, struct submission_lease *lease)
 {
     int fd = open_inside(submission, "journal.jsonl", O_WRONLY | O_APPEND);
-    bool locked = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0;
+    bool locked = fd >= 0 && take_lock(submission, fd);
 
     /* Open for writing too, or it would be at its end whenever nobody else has it open. */
     *lease = (struct submission_lease){

@@ -4,7 +4,7 @@
  *     submission.json  the format's version, and whether to stop at the first failure
  *     cwd              a link to the folder that it was submitted from
  *     jobs.jsonl       the jobs, one on each line
- *     journal.jsonl    see journal.h; its lock is held by the runner
+ *     journal.jsonl    see journal.h; its lock is held by the runner and its stewards
  *     control          a FIFO that the runner reads, and by which others see that there is one
  *     runner.log       the runner's own messages
  *     logs/N.log       the output of job N, counted from 1, if it had any

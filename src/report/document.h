@@ -3,6 +3,7 @@
 #define REPORT_DOCUMENT_H
 
 #include <jansson.h>
+#include <string.h>
 
 #include "util/units.h"
 
@@ -36,6 +37,16 @@ static inline struct unit_text document_size(const json_t *object, const char *k
 static inline struct unit_text document_time(const json_t *object, const char *key)
 {
     return duration_text(document_number(object, key));
+}
+
+static inline const char *document_string(const json_t *string)
+{
+    return json_is_string(string) ? json_string_value(string) : "";
+}
+
+static inline bool document_is(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(document_text(object, key), text) == 0;
 }
 
 static inline void document_put(json_t *object, const char *key, int64_t number)

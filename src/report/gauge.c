@@ -1,6 +1,6 @@
 #include "report/gauge.h"
 
-#include "report/lookup.h"
+#include "report/document.h"
 
 #define PART_COUNT 5
 #define CPU_BAR_WIDTH 16

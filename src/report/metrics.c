@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-#include "report/lookup.h"
+#include "report/document.h"
 #include "report/roster.h"
 
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "report/document.h"
 #include "report/gauge.h"
-#include "report/lookup.h"
 #include "util/must.h"
 
 #define REMARKABLE_BYTES (16 * MIB)

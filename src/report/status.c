@@ -1,7 +1,7 @@
 #include "report/status.h"
 
+#include "report/document.h"
 #include "report/gauge.h"
-#include "report/lookup.h"
 #include "report/roster.h"
 
 #define PAGE_WIDTH 78

@@ -33,8 +33,9 @@ static const char *const sql[QUERY_COUNT] = {
     [FORGET] = "DELETE FROM tests WHERE " FILTER,
     [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events FROM tests"
              " WHERE " FILTER " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
-    [COUNT_ROWS] = "SELECT count(*) FROM tests",
-    [PRUNE] = "DELETE FROM tests WHERE rowid IN (SELECT rowid FROM tests ORDER BY rowid LIMIT ?1)",
+    [COUNT_ROWS] = "SELECT count(*), uid FROM tests GROUP BY uid ORDER BY 1 DESC LIMIT 1",
+    [PRUNE] = "DELETE FROM tests WHERE rowid IN "
+              "(SELECT rowid FROM tests WHERE +uid = ?2 ORDER BY rowid LIMIT ?1)",
 };
 
 struct store {
@@ -234,19 +235,26 @@ int store_forget(struct store *store, const struct store_filter *filter, int64_t
     return rc;
 }
 
-/* Goes a hundredth below the limit, so that a full store is not counted at every flush. */
+/*
+ * The limit is for each user, so that nobody's tests push out another's. Goes a hundredth below it,
+ * so that a full store is not counted at every flush.
+ */
 static int prune(struct store *store)
 {
     sqlite3_stmt *counting = store->queries[COUNT_ROWS];
-    int64_t count = next_row(store, counting) ? sqlite3_column_int64(counting, 0) : 0;
+    int64_t kept = store->max_tests - store->max_tests / 100;
+    int rc = 0;
 
-    sqlite3_reset(counting);
-    store->tests_at_most = count;
-    if (count <= store->max_tests)
-        return 0;
-    store->tests_at_most = store->max_tests - store->max_tests / 100;
-    sqlite3_bind_int64(store->queries[PRUNE], 1, count - store->tests_at_most);
-    return execute(store, store->queries[PRUNE]);
+    while (rc == 0) {
+        store->tests_at_most = next_row(store, counting) ? sqlite3_column_int64(counting, 0) : 0;
+        sqlite3_bind_int64(store->queries[PRUNE], 1, store->tests_at_most - kept);
+        sqlite3_bind_int64(store->queries[PRUNE], 2, sqlite3_column_int64(counting, 1));
+        sqlite3_reset(counting);
+        if (store->tests_at_most <= store->max_tests)
+            break;
+        rc = execute(store, store->queries[PRUNE]);
+    }
+    return rc;
 }
 
 int store_flush(struct store *store)

@@ -22,7 +22,8 @@ struct store_filter {
     uint64_t run;        /* the run that last recorded it */
 };
 
-/* Keeps at most `max_tests`, and drops those recorded longest ago. Sets a damaged file aside. */
+/* Keeps at most `max_tests` for each user, and drops those recorded longest ago. Sets a damaged
+ * file aside. */
 int store_open(const char *path, int64_t max_tests, struct store **store);
 void store_close(struct store *store);
 

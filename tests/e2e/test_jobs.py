@@ -100,6 +100,19 @@ def test_fail_fast_cancels_the_rest(rig):
     assert states(rig) == {"slow": "cancelled", "fails": "failed", "later": "cancelled"}
 
 
+def test_a_submission_that_failed_fast_can_be_resumed(make_rig):
+    rig = make_rig(cpu_slots=1).start_daemon()
+    run_jobs(
+        rig,
+        {"name": "a", "run": "false"},
+        {"name": "b", "run": until("go")},
+        options=["--fail-fast"],
+    )
+    release(rig, "go")
+    rig.gpugate("submit", "--resume", "1", "--wait")
+    assert states(rig) == {"a": "failed", "b": "passed"}
+
+
 def test_options_are_defaults_and_a_timeout_ends_the_whole_tree(rig):
     own = {"name": "own", "run": "sleep 2.5", "timeout": "10m"}
     run_jobs(rig, {"name": "hangs", "run": ESCAPING}, own, options=["--timeout", "2s"])
@@ -219,6 +232,31 @@ def test_a_submission_is_resumed_without_repeating_anything_finished(rig):
     assert sorted(notes(rig)) == ["compiled", "cut", "done", "failed", "last"]
 
 
+def test_a_resumed_step_does_not_start_beside_its_dying_predecessor(rig):
+    run = "test -e pid && ! kill -0 $(cat pid) && exit; trap '' TERM; echo $$ >pid; "
+    run += "echo $PPID >>notes; exec sleep 600"
+    submit(rig, {"name": "a", "run": run, "timeout": "60s"})
+    runner = parent_of(int(wait_for(lambda: notes(rig))[0]))
+    os.kill(runner, signal.SIGKILL)
+    wait_for(lambda: not is_alive(runner))
+    assert rig.gpugate("submit", "--resume", "1", "--wait").returncode == 0
+
+
+def test_jobs_that_cannot_start_for_want_of_a_daemon_can_be_resumed(make_rig):
+    rig = make_rig(cpu_slots=1)
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    # What it leaves running keeps its steward, so the next job needs a new one.
+    first = {"name": "first", "compile": f"sleep 600 & {noting('on')}; {until('go')}"}
+    submit(rig.start_daemon(), first, *({"name": n, "run": "true", "after": "first"} for n in "ab"))
+    wait_for(lambda: notes(rig))
+    rig.stop_daemon()
+    release(rig, "go")
+    assert "cannot reach the daemon" in rig.gpugate("wait").stderr
+    assert states(rig) == {"first": "passed", "a": "cancelled", "b": "cancelled"}
+    assert rig.start_daemon().gpugate("submit", "--resume", "1", "--wait").returncode == 0
+    assert "cancelled" not in rig.gpugate("wait").stdout
+
+
 def test_a_killed_steward_fails_its_own_job_and_leaves_nothing(rig):
     submit(rig, {"name": "a", "run": "echo $$ $PPID >>notes; exec sleep 600"})
     step, steward = map(int, wait_for(lambda: notes(rig))[0].split())
@@ -252,6 +290,7 @@ def test_jobs_that_fail_side_by_side_pass_under_the_gate_and_are_learned(make_ri
     result = run_jobs(rig, *({"name": f"j{i}", "run": hold} for i in range(8)))
     assert result.returncode == 0, result.stdout
     assert [record["peak_bytes"] >> 30 for record in rig.history().values()] == [10] * 8
+    assert {job["peak_bytes"] >> 30 for job in results(rig).values()} == {10}
 
 
 def test_logs_follow_a_job(rig):

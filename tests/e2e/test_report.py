@@ -1,4 +1,4 @@
-"""`gpugate report`, the figures in JUnit, the check against a baseline, and notices of long waits."""
+"""`gpugate report`, figures in JUnit, the check against a baseline, and notices of waits."""
 
 import html
 import json
@@ -149,7 +149,8 @@ def test_the_page_shows_names_as_text_and_sorts_20000_tests(rig):
         seen.push(top());
         const { width, height } = byId("lanes");
         const painted = byId("lanes").getContext("2d").getImageData(width / 2, 2, 1, 1).data[3];
-        const result = [seen.map(cells => cells.map(cell => cell.textContent)), document.images.length, painted > 0];
+        const names = seen.map(cells => cells.map(cell => cell.textContent));
+        const result = [names, document.images.length, painted > 0];
         add(document.body, "output", JSON.stringify(result));
     """
     dom = open_in_browser(rig, f"{{{script}}}")

@@ -1,5 +1,6 @@
 """Two users of one daemon."""
 
+import json
 import os
 import shutil
 
@@ -105,3 +106,15 @@ def test_submissions_and_priorities_take_no_slots_from_another_user(rig, users):
     assert "other" in notes(rig)[2:4]
     for name in "bc":
         release(rig, name)
+
+
+def test_a_flood_of_tests_does_not_spoil_another_users_history(rig, users):
+    flooder, other = users
+    other.run("run", "--name=mine", "true")
+    lines = (json.dumps({"test": f"t{i}", "ms": 1, "events": []}) for i in range(300))
+    assert (
+        flooder.run("history", "import", rig.write("many.jsonl", "\n".join(lines))).returncode == 0
+    )
+    assert flooder.run("history", "forget", "mine").stdout == "Forgot 0 tests.\n"
+    assert len(json.loads(flooder.run("history", "--json").stdout)["tests"]) <= 100
+    assert "mine" in other.run("history").stdout
