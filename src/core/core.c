@@ -197,6 +197,20 @@ static bool takes_strays(const struct core_lane *lane)
     return !lane->one_shot || lane->tasks_run;
 }
 
+/*
+ * The last candidate is the lane that a supervisor has named, or 0. After a restart, a new process
+ * may be here before that supervisor. In a lane of its own it would wait behind its own
+ * reservation.
+ */
+static uint64_t token_for_new_lane(const struct core *core, const struct core_identity *identity)
+{
+    uint64_t named = identity->lane_count ? identity->lanes[identity->lane_count - 1] : 0;
+    bool is_awaited =
+        named && !(identity->flags & WIRE_LANE_OWNER) && !find_lane(core, identity->uid, named);
+
+    return is_awaited ? named : identity->own_lane;
+}
+
 /* One that would own a lane joins another only to become part of the task that it is running. */
 static struct core_lane *choose_lane(struct core *core, struct core_client *client,
                                      const struct core_identity *identity)
@@ -217,8 +231,12 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
             return outer;
         }
     }
-    if (!lane)
+    if (!lane) {
+        uint64_t token = token_for_new_lane(core, identity);
+
         lane = open_lane(core, client->run, identity);
+        lane->token = token;
+    }
     client->nested = owner && lane->owner;
     if (owner && !lane->owner) {
         lane->owner = client;

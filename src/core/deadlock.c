@@ -155,6 +155,16 @@ static struct core_lane *choose_victim(const struct core *core, struct core_lane
     return best;
 }
 
+/* A command whose supervisor was killed is in no task, so it can wait but cannot be a victim. */
+static bool orphan_waits(const struct core *core, const struct core_lane *lane, int p)
+{
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other != lane && !other->owner && other->request_count &&
+            lane_floor_bytes(core, other, p) > 0)
+            return true;
+    return false;
+}
+
 /* Nobody else's task holds any of the pool: only floors and headroom are left to take. */
 static bool serve_alone(struct core *core, struct core_request *request,
                         const struct core_amount *misfit)
@@ -168,6 +178,10 @@ static bool serve_alone(struct core *core, struct core_request *request,
     }
     if (workers_evict_one(core, lane, misfit->pool))
         return true;
+    if (can_be_victim(lane, misfit->pool) && orphan_waits(core, lane, misfit->pool)) {
+        lane->task.victim = true;
+        return true;
+    }
     if (workers_could_yield(core, lane, misfit->pool) && !stalled(core, request))
         return false;
     if (pool->draining_bytes > pool->spec.headroom_bytes)

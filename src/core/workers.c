@@ -255,7 +255,7 @@ bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
 bool workers_could_yield(const struct core *core, const struct core_lane *lane, int p)
 {
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other != lane && (other->worker || !other->owner) && !other->request_count &&
+        if (other != lane && (other->worker ? !other->request_count : !other->owner) &&
             lane_floor_bytes(core, other, p) > 0)
             return true;
     return false;

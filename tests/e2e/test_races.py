@@ -1,5 +1,6 @@
 """Orders of events that the fuzzer and the chaos test have found to matter."""
 
+import signal
 import socket
 
 import pytest
@@ -11,6 +12,7 @@ import wire
 pytestmark = pytest.mark.native
 
 OWNER = 2
+OUT_OF_MEMORY = 2
 
 
 def test_a_process_may_open_a_lane_while_another_of_its_threads_waits(rig):
@@ -58,3 +60,34 @@ def test_memory_is_waited_for_though_its_holders_supervisor_was_killed(rig):
     assert orphan.do("sleep 200") == 0
     assert orphan.do("free") == 0
     assert (waiter.answer(), rig.card.refusals) == (0, 0)
+
+
+def test_a_task_gives_way_to_a_command_that_waits_without_its_supervisor(rig):
+    command = ["sh", "-c", '"$0"; true', *rig.program()]
+    orphan = rig.actor_from(rig.gated(command, "--vram", "6G"))
+    assert orphan.do("linear 6144") == 0
+    task = rig.actor("--rerun")
+    assert task.do("linear 2048") == task.do("linear 8192") == 0
+    orphan.process.kill()
+    wait_for(lambda: [lane["state"] for lane in rig.status()["lanes"]].count("idle") == 1)
+    orphan.queue("linear 8192")
+    assert task.do("linear 8192") == OUT_OF_MEMORY
+    task.send("exit 1")
+    assert orphan.answer() == 0
+    assert task.do("count") == (0, 1)  # its second attempt
+    assert rig.card.refusals == 0
+
+
+def test_a_command_that_reaches_a_new_daemon_before_its_supervisor_keeps_its_reservation(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    actor = rig.start_daemon().actor("--vram", "20G")
+    assert actor.do("sleep 0") == 0
+    actor.process.send_signal(signal.SIGSTOP)
+    rig.stop_daemon(signal.SIGKILL)
+    rig.start_daemon()
+    assert actor.do("linear 1024") == 0
+    actor.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: rig.vram()["granted_bytes"] >= 20 * GIB)
+    assert len(rig.status()["lanes"]) == 1
+    assert actor.do("linear 16384") == 0

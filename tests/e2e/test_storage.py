@@ -97,7 +97,8 @@ def test_a_daemon_that_starts_on_a_full_disk_admits_and_takes_history_up_later(d
     assert "no history is kept: " in trouble
     assert FULL in trouble or "disk is full" in trouble
     disk.make_room()
-    wait_for(lambda: "no history is kept" not in disk.run_task("after").stderr)
+    wait_for(lambda: "no history is kept" not in disk.run_task("meanwhile").stderr)
+    disk.run_task("after")
     assert "after" in disk.history()
     assert disk.rig.finish(holder).returncode == 0
 
