@@ -263,6 +263,35 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
     return true;
 }
 
+/* Runs in the supervisor's memory, and so changes none of it. */
+static _Noreturn void become_command(char *const *arguments, const struct signals *signals,
+                                     const struct output *output, int output_fd, int failure_fd)
+{
+    restore_signals(signals);
+    if (output && output_takes_stdout(output))
+        dup2(output_fd, STDOUT_FILENO);
+    if (output)
+        dup2(output_fd, STDERR_FILENO);
+
+    int status = child_exec(arguments);
+
+    _exit(write(failure_fd, "", 1) == 1 ? status : 126);
+}
+
+/*
+ * fork() would cost a short job more than everything else that gpugate does for it. posix_spawn()
+ * can neither leave SIGCHLD ignored nor run a script that has no "#!".
+ */
+static pid_t spawn(char *const *arguments, const struct signals *signals,
+                   const struct output *output, int output_fd, int failure_fd)
+{
+    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+
+    if (child == 0) /* NOLINTNEXTLINE(clang-analyzer-unix.Vfork) */
+        become_command(arguments, signals, output, output_fd, failure_fd);
+    return child;
+}
+
 /* Returns the child's pid, or an error. */
 static pid_t start(char *const *arguments, const struct signals *signals, struct output *output,
                    bool *started)
@@ -274,19 +303,8 @@ static pid_t start(char *const *arguments, const struct signals *signals, struct
         return error_system("cannot start '%s'", arguments[0]);
 
     int output_fd = output ? output_begin(output) : 0;
-    pid_t child = output_fd < 0 ? -1 : fork();
+    pid_t child = output_fd < 0 ? -1 : spawn(arguments, signals, output, output_fd, failure[1]);
 
-    if (child == 0) {
-        restore_signals(signals);
-        if (output && output_takes_stdout(output))
-            dup2(output_fd, STDOUT_FILENO);
-        if (output)
-            dup2(output_fd, STDERR_FILENO);
-
-        int status = child_exec(arguments);
-
-        _exit(write(failure[1], &byte, 1) == 1 ? status : 126);
-    }
     if (child < 0)
         child = error_system("cannot start '%s'", arguments[0]);
     if (output && output_fd >= 0)
