@@ -13,7 +13,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
 
 static int run(const struct cli_arguments *arguments)
 {
-    json_t *status;
+    static json_t *status; /* left to the exit: with 1,000 lanes, freeing it takes a while */
     int rc = snapshot_take(&status);
 
     if (rc < 0)
@@ -26,7 +26,6 @@ static int run(const struct cli_arguments *arguments)
         cli_print_json(json_incref(status));
     else
         status_write(stdout, status);
-    json_decref(status);
     return unreadable ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -68,6 +68,7 @@ struct daemon {
     int64_t noticed_ms;
 
     struct list peers;
+    int peer_count;
     struct map users; /* of struct user */
     uv_pipe_t listener;
     uv_check_t turn;

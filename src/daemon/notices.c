@@ -8,7 +8,8 @@
 #include "util/must.h"
 
 #define NOTICE_AFTER_MS 5000
-#define LOOK_EVERY_MS 500
+#define LOOK_EVERY_MS 100
+#define NOTICES_AT_ONCE 8 /* each names the holders, and hundreds can fall due together */
 
 int notices_on_await(struct message *message)
 {
@@ -56,6 +57,7 @@ void notices_turn(struct daemon *daemon)
     const struct core *core = daemon->core;
     struct map listeners = {0};
     struct peer *listener;
+    int told = 0;
 
     if (core->now_ms - daemon->noticed_ms < LOOK_EVERY_MS)
         return;
@@ -63,11 +65,14 @@ void notices_turn(struct daemon *daemon)
     LIST_EACH (struct peer, peer, &daemon->peers)
         if (peer->notice_id)
             map_put(&listeners, (uintptr_t)peer->client->run, peer);
-    LIST_EACH (struct core_request, request, &core->requests)
-        if (core->now_ms - request->asked_ms >= NOTICE_AFTER_MS &&
+    LIST_EACH (struct core_request, request, &core->requests) {
+        if (told < NOTICES_AT_ONCE && core->now_ms - request->asked_ms >= NOTICE_AFTER_MS &&
             !workers_is_spare(core, request) &&
-            (listener = listener_for(&listeners, request->client->lane)))
+            (listener = listener_for(&listeners, request->client->lane))) {
             tell(listener, describe_wait(daemon, request));
+            told++;
+        }
+    }
 
     /* A submission that has a step under way is not kept waiting; it is working. */
     LIST_EACH (struct core_lane, lane, &core->lanes)

@@ -61,6 +61,7 @@ void peer_close(struct peer *peer)
         core_client_close(peer->daemon->core, peer->client);
     peer->client = NULL;
     list_remove(&peer->link);
+    peer->daemon->peer_count--;
     uv_close((uv_handle_t *)&peer->pipe, on_closed);
 }
 
@@ -208,6 +209,7 @@ void peer_accept(struct daemon *daemon)
     uv_pipe_init(&daemon->loop, &peer->pipe, 0);
     peer->pipe.data = peer;
     list_append(&daemon->peers, &peer->link);
+    daemon->peer_count++;
     if (uv_accept((uv_stream_t *)&daemon->listener, stream) < 0 ||
         uv_fileno((uv_handle_t *)stream, &fd) < 0 ||
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0 ||

@@ -13,6 +13,7 @@
 #define PROCESSES_EVERY_MS 50
 #define PROCESSES_FRESH_MS 2000
 #define HOST_EVERY_MS 200
+#define PEERS_PER_MS 50
 #define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
 #define INITIAL_PID_NAMESPACE 0xeffffffc
 
@@ -185,7 +186,10 @@ int64_t readings_schedule(struct daemon *daemon)
     if (interval_ms < 0)
         return quarantine ? daemon->config.probe_interval_ms : -1;
 
-    int64_t due_in_ms = daemon->readings.began_ms + interval_ms - daemon->core->now_ms;
+    /* Each reading sets off a pass over every lane, which must leave time for the clients. */
+    int64_t least_ms = min64(daemon->peer_count / PEERS_PER_MS, READING_LAZY_MS);
+    int64_t due_in_ms =
+        daemon->readings.began_ms + max64(interval_ms, least_ms) - daemon->core->now_ms;
 
     if (daemon->core->pool_count && !daemon->sampler.in_flight && due_in_ms <= 0)
         request_reading(daemon, interval_ms == READING_EAGER_MS);

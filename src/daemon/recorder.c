@@ -291,6 +291,18 @@ static void end_finished(struct daemon *daemon)
     }
 }
 
+/* One in each turn: hundreds can fall due together, and every client waits meanwhile. */
+static void flush_oldest(struct daemon *daemon)
+{
+    struct recording *oldest = NULL;
+
+    LIST_EACH (struct recording, recording, &daemon->recorder.recordings)
+        if (recording->unwritten.length && (!oldest || recording->flushed_ms < oldest->flushed_ms))
+            oldest = recording;
+    if (oldest && daemon->core->now_ms - oldest->flushed_ms >= FLUSH_EVERY_MS)
+        flush(daemon, oldest);
+}
+
 void recorder_turn(struct daemon *daemon)
 {
     struct recorder *recorder = &daemon->recorder;
@@ -305,18 +317,16 @@ void recorder_turn(struct daemon *daemon)
         EACH_CARD (card, core)
             recording->cards[card].used_bytes =
                 max64(recording->cards[card].used_bytes, card_vram(core, card)->used_bytes);
+    flush_oldest(daemon);
     if (core->now_ms - recorder->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
         return;
     recorder->surveyed_ms = core->now_ms;
     survey_lanes(daemon);
     end_finished(daemon);
-    LIST_EACH (struct recording, recording, &recorder->recordings) {
+    LIST_EACH (struct recording, recording, &recorder->recordings)
         if (core->now_ms - recording->sampled_ms >=
             (core->now_ms - recording->began_ms) / SAMPLES_PER_DOUBLING)
             add_samples(daemon, recording);
-        if (core->now_ms - recording->flushed_ms >= FLUSH_EVERY_MS)
-            flush(daemon, recording);
-    }
 }
 
 void recorder_open(struct daemon *daemon)
