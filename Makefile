@@ -9,16 +9,16 @@ PYTHON ?= python3
 
 VERSION := $(shell sed -n 's/^.define GPUGATE_VERSION "\(.*\)"/\1/p' include/gpugate.h)
 
-PACKAGES := libuv jansson sqlite3
+PACKAGES := libuv jansson sqlite3 expat
 BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -pthread $(SANITIZE)
 SOURCE_FLAGS := $(BASE_FLAGS) -Iinclude -Isrc
 PACKAGE_FLAGS = $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
 
-# A portable build has libuv, jansson and SQLite linked in. glibc is not: a static program cannot
-# load ROCm SMI. Debian names libuv's archive libuv_a.a.
+# A portable build has libuv, jansson, SQLite and Expat linked in. glibc is not: a static program
+# cannot load ROCm SMI. Debian names libuv's archive libuv_a.a.
 ifdef PORTABLE
 STATIC_UV = $(if $(filter /%,$(shell $(CC) -print-file-name=libuv_a.a)),-luv_a,-luv)
-PROGRAM_LIBS ?= -Wl,-Bstatic $(STATIC_UV) -ljansson -lsqlite3 -Wl,-Bdynamic -ldl -lm -lrt
+PROGRAM_LIBS ?= -Wl,-Bstatic $(STATIC_UV) -ljansson -lsqlite3 -lexpat -Wl,-Bdynamic -ldl -lm -lrt
 else
 PROGRAM_LIBS ?= $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -ldl
 endif

@@ -22,6 +22,7 @@ LIBRARIES = {
     "libuv": ("libuv1-dev", ["libuv.a", "libuv_a.a"]),
     "jansson": ("libjansson-dev", ["libjansson.a"]),
     "sqlite3": ("libsqlite3-dev", ["libsqlite3.a"]),
+    "expat": ("libexpat1-dev", ["libexpat.a"]),
 }
 PARTS_OF_GLIBC = re.compile(r"(lib(c|m|dl|rt|pthread)|ld-linux[\w-]*)\.so\.\d+")
 # The service is for root to install.

@@ -76,7 +76,8 @@ PYTEST := BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 4
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-.PHONY: test test-unit test-e2e test-sanitized test-versions test-packages test-gpu lint format demo bench
+.PHONY: test test-unit test-e2e test-sanitized test-versions test-packages test-slurm test-gpu \
+	lint format demo bench
 
 test: equipment $(TEST_BUILD)/unit
 	$(MAKE) --no-print-directory -j1 test-unit test-sanitized test-e2e
@@ -100,6 +101,10 @@ test-versions: equipment $(VENV)/ready
 # Builds the wheel and the deb, and uses each outside the checkout. The deb's tests need root.
 test-packages: equipment $(VENV)/ready
 	BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile tests/e2e/packages
+
+# Starts a Slurm of its own, which needs root and Debian's slurmctld, slurmd and munge.
+test-slurm: equipment $(VENV)/ready
+	BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 2 tests/e2e/slurm
 
 # Needs an NVIDIA GPU, nvcc, and a Python with pytest, PyTorch, CuPy and JAX.
 test-gpu: all
@@ -128,7 +133,7 @@ lint: $(VENV)/ready
 	$(MAKE) --no-print-directory BUILD=$(BUILD)/lint WERROR=-Werror equipment \
 		$(addprefix $(BUILD)/lint/tests/,unit overhead instant/libamdhip64.so)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} \
-		clang-tidy --quiet {} -- $(SOURCE_FLAGS) $(PACKAGE_FLAGS) -Itests/emulator -Wno-unused-parameter
+		clang-tidy --quiet {} -- $(SOURCE_FLAGS) $(PACKAGE_FLAGS) -iquote tests/emulator -Wno-unused-parameter
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy src/pytest_gpugate scripts

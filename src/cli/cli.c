@@ -1,11 +1,11 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/environment.h"
 #include "config/config.h"
+#include "store/trace.h"
 #include "util/error.h"
 #include "util/must.h"
 #include "util/nearest.h"
@@ -28,7 +28,7 @@ struct cli_option cli_option_at(const struct cli_command *command, int index)
     if (!command->takes_terms || term >= TERM_COUNT)
         return (struct cli_option){0};
     return (struct cli_option){term_rows[term].name, term_rows[term].value_name,
-                               term_rows[term].help, 0};
+                               term_rows[term].help, 0, false};
 }
 
 /* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
@@ -82,7 +82,7 @@ static int parse_option(const struct cli_command *command, char ***argv,
         return error_set(GPUGATE_EINVAL, "--%s takes no value; leave out the '='", option.name);
     if (value)
         value++;
-    else if (option.value_name && next && strncmp(next, "--", 2) != 0)
+    else if (option.value_name && next && (option.takes_options || strncmp(next, "--", 2) != 0))
         value = *++*argv;
     if (option.value_name && (!value || !*value))
         return error_set(GPUGATE_EINVAL, "--%s needs a value: --%s %s", option.name, option.name,
@@ -160,35 +160,23 @@ int cli_check_writable(const char *path)
     return rc;
 }
 
-int cli_write_file(const char *path, void (*fill)(FILE *out, const void *data), const void *data)
+int cli_read_shard(const char *text, const char *history, struct shard *shard)
 {
-    struct stat status;
+    struct trace trace;
 
-    if (strcmp(path, "-") == 0) {
-        fill(stdout, data);
+    *shard = (struct shard){.history = history};
+    if (text && shard_parse(text, shard) < 0)
+        return error_set(GPUGATE_EINVAL, "--shard: %s", error_message());
+    if (history && !text)
+        return error_set(GPUGATE_EINVAL, "--shard-history balances shards; give --shard too");
+    if (history && strcmp(history, "-") == 0)
+        return error_set(GPUGATE_EINVAL, "--shard-history needs a file, not standard input");
+    if (!history)
         return 0;
-    }
-
-    /* A device, a pipe or a link is written through, not replaced. */
-    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    char *draft = in_place ? must_strdup(path) : must_format("%s.%d.part", path, (int)getpid());
-    FILE *out = fopen(draft, "we");
-    bool written = false;
-
-    if (out) {
-        fill(out, data);
-        written = !ferror(out);
-        written &= fclose(out) == 0;
-    }
-
-    int rc = written && (in_place || rename(draft, path) == 0)
-                 ? 0
-                 : error_system("cannot write %s", path);
-
-    if (rc < 0 && !in_place)
-        unlink(draft);
-    free(draft);
-    return rc;
+    if (trace_load(history, &trace) < 0)
+        return error_set(GPUGATE_EINVAL, "--shard-history: %s", error_message());
+    trace_free(&trace);
+    return 0;
 }
 
 int cli_check_config(void)

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "client/connection.h"
+#include "shard/shard.h"
 #include "supervise/terms.h"
 
 #define CLI_OPTIONS_MAX 16
@@ -17,7 +18,8 @@ struct cli_option {
     const char *name;
     const char *value_name; /* NULL for a flag */
     const char *help;
-    char letter; /* of its short form, or 0 */
+    char letter;        /* of its short form, or 0 */
+    bool takes_options; /* its value is another program's options, and so may start with "--" */
 };
 
 struct cli_arguments {
@@ -49,8 +51,7 @@ struct cli_command {
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
 extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
 extern const struct cli_command cli_ctest, cli_shim, cli_report, cli_complete;
-
-extern const struct cli_command cli_top, cli_metrics, cli_doctor;
+extern const struct cli_command cli_top, cli_metrics, cli_doctor, cli_merge, cli_split, cli_outpost;
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 
 /* NULL if there is none of that name. */
@@ -70,8 +71,14 @@ int cli_blame(const struct cli_option *option, int rc);
 /* Fails unless a file can be written there: a bad path should cost a moment, not the run. */
 int cli_check_writable(const char *path);
 
-/* A regular file is replaced only by a complete one. "-" is stdout. */
-int cli_write_file(const char *path, void (*fill)(FILE *out, const void *data), const void *data);
+/* Takes the values of the two options below, either of which may be NULL. Checks the file. */
+int cli_read_shard(const char *text, const char *history, struct shard *shard);
+
+/* clang-format off */
+#define CLI_SHARD_OPTION {"shard", "I/N", "run only the Ith of N even parts of the suite"}
+#define CLI_SHARD_HISTORY_OPTION \
+    {"shard-history", "FILE", "balance the parts by this exported history"}
+/* clang-format on */
 
 /* Fails if GPUGATE_CONFIG names a bad file, which a daemon that is running would never read. */
 int cli_check_config(void);

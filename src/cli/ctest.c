@@ -5,23 +5,34 @@
 #include "client/environment.h"
 #include "config/text.h"
 #include "ctest/launch.h"
+#include "ctest/selection.h"
 #include "report/amend.h"
 #include "supervise/supervise.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
 #define JUNIT_MAX_BYTES GIB
 
-static const struct cli_option options[] = {
-    {"gpugate-OPTION", "[VALUE]", "an option of `gpugate run`, as a default for each test", 0},
-    {0},
+enum {
+    TERM,
+    SHARD,
+    SHARD_HISTORY,
+    OPTION_COUNT
+};
+
+static const struct cli_option options[OPTION_COUNT + 1] = {
+    [TERM] = {"gpugate-OPTION", "[VALUE]",
+              "an option of `gpugate run`, as a default for each test"},
+    [SHARD] = CLI_SHARD_OPTION,
+    [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
 };
 
 /* The words stay as they are, for the shims. */
 static int parse_terms(const struct words *own, struct terms *terms)
 {
     static const struct cli_command command = {
-        .name = "ctest", .options = &options[1], .takes_terms = true};
+        .name = "ctest", .options = &options[OPTION_COUNT], .takes_terms = true};
     struct cli_arguments arguments;
     bool wants_help = false;
     char **copy = must_calloc(own->count + 1, sizeof *copy);
@@ -57,17 +68,19 @@ static void print_summary(void)
 }
 
 /* Should anything be amiss, the file stays as ctest wrote it. */
-static void amend_junit(const char *path)
+static void amend_junit(const char *path, const char *label)
 {
-    char *summary_text = supervise_summary(true);
+    bool is_gated = !environment_flag(ENV_DISABLE);
+    char *summary_text = is_gated ? supervise_summary(true) : NULL;
     json_t *summary = summary_text ? json_loads(summary_text, 0, NULL) : NULL;
     struct trace trace = {0};
     json_t *report = NULL;
     char *junit = NULL;
 
-    if (fetch_report(FETCH_OWN, &report, &trace) == 0 &&
-        text_read_file(path, JUNIT_MAX_BYTES, &junit) == 0 &&
-        cli_write_file(path, amend_write, &(struct amendment){junit, report, summary}) < 0)
+    if (is_gated)
+        fetch_report(FETCH_OWN, &report, &trace);
+    if (text_read_file(path, JUNIT_MAX_BYTES, &junit) == 0 &&
+        files_write(path, amend_write, &(struct amendment){junit, report, summary, label}) < 0)
         log_line("%s", error_message());
     free(junit);
     json_decref(report);
@@ -76,47 +89,85 @@ static void amend_junit(const char *path)
     free(summary_text);
 }
 
-static int run_gated(struct words_sorted *sorted, const struct terms *terms)
+/* `label` is the shard's, or NULL. */
+static int run_wrapped(const struct words_sorted *sorted, const char *label,
+                       struct shard_receipt *receipt)
 {
     int wait_status = 0;
     char *junit = NULL;
-    int rc = cli_check_config();
-    int gpu_count = rc < 0 ? rc : supervise_open_run(terms);
+    int rc = launch_ctest(sorted, receipt->report, &wait_status, &junit);
+    const char *written = receipt->report ? receipt->report : junit;
 
-    if (gpu_count < 0)
-        return gpu_count;
-    if (gpu_count == 0) {
-        log_line("no GPU found; running ctest ungated");
-        return run_plain(sorted);
-    }
-    rc = launch_ctest(sorted, &wait_status, &junit);
-    if (rc == 0 && junit && WIFEXITED(wait_status))
-        amend_junit(junit);
+    if (rc == 0 && written && WIFEXITED(wait_status))
+        amend_junit(written, label);
+    if (rc == 0)
+        rc = shard_sign(receipt, junit);
     free(junit);
     if (rc < 0)
         return rc;
-    print_summary();
+    if (!environment_flag(ENV_DISABLE))
+        print_summary();
     if (WIFSIGNALED(wait_status))
         child_die_by(WTERMSIG(wait_status));
     return WEXITSTATUS(wait_status);
 }
 
+/* A shard's JUnit gets its label even where there is no gate. */
+static int run_tests(struct words_sorted *sorted, const struct terms *terms, const char *label,
+                     struct shard_receipt *receipt)
+{
+    int gpu_count = 0;
+
+    if (!environment_flag(ENV_DISABLE)) {
+        int rc = cli_check_config();
+
+        if (rc < 0 || (gpu_count = supervise_open_run(terms)) < 0)
+            return rc < 0 ? rc : gpu_count;
+        if (!gpu_count)
+            log_line("no GPU found; running ctest ungated");
+    }
+    if (!gpu_count && !label)
+        return run_plain(sorted);
+    if (!gpu_count)
+        setenv(ENV_DISABLE, "1", 1);
+    return run_wrapped(sorted, label, receipt);
+}
+
+static int narrow(struct words_sorted *sorted, const struct shard *shard, struct split_text *label)
+{
+    struct split split = {0};
+    int rc = selection_narrow(&sorted->ctest, shard, &split);
+
+    *label = split_label(&split, shard);
+    if (rc == 0)
+        log_line("%s", split_describe(&split, shard, "tests").text);
+    split_free(&split);
+    return rc;
+}
+
 static int run_sorted(struct words_sorted *sorted)
 {
+    static struct shard_receipt receipt;
+    struct split_text label;
+    struct shard shard;
     struct terms terms;
-    int rc = parse_terms(&sorted->own, &terms);
+    int rc;
 
-    if (rc < 0)
+    if ((rc = parse_terms(&sorted->own, &terms)) ||
+        (rc = cli_read_shard(sorted->shard, sorted->shard_history, &shard)) ||
+        (rc = shard_take(&shard, &receipt)))
         return rc;
-    if (environment_flag(ENV_DISABLE) || (sorted->runs_nothing && !sorted->obstacle))
-        return run_plain(sorted);
-    if (sorted->obstacle)
+    if (sorted->obstacle && (shard.count || !environment_flag(ENV_DISABLE)))
         return error_set(GPUGATE_EINVAL,
                          "with this %s, ctest does more than test a build tree, and gpugate cannot "
                          "wrap the tests. Run them by themselves (-T Test works); or use "
                          "`gpugate run -- ctest ...`, where queue time counts against timeouts",
                          sorted->obstacle);
-    return run_gated(sorted, &terms);
+    if (shard.count && (rc = narrow(sorted, &shard, &label)) < 0)
+        return rc;
+    if (sorted->runs_nothing)
+        return (rc = shard_sign(&receipt, NULL)) < 0 ? rc : run_plain(sorted);
+    return run_tests(sorted, &terms, shard.count ? label.text : NULL, &receipt);
 }
 
 static int run(const struct cli_arguments *arguments)

@@ -4,6 +4,8 @@
 
 #include "cli/cli.h"
 
+#define IMPORT_BATCH_BYTES (256 * KIB)
+
 int export_fetch(const struct export_filter *filter, struct trace *trace)
 {
     int64_t cursor = 0;
@@ -28,19 +30,31 @@ int export_fetch(const struct export_filter *filter, struct trace *trace)
     return rc;
 }
 
-static void write_lines(FILE *out, const void *data)
+/* Sends as many records from `*next` on as make a batch. */
+static int import_batch(const struct trace *trace, const char *project, size_t *next)
 {
-    const struct trace *trace = data;
+    struct call call = {0};
 
-    for (size_t i = 0; i < trace->count; i++) {
-        char *line = trace_record_line(&trace->records[i]);
+    wire_begin(&call.frame, WIRE_HISTORY_IMPORT);
+    wire_put_text(&call.frame, WIRE_TAG_PROJECT, project);
+    while (*next < trace->count && call.frame.length < IMPORT_BATCH_BYTES) {
+        char *line = trace_record_line(&trace->records[(*next)++]);
 
-        fprintf(out, "%s\n", line);
+        wire_put_text(&call.frame, WIRE_TAG_JSON, line);
         free(line);
     }
+
+    int rc = cli_call(&call);
+
+    call_free(&call);
+    return rc;
 }
 
-int export_write(const struct trace *trace, const char *path)
+int export_restore(const struct trace *trace, const char *project)
 {
-    return cli_write_file(path, write_lines, trace);
+    int rc = 0;
+
+    for (size_t next = 0; rc == 0 && next < trace->count;)
+        rc = import_batch(trace, project, &next);
+    return rc;
 }

@@ -1,4 +1,4 @@
-/* Fetching history from the daemon, for `history` and for `run --trace`. */
+/* Fetching history from the daemon, and handing it some. */
 #ifndef CLI_EXPORT_H
 #define CLI_EXPORT_H
 
@@ -11,7 +11,7 @@ struct export_filter {
 
 int export_fetch(const struct export_filter *filter, struct trace *trace);
 
-/* Writes JSON Lines to a file, or to stdout for "-". A file is replaced only by a complete one. */
-int export_write(const struct trace *trace, const char *path);
+/* `project` is for the records that name none. */
+int export_restore(const struct trace *trace, const char *project);
 
 #endif

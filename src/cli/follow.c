@@ -10,8 +10,10 @@
 #include "client/environment.h"
 #include "report/jobs.h"
 #include "report/junit.h"
+#include "report/shards.h"
 #include "supervise/child.h"
 #include "util/descriptors.h"
+#include "util/files.h"
 #include "util/log.h"
 
 #define LOOK_EVERY_MS 100
@@ -47,10 +49,10 @@ static int live_columns(void)
     return (size.ws_col ? size.ws_col : 80) - 1;
 }
 
-/* A cancellation may sweep thousands of jobs, of which nothing more can be said. */
+/* A cancellation or a loss may sweep thousands of jobs, of which nothing more can be said. */
 static bool is_worth_a_line(enum job_state state, int columns)
 {
-    return columns ? job_has_failed(state) : job_has_ended(state) && state != JOB_CANCELLED;
+    return columns ? job_has_failed(state) : job_has_ended(state) && state < JOB_CANCELLED;
 }
 
 /* Only where each job stands now: an earlier runner may have skipped one that has since passed. */
@@ -117,7 +119,43 @@ static void write_junit(FILE *out, const void *submission)
 
 int follow_write_junit(const struct submission *submission, const char *path)
 {
-    return cli_write_file(path, write_junit, submission);
+    struct merge merge;
+
+    if (!submission->slurm.is_command)
+        return files_write(path, write_junit, submission);
+    merge_open(&merge);
+    shards_gather(submission, NULL, &merge);
+
+    int rc = files_write(path, merge_write, &merge);
+
+    merge_close(&merge);
+    return rc;
+}
+
+/* False if the tests' reports have a gap or a failure that the jobs' results do not show. */
+static bool show_results(const struct submission *submission, bool as_json)
+{
+    bool has_tests = submission->slurm.is_command;
+    json_t *document = as_json ? jobs_describe(submission) : NULL;
+    struct merge tests;
+
+    merge_open(&tests);
+    if (has_tests)
+        shards_gather(submission, NULL, &tests);
+    if (as_json && has_tests)
+        json_object_set_new(document, "tests", shards_describe(&tests));
+    if (as_json)
+        cli_print_json(document);
+    else
+        jobs_write_summary(stdout, submission);
+    if (!as_json && has_tests)
+        shards_write_summary(stdout, &tests);
+    fflush(stdout);
+
+    bool is_sound = !json_array_size(tests.troubled);
+
+    merge_close(&tests);
+    return is_sound;
 }
 
 int follow(struct submission *submission, const struct follow_options *options)
@@ -129,14 +167,12 @@ int follow(struct submission *submission, const struct follow_options *options)
     else if (!options->json)
         show_past(submission);
     await_end(submission, options);
-    if (options->json)
-        cli_print_json(jobs_describe(submission));
-    else
-        jobs_write_summary(stdout, submission);
-    fflush(stdout);
 
-    if (jobs_ended(journal) < journal->count)
-        log_line("the runner ended early; `gpugate submit --resume %" PRId64 "` runs the rest",
+    bool is_sound = show_results(submission, options->json);
+
+    if (jobs_ended(journal) < journal->count || journal->counts[JOB_LOST])
+        log_line("%s; `gpugate submit --resume %" PRId64 "` runs the rest",
+                 journal->counts[JOB_LOST] ? "work was lost" : "the runner ended early",
                  submission->id);
 
     int rc = options->junit ? follow_write_junit(submission, options->junit) : 0;
@@ -145,5 +181,5 @@ int follow(struct submission *submission, const struct follow_options *options)
         child_die_by(caught_signal);
     if (rc < 0)
         return rc;
-    return journal->counts[JOB_PASSED] == journal->count ? EXIT_SUCCESS : EXIT_FAILURE;
+    return is_sound && journal->counts[JOB_PASSED] == journal->count ? EXIT_SUCCESS : EXIT_FAILURE;
 }

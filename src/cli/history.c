@@ -9,8 +9,6 @@
 #include "util/nearest.h"
 #include "util/units.h"
 
-#define IMPORT_BATCH_BYTES (256 * KIB)
-
 enum {
     PROJECT,
     ALL_PROJECTS,
@@ -114,28 +112,8 @@ static int export(const struct request *request)
     int rc = export_fetch(&(struct export_filter){request->project, "", false}, &trace);
 
     if (rc == 0)
-        rc = export_write(&trace, request->operand ? request->operand : "-");
+        rc = trace_write(&trace, request->operand ? request->operand : "-");
     trace_free(&trace);
-    return rc;
-}
-
-/* Sends as many records from `*next` on as make a batch. */
-static int import_batch(const struct trace *trace, const char *project, size_t *next)
-{
-    struct call call = {0};
-
-    wire_begin(&call.frame, WIRE_HISTORY_IMPORT);
-    wire_put_text(&call.frame, WIRE_TAG_PROJECT, project);
-    while (*next < trace->count && call.frame.length < IMPORT_BATCH_BYTES) {
-        char *line = trace_record_line(&trace->records[(*next)++]);
-
-        wire_put_text(&call.frame, WIRE_TAG_JSON, line);
-        free(line);
-    }
-
-    int rc = cli_call(&call);
-
-    call_free(&call);
     return rc;
 }
 
@@ -150,8 +128,7 @@ static int import(const struct request *request)
 
     if (rc < 0)
         return error_set(rc, "%s; nothing was imported", error_message());
-    for (size_t next = 0; rc == 0 && next < trace.count;)
-        rc = import_batch(&trace, request->project, &next);
+    rc = export_restore(&trace, request->project);
     if (rc == 0)
         print_count(request, "Imported", (int64_t)trace.count);
     trace_free(&trace);

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/cluster.h"
 #include "config/text.h"
 #include "jobs/submission.h"
 #include "util/error.h"
@@ -132,7 +133,7 @@ static int run(const struct cli_arguments *arguments)
     struct submission submission = {0};
     int rc = submission_open(&submission, arguments->operands[0]);
 
-    if (rc == 0)
+    if (rc == 0 && (rc = cluster_rejoin(&submission)) == 0)
         rc = view(&submission, arguments);
     submission_close(&submission);
     return rc;

@@ -1,6 +1,7 @@
 #include "report/metrics.h"
 #include "cli/cli.h"
 #include "cli/snapshot.h"
+#include "util/files.h"
 
 enum {
     OUTPUT,
@@ -24,7 +25,7 @@ static int run(const struct cli_arguments *arguments)
 
     if (rc < 0)
         return rc;
-    rc = cli_write_file(path ? path : "-", fill, status);
+    rc = files_write(path ? path : "-", fill, status);
     json_decref(status);
     return rc;
 }

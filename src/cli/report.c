@@ -6,6 +6,7 @@
 #include "client/environment.h"
 #include "config/text.h"
 #include "util/error.h"
+#include "util/files.h"
 
 enum {
     HTML,
@@ -76,10 +77,10 @@ static bool takes_stdout(const char *path)
 static int write_forms(const struct cli_arguments *arguments, json_t *report)
 {
     const char *const *values = arguments->values;
-    int rc = values[HTML] ? cli_write_file(values[HTML], page_write, report) : 0;
+    int rc = values[HTML] ? files_write(values[HTML], page_write, report) : 0;
 
     if (rc == 0 && values[TRACE])
-        rc = cli_write_file(values[TRACE], chrome_write, report);
+        rc = files_write(values[TRACE], chrome_write, report);
     if (rc < 0 || takes_stdout(values[HTML]) || takes_stdout(values[TRACE]))
         return rc;
     if (values[JSON])

@@ -2,10 +2,12 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/cluster.h"
 #include "cli/export.h"
 #include "cli/fetch.h"
 #include "client/environment.h"
-#include "supervise/supervise.h"
+#include "supervise/run.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/units.h"
 #include "wire/names.h"
@@ -14,8 +16,14 @@ enum {
     NAME,
     TRACE,
     SUMMARY,
+    JUNIT,
     BASELINE,
     MAX_GROWTH,
+    SHARD,
+    SHARD_HISTORY,
+    SLURM,
+    SBATCH,
+    SHARED_DIR,
     OPTION_COUNT
 };
 
@@ -23,9 +31,15 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [NAME] = {"name", "KEY", "run the command as one task, and keep its history under KEY"},
     [TRACE] = {"trace", "FILE", "write what each task held, for `gpugate simulate`"},
     [SUMMARY] = {"summary", "FILE", "write the run's counts and verdicts as JSON"},
+    [JUNIT] = {"junit", "FILE", "with --slurm: write every shard's tests to FILE as JUnit XML"},
     [BASELINE] = {"baseline", "FILE",
                   "exit with 1 if a test's peak is above this exported history's"},
     [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
+    [SHARD] = CLI_SHARD_OPTION,
+    [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
+    [SLURM] = CLUSTER_SLURM_OPTION,
+    [SBATCH] = CLUSTER_SBATCH_OPTION,
+    [SHARED_DIR] = CLUSTER_SHARED_DIR_OPTION,
 };
 
 static int write_trace(const char *path)
@@ -34,7 +48,7 @@ static int write_trace(const char *path)
     int rc = export_fetch(&(struct export_filter){"", "", true}, &trace);
 
     if (rc == 0)
-        rc = export_write(&trace, path);
+        rc = trace_write(&trace, path);
     trace_free(&trace);
     return rc;
 }
@@ -47,7 +61,7 @@ static void write_text(FILE *out, const void *text)
 static int write_summary(const char *path)
 {
     char *json = supervise_summary(true);
-    int rc = json ? cli_write_file(path, write_text, json) : GPUGATE_EDAEMON;
+    int rc = json ? files_write(path, write_text, json) : GPUGATE_EDAEMON;
 
     free(json);
     return rc;
@@ -55,7 +69,7 @@ static int write_summary(const char *path)
 
 static int check_files(const struct cli_arguments *arguments)
 {
-    for (int option = TRACE; option <= SUMMARY; option++)
+    for (int option = TRACE; option <= JUNIT; option++)
         if (arguments->values[option] && cli_check_writable(arguments->values[option]) < 0)
             return cli_blame(&options[option], GPUGATE_EINVAL);
     return 0;
@@ -100,29 +114,53 @@ static int supervise(const struct cli_arguments *arguments, struct supervise_res
     return rc;
 }
 
-static int run(const struct cli_arguments *arguments)
+static int run_ungated(const struct cli_arguments *arguments, struct supervise_result *result)
 {
-    static struct fetch_baseline baseline;
+    *result = (struct supervise_result){0};
+    return child_run(arguments->operands, &(struct child_watch){.on_interrupt = run_end_waits},
+                     &result->end);
+}
+
+/* A command that ignores the shard has run all of its tests, as every other shard's has. */
+static int run_shard(const struct cli_arguments *arguments, const struct shard *shard,
+                     struct supervise_result *result)
+{
+    int rc = shard_offer(shard);
+
+    if (rc < 0)
+        return rc;
+    setting_add_plugin();
+    rc = environment_flag(ENV_DISABLE) ? run_ungated(arguments, result)
+                                       : supervise(arguments, result);
+    if (!shard_withdraw() && rc == 0 && !result->end.wait_status && !result->end.timed_out)
+        return error_set(GPUGATE_EINVAL,
+                         "nothing took the shard, so the command ran whole. Only pytest and "
+                         "`gpugate ctest` can, if PYTHONPATH and GPUGATE_* reach them");
+    return rc;
+}
+
+static int run_here(const struct cli_arguments *arguments, const struct shard *shard,
+                    const struct fetch_baseline *baseline)
+{
+    bool is_gated = !environment_flag(ENV_DISABLE);
     struct supervise_result result;
     const struct child_end *end = &result.end;
     int rc;
 
-    if (!arguments->operand_count)
-        return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
-    if ((rc = check_files(arguments)) ||
-        (rc =
-             fetch_baseline(arguments->values[BASELINE], arguments->values[MAX_GROWTH], &baseline)))
-        return rc;
-    if (environment_flag(ENV_DISABLE)) {
+    if (arguments->values[JUNIT])
+        return error_set(GPUGATE_EINVAL,
+                         "--junit goes with --slurm; give the command its own option");
+    if (!is_gated && !shard->count) {
         unsetenv(ENV_PROGRAM);
         return child_exec(arguments->operands);
     }
-    if ((rc = cli_check_config()) || (rc = supervise(arguments, &result)))
+    if ((is_gated && (rc = cli_check_config())) ||
+        (rc = shard->count ? run_shard(arguments, shard, &result) : supervise(arguments, &result)))
         return rc;
     if (*result.advice)
         log_line("%s: %s", verdict_name(result.verdict), result.advice);
-    if ((rc = write_files(arguments)) == 0)
-        rc = compare(&baseline);
+    if (is_gated && (rc = write_files(arguments)) == 0)
+        rc = compare(baseline);
     if (rc && end->wait_status == 0 && !end->timed_out)
         return rc;
     if (rc < 0)
@@ -138,6 +176,63 @@ static int run(const struct cli_arguments *arguments)
     return WEXITSTATUS(end->wait_status);
 }
 
+/* What each shard's own `run` is given. */
+static void list_for_shards(const struct cli_arguments *arguments, struct words *words)
+{
+    static const int passed_on[] = {NAME, BASELINE, MAX_GROWTH};
+
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++)
+        if (arguments->values[passed_on[i]])
+            words_add_format(words, "--%s=%s", options[passed_on[i]].name,
+                             arguments->values[passed_on[i]]);
+    for (int term = 0; term < TERM_COUNT; term++)
+        if (arguments->term_values[term])
+            words_add_format(words, "--%s%s%s", term_rows[term].name,
+                             term_rows[term].value_name ? "=" : "", arguments->term_values[term]);
+    words_add(words, "--");
+    for (char **word = arguments->operands; *word; word++)
+        words_add(words, *word);
+}
+
+static int run_on_slurm(const struct cli_arguments *arguments, const char *history,
+                        struct submission *submission)
+{
+    struct words words = {0};
+
+    if (arguments->values[SUMMARY])
+        return error_set(GPUGATE_EINVAL,
+                         "--summary is for one machine; with --slurm, see `gpugate wait --json`");
+    list_for_shards(arguments, &words);
+
+    int rc = cluster_shard_command(submission, &words);
+
+    words_free(&words);
+    if (rc < 0 || (rc = cluster_create(submission, history)) < 0)
+        return rc;
+    return cluster_await_command(submission, arguments->values[JUNIT], arguments->values[TRACE]);
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    static struct fetch_baseline baseline;
+    const char *const *values = arguments->values;
+    struct cluster_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                      values[SBATCH], values[SHARED_DIR]};
+    struct submission submission = {0};
+    struct shard shard;
+    int rc;
+
+    if (!arguments->operand_count)
+        return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
+    if ((rc = check_files(arguments)) == 0 &&
+        (rc = fetch_baseline(values[BASELINE], values[MAX_GROWTH], &baseline)) == 0 &&
+        (rc = cluster_read_options(&cluster, &shard, &submission.slurm)) == 0)
+        rc = values[SLURM] ? run_on_slurm(arguments, shard.history, &submission)
+                           : run_here(arguments, &shard, &baseline);
+    submission_close(&submission);
+    return rc;
+}
+
 const struct cli_command cli_run = {
     .name = "run",
     .operands = "[--] COMMAND [ARGUMENT]...",
@@ -146,6 +241,7 @@ const struct cli_command cli_run = {
         "Each pytest test, and each other process tree that reaches the GPU, is a task of its\n"
         "own. With --vram, --name or --rerun, the whole command is one task.\n\n"
         "    gpugate run -- pytest -n 16\n"
+        "    gpugate run --slurm 4 --sbatch '-p gpu -c 16' -- pytest -n 16\n"
         "    gpugate run --vram 8G --timeout 10m -- ./benchmark\n\n"
         "The exit status is the command's own; 124 if it timed out, 125 if gpugate failed,\n"
         "126 if it could not be run, 127 if it was not found.",

@@ -2,6 +2,8 @@
 
 #include "cli/cli.h"
 #include "client/environment.h"
+#include "report/document.h"
+#include "shard/split.h"
 #include "sim/sim.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -16,6 +18,7 @@ enum {
     RESTART,
     WARM_UP,
     HISTORY,
+    SHARDS,
     JSON,
     OPTION_COUNT
 };
@@ -28,6 +31,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [RESTART] = {"restart", "TIME", "how long a retired worker's replacement takes to start (10s)"},
     [WARM_UP] = {"warm-up", "TIME", "how much longer a replacement takes over its first test (0)"},
     [HISTORY] = {"history", NULL, "replay as a second run, with every test's footprint known"},
+    [SHARDS] = {"shards", "N", "split it as --shard does, and replay each part on its own card"},
     [JSON] = {"json", NULL, "print a JSON document"},
 };
 
@@ -77,14 +81,14 @@ static int read_setup(const struct cli_arguments *arguments, struct sim_setup *s
     return 0;
 }
 
-static void print_json(size_t tests, const struct sim_result *result)
+static json_t *describe(size_t tests, const struct sim_result *result)
 {
-    cli_print_json(json_pack(
+    return json_pack(
         "{sI sI sI sI sI sI sI sI sI}", "tests", (json_int_t)tests, "wall_ms",
         (json_int_t)result->wall_ms, "lower_bound_ms", (json_int_t)result->lower_bound_ms,
         "waited_ms", (json_int_t)result->waited_ms, "reruns", (json_int_t)result->reruns,
         "too_large", (json_int_t)result->too_large, "peak_bytes", (json_int_t)result->peak_bytes,
-        "peak_workers", (json_int_t)result->peak_workers, "retired", (json_int_t)result->retired));
+        "peak_workers", (json_int_t)result->peak_workers, "retired", (json_int_t)result->retired);
 }
 
 static void print_text(size_t tests, const struct sim_setup *setup, const struct sim_result *result)
@@ -104,12 +108,90 @@ static void print_text(size_t tests, const struct sim_setup *setup, const struct
                result->too_large);
 }
 
+/* The part borrows the records. */
+static json_t *replay_shard(const struct trace *trace, const struct split *split, int number,
+                            const struct sim_setup *setup)
+{
+    struct trace part = {0};
+
+    for (size_t i = 0; i < trace->count; i++)
+        if (split->tests[i].shard == number)
+            trace_add(&part, &trace->records[i]);
+
+    struct sim_result result = part.count ? sim_run(&part, setup) : (struct sim_result){0};
+
+    free(part.records);
+    return describe(part.count, &result);
+}
+
+static json_t *replay_shards(const struct trace *trace, int count, const struct sim_setup *setup)
+{
+    json_t *shards = json_array();
+    struct split split = {0};
+    int64_t slowest_ms = 0;
+    int64_t total_ms = 0;
+
+    for (size_t i = 0; i < trace->count; i++)
+        split_add(&split, trace->records[i].test);
+    split_solve(&split, trace, count);
+    for (int number = 1; number <= count; number++) {
+        json_t *shard = replay_shard(trace, &split, number, setup);
+
+        slowest_ms = max64(slowest_ms, document_number(shard, "wall_ms"));
+        total_ms += document_number(shard, "wall_ms");
+        json_array_append_new(shards, shard);
+    }
+    split_free(&split);
+    return json_pack("{sI sI sI so}", "tests", (json_int_t)trace->count, "wall_ms",
+                     (json_int_t)slowest_ms, "mean_wall_ms", (json_int_t)(total_ms / count),
+                     "shards", shards);
+}
+
+static void print_shards(const json_t *result)
+{
+    const json_t *shards = json_object_get(result, "shards");
+    const json_t *shard;
+    size_t i;
+
+    json_array_foreach (shards, i, shard)
+        printf("shard %zu/%zu: %" PRId64 " tests in %s\n", i + 1, json_array_size(shards),
+               document_number(shard, "tests"), document_time(shard, "wall_ms").text);
+    printf("The slowest takes %s, and the mean is %s.\n", document_time(result, "wall_ms").text,
+           document_time(result, "mean_wall_ms").text);
+}
+
+static void replay(const struct trace *trace, const struct sim_setup *setup, int shard_count,
+                   bool as_json)
+{
+    if (shard_count) {
+        json_t *result = replay_shards(trace, shard_count, setup);
+
+        if (as_json)
+            cli_print_json(json_incref(result));
+        else
+            print_shards(result);
+        json_decref(result);
+        return;
+    }
+
+    struct sim_result result = sim_run(trace, setup);
+
+    if (as_json)
+        cli_print_json(describe(trace->count, &result));
+    else
+        print_text(trace->count, setup, &result);
+}
+
 static int run(const struct cli_arguments *arguments)
 {
     struct sim_setup setup = {0};
     struct trace trace;
+    int shard_count = 0;
     int rc = read_setup(arguments, &setup);
 
+    if (rc == 0 && arguments->values[SHARDS])
+        rc =
+            cli_blame(&options[SHARDS], shard_parse_count(arguments->values[SHARDS], &shard_count));
     if (rc < 0)
         return rc;
     if (!arguments->operand_count)
@@ -120,13 +202,7 @@ static int run(const struct cli_arguments *arguments)
     if (!trace.count)
         return error_set(GPUGATE_EINVAL, "%s has no tests; `gpugate run --trace FILE` records some",
                          arguments->operands[0]);
-
-    struct sim_result result = sim_run(&trace, &setup);
-
-    if (arguments->values[JSON])
-        print_json(trace.count, &result);
-    else
-        print_text(trace.count, &setup, &result);
+    replay(&trace, &setup, shard_count, arguments->values[JSON]);
     trace_free(&trace);
     return 0;
 }

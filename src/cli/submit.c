@@ -4,11 +4,15 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cli/cluster.h"
 #include "cli/follow.h"
 #include "client/lineage.h"
 #include "config/text.h"
 #include "jobs/detach.h"
+#include "jobs/portion.h"
+#include "jobs/runner.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
@@ -19,6 +23,11 @@ enum {
     KEEP_GOING,
     FAIL_FAST,
     RESUME,
+    SHARD,
+    SHARD_HISTORY,
+    SLURM,
+    SBATCH,
+    SHARED_DIR,
     COMPILE,
     NAME,
     PRIORITY,
@@ -32,6 +41,11 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [KEEP_GOING] = {"keep-going", NULL, "run every job that can run (the default)"},
     [FAIL_FAST] = {"fail-fast", NULL, "cancel the rest when a job fails"},
     [RESUME] = {"resume", "ID", "run the jobs that a submission has not finished"},
+    [SHARD] = CLI_SHARD_OPTION,
+    [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
+    [SLURM] = CLUSTER_SLURM_OPTION,
+    [SBATCH] = CLUSTER_SBATCH_OPTION,
+    [SHARED_DIR] = CLUSTER_SHARED_DIR_OPTION,
     [COMPILE] = {"compile", "COMMAND", "with one job: a shell command that goes before it"},
     [NAME] = {"name", "KEY", "with one job: its name, under which its history is kept"},
     [PRIORITY] = {"priority", "N", "go before your jobs of lower priority (the default is 0)"},
@@ -124,9 +138,10 @@ static int read_jobs(const struct cli_arguments *arguments, struct graph *graph)
 
 static int reopen(const struct cli_arguments *arguments, struct submission *submission)
 {
-    bool changes_jobs = arguments->operand_count || arguments->values[COMPILE] ||
-                        arguments->values[NAME] || arguments->values[PRIORITY];
+    bool changes_jobs = arguments->operand_count;
 
+    for (int option = SHARD; option < OPTION_COUNT; option++)
+        changes_jobs |= arguments->values[option] && option != SBATCH;
     for (int term = 0; term < TERM_COUNT; term++)
         changes_jobs |= arguments->term_values[term] != NULL;
     if (changes_jobs)
@@ -140,22 +155,36 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
         journal_catch_up(&submission->journal);
     submission->fail_fast =
         arguments->values[FAIL_FAST] || (submission->fail_fast && !arguments->values[KEEP_GOING]);
+    if (rc == 0 && arguments->values[SBATCH])
+        rc = cluster_change_sbatch(&submission->slurm, arguments->values[SBATCH]);
     return rc;
 }
 
 static int create(const struct cli_arguments *arguments, struct submission *submission)
 {
-    int rc = read_jobs(arguments, &submission->graph);
+    const char *const *values = arguments->values;
+    struct cluster_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                      values[SBATCH], values[SHARED_DIR]};
+    struct shard shard;
+    int rc;
 
-    submission->fail_fast = arguments->values[FAIL_FAST];
-    return rc < 0 ? rc : submission_create(submission);
+    submission->fail_fast = values[FAIL_FAST];
+    if ((rc = cluster_read_options(&cluster, &shard, &submission->slurm)) ||
+        (rc = read_jobs(arguments, &submission->graph)) ||
+        (shard.count && (rc = portion_keep(&submission->graph, &shard, &submission->shard))))
+        return rc;
+    return values[SLURM] ? cluster_create(submission, shard.history)
+                         : submission_create(submission);
 }
 
 static int start(const struct cli_arguments *arguments, struct submission *submission,
                  const char *junit)
 {
     bool waits = arguments->values[WAIT];
-    int rc = detach_runner(submission, waits, junit && !waits ? follow_write_junit : NULL, junit);
+    const char *late_junit = waits ? NULL : junit;
+    struct detachment how = {runner_run, waits, late_junit ? follow_write_junit : NULL, late_junit};
+    int rc = submission->slurm.shard_count ? cluster_start(submission, waits, late_junit)
+                                           : detach_runner(submission, &how);
 
     if (rc < 0) {
         if (!arguments->values[RESUME])
@@ -174,16 +203,6 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
     return EXIT_SUCCESS;
 }
 
-/* The runner works in the folder that the jobs were first submitted from. */
-static char *absolute(const char *path)
-{
-    char *folder = *path == '/' ? NULL : realpath(".", NULL);
-    char *whole = folder ? must_format("%s/%s", folder, path) : must_strdup(path);
-
-    free(folder);
-    return whole;
-}
-
 static int run(const struct cli_arguments *arguments)
 {
     struct submission submission = {0};
@@ -197,7 +216,8 @@ static int run(const struct cli_arguments *arguments)
         (rc = cli_check_config()))
         return rc;
 
-    char *junit_path = junit ? absolute(junit) : NULL;
+    /* The runner works in the folder that the jobs were first submitted from. */
+    char *junit_path = junit ? files_absolute(junit) : NULL;
 
     rc =
         arguments->values[RESUME] ? reopen(arguments, &submission) : create(arguments, &submission);
@@ -216,6 +236,7 @@ const struct cli_command cli_submit = {
         "Prints the submission's id and returns, unless --wait is given. FILE is JSON or JSON\n"
         "Lines. The options from --priority on are defaults for its jobs.\n\n"
         "    gpugate submit --wait jobs.json\n"
+        "    gpugate submit --wait --slurm 4 --sbatch '-p gpu -c 16' jobs.json\n"
         "    gpugate submit --compile 'hipcc gemm.hip -o gemm' -- ./gemm",
     .options = options,
     .operands_max = INT_MAX,

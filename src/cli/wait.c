@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/cluster.h"
 #include "cli/follow.h"
 
 enum {
@@ -18,7 +19,8 @@ static int run(const struct cli_arguments *arguments)
     struct submission submission = {0};
     int rc = following.junit ? cli_blame(&options[JUNIT], cli_check_writable(following.junit)) : 0;
 
-    if (rc == 0 && (rc = submission_open(&submission, arguments->operands[0])) == 0)
+    if (rc == 0 && (rc = submission_open(&submission, arguments->operands[0])) == 0 &&
+        (rc = cluster_rejoin(&submission)) == 0)
         rc = follow(&submission, &following);
     submission_close(&submission);
     return rc;

@@ -28,6 +28,10 @@
 #define ENV_LIBRARY "GPUGATE_LIBRARY"
 #define ENV_PLUGIN_DIR "GPUGATE_PLUGIN_DIR"
 #define ENV_JAX_CHANGED "GPUGATE_JAX_CHANGED"
+#define ENV_SHARD "GPUGATE_SHARD"
+#define ENV_SHARD_HISTORY "GPUGATE_SHARD_HISTORY"
+#define ENV_SHARD_FOLDER "GPUGATE_SHARD_FOLDER"
+#define ENV_SHARD_COLLECTS "GPUGATE_SHARD_COLLECTS"
 
 /* NULL if the variable is unset or empty. */
 static inline const char *environment_text(const char *name)

@@ -102,6 +102,9 @@ int host_cpu_count(const char *root)
                         : sysconf(_SC_NPROCESSORS_ONLN);
 
     visit_cgroups(root, "cpu", apply_quota, &count);
+    /* A cluster need not enforce what it has allotted. */
+    if (leading_number(environment_text("SLURM_CPUS_ON_NODE")))
+        count = min64(count, bytes_from(leading_number(environment_text("SLURM_CPUS_ON_NODE"))));
     return (int)max64(count, 1);
 }
 

@@ -146,7 +146,7 @@ static char *junit_path(const struct words *command)
 }
 
 static int run_in_view(const struct words_sorted *sorted, const struct view *view, const char *tree,
-                       int *wait_status, char **junit)
+                       const char *report, int *wait_status, char **junit)
 {
     /* Else DartConfiguration.tcl or a preset leads ctest back to the tree, and past the shims. */
     char *overwrite = must_format("BuildDirectory=%s", view->folder);
@@ -155,6 +155,7 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
     words_add_all(&command, &sorted->ctest);
     words_anchor_paths(&command, tree);
     *junit = junit_path(&command);
+    add_option(&command, "--output-junit", report);
     add_option(&command, "--test-dir", view->folder);
     add_option(&command, "--overwrite", overwrite);
     words_add_all(&command, &sorted->for_tests);
@@ -170,7 +171,8 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
     return rc;
 }
 
-int launch_ctest(const struct words_sorted *sorted, int *wait_status, char **junit)
+int launch_ctest(const struct words_sorted *sorted, const char *report, int *wait_status,
+                 char **junit)
 {
     struct view view;
     struct preset preset;
@@ -188,7 +190,7 @@ int launch_ctest(const struct words_sorted *sorted, int *wait_status, char **jun
     if (tree && rc == 0)
         rc = view_fill(&view, tree, &sorted->own, sorted->preset ? &preset : NULL);
     if (tree && rc == 0)
-        rc = run_in_view(sorted, &view, tree, wait_status, junit);
+        rc = run_in_view(sorted, &view, tree, report, wait_status, junit);
     view_close(&view);
     free(tree);
     return rc;

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -10,12 +9,12 @@
 
 #include "client/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/must.h"
 
 #define TEST_FILE "CTestTestfile.cmake"
 #define CUSTOM_FILE "CTestCustom.cmake"
 #define HOOK_FROM_PROGRAM "/../lib/cmake/gpugate/gpugate-ctest.cmake"
-#define OPEN_FOLDERS_MAX 8
 
 static const char test_script[] = "include(\"${_gpugate_hook}\")\n"
                                   "subdirs(\"${_gpugate_root}\")\n"
@@ -42,32 +41,17 @@ static const char custom_script[] =
 
 int view_open(struct view *view)
 {
-    const char *named = environment_text("TMPDIR");
-    char *parent = realpath(named ? named : "/tmp", NULL);
-    char *root = parent ? must_format("%s/gpugate-ctest-XXXXXX", parent) : NULL;
-    int rc = 0;
+    char *root = files_make_folder(files_temporary_parent(), "gpugate-ctest-");
 
-    if (root && mkdtemp(root)) {
-        *view = (struct view){root, must_format("%s/tree", root), must_format("%s/notes", root)};
-    } else {
-        rc = error_system("cannot make a temporary folder in %s", named ? named : "/tmp");
-        free(root);
-    }
-    free(parent);
-    return rc;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
+    if (!root)
+        return GPUGATE_ESYSTEM;
+    *view = (struct view){root, must_format("%s/tree", root), must_format("%s/notes", root)};
     return 0;
 }
 
 void view_close(struct view *view)
 {
-    /* FTW_PHYS: the links lead to the user's files. */
-    nftw(view->root, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS);
+    files_remove_tree(view->root);
     free(view->root);
     free(view->folder);
     free(view->notes);

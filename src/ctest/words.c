@@ -57,28 +57,6 @@ static const char *const listing_options[] = {
 
 static const char *const test_dashboards[] = {"ExperimentalTest", "NightlyTest", "ContinuousTest"};
 
-void words_add(struct words *words, const char *word)
-{
-    words->items = realloc(words->items, (words->count + 2) * sizeof *words->items);
-    must_succeed(words->items);
-    words->items[words->count++] = must_strdup(word);
-    words->items[words->count] = NULL;
-}
-
-void words_add_all(struct words *words, const struct words *more)
-{
-    for (size_t i = 0; i < more->count; i++)
-        words_add(words, more->items[i]);
-}
-
-void words_free(struct words *words)
-{
-    for (size_t i = 0; i < words->count; i++)
-        free(words->items[i]);
-    free(words->items);
-    *words = (struct words){0};
-}
-
 /* What follows `prefix`, or NULL if the word does not start with it. */
 static const char *after(const char *word, const char *prefix)
 {
@@ -155,6 +133,24 @@ static int sort_own(char *const *word, const char *name, struct words *own)
     return 1 + takes_next;
 }
 
+/* ctest has no such options, so they need no prefix. Returns how many words it took, or an error.
+ */
+static int sort_shard(char *const *word, struct words_sorted *sorted)
+{
+    const char *name = after(*word, after(*word, WORDS_OWN_PREFIX) ? WORDS_OWN_PREFIX : "--");
+    const char *rest = name ? after(name, "shard-history") : NULL;
+    const char **value = rest ? &sorted->shard_history : &sorted->shard;
+
+    if (name && !rest)
+        rest = after(name, "shard");
+    if (!rest || (*rest && *rest != '='))
+        return 0;
+    *value = *rest ? rest + 1 : word[1];
+    if (!*value)
+        return error_set(GPUGATE_EINVAL, "%s needs a value", *word);
+    return *rest ? 1 : 2;
+}
+
 /* Returns how many words it took, or an error. */
 static int sort_for_ctest(char *const *word, struct words_sorted *sorted)
 {
@@ -183,9 +179,11 @@ int words_sort(char *const *arguments, struct words_sorted *sorted)
     words_add(&sorted->ctest, "ctest");
     while (*arguments && strcmp(*arguments, "--") != 0) {
         const char *name = after(*arguments, WORDS_OWN_PREFIX);
-        int count =
-            name ? sort_own(arguments, name, &sorted->own) : sort_for_ctest(arguments, sorted);
+        int count = sort_shard(arguments, sorted);
 
+        if (!count)
+            count =
+                name ? sort_own(arguments, name, &sorted->own) : sort_for_ctest(arguments, sorted);
         if (count < 0)
             return count;
         arguments += count;

@@ -1,7 +1,9 @@
 #include "daemon/history.h"
 
 #include <string.h>
+#include <unistd.h>
 
+#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
@@ -24,9 +26,20 @@ static void note_result(struct daemon *daemon, int rc)
     snprintf(daemon->store_trouble, sizeof daemon->store_trouble, "%s", trouble);
 }
 
+/* A home folder is often mounted on many hosts, and SQLite's WAL works within one. */
+static char *database_path(const char *folder)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+
+    if (!files_are_remote(folder))
+        return must_format("%s/history.db", folder);
+    gethostname(host, sizeof host - 1);
+    return must_format("%s/history-%s.db", folder, host);
+}
+
 void history_open(struct daemon *daemon, const char *folder)
 {
-    char *path = must_format("%s/history.db", folder);
+    char *path = database_path(folder);
 
     note_result(daemon, store_open(path, daemon->config.history_max_tests, &daemon->store));
     free(path);

@@ -187,8 +187,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_episode *e
 {
     const struct core_attempt *attempt = episode->attempt;
     struct trace_record record = {
-        attempt->name,        "", "", attempt->first_in_lane, attempt->footprint, attempt->samples,
-        attempt->sample_count};
+        attempt->name,         "", "", attempt->first_in_lane, attempt->footprint, attempt->samples,
+        attempt->sample_count, 0};
     json_t *line = trace_record_json(&record);
     json_t *waits = json_array();
 
@@ -331,10 +331,7 @@ void recorder_turn(struct daemon *daemon)
 
 void recorder_open(struct daemon *daemon)
 {
-    uv_timeval64_t now;
-
-    uv_gettimeofday(&now);
-    daemon->recorder.clock_offset_ms = now.tv_sec * 1000 + now.tv_usec / 1000 - clock_now_ms();
+    daemon->recorder.clock_offset_ms = clock_wall_ms() - clock_now_ms();
     list_init(&daemon->recorder.recordings);
     daemon->core->keeps_episodes = true;
 }

@@ -138,6 +138,8 @@ void crew_dismiss(struct member *member)
 {
     if (!member->dismissed)
         uv_process_kill(&member->process, SIGTERM);
+    /* That signal is lost if another SIGTERM is pending, as when Slurm or systemd ends them all. */
+    shutdown(member->fd, SHUT_WR);
     member->dismissed = true;
     if (!member_has_step(member))
         member->state = MEMBER_RETIRED;

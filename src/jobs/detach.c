@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "jobs/runner.h"
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -66,9 +65,7 @@ static int await_start(int tie_fd, bool tied)
     return 0;
 }
 
-int detach_runner(struct submission *submission, bool tied,
-                  int (*finish)(const struct submission *submission, const char *argument),
-                  const char *argument)
+int detach_runner(struct submission *submission, const struct detachment *how)
 {
     struct submission_lease lease;
     int tie[2] = {-1, -1};
@@ -81,11 +78,11 @@ int detach_runner(struct submission *submission, bool tied,
 
     if (pid == 0) {
         leave_caller(submission, &lease, tie[1]);
-        if (reread_journal(submission) < 0 || runner_run(submission, &lease, tie[1]) < 0) {
+        if (reread_journal(submission) < 0 || how->run(submission, &lease, tie[1]) < 0) {
             send(tie[1], error_message(), strlen(error_message()) + 1, MSG_NOSIGNAL);
             _exit(EXIT_FAILURE);
         }
-        if (finish && finish(submission, argument) < 0)
+        if (how->finish && how->finish(submission, how->argument) < 0)
             log_line("%s", error_message());
         _exit(EXIT_SUCCESS);
     }
@@ -94,7 +91,7 @@ int detach_runner(struct submission *submission, bool tied,
     close(lease.control_fd);
     close(tie[1]);
     if (rc == 0)
-        return await_start(tie[0], tied);
+        return await_start(tie[0], how->tied);
     close(tie[0]);
     return rc;
 }

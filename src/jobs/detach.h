@@ -4,12 +4,17 @@
 
 #include "jobs/submission.h"
 
-/*
- * Forks a runner, and returns 0 in the caller once that is under way. If `tied`, it cancels the
- * submission should the caller end first. `finish` is the last thing that it does, and may be NULL.
- */
-int detach_runner(struct submission *submission, bool tied,
-                  int (*finish)(const struct submission *submission, const char *argument),
-                  const char *argument);
+struct detachment {
+    /* Sees the submission through, as runner_run() does. */
+    int (*run)(struct submission *submission, const struct submission_lease *lease, int tie_fd);
+    bool tied; /* it cancels the submission should the caller end first */
+
+    /* The last thing that it does. May be NULL. */
+    int (*finish)(const struct submission *submission, const char *argument);
+    const char *argument;
+};
+
+/* Forks a runner, and returns 0 in the caller once that is under way. */
+int detach_runner(struct submission *submission, const struct detachment *how);
 
 #endif

@@ -258,7 +258,9 @@ int graph_parse(struct graph *graph, const char *text, const char *origin, const
     if (add_values(graph, text, defaults) < 0 || link_dependents(graph) < 0 ||
         check_for_cycle(graph) < 0)
         return error_set(GPUGATE_EINVAL, "%s: %s", origin, error_message());
-    return graph->count ? 0 : error_set(GPUGATE_EINVAL, "%s has no jobs", origin);
+    if (!graph->count && !graph->may_be_empty)
+        return error_set(GPUGATE_EINVAL, "%s has no jobs", origin);
+    return 0;
 }
 
 int graph_load(struct graph *graph, const char *path, const json_t *defaults)

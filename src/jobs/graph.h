@@ -27,6 +27,7 @@ struct graph {
     struct graph_node **nodes;
     size_t count;
     struct map by_name;
+    bool may_be_empty; /* as one of more shards than there are jobs is */
 };
 
 /*

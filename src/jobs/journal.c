@@ -10,7 +10,7 @@
 
 const char *const job_state_names[JOB_STATES] = {
     "pending", "compiling", "compiled", "running",   "passed",
-    "failed",  "timed out", "skipped",  "cancelled",
+    "failed",  "timed out", "skipped",  "cancelled", "lost",
 };
 
 int journal_open(struct journal *journal, const char *path, size_t job_count)
@@ -72,30 +72,39 @@ static int64_t number_at(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
-static bool apply_line(struct journal *journal, const json_t *line, size_t *job)
+bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
 {
     int state = index_of(job_state_names, JOB_STATES, json_object_get(line, "state"));
     int step = index_of(job_step_names, JOB_STEPS, json_object_get(line, "step"));
 
+    *job = (size_t)number_at(line, "job") - 1;
+    if (state < 0)
+        return false;
+    *result = (struct job_result){
+        .state = (enum job_state)state,
+        .step = step < 0 ? JOB_COMPILE : (enum job_step)step,
+        .exit_status = (int)number_at(line, "exit_status"),
+        .signal = (int)number_at(line, "signal"),
+        .verdict = verdict_named(json_string_value(json_object_get(line, "verdict"))),
+        .reruns = (int)number_at(line, "reruns"),
+        .compile_ms = number_at(line, "compile_ms"),
+        .run_ms = number_at(line, "run_ms"),
+        .waited_ms = number_at(line, "waited_ms"),
+        .peak_bytes = number_at(line, "peak_bytes"),
+        .detail = (char *)json_string_value(json_object_get(line, "detail")),
+    };
+    return true;
+}
+
+static bool apply_line(struct journal *journal, const json_t *line, size_t *job)
+{
+    struct job_result result;
+
     if (json_object_get(line, "runner"))
         reopen_unfinished(journal);
-    *job = (size_t)number_at(line, "job") - 1;
-    if (*job >= journal->count || state < 0)
+    if (!journal_parse(line, job, &result) || *job >= journal->count)
         return false;
-    apply(journal, *job,
-          (struct job_result){
-              .state = (enum job_state)state,
-              .step = step < 0 ? JOB_COMPILE : (enum job_step)step,
-              .exit_status = (int)number_at(line, "exit_status"),
-              .signal = (int)number_at(line, "signal"),
-              .verdict = verdict_named(json_string_value(json_object_get(line, "verdict"))),
-              .reruns = (int)number_at(line, "reruns"),
-              .compile_ms = number_at(line, "compile_ms"),
-              .run_ms = number_at(line, "run_ms"),
-              .waited_ms = number_at(line, "waited_ms"),
-              .peak_bytes = number_at(line, "peak_bytes"),
-              .detail = (char *)json_string_value(json_object_get(line, "detail")),
-          });
+    apply(journal, *job, result);
     return true;
 }
 

@@ -19,6 +19,7 @@ enum job_state {
     JOB_TIMED_OUT,
     JOB_SKIPPED, /* a job that it comes after did not pass */
     JOB_CANCELLED,
+    JOB_LOST, /* Slurm ended its shard, for good, before it had a result */
     JOB_STATES
 };
 
@@ -55,6 +56,9 @@ struct journal {
 
 int journal_open(struct journal *journal, const char *path, size_t job_count);
 void journal_close(struct journal *journal);
+
+/* False if the line is no result. The detail points into it. */
+bool journal_parse(const json_t *line, size_t *job, struct job_result *result);
 
 /* Applies the next change that has been written. False if there is none for now. */
 bool journal_read(struct journal *journal, size_t *job);

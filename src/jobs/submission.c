@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -14,9 +13,11 @@
 
 #include "client/environment.h"
 #include "config/config.h"
+#include "shard/shard.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/must.h"
 
 #define FORMAT_VERSION 1
@@ -95,9 +96,15 @@ static void write_jobs(FILE *out, const struct submission *submission)
 
 static void write_header(FILE *out, const struct submission *submission)
 {
-    json_t *header =
-        json_pack("{si sb}", "version", FORMAT_VERSION, "fail_fast", submission->fail_fast);
+    const struct submission_slurm *slurm = &submission->slurm;
+    json_t *header = json_pack("{si sb ss*}", "version", FORMAT_VERSION, "fail_fast",
+                               submission->fail_fast, "shard", submission->shard);
 
+    if (slurm->shard_count)
+        json_object_set_new(header, "slurm",
+                            json_pack("{si sb ss* ss*}", "shards", slurm->shard_count, "is_command",
+                                      slurm->is_command, "sbatch", slurm->sbatch, "folder",
+                                      slurm->folder));
     json_dumpf(header, out, 0);
     json_decref(header);
 }
@@ -163,6 +170,24 @@ int submission_create(struct submission *submission)
     return rc;
 }
 
+static char *copy_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? must_strdup(text) : NULL;
+}
+
+static struct submission_slurm read_slurm(const json_t *object)
+{
+    return (struct submission_slurm){
+        .shard_count =
+            (int)clamp64(json_integer_value(json_object_get(object, "shards")), 0, SHARDS_MAX),
+        .is_command = json_is_true(json_object_get(object, "is_command")),
+        .sbatch = copy_text(object, "sbatch"),
+        .folder = copy_text(object, "folder"),
+    };
+}
+
 static int read_header(struct submission *submission)
 {
     char *path = submission_path(submission, "submission.json");
@@ -171,6 +196,8 @@ static int read_header(struct submission *submission)
     int rc = 0;
 
     submission->fail_fast = json_is_true(json_object_get(header, "fail_fast"));
+    submission->shard = copy_text(header, "shard");
+    submission->slurm = read_slurm(json_object_get(header, "slurm"));
     if (version > FORMAT_VERSION)
         rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
     else if (version < 1)
@@ -187,6 +214,7 @@ static int read_folder(struct submission *submission)
     int rc = read_header(submission);
 
     submission->cwd = must_calloc(PATH_MAX, 1);
+    submission->graph.may_be_empty = submission->shard;
     if (rc == 0 && readlink(link, submission->cwd, PATH_MAX - 1) < 0)
         rc = error_system("cannot read %s", link);
     if (rc == 0)
@@ -218,24 +246,20 @@ void submission_close(struct submission *submission)
 {
     journal_close(&submission->journal);
     graph_free(&submission->graph);
+    free(submission->shard);
+    free(submission->slurm.sbatch);
+    free(submission->slurm.folder);
     free(submission->cwd);
     free(submission->folder);
     *submission = (struct submission){0};
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status, (void)type, (void)place;
-    remove(path);
-    return 0;
-}
-
 void submission_remove(const struct submission *submission)
 {
-    nftw(submission->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    files_remove_tree(submission->folder);
 }
 
-static bool has_runner(const struct submission *submission)
+bool submission_has_runner(const struct submission *submission)
 {
     int runner_fd = submission_reach_runner(submission);
 
@@ -252,7 +276,7 @@ static bool is_forgotten(const struct submission *submission)
                time(NULL) - status.st_mtime > KEPT_SECONDS;
 
     free(journal);
-    return old && !has_runner(submission);
+    return old && !submission_has_runner(submission);
 }
 
 void submission_prune(void)
@@ -287,7 +311,7 @@ static bool take_lock(const struct submission *submission, int fd)
     for (int64_t waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; waited_ms += LOCK_RETRY_MS) {
         if (errno != EWOULDBLOCK)
             return false;
-        if (has_runner(submission) || waited_ms >= LOCK_PATIENCE_MS) {
+        if (submission_has_runner(submission) || waited_ms >= LOCK_PATIENCE_MS) {
             errno = EWOULDBLOCK;
             return false;
         }

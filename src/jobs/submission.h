@@ -1,13 +1,20 @@
 /*
  * A submission is a numbered folder in its user's state folder, which nobody else may read:
  *
- *     submission.json  the format's version, and whether to stop at the first failure
+ *     submission.json  the format's version, and the options that hold for all the jobs
  *     cwd              a link to the folder that it was submitted from
  *     jobs.jsonl       the jobs, one on each line
  *     journal.jsonl    see journal.h; its lock is held by the runner and its stewards
  *     control          a FIFO that the runner reads, and by which others see that there is one
  *     runner.log       the runner's own messages
  *     logs/N.log       the output of job N, counted from 1, if it had any
+ *
+ * One for Slurm also has:
+ *
+ *     history.jsonl    what its shards are balanced by, and begin with
+ *     spool            while Slurm has work of it, a link to the folder of slurm/spool.h
+ *     learned.jsonl    the records that its shards have brought back
+ *     reports/N/       for a command: the receipts and the JUnit of shard N
  *
  * No process id is kept, and no environment.
  */
@@ -19,12 +26,21 @@
 
 #define SUBMISSION_ALL_JOBS SIZE_MAX
 
+struct submission_slurm {
+    int shard_count; /* 0 if the jobs run on this machine */
+    bool is_command; /* of `gpugate run`: each job is one shard of it */
+    char *sbatch;    /* the user's arguments for it, or NULL */
+    char *folder;    /* one that the nodes share, or NULL for the working folder */
+};
+
 /* Start with a zeroed one, and end with submission_close() whatever has failed. */
 struct submission {
     int64_t id;
     char *folder;
     char *cwd;
     bool fail_fast;
+    char *shard; /* its label, if the jobs are one shard of a file; or NULL */
+    struct submission_slurm slurm;
     struct graph graph;
     struct journal journal;
 };
@@ -52,6 +68,8 @@ char *submission_log_path(const char *folder, size_t job);
 
 /* Fails if it has a runner. */
 int submission_lease(const struct submission *submission, struct submission_lease *lease);
+
+bool submission_has_runner(const struct submission *submission);
 
 /* A descriptor that polls as an error once the runner has gone, or -1 if there is none now. */
 int submission_reach_runner(const struct submission *submission);

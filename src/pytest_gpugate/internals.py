@@ -136,3 +136,9 @@ def add_junit_properties(
     if writer:
         for name, value in properties:
             writer.node_reporter(report).add_property(name, value)
+
+
+def add_junit_suite_property(config: pytest.Config, name: str, value: str) -> None:
+    writer = config.stash.get(junitxml.xml_key, None)
+    if writer:
+        writer.add_global_property(name, value)

@@ -53,7 +53,7 @@ class Wish(ctypes.Structure):
         flags = _REQUEST_OR_LESS
         if exclusive:
             flags |= _REQUEST_EXCLUSIVE | (_REQUEST_PAUSE_CPU if pause_cpu else 0)
-        return cls(vram=None if vram is None else _encode(vram), gpu_count=gpu_count, flags=flags)
+        return cls(vram=None if vram is None else encode(vram), gpu_count=gpu_count, flags=flags)
 
 
 class _Ending(ctypes.Structure):
@@ -110,7 +110,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 }
 
 
-def _encode(text: str) -> bytes:
+def encode(text: str) -> bytes:
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
 
 
@@ -157,7 +157,7 @@ class Library:
 
     def begin_task(self, name: str, *, rerunnable: bool) -> int:
         """Returns how many attempts came before."""
-        return self._call("task_begin", _encode(name), _TASK_RERUNNABLE if rerunnable else 0)
+        return self._call("task_begin", encode(name), _TASK_RERUNNABLE if rerunnable else 0)
 
     def admit(self, wish: Wish) -> None:
         """Waits until the task may start."""
@@ -165,7 +165,7 @@ class Library:
 
     def judge(self, outcome: Outcome, failure: str = "") -> Judgement:
         judgement = Judgement()
-        self._call("task_judge", False, byref(_Ending(outcome, _encode(failure))), byref(judgement))
+        self._call("task_judge", False, byref(_Ending(outcome, encode(failure))), byref(judgement))
         return judgement
 
     def end_task(
@@ -173,7 +173,7 @@ class Library:
     ) -> Judgement:
         judgement = Judgement()
         ending = _Ending(
-            outcome, _encode(failure), reported, framework_bytes is not None, framework_bytes or 0
+            outcome, encode(failure), reported, framework_bytes is not None, framework_bytes or 0
         )
         self._call("task_judge", True, byref(ending), byref(judgement))
         return judgement
@@ -181,8 +181,8 @@ class Library:
     def autopsy(self, name: str, last_words: str, *, reported: bool) -> Judgement:
         """Judges a test whose worker has died."""
         judgement = Judgement()
-        ending = _Ending(Outcome.FAILED, _encode(last_words), reported)
-        self._call("autopsy", _encode(name), byref(ending), byref(judgement))
+        ending = _Ending(Outcome.FAILED, encode(last_words), reported)
+        self._call("autopsy", encode(name), byref(ending), byref(judgement))
         return judgement
 
     def held_bytes(self) -> int:
@@ -198,8 +198,8 @@ class Library:
     def add_to_plan(
         self, index: int, locality: str, names: Sequence[str], *, ordered: bool
     ) -> None:
-        packed = b"".join(_encode(name) + b"\0" for name in names)
-        self._call("plan_add", index, ordered, _encode(locality) or None, packed, len(names))
+        packed = b"".join(encode(name) + b"\0" for name in names)
+        self._call("plan_add", index, ordered, encode(locality) or None, packed, len(names))
 
     def seal_plan(self) -> None:
         self._call("plan_seal")

@@ -40,7 +40,7 @@ def _installed_programs() -> Iterator[Path]:
     yield site / "../../../bin/gpugate"  # from lib/gpugate/python
 
 
-def _find_program() -> str:
+def find_program() -> str:
     for candidate in (*_installed_programs(), "gpugate"):
         if program := shutil.which(str(candidate)):
             return program
@@ -61,7 +61,7 @@ def _command_line() -> list[str]:
 
 
 def _relaunch() -> None:
-    program = _find_program()
+    program = find_program()
     sys.stdout.flush()
     sys.stderr.flush()
     try:

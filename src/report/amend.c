@@ -77,12 +77,32 @@ static const char *write_properties(FILE *out, const json_t *facts, const char *
     return goes_on || take(&next, "<properties/>") ? next : rest;
 }
 
+/* Returns what follows the suite's start tag. */
+static const char *write_shard(FILE *out, const char *label, const char *junit)
+{
+    const char *start = strstr(junit, "<testsuite ");
+    const char *end = start ? strchr(start, '>') : NULL;
+
+    if (!end)
+        return junit;
+
+    bool is_empty = end[-1] == '/';
+
+    fwrite(junit, 1, (size_t)(end - is_empty - junit), out);
+    fputs(">\n", out);
+    xml_write_shard(out, label);
+    fputs(is_empty ? "</testsuite>" : "", out);
+    return end + 1;
+}
+
 void amend_write(FILE *out, const void *data)
 {
     const struct amendment *amendment = data;
     const char *rest = amendment->junit;
     json_t *facts = facts_by_name(amendment);
 
+    if (amendment->shard)
+        rest = write_shard(out, amendment->shard, rest);
     for (const char *start, *end;
          (start = strstr(rest, CASE_START)) && (end = strchr(start, '>'));) {
         char *name = read_name(start + strlen(CASE_START));

@@ -7,6 +7,7 @@
 struct amendment {
     const char *junit;              /* as ctest wrote it */
     const json_t *report, *summary; /* of the run */
+    const char *shard;              /* its label, or NULL */
 };
 
 /* Writes the JUnit file again, with each test's figures and verdict among its properties. */

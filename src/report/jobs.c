@@ -133,7 +133,8 @@ void jobs_write_summary(FILE *out, const struct submission *submission)
         if (job_has_failed(journal->results[job].state))
             write_line(out, submission, job);
     }
-    fprintf(out, "%zu job%s: %zu passed", journal->count, journal->count == 1 ? "" : "s",
+    fprintf(out, "%zu %s%s: %zu passed", journal->count,
+            submission->slurm.is_command ? "shard" : "job", journal->count == 1 ? "" : "s",
             journal->counts[JOB_PASSED]);
     for (int state = JOB_FAILED; state < JOB_STATES; state++)
         if (journal->counts[state])

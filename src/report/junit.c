@@ -23,7 +23,7 @@ static const char *element_for(enum job_state state)
 {
     if (job_has_failed(state))
         return "failure";
-    return job_has_ended(state) ? "skipped" : "error";
+    return job_has_ended(state) && state != JOB_LOST ? "skipped" : "error";
 }
 
 static void write_trouble(FILE *out, const struct submission *submission, size_t job)
@@ -63,8 +63,10 @@ void junit_write(FILE *out, const struct submission *submission)
             "  <testsuite name=\"gpugate\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" "
             "skipped=\"%zu\" time=\"%.3f\">\n",
             journal->count, counts[JOB_FAILED] + counts[JOB_TIMED_OUT],
-            journal->count - jobs_ended(journal), counts[JOB_SKIPPED] + counts[JOB_CANCELLED],
-            seconds);
+            journal->count - jobs_ended(journal) + counts[JOB_LOST],
+            counts[JOB_SKIPPED] + counts[JOB_CANCELLED], seconds);
+    if (submission->shard)
+        xml_write_shard(out, submission->shard);
     for (size_t job = 0; job < journal->count; job++) {
         const struct job_result *result = &journal->results[job];
 

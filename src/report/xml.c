@@ -42,6 +42,13 @@ void xml_write_figure(FILE *out, const char *name, int64_t value)
     fprintf(out, "        <property name=\"gpugate_%s\" value=\"%" PRId64 "\"/>\n", name, value);
 }
 
+void xml_write_shard(FILE *out, const char *label)
+{
+    fputs("    <properties>\n", out);
+    xml_write_property(out, "shard", label);
+    fputs("    </properties>\n", out);
+}
+
 void xml_write_text(FILE *out, const char *text, size_t length)
 {
     write_escaped(out, text, length, false);

@@ -15,4 +15,7 @@ void xml_write_attribute(FILE *out, const char *name, const char *value);
 void xml_write_property(FILE *out, const char *name, const char *value);
 void xml_write_figure(FILE *out, const char *name, int64_t value);
 
+/* The properties of a test suite that is one shard. */
+void xml_write_shard(FILE *out, const char *label);
+
 #endif

@@ -24,6 +24,7 @@ static const char *const migrations[] = {
     " ms INTEGER NOT NULL, first_in_worker INTEGER NOT NULL, run INTEGER NOT NULL,"
     " events TEXT NOT NULL,"
     " UNIQUE (uid, project, gpu, test))",
+    "ALTER TABLE tests ADD COLUMN at INTEGER NOT NULL DEFAULT 0",
 };
 
 static int read_version(sqlite3 *database, int *version)

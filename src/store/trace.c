@@ -4,6 +4,7 @@
 
 #include "config/text.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/must.h"
 
 #define TRACE_MAX_BYTES ((size_t)1 << 30)
@@ -104,6 +105,7 @@ static int read_record(const json_t *object, struct trace_record *record)
         return error_set(GPUGATE_EINVAL, "expected an object with the test's name in \"test\"");
     if (!is_time(duration))
         return error_set(GPUGATE_EINVAL, "\"ms\" must be the test's duration in milliseconds");
+    record->at_ms = max64(0, json_integer_value(json_object_get(object, "at")));
     record->first_in_worker = json_is_true(json_object_get(object, "first_in_worker"));
     if ((rc = read_text(object, "test", &record->test)) ||
         (rc = read_text(object, "project", &record->project)) ||
@@ -150,10 +152,10 @@ json_t *trace_record_json(const struct trace_record *record)
 {
     const struct core_footprint *footprint = &record->footprint;
 
-    return json_pack("{so so so sI sI sI sI sb so}", "test", text_json(record->test), "project",
-                     text_json(record->project), "gpu", text_json(record->gpu_model), "ms",
-                     (json_int_t)footprint->duration_ms, "peak_bytes",
-                     (json_int_t)footprint->peak_bytes, "mean_bytes",
+    return json_pack("{so so so sI sI sI sI sI sb so}", "test", text_json(record->test), "project",
+                     text_json(record->project), "gpu", text_json(record->gpu_model), "at",
+                     (json_int_t)record->at_ms, "ms", (json_int_t)footprint->duration_ms,
+                     "peak_bytes", (json_int_t)footprint->peak_bytes, "mean_bytes",
                      (json_int_t)footprint->mean_bytes, "first_bytes",
                      (json_int_t)footprint->first_bytes, "first_in_worker", record->first_in_worker,
                      "events", trace_events(record->samples, record->sample_count));
@@ -184,13 +186,12 @@ void trace_add(struct trace *trace, const struct trace_record *record)
     trace->records[trace->count++] = *record;
 }
 
-int trace_load(const char *path, struct trace *trace)
+int trace_add_lines(struct trace *trace, const char *text, const char *origin)
 {
-    char *text = NULL;
-    int rc = text_read_file(path, TRACE_MAX_BYTES, &text);
-    char *rest = text;
+    char *copy = must_strdup(text);
+    char *rest = copy;
+    int rc = 0;
 
-    *trace = (struct trace){0};
     for (size_t number = 1; rc == 0 && rest; number++) {
         const char *line = strsep(&rest, "\n");
         struct trace_record record;
@@ -199,14 +200,90 @@ int trace_load(const char *path, struct trace *trace)
             continue;
         rc = trace_record_parse(line, &record);
         if (rc < 0)
-            error_describe("%s, line %zu: %s", path, number, error_message());
+            error_describe("%s, line %zu: %s", origin, number, error_message());
         else
             trace_add(trace, &record);
     }
+    free(copy);
+    return rc;
+}
+
+int trace_add_file(struct trace *trace, const char *path)
+{
+    char *text = NULL;
+    int rc = text_read_file(path, TRACE_MAX_BYTES, &text);
+
+    if (rc == 0)
+        rc = trace_add_lines(trace, text, path);
     free(text);
+    return rc;
+}
+
+int trace_load(const char *path, struct trace *trace)
+{
+    *trace = (struct trace){0};
+
+    int rc = trace_add_file(trace, path);
+
     if (rc < 0)
         trace_free(trace);
     return rc;
+}
+
+void trace_keep_newest(struct trace *trace)
+{
+    json_t *places = json_object();
+    size_t kept = 0;
+
+    for (size_t i = 0; i < trace->count; i++) {
+        struct trace_record record = trace->records[i];
+        char *key = must_format("%s\n%s\n%s", record.project, record.gpu_model, record.test);
+        const json_t *place = json_object_get(places, key);
+        struct trace_record *rival = &trace->records[json_integer_value(place)];
+
+        if (!place) {
+            json_object_set_new_nocheck(places, key, json_integer((json_int_t)kept));
+            trace->records[kept++] = record;
+        } else if (record.at_ms >= rival->at_ms) {
+            trace_record_free(rival);
+            *rival = record;
+        } else {
+            trace_record_free(&record);
+        }
+        free(key);
+    }
+    trace->count = kept;
+    json_decref(places);
+}
+
+void trace_keep_since(struct trace *trace, int64_t ms)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < trace->count; i++) {
+        if (trace->records[i].at_ms >= ms)
+            trace->records[kept++] = trace->records[i];
+        else
+            trace_record_free(&trace->records[i]);
+    }
+    trace->count = kept;
+}
+
+static void write_lines(FILE *out, const void *data)
+{
+    const struct trace *trace = data;
+
+    for (size_t i = 0; i < trace->count; i++) {
+        char *line = trace_record_line(&trace->records[i]);
+
+        fprintf(out, "%s\n", line);
+        free(line);
+    }
+}
+
+int trace_write(const struct trace *trace, const char *path)
+{
+    return files_write(path, write_lines, trace);
 }
 
 void trace_free(struct trace *trace)

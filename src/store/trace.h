@@ -16,6 +16,7 @@ struct trace_record {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
+    int64_t at_ms; /* when it was learned, since 1970; 0 if that is not known */
 };
 
 struct trace {
@@ -34,7 +35,17 @@ int trace_read_events(const json_t *events, struct trace_record *record);
 
 /* Reads JSON Lines. One bad line refuses the whole file. */
 int trace_load(const char *path, struct trace *trace);
+int trace_add_file(struct trace *trace, const char *path);
+int trace_add_lines(struct trace *trace, const char *text, const char *origin);
 void trace_add(struct trace *trace, const struct trace_record *record);
+
+/* Leaves one record for each project, GPU model and test. Of equally new ones, the last. */
+void trace_keep_newest(struct trace *trace);
+void trace_keep_since(struct trace *trace, int64_t ms);
+
+/* To a file, which is replaced only by a complete one, or to stdout for "-". */
+int trace_write(const struct trace *trace, const char *path);
+
 void trace_free(struct trace *trace);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "client/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/must.h"
 
 #define GATE_FILE "libgpugate-preload.so"
@@ -90,16 +91,11 @@ static void prepend(const char *name, const char *item, char separator)
 static void make_absolute(const char *name)
 {
     const char *path = environment_text(name);
-    char *folder = path && *path != '/' ? getcwd(NULL, 0) : NULL;
+    char *absolute = path ? files_absolute(path) : NULL;
 
-    if (!folder)
-        return;
-
-    char *absolute = must_format("%s/%s", folder, path);
-
-    setenv(name, absolute, 1);
+    if (absolute)
+        setenv(name, absolute, 1);
     free(absolute);
-    free(folder);
 }
 
 void setting_prepare_client(void)
@@ -161,14 +157,11 @@ static int preload(const char *folder)
 static void offer_plugin(const char *folder)
 {
     char *plugin = must_format("%s/gpugate/python", folder);
-    char *library = must_format("%s/libgpugate.so.0", folder);
 
     setenv(ENV_PLUGIN_DIR, plugin, 1);
-    setenv(ENV_LIBRARY, library, 1);
     prepend("PYTHONPATH", plugin, ':');
     if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
         prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
-    free(library);
     free(plugin);
 }
 
@@ -184,14 +177,26 @@ static void pass_through_tox(void)
     }
 }
 
+void setting_add_plugin(void)
+{
+    char *folder = library_folder();
+
+    offer_plugin(folder);
+    pass_through_tox();
+    free(folder);
+}
+
 int setting_add_gate(void)
 {
     char *folder = library_folder();
     int rc = preload(folder);
 
     if (rc == 0) {
-        offer_plugin(folder);
-        pass_through_tox();
+        char *library = must_format("%s/libgpugate.so.0", folder);
+
+        setenv(ENV_LIBRARY, library, 1);
+        free(library);
+        setting_add_plugin();
         /* AddressSanitizer aborts a program in which it is not the first library. */
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
         /* JAX would take three quarters of the card at its first use. */

@@ -10,6 +10,9 @@ void setting_prepare_client(void);
 /* Fails unless the gate loads. */
 int setting_add_gate(void);
 
+/* Only the pytest plugin, which by itself does no more than shard. */
+void setting_add_plugin(void);
+
 /* The terms that hold for every task under this process. */
 void setting_put_terms(const struct terms *terms);
 

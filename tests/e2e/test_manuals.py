@@ -48,7 +48,8 @@ def test_every_command_has_a_section_with_its_options():
     assert "run" in commands
     for command in commands:
         own = section(page, command)
-        described = options_in(own + section(page, "TERMS") * ("Sx TERMS" in own))
+        shared = (section(page, name) for name in ("TERMS", "SHARDS") if f"Sx {name}" in own)
+        described = options_in(own + "".join(shared))
         assert set(names_after(command, "--")) - {"--help"} <= described, command
     assert options_in(section(page, "TERMS")) == {f"--{term}" for term in terms()}
 

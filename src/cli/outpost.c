@@ -1,0 +1,128 @@
+/* What each task of a Slurm array runs. It exits with 0 if it has reported on all of its shard. */
+#include <signal.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/export.h"
+#include "cli/snapshot.h"
+#include "client/environment.h"
+#include "report/document.h"
+#include "slurm/node.h"
+#include "slurm/relay.h"
+#include "util/clock.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/log.h"
+
+#define DAEMON_PATIENCE_MS 2000
+
+static const struct cli_option options[] = {{0}};
+
+static void begin_history(const struct spool *spool)
+{
+    char *path = spool_path(spool, "history.jsonl");
+    struct trace trace;
+
+    if (trace_load(path, &trace) < 0 || export_restore(&trace, spool->project) < 0)
+        log_line("%s", error_message());
+    trace_free(&trace);
+    free(path);
+}
+
+static void send_history(const struct attempt *attempt, int64_t since_ms)
+{
+    char *path = attempt_path(attempt, "history.jsonl");
+    struct trace trace = {0};
+    int rc = export_fetch(&(struct export_filter){attempt->spool.project, "", false}, &trace);
+
+    trace_keep_since(&trace, since_ms);
+    if (rc < 0 || trace_write(&trace, path) < 0)
+        log_line("%s", error_message());
+    trace_free(&trace);
+    free(path);
+}
+
+/* Returns the daemon's process id, or an error. */
+static int meet_daemon(void)
+{
+    json_t *status = NULL;
+    int rc = snapshot_take(&status);
+    const json_t *gpu = json_array_get(json_object_get(status, "gpus"), 0);
+
+    if (gpu && !document_is(gpu, "backend", "nvml"))
+        node_adapt_to_amd();
+    if (rc == 0)
+        rc = (int)document_number(json_object_get(status, "daemon"), "pid");
+    json_decref(status);
+    return rc;
+}
+
+/* It would stay until it is idle, which is past the end of the allocation. */
+static void end_daemon(pid_t pid, const char *folder)
+{
+    int64_t deadline_ms = clock_now_ms() + DAEMON_PATIENCE_MS;
+    struct files_list sockets = files_list(folder, ".sock");
+
+    kill(pid, SIGTERM);
+    while (sockets.count && access(sockets.paths[0], F_OK) == 0 && clock_now_ms() < deadline_ms)
+        clock_sleep_ms(10);
+    files_free_list(&sockets);
+}
+
+static int work(struct attempt *attempt, const struct node *node)
+{
+    bool is_gated = !environment_flag(ENV_DISABLE);
+    int daemon_pid = is_gated ? meet_daemon() : 0;
+
+    if (daemon_pid < 0)
+        return daemon_pid;
+    if (is_gated)
+        begin_history(&attempt->spool);
+
+    int64_t began_ms = clock_wall_ms();
+    int rc = attempt->spool.is_command ? attempt_run_command(attempt) : relay_run_jobs(attempt);
+
+    attempt_flush(attempt);
+    if (is_gated && rc == 0 && !attempt_is_called_off())
+        send_history(attempt, began_ms);
+    if (daemon_pid && node->has_own_daemon)
+        end_daemon(daemon_pid, node->state_folder);
+    return rc;
+}
+
+static int run(const struct cli_arguments *arguments)
+{
+    struct attempt attempt = {0};
+    struct node node = {0};
+
+    if (!arguments->operand_count)
+        return error_set(GPUGATE_EINVAL, "only `--slurm` can start an outpost");
+
+    int rc = attempt_open(&attempt, arguments->operands[0]);
+
+    if (rc == 0 && (rc = node_enter(&node, &attempt.spool)) == 0) {
+        rc = work(&attempt, &node);
+        files_remove_tree(node.state_folder);
+    }
+    if (attempt_is_called_off()) {
+        rc = EXIT_FAILURE;
+    } else if (rc == 0) {
+        char *done = attempt_path(&attempt, "done");
+
+        rc = files_put(done, "");
+        free(done);
+    }
+    free(node.state_folder);
+    attempt_close(&attempt);
+    return rc;
+}
+
+const struct cli_command cli_outpost = {
+    .name = "outpost",
+    .operands = "SPOOL",
+    .summary = "Run one shard of a submission, inside a Slurm allocation",
+    .options = options,
+    .operands_max = 1,
+    .internal = true,
+    .run = run,
+};

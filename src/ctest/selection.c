@@ -1,0 +1,125 @@
+/*
+ * ctest lists what it would run, and -I then picks the shard's tests by their places in that list.
+ * The tests keep their numbers, so that --rerun-failed works afterwards.
+ */
+#include "ctest/selection.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "report/document.h"
+#include "util/capture.h"
+#include "util/error.h"
+
+/* Tests that share a fixture stay with it: elsewhere it would run a second time. */
+static const char *const fixture_properties[] = {"FIXTURES_SETUP", "FIXTURES_REQUIRED",
+                                                 "FIXTURES_CLEANUP"};
+
+/* Fixtures that ctest adds by itself have no place in the list that -I counts in. */
+static int list_tests(const struct words *ctest, json_t **listing)
+{
+    struct words command = {0};
+    struct capture capture;
+
+    words_add_all(&command, ctest);
+    words_add(&command, "--show-only=json-v1");
+    words_add(&command, "--fixture-exclude-any");
+    words_add(&command, ".*");
+
+    int rc = capture_run(command.items, environ, &capture);
+    const char *start = *capture.out == '{' ? capture.out : strstr(capture.out, "\n{");
+
+    *listing = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    if (rc == 0 && !json_is_array(json_object_get(*listing, "tests")))
+        rc = error_set(GPUGATE_EINVAL,
+                       "ctest does not list its tests, so they cannot be split: %.*s",
+                       (int)strcspn(capture.err, "\n"), capture.err);
+    capture_free(&capture);
+    words_free(&command);
+    return rc;
+}
+
+static void add_ties(struct split *split, size_t test, const json_t *property)
+{
+    const json_t *value;
+    size_t i;
+
+    json_array_foreach (json_object_get(property, "value"), i, value) {
+        if (document_is(property, "name", "DEPENDS"))
+            split_tie_to_test(split, test, document_string(value));
+        for (size_t j = 0; j < COUNT_OF(fixture_properties); j++)
+            if (document_is(property, "name", fixture_properties[j]))
+                split_tie(split, test, "fixture", document_string(value));
+    }
+}
+
+static void add_tests(struct split *split, const json_t *tests)
+{
+    for (size_t i = 0; i < json_array_size(tests); i++) {
+        const json_t *entry = json_array_get(tests, i);
+        const json_t *properties = json_object_get(entry, "properties");
+        size_t test = split_add(split, document_text(entry, "name"));
+
+        for (size_t j = 0; j < json_array_size(properties); j++)
+            add_ties(split, test, json_array_get(properties, j));
+    }
+}
+
+/* In a file, since an argument holds only 128 KiB. It stays open for ctest to inherit. */
+static int add_places(struct words *ctest, const struct split *split, int number)
+{
+    int fd = memfd_create("shard", 0);
+
+    /* No range, and then a place past the end: to ctest, an empty list means every test. */
+    bool written = fd >= 0 && dprintf(fd, "0,0,0,%d", INT32_MAX) > 0;
+
+    for (size_t i = 0; written && i < split->count; i++)
+        if (split->tests[i].shard == number)
+            written = dprintf(fd, ",%zu", i + 1) > 0;
+    if (!written || dprintf(fd, "\n") < 0)
+        return error_system("cannot write the shard's list");
+    words_add(ctest, "-I");
+    words_add_format(ctest, "/proc/self/fd/%d", fd);
+    words_add(ctest, "--no-tests=ignore");
+    return 0;
+}
+
+static bool is_the_shard(const json_t *tests, const struct split *split, int number)
+{
+    size_t listed = 0;
+
+    for (size_t i = 0; i < split->count; i++)
+        if (split->tests[i].shard == number &&
+            !document_is(json_array_get(tests, listed++), "name", split->tests[i].name))
+            return false;
+    return listed == json_array_size(tests);
+}
+
+/* Some options count the tests otherwise, or override -I. */
+static int confirm(const struct words *ctest, const struct split *split, int number)
+{
+    json_t *listing;
+    int rc = list_tests(ctest, &listing);
+
+    if (rc == 0 && !is_the_shard(json_object_get(listing, "tests"), split, number))
+        rc = error_set(GPUGATE_EINVAL, "with these options ctest would not run just the shard's "
+                                       "tests; leave out -I, -U and --rerun-failed");
+    json_decref(listing);
+    return rc;
+}
+
+int selection_narrow(struct words *ctest, const struct shard *shard, struct split *split)
+{
+    json_t *listing;
+    int rc = list_tests(ctest, &listing);
+
+    add_tests(split, json_object_get(listing, "tests"));
+    json_decref(listing);
+    if (rc < 0 || (rc = split_solve_for(split, shard)) < 0)
+        return rc;
+    if (!split->count) /* ctest's own options say whether that is an error */
+        return 0;
+    rc = add_places(ctest, split, shard->number);
+    return rc < 0 ? rc : confirm(ctest, split, shard->number);
+}

@@ -1,0 +1,145 @@
+"""Deselects the tests of other shards. `gpugate split` says which those are.
+
+It needs neither the gate nor a GPU: shards that ran everything on some machines would overlap.
+src/shard/shard.h describes the variables and the receipt.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from . import internals, relaunch, units
+from .library import encode
+
+_VARIABLES = tuple(f"GPUGATE_SHARD{end}" for end in ("", "_HISTORY", "_FOLDER", "_COLLECTS"))
+_OFFER = pytest.StashKey[dict[str, str]]()
+_ORDERS = "gpugate_shard"
+_SHARE = "gpugate_share"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gpugate")
+    group.addoption("--gpugate-shard", metavar="I/N", help="run only the Ith of N even parts")
+    group.addoption(
+        "--gpugate-shard-history",
+        metavar="FILE",
+        help="the exported history that balances the parts",
+    )
+
+
+def _take_offer(config: pytest.Config) -> dict[str, str]:
+    """Out of the environment for the session's length, so that a test's own pytest is not split."""
+    if _OFFER not in config.stash:
+        offer = {name: os.environ.pop(name) for name in _VARIABLES if name in os.environ}
+        config.stash[_OFFER] = offer
+        config.add_cleanup(lambda: os.environ.update(offer))
+    return config.stash[_OFFER]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _take_offer(early_config)
+
+
+def _sign(config: pytest.Config, folder: Path, collects: bool) -> None:
+    stem = f"{len(list(folder.glob('*.taken'))):04}-{os.getpid()}"
+    wanted = getattr(config.option, "xmlpath", None)
+    path = os.path.abspath(os.path.expanduser(os.path.expandvars(wanted))) if wanted else ""
+    (folder / f"{stem}.taken").write_bytes(os.fsencode(path))
+    if collects:
+        config.option.xmlpath = str(folder / f"{stem}.xml")
+
+
+def _read_orders(config: pytest.Config) -> dict[str, Any] | None:
+    offer = _take_offer(config)
+    shard, history = config.option.gpugate_shard, config.option.gpugate_shard_history
+    if shard and offer:
+        raise pytest.UsageError("gpugate: this is a shard of `gpugate run` already")
+    if offer:
+        shard, history = offer.get("GPUGATE_SHARD"), offer.get("GPUGATE_SHARD_HISTORY")
+    if not shard and not history:
+        return None
+    command = [os.environ.get("GPUGATE_PROGRAM") or relaunch.find_program(), "split"]
+    command += [f"--shard={shard}"] if shard else []
+    command += [f"--shard-history={os.path.abspath(history)}"] if history else []
+    _split(command, [])  # a bad value should not have to wait for the collection
+    if "GPUGATE_SHARD_FOLDER" in offer:
+        _sign(config, Path(offer["GPUGATE_SHARD_FOLDER"]), "GPUGATE_SHARD_COLLECTS" in offer)
+    # As it was given: xdist drops it where there are no workers, which may hold for one shard only.
+    mode = getattr(config.known_args_namespace, "dist", "no")
+    return {"command": command, "mode": mode}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    """Before the JUnit plugin looks at its path."""
+    worker = getattr(config, "workerinput", None)
+    orders = _read_orders(config) if worker is None else worker.get(_ORDERS)
+    if orders:
+        config.pluginmanager.register(Shard(config, orders), "gpugate-shard")
+
+
+def _split(command: list[str], tests: Sequence[Sequence[str]]) -> dict[str, Any]:
+    listing = json.dumps(tests).encode()
+    try:
+        result = subprocess.run(command, input=listing, capture_output=True, check=False)
+    except OSError as error:
+        raise pytest.UsageError(f"gpugate: cannot run {command[0]}: {error.strerror}") from None
+    if result.returncode:
+        raise pytest.UsageError(result.stderr.decode(errors="replace").strip())
+    share: dict[str, Any] = json.loads(result.stdout)
+    return share
+
+
+def _describe(item: pytest.Item, mode: str) -> list[str]:
+    groups = (units.GROUPINGS[key](item) for key in {mode, "loadgroup"} & set(units.GROUPINGS))
+    return [encode(text).decode() for text in (item.nodeid, *filter(None, groups))]
+
+
+class Shard:
+    def __init__(self, config: pytest.Config, orders: dict[str, Any]) -> None:
+        self._config = config
+        self._orders = orders
+        self._share: dict[str, Any] = {}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_ORDERS] = self._orders
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Iterator[None]:
+        """After -k, -m and the suite's own hooks; before --lf, whose cache differs by machine."""
+        yield
+        tests = [_describe(item, self._orders["mode"]) for item in items]
+        share = _split(self._orders["command"], tests)
+        own = set(share.pop("tests"))
+        self._config.hook.pytest_deselected(items=[t for i, t in enumerate(items) if i not in own])
+        items[:] = [item for index, item in enumerate(items) if index in own]
+        self._adopt({**share, "is_empty": bool(tests) and not own})
+        getattr(self._config, "workeroutput", {})[_SHARE] = self._share
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        share = getattr(node, "workeroutput", {}).get(_SHARE)
+        if share and not self._share:
+            self._adopt(share)
+
+    def _adopt(self, share: dict[str, Any]) -> None:
+        self._share = share
+        internals.add_junit_suite_property(self._config, "gpugate_shard", share["label"])
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """With more shards than tests, some have nothing to do. That is no failure."""
+        if self._share.get("is_empty") and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+            session.exitstatus = pytest.ExitCode.OK
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._share:
+            terminalreporter.write_line(f"gpugate: {self._share['line']}")

@@ -1,0 +1,20 @@
+/* The tests of a command that ran as shards on Slurm, from the JUnit that each brought back. */
+#ifndef REPORT_SHARDS_H
+#define REPORT_SHARDS_H
+
+#include "jobs/submission.h"
+#include "report/merge.h"
+
+/*
+ * Adds the reports that were meant for the path `wanted`, or all if that is NULL. A shard that went
+ * wrong with no failed test to show for it becomes an error, so that the result never looks whole.
+ */
+void shards_gather(const struct submission *submission, const char *wanted, struct merge *merge);
+
+/* Writes each JUnit file that the command's own options asked for. */
+int shards_write_wanted(const struct submission *submission);
+
+void shards_write_summary(FILE *out, const struct merge *merge);
+json_t *shards_describe(const struct merge *merge);
+
+#endif

@@ -1,0 +1,148 @@
+#include "slurm/arrays.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/error.h"
+#include "util/files.h"
+#include "util/log.h"
+#include "util/must.h"
+
+#define LINE_MAX_BYTES 400
+
+struct tools_task *arrays_load(const struct spool *spool)
+{
+    struct tools_task *tasks = must_calloc((size_t)spool->shard_count + 1, sizeof *tasks);
+    char *path = spool_path(spool, "arrays.json");
+    json_t *arrays = json_load_file(path, 0, NULL);
+
+    for (int shard = 1; shard <= spool->shard_count; shard++)
+        tasks[shard] =
+            (struct tools_task){json_integer_value(json_array_get(arrays, (size_t)shard - 1)),
+                                shard, "PENDING", "", ""};
+    json_decref(arrays);
+    free(path);
+    return tasks;
+}
+
+static void save(const struct spool *spool, const struct tools_task *tasks)
+{
+    char *path = spool_path(spool, "arrays.json");
+    json_t *arrays = json_array();
+
+    for (int shard = 1; shard <= spool->shard_count; shard++)
+        json_array_append_new(arrays, json_integer(tasks[shard].array));
+
+    char *text = json_dumps(arrays, 0);
+
+    must_succeed(text);
+    if (files_put(path, text) < 0)
+        log_line("%s", error_message());
+    free(text);
+    json_decref(arrays);
+    free(path);
+}
+
+/* Such as "1-3,7". */
+static char *ranges_of(const bool *wanted, int count)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+
+    must_succeed(out);
+    for (int first = 1, last; first <= count; first = last + 1) {
+        last = first;
+        if (!wanted[first])
+            continue;
+        while (last < count && wanted[last + 1])
+            last++;
+        fprintf(out, "%s%d", ftell(out) ? "," : "", first);
+        if (last > first)
+            fprintf(out, "-%d", last);
+    }
+    must_succeed(fclose(out) == 0);
+    return text;
+}
+
+/* In a pattern for a file's name, a percent sign has to be doubled. */
+static void add_output(struct words *arguments, const char *folder)
+{
+    char *escaped = must_calloc(2 * strlen(folder) + 1, 1);
+
+    for (char *next = escaped; *folder; folder++) {
+        if (*folder == '%')
+            *next++ = '%';
+        *next++ = *folder;
+    }
+    words_add_format(arguments, "--output=%s/%%a.out", escaped);
+    words_add(arguments, "--open-mode=append");
+    free(escaped);
+}
+
+/* Of two options that say the same, sbatch takes the later. */
+static int build_arguments(const struct spool *spool, const struct submission *submission,
+                           const char *ranges, struct words *arguments)
+{
+    struct words own = {0};
+    int rc = tools_parse_arguments(submission->slurm.sbatch, &own);
+
+    words_add_format(arguments, "--job-name=gpugate-%" PRId64, submission->id);
+    words_add_format(arguments, "--array=%s", ranges);
+    words_add(arguments, "--nodes=1");
+    add_output(arguments, spool->folder);
+    if (spool->slurm_has_gpus && !tools_ask_for_gpus(&own))
+        words_add(arguments, "--gres=gpu:1");
+    words_add_all(arguments, &own);
+    words_add_format(arguments, "%s/task.sh", spool->folder);
+    words_free(&own);
+    return rc;
+}
+
+int arrays_launch(const struct spool *spool, const struct submission *submission,
+                  const bool *wanted, struct tools_task *tasks)
+{
+    char *ranges = ranges_of(wanted, spool->shard_count);
+    struct words arguments = {0};
+    int64_t array = 0;
+    int rc = build_arguments(spool, submission, ranges, &arguments);
+
+    if (rc == 0 && (rc = tools_submit(&arguments, &array)) == 0) {
+        for (int shard = 1; shard <= spool->shard_count; shard++)
+            if (wanted[shard])
+                tasks[shard] = (struct tools_task){array, shard, "PENDING", "", ""};
+        save(spool, tasks);
+        log_line("Slurm job %" PRId64 " has shard%s %s of %d", array,
+                 strpbrk(ranges, ",-") ? "s" : "", ranges, spool->shard_count);
+    }
+    words_free(&arguments);
+    free(ranges);
+    return rc;
+}
+
+static void keep_line(const char *line, void *last)
+{
+    if (*line != '\n')
+        snprintf(last, LINE_MAX_BYTES, ": %.*s", (int)strcspn(line, "\n"), line);
+}
+
+char *arrays_explain(const struct spool *spool, const struct tools_task *task)
+{
+    char *path = must_format("%s/%d.out", spool->folder, task->number);
+    char last[LINE_MAX_BYTES] = "";
+    int64_t offset = 0;
+
+    spool_read_lines(path, &offset, keep_line, last);
+    if (access(path, F_OK) < 0 && strcmp(task->state, "FAILED") == 0)
+        snprintf(last, sizeof last,
+                 " before it began. The nodes must see %.250s; --shared-dir names another folder",
+                 spool->folder);
+    free(path);
+    if (!*task->state)
+        return must_format("Slurm no longer knows job %" PRId64 "_%d%s", task->array, task->number,
+                           last);
+    return must_format("Slurm job %" PRId64 "_%d ended as %s%s%s%s", task->array, task->number,
+                       task->state, *task->node ? " on " : "", task->node, last);
+}

@@ -1,0 +1,18 @@
+/* Which task of which job array has each shard. The spool keeps that for a later dispatcher. */
+#ifndef SLURM_ARRAYS_H
+#define SLURM_ARRAYS_H
+
+#include "slurm/spool.h"
+#include "slurm/tools.h"
+
+/* One for each shard, at its number, which the caller frees. The array is 0 if it has had none. */
+struct tools_task *arrays_load(const struct spool *spool);
+
+/* Submits the shards for which `wanted` is true as one array, and notes that in their tasks. */
+int arrays_launch(const struct spool *spool, const struct submission *submission,
+                  const bool *wanted, struct tools_task *tasks);
+
+/* Why a task that has ended did not see its shard through. The caller frees it. */
+char *arrays_explain(const struct spool *spool, const struct tools_task *task);
+
+#endif

@@ -1,0 +1,235 @@
+#include "slurm/collector.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "store/trace.h"
+#include "util/files.h"
+#include "util/log.h"
+#include "util/must.h"
+
+struct source {
+    struct collector *collector;
+    int shard, attempt;
+};
+
+static const struct job_result *result_of(const struct collector *collector, size_t job)
+{
+    return &collector->submission->journal.results[job];
+}
+
+void collector_open(struct collector *collector, struct submission *submission,
+                    const struct spool *spool, int journal_fd)
+{
+    *collector = (struct collector){
+        .submission = submission,
+        .spool = spool,
+        .journal_fd = journal_fd,
+        .shards = must_calloc((size_t)spool->shard_count + 1, sizeof *collector->shards),
+        .logs = must_calloc(spool->job_count, sizeof *collector->logs),
+    };
+    for (size_t job = 0; job < spool->job_count; job++)
+        if (!job_has_ended(result_of(collector, job)->state))
+            collector->shards[spool->shard_of[job]].open_jobs++;
+}
+
+void collector_close(struct collector *collector)
+{
+    for (int shard = 1; shard <= collector->spool->shard_count; shard++)
+        free(collector->shards[shard].offsets);
+    free(collector->shards);
+    free(collector->logs);
+}
+
+static void note(struct collector *collector, int rc)
+{
+    if (rc < 0 && !*collector->trouble)
+        snprintf(collector->trouble, sizeof collector->trouble, "%s", error_message());
+}
+
+static void record(struct collector *collector, size_t job, const struct job_result *result)
+{
+    note(collector,
+         journal_write(&collector->submission->journal, collector->journal_fd, job, result));
+    if (job_has_ended(result->state))
+        collector->shards[collector->spool->shard_of[job]].open_jobs--;
+}
+
+static void mark_new_attempt(const char *log_path)
+{
+    FILE *log = fopen(log_path, "ae");
+
+    if (!log)
+        return;
+    fputs("\ngpugate: that attempt was lost with its shard; the next one follows\n", log);
+    fclose(log);
+}
+
+static void copy_log(struct collector *collector, size_t job, int attempt)
+{
+    const struct spool *spool = collector->spool;
+    struct collector_log *log = &collector->logs[job];
+    char *folder = spool_attempt_path(spool, spool->shard_of[job], attempt, "");
+    char *from = submission_log_path(folder, spool->place_of[job]);
+    char *to = submission_log_path(collector->submission->folder, job);
+
+    if (!log->attempt)
+        unlink(to); /* an earlier runner's copy */
+    else if (log->attempt != attempt)
+        mark_new_attempt(to);
+    if (log->attempt != attempt)
+        *log = (struct collector_log){.attempt = attempt};
+    note(collector, files_append(from, &log->offset, to));
+    free(to);
+    free(from);
+    free(folder);
+}
+
+static int copy_files(const char *from, const char *to, const char *suffix)
+{
+    struct files_list list = files_list(from, suffix);
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < list.count; i++) {
+        char *copy = must_format("%s%s", to, strrchr(list.paths[i], '/'));
+        int64_t offset = 0;
+
+        if ((rc = files_put(copy, "")) == 0)
+            rc = files_append(list.paths[i], &offset, copy);
+        free(copy);
+    }
+    files_free_list(&list);
+    return rc;
+}
+
+static int copy_reports(const struct source *source)
+{
+    const struct collector *collector = source->collector;
+    char *from = spool_attempt_path(collector->spool, source->shard, source->attempt, "reports");
+    char *parent = submission_path(collector->submission, "reports");
+    char *to = must_format("%s/%d", parent, source->shard);
+
+    mkdir(parent, 0700);
+    files_remove_tree(to);
+
+    int rc = mkdir(to, 0700) == 0 ? 0 : error_system("cannot create %s", to);
+
+    if (rc == 0 && (rc = copy_files(from, to, ".taken")) == 0)
+        rc = copy_files(from, to, ".xml");
+    free(to);
+    free(parent);
+    free(from);
+    return rc;
+}
+
+/* An earlier attempt may still be running, on a node that Slurm has lost touch with. */
+static bool is_news(const struct source *source, size_t job, const struct job_result *result)
+{
+    const struct collector *collector = source->collector;
+
+    return job < collector->spool->job_count && collector->spool->shard_of[job] == source->shard &&
+           !job_has_ended(result_of(collector, job)->state) &&
+           (job_has_ended(result->state) || source->attempt >= collector->logs[job].attempt);
+}
+
+static void take_line(const char *text, void *context)
+{
+    const struct source *source = context;
+    struct collector *collector = source->collector;
+    json_t *line = json_loads(text, 0, NULL);
+    struct job_result result;
+    size_t job;
+
+    if (journal_parse(line, &job, &result) && is_news(source, job, &result)) {
+        copy_log(collector, job, source->attempt);
+        if (collector->spool->is_command && job_has_ended(result.state))
+            note(collector, copy_reports(source));
+        if (!*collector->trouble)
+            record(collector, job, &result);
+    }
+    json_decref(line);
+}
+
+void collector_visit(struct collector *collector, int number)
+{
+    struct collector_shard *shard = &collector->shards[number];
+    const struct spool *spool = collector->spool;
+
+    while (spool_attempt_has(spool, number, shard->attempt_count + 1, "")) {
+        shard->offsets = must_grow(shard->offsets, (size_t)shard->attempt_count, sizeof(int64_t));
+        shard->offsets[shard->attempt_count++] = 0;
+    }
+
+    /* Before the journals are read, or their last lines could be missed. */
+    bool is_done = spool_attempt_has(spool, number, shard->attempt_count, "done");
+
+    for (int attempt = 1; attempt <= shard->attempt_count; attempt++) {
+        char *path = spool_attempt_path(spool, number, attempt, "journal.jsonl");
+
+        spool_read_lines(path, &shard->offsets[attempt - 1], take_line,
+                         &(struct source){collector, number, attempt});
+        free(path);
+    }
+    shard->is_done = is_done;
+}
+
+void collector_follow_logs(struct collector *collector)
+{
+    for (size_t job = 0; job < collector->spool->job_count; job++) {
+        enum job_state state = result_of(collector, job)->state;
+
+        if ((state == JOB_COMPILING || state == JOB_RUNNING) && collector->logs[job].attempt)
+            copy_log(collector, job, collector->logs[job].attempt);
+    }
+}
+
+void collector_end_job(struct collector *collector, size_t job, enum job_state state,
+                       const char *cause)
+{
+    struct job_result result = {
+        .state = state, .verdict = GPUGATE_VERDICT_UNKNOWN, .detail = (char *)cause};
+
+    if (job_has_ended(result_of(collector, job)->state))
+        return;
+    if (collector->logs[job].attempt)
+        copy_log(collector, job, collector->logs[job].attempt);
+    record(collector, job, &result);
+}
+
+void collector_end_shard(struct collector *collector, int shard, enum job_state state,
+                         const char *cause)
+{
+    for (size_t job = 0; collector->shards[shard].open_jobs; job++)
+        if (collector->spool->shard_of[job] == shard)
+            collector_end_job(collector, job, state, cause);
+}
+
+/* History only saves time, so a damaged part is passed over. */
+static void add_if_there(struct trace *trace, char *path)
+{
+    if (access(path, F_OK) == 0 && trace_add_file(trace, path) < 0)
+        log_line("%s", error_message());
+    free(path);
+}
+
+int collector_gather_history(const struct collector *collector)
+{
+    char *path = submission_path(collector->submission, "learned.jsonl");
+    struct trace trace = {0};
+
+    add_if_there(&trace, must_strdup(path));
+    for (int shard = 1; shard <= collector->spool->shard_count; shard++)
+        for (int attempt = 1; attempt <= collector->shards[shard].attempt_count; attempt++)
+            add_if_there(&trace,
+                         spool_attempt_path(collector->spool, shard, attempt, "history.jsonl"));
+    trace_keep_newest(&trace);
+
+    int rc = trace_write(&trace, path);
+
+    trace_free(&trace);
+    free(path);
+    return rc;
+}

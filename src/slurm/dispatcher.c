@@ -1,0 +1,397 @@
+#include "slurm/dispatcher.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "slurm/arrays.h"
+#include "slurm/collector.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/must.h"
+
+#define LAUNCHES_MAX 3
+#define LOOK_EVERY_MS 100 /* at the spool, and a little less often for each shard */
+#define QUERY_SOONEST_MS 1000
+#define QUERY_LATEST_MS 30000 /* the controller serves a whole cluster */
+#define NEWS_AFTER_MS 5000
+#define NEWS_EVERY_MS 60000
+#define REQUEUE_PATIENCE_MS 1000 /* a task that is being requeued may seem to have ended */
+#define FILES_PATIENCE_MS 90000  /* NFS may hide a new file for a minute */
+#define STOP_PATIENCE_MS 90000
+
+struct post {
+    bool is_over;
+    int launches;       /* by this dispatcher */
+    int attempts_told;  /* that the user knows of */
+    int64_t ended_ms;   /* since when Slurm has said that it has ended, or 0 */
+    int64_t stopped_ms; /* when it was to be cancelled, or 0 */
+    const char *stop_cause;
+};
+
+struct dispatcher {
+    struct submission *submission;
+    struct spool spool;
+    struct collector collector;
+    struct post *posts; /* these three by shard */
+    struct tools_task *tasks;
+    bool *wanted;
+    bool may_launch, is_unreachable;
+    size_t earlier_failures;
+    int64_t began_ms, query_ms, news_ms;
+};
+
+#define EACH_OPEN_SHARD(shard, dispatcher)                                 \
+    for (int shard = 1; shard <= (dispatcher)->spool.shard_count; shard++) \
+        if (!(dispatcher)->posts[shard].is_over)
+
+static bool is_in_state(const struct tools_task *task, const char *state)
+{
+    return strcmp(task->state, state) == 0;
+}
+
+static size_t count_failures(const struct dispatcher *dispatcher)
+{
+    const size_t *counts = dispatcher->submission->journal.counts;
+
+    return counts[JOB_FAILED] + counts[JOB_TIMED_OUT];
+}
+
+static void close_post(struct dispatcher *dispatcher, int shard, enum job_state state,
+                       const char *cause)
+{
+    collector_end_shard(&dispatcher->collector, shard, state, cause);
+    dispatcher->posts[shard].is_over = true;
+    dispatcher->tasks[shard].array = 0;
+}
+
+static void give_up(struct dispatcher *dispatcher, int shard, const char *cause)
+{
+    log_line("shard %d/%d is lost: %s", shard, dispatcher->spool.shard_count, cause);
+    close_post(dispatcher, shard, JOB_LOST, cause);
+}
+
+static void stop(struct dispatcher *dispatcher, int shard, const char *cause)
+{
+    struct post *post = &dispatcher->posts[shard];
+
+    if (post->stopped_ms)
+        return;
+    post->stopped_ms = dispatcher->query_ms = clock_now_ms();
+    post->stop_cause = cause;
+}
+
+static void stop_all(struct dispatcher *dispatcher, const char *cause)
+{
+    EACH_OPEN_SHARD (shard, dispatcher)
+        stop(dispatcher, shard, cause);
+}
+
+/* Again with each query, since the controller may have been away. */
+static void cancel_stopped(const struct dispatcher *dispatcher)
+{
+    size_t count = 0;
+    struct tools_task *tasks = must_calloc((size_t)dispatcher->spool.shard_count, sizeof *tasks);
+
+    EACH_OPEN_SHARD (shard, dispatcher)
+        if (dispatcher->posts[shard].stopped_ms &&
+            !is_in_state(&dispatcher->tasks[shard], "COMPLETING"))
+            tasks[count++] = dispatcher->tasks[shard];
+    tools_cancel(tasks, count);
+    free(tasks);
+}
+
+/* One that has begun is ended by its shard, which then reports it. */
+static void cancel_job(struct dispatcher *dispatcher, size_t job)
+{
+    int shard = dispatcher->spool.shard_of[job];
+
+    if (dispatcher->posts[shard].is_over)
+        return;
+    if (dispatcher->spool.is_command)
+        stop(dispatcher, shard, NULL);
+    else if (spool_cancel(&dispatcher->spool, job) < 0)
+        log_line("%s", error_message());
+    else if (!is_in_state(&dispatcher->tasks[shard], "RUNNING") &&
+             dispatcher->submission->journal.results[job].state == JOB_PENDING)
+        collector_end_job(&dispatcher->collector, job, JOB_CANCELLED, NULL);
+}
+
+static void await_requests(struct dispatcher *dispatcher, int control_fd, int *tie_fd)
+{
+    struct pollfd events[] = {{.fd = control_fd, .events = POLLIN},
+                              {.fd = *tie_fd, .events = POLLIN}};
+    uint64_t job;
+    char untied;
+
+    poll(events, COUNT_OF(events), LOOK_EVERY_MS + 5 * dispatcher->spool.shard_count);
+    while (read(control_fd, &job, sizeof job) == sizeof job) {
+        if (job == UINT64_MAX)
+            stop_all(dispatcher, "the submission was cancelled");
+        else if (job < dispatcher->spool.job_count)
+            cancel_job(dispatcher, job);
+    }
+    if (!events[1].revents)
+        return;
+    if (read(*tie_fd, &untied, 1) != 1)
+        stop_all(dispatcher, "the command that waited for it was ended");
+    *tie_fd = -1;
+}
+
+/* A CI log must not look hung while the cluster is busy. */
+static void tell_of_queue(struct dispatcher *dispatcher, int64_t now_ms)
+{
+    const char *reason = NULL;
+    int count = 0;
+
+    EACH_OPEN_SHARD (shard, dispatcher)
+        if (is_in_state(&dispatcher->tasks[shard], "PENDING") && !count++)
+            reason = dispatcher->tasks[shard].reason;
+    if (!count || now_ms < dispatcher->news_ms)
+        return;
+    log_line("%d of %d shards in Slurm's queue; its reason: %s", count,
+             dispatcher->spool.shard_count, reason);
+    dispatcher->news_ms = now_ms + NEWS_EVERY_MS;
+}
+
+/* False if it is not yet time, or Slurm does not answer. Silence loses no shard. */
+static bool query(struct dispatcher *dispatcher)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t pause_ms = (now_ms - dispatcher->began_ms) / 10;
+
+    if (now_ms < dispatcher->query_ms)
+        return false;
+    cancel_stopped(dispatcher);
+
+    int rc = tools_query(dispatcher->tasks + 1, (size_t)dispatcher->spool.shard_count);
+
+    if (rc < 0 && !dispatcher->is_unreachable)
+        log_line("%s; trying again", error_message());
+    dispatcher->is_unreachable = rc < 0;
+    EACH_OPEN_SHARD (shard, dispatcher) {
+        struct post *post = &dispatcher->posts[shard];
+
+        if (!tools_has_ended(&dispatcher->tasks[shard]))
+            post->ended_ms = 0;
+        else if (!post->ended_ms)
+            post->ended_ms = now_ms;
+        if (post->ended_ms || post->stopped_ms)
+            pause_ms = 0;
+    }
+    if (rc == 0)
+        tell_of_queue(dispatcher, now_ms);
+    dispatcher->query_ms = clock_now_ms() + clamp64(pause_ms, QUERY_SOONEST_MS, QUERY_LATEST_MS);
+    return rc == 0;
+}
+
+/* Not what somebody has cancelled, or what would meet the same limit again. */
+static bool deserves_another_try(const struct dispatcher *dispatcher, int shard)
+{
+    static const char *const final_states[] = {"CANCELLED", "DEADLINE", "OUT_OF_MEMORY", "TIMEOUT"};
+    const struct post *post = &dispatcher->posts[shard];
+    const struct tools_task *task = &dispatcher->tasks[shard];
+
+    if (!dispatcher->may_launch || post->launches >= LAUNCHES_MAX)
+        return false;
+    if (!post->launches) /* the user has resumed it */
+        return true;
+    for (size_t i = 0; i < COUNT_OF(final_states); i++)
+        if (is_in_state(task, final_states[i]))
+            return false;
+    /* A task that is cancelled while it is queued leaves no record. */
+    return *task->state || dispatcher->collector.shards[shard].attempt_count;
+}
+
+static void handle_loss(struct dispatcher *dispatcher, int shard)
+{
+    char *cause = arrays_explain(&dispatcher->spool, &dispatcher->tasks[shard]);
+
+    dispatcher->wanted[shard] = deserves_another_try(dispatcher, shard);
+    if (dispatcher->wanted[shard])
+        log_line("shard %d/%d goes out again: %s", shard, dispatcher->spool.shard_count, cause);
+    else
+        give_up(dispatcher, shard, cause);
+    free(cause);
+}
+
+static void tell_of_attempts(struct dispatcher *dispatcher, int shard)
+{
+    int attempts = dispatcher->collector.shards[shard].attempt_count;
+    struct post *post = &dispatcher->posts[shard];
+
+    if (attempts > 1 && attempts > post->attempts_told)
+        log_line("shard %d/%d has begun again (attempt %d)", shard, dispatcher->spool.shard_count,
+                 attempts);
+    post->attempts_told = attempts;
+}
+
+/* The spool is read after the query, so whatever a task wrote before its end is in. */
+static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
+{
+    const struct collector_shard *news = &dispatcher->collector.shards[shard];
+    const struct post *post = &dispatcher->posts[shard];
+    const struct tools_task *task = &dispatcher->tasks[shard];
+    int64_t patience_ms = is_in_state(task, "COMPLETED") ? FILES_PATIENCE_MS : REQUEUE_PATIENCE_MS;
+    int64_t now_ms = clock_now_ms();
+
+    collector_visit(&dispatcher->collector, shard);
+    tell_of_attempts(dispatcher, shard);
+    if (!news->open_jobs && (news->is_done || post->ended_ms)) {
+        close_post(dispatcher, shard, JOB_LOST, NULL);
+    } else if (post->stopped_ms && post->ended_ms) {
+        close_post(dispatcher, shard, JOB_CANCELLED, post->stop_cause);
+    } else if (post->stopped_ms && now_ms - post->stopped_ms > STOP_PATIENCE_MS) {
+        log_line("Slurm has not ended job %lld_%d; see to it with scancel", (long long)task->array,
+                 shard);
+        close_post(dispatcher, shard, JOB_CANCELLED, post->stop_cause);
+    } else if (!news->open_jobs && just_queried && is_in_state(task, "PENDING")) {
+        stop(dispatcher, shard, NULL);
+    } else if (just_queried && post->ended_ms && now_ms - post->ended_ms >= patience_ms) {
+        handle_loss(dispatcher, shard);
+    }
+}
+
+static int launch_wanted(struct dispatcher *dispatcher)
+{
+    bool any = false;
+
+    EACH_OPEN_SHARD (shard, dispatcher)
+        any |= dispatcher->wanted[shard];
+    if (!any)
+        return 0;
+
+    int rc = arrays_launch(&dispatcher->spool, dispatcher->submission, dispatcher->wanted,
+                           dispatcher->tasks);
+
+    EACH_OPEN_SHARD (shard, dispatcher) {
+        if (rc < 0 || !dispatcher->wanted[shard])
+            continue;
+        dispatcher->wanted[shard] = false;
+        dispatcher->posts[shard].launches++;
+        dispatcher->posts[shard].ended_ms = 0;
+    }
+    return rc;
+}
+
+/* False once every shard is over. */
+static bool take_turn(struct dispatcher *dispatcher)
+{
+    bool just_queried = query(dispatcher);
+    bool any_open = false;
+
+    EACH_OPEN_SHARD (shard, dispatcher)
+        review(dispatcher, shard, just_queried);
+    collector_follow_logs(&dispatcher->collector);
+    if (launch_wanted(dispatcher) < 0) {
+        char *cause = must_strdup(error_message());
+
+        EACH_OPEN_SHARD (shard, dispatcher)
+            if (dispatcher->wanted[shard])
+                give_up(dispatcher, shard, cause);
+        memset(dispatcher->wanted, 0, (size_t)dispatcher->spool.shard_count + 1);
+        free(cause);
+    }
+    if (dispatcher->submission->fail_fast &&
+        count_failures(dispatcher) > dispatcher->earlier_failures)
+        stop_all(dispatcher, "another job failed");
+    EACH_OPEN_SHARD (shard, dispatcher)
+        any_open = true;
+    return any_open;
+}
+
+static int open_spool(struct dispatcher *dispatcher, bool *is_new)
+{
+    struct submission *submission = dispatcher->submission;
+    char *folder = spool_of(submission);
+    bool has_gpus = false;
+    int rc = folder ? spool_open(&dispatcher->spool, folder) : tools_manages_gpus(&has_gpus);
+
+    *is_new = !folder;
+    free(folder);
+    if (rc == 0 && *is_new)
+        rc = spool_create(&dispatcher->spool, submission, has_gpus);
+    if (rc == 0 && dispatcher->spool.job_count != submission->graph.count)
+        rc = error_set(GPUGATE_ESTORE, "%s is not this submission's", dispatcher->spool.folder);
+    return rc;
+}
+
+static int begin(struct dispatcher *dispatcher, int journal_fd)
+{
+    size_t count = (size_t)dispatcher->spool.shard_count + 1;
+
+    collector_open(&dispatcher->collector, dispatcher->submission, &dispatcher->spool, journal_fd);
+    dispatcher->posts = must_calloc(count, sizeof *dispatcher->posts);
+    dispatcher->wanted = must_calloc(count, sizeof *dispatcher->wanted);
+    dispatcher->tasks = arrays_load(&dispatcher->spool);
+    dispatcher->earlier_failures = count_failures(dispatcher);
+    dispatcher->began_ms = clock_now_ms();
+    dispatcher->news_ms = dispatcher->began_ms + NEWS_AFTER_MS;
+    EACH_OPEN_SHARD (shard, dispatcher) {
+        if (dispatcher->tasks[shard].array)
+            continue;
+        if (dispatcher->collector.shards[shard].open_jobs && dispatcher->may_launch)
+            dispatcher->wanted[shard] = true;
+        else
+            close_post(dispatcher, shard, JOB_LOST, "its shard was never submitted");
+    }
+    return launch_wanted(dispatcher);
+}
+
+/* If the results cannot be kept, they stay in the spool, and the shards run on. */
+static void see_through(struct dispatcher *dispatcher, int control_fd, int tie_fd)
+{
+    const char *trouble = dispatcher->collector.trouble;
+
+    send(tie_fd, "", 1, MSG_NOSIGNAL);
+    do
+        await_requests(dispatcher, control_fd, &tie_fd);
+    while (take_turn(dispatcher) && !*trouble);
+    if (*trouble || collector_gather_history(&dispatcher->collector) < 0)
+        log_line("%s", *trouble ? trouble : error_message());
+    else
+        spool_remove(&dispatcher->spool, dispatcher->submission);
+}
+
+static int dispatch(struct dispatcher *dispatcher, const struct submission_lease *lease, int tie_fd)
+{
+    struct submission *submission = dispatcher->submission;
+    bool is_new = false;
+    int rc = chdir(submission->cwd) < 0 ? error_system("cannot enter %s", submission->cwd) : 0;
+
+    journal_catch_up(&submission->journal);
+    if (rc == 0 && (rc = open_spool(dispatcher, &is_new)) == 0 &&
+        (rc = journal_begin(&submission->journal, lease->journal_fd)) == 0) {
+        if ((rc = begin(dispatcher, lease->journal_fd)) == 0)
+            see_through(dispatcher, lease->control_fd, tie_fd);
+        else if (is_new)
+            spool_remove(&dispatcher->spool, submission);
+        collector_close(&dispatcher->collector);
+    }
+    free(dispatcher->tasks);
+    free(dispatcher->wanted);
+    free(dispatcher->posts);
+    spool_close(&dispatcher->spool);
+    return rc;
+}
+
+int dispatcher_run(struct submission *submission, const struct submission_lease *lease, int tie_fd)
+{
+    return dispatch(&(struct dispatcher){submission, .may_launch = true}, lease, tie_fd);
+}
+
+int dispatcher_rejoin(struct submission *submission, const struct submission_lease *lease,
+                      int tie_fd)
+{
+    char *folder = spool_of(submission);
+    bool is_needed = folder; /* another may have just finished */
+
+    free(folder);
+    if (is_needed)
+        return dispatch(&(struct dispatcher){submission, .may_launch = false}, lease, tie_fd);
+    journal_catch_up(&submission->journal);
+    send(tie_fd, "", 1, MSG_NOSIGNAL);
+    return 0;
+}

@@ -1,0 +1,70 @@
+#include "slurm/node.h"
+
+#include <unistd.h>
+
+#include "client/address.h"
+#include "client/environment.h"
+#include "config/host.h"
+#include "supervise/setting.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/log.h"
+
+/* TMPDIR may be the submitting host's, or on the cluster's shared scratch. */
+static char *make_local_folder(void)
+{
+    const char *const parents[] = {files_temporary_parent(), "/tmp", "/dev/shm"};
+    char *folder = NULL;
+
+    error_describe("this node has no local folder for temporary files; set TMPDIR to one");
+    for (size_t i = 0; !folder && i < COUNT_OF(parents); i++)
+        if (!files_are_remote(parents[i]))
+            folder = files_make_folder(parents[i], "gpugate-node-");
+    return folder;
+}
+
+/* Without cgroups, Slurm leaves every card in sight of a job that it gave none. */
+static void keep_to_allocation(const struct spool *spool)
+{
+    if (spool->slurm_has_gpus && !environment_text("SLURM_JOB_GPUS") &&
+        !environment_text("SLURM_GPUS_ON_NODE")) {
+        log_line("Slurm gave this shard no GPU, so it sees none");
+        setting_hide_gpus();
+    }
+    if (!environment_text("PYTEST_XDIST_AUTO_NUM_WORKERS"))
+        setting_put_number("PYTEST_XDIST_AUTO_NUM_WORKERS", (uint64_t)host_cpu_count(""));
+}
+
+int node_enter(struct node *node, const struct spool *spool)
+{
+    struct address address = {.private = true};
+
+    if (!(node->state_folder = make_local_folder()))
+        return GPUGATE_ESYSTEM;
+    /* Where Slurm lets jobs share a card, only the node's own daemon knows of them all. */
+    if ((environment_text(ENV_SOCKET) || access(ADDRESS_SYSTEM_FOLDER, F_OK) == 0) &&
+        address_find(&address) == 0 && !address.private)
+        setenv(ENV_SOCKET, address.path, 1);
+    node->has_own_daemon = address.private;
+    setenv(ENV_STATE_DIR, node->state_folder, 1);
+    setenv(ENV_PROJECT, spool->project, 1);
+    keep_to_allocation(spool);
+    return 0;
+}
+
+/*
+ * Unless gres.conf names the vendor, Slurm puts the same numbers into every vendor's variable. HIP
+ * applies these one after the other, and card 1 of a list that holds only card 1 is no card.
+ */
+void node_adapt_to_amd(void)
+{
+    static const char *const inner[] = {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"};
+    const char *outer = environment_text("ROCR_VISIBLE_DEVICES");
+
+    for (size_t i = 0; outer && i < COUNT_OF(inner); i++) {
+        const char *value = environment_text(inner[i]);
+
+        if (value && strcmp(value, outer) == 0)
+            unsetenv(inner[i]);
+    }
+}

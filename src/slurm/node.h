@@ -1,0 +1,18 @@
+/* Making a shard keep to its allocation, and its state to its node. */
+#ifndef SLURM_NODE_H
+#define SLURM_NODE_H
+
+#include "slurm/spool.h"
+
+struct node {
+    char *state_folder;  /* on a local file system; the caller removes it */
+    bool has_own_daemon; /* which nothing else uses, as opposed to the node's shared one */
+};
+
+/* Sets the environment for whatever the shard runs. */
+int node_enter(struct node *node, const struct spool *spool);
+
+/* For once the node's cards are known to be AMD's. */
+void node_adapt_to_amd(void);
+
+#endif

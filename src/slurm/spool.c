@@ -1,0 +1,287 @@
+#include "slurm/spool.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/environment.h"
+#include "client/project.h"
+#include "config/text.h"
+#include "jobs/portion.h"
+#include "report/document.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/must.h"
+
+#define FORMAT_VERSION 1
+
+char *spool_path(const struct spool *spool, const char *name)
+{
+    return must_format("%s/%s", spool->folder, name);
+}
+
+char *spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name)
+{
+    return must_format("%s/%d.%d/%s", spool->folder, shard, attempt, name);
+}
+
+/* By opening it: NFS may answer stat() from its cache. */
+bool spool_attempt_has(const struct spool *spool, int shard, int attempt, const char *name)
+{
+    char *path = spool_attempt_path(spool, shard, attempt, name);
+    FILE *file = fopen(path, "re");
+
+    free(path);
+    return file && fclose(file) == 0;
+}
+
+static int copy_in(const char *folder, const struct submission *submission, const char *name,
+                   const char *new_name)
+{
+    char *from = submission_path(submission, name);
+    char *to = must_format("%s/%s", folder, new_name);
+    int64_t offset = 0;
+    int rc = files_put(to, "");
+
+    if (rc == 0)
+        rc = files_append(from, &offset, to);
+    free(to);
+    free(from);
+    return rc;
+}
+
+static int link_in(const char *folder, const char *name, const char *target)
+{
+    char *path = must_format("%s/%s", folder, name);
+
+    unlink(path);
+
+    int rc = symlink(target, path) == 0 ? 0 : error_system("cannot make the link %s", path);
+
+    free(path);
+    return rc;
+}
+
+/* A command's jobs are its shards already. */
+static int deal_jobs(const struct submission *submission, json_t *shard_of)
+{
+    char *history = submission_path(submission, "history.jsonl");
+    struct split split = {0};
+
+    portion_describe(&submission->graph, &split);
+
+    int rc = split_solve_for(&split, &(struct shard){1, submission->slurm.shard_count, history});
+
+    for (size_t job = 0; rc == 0 && job < split.count; job++)
+        json_array_append_new(shard_of,
+                              json_integer(submission->slurm.is_command ? (json_int_t)job + 1
+                                                                        : split.tests[job].shard));
+    split_free(&split);
+    free(history);
+    return rc;
+}
+
+static int write_plan(const char *folder, const struct submission *submission, bool slurm_has_gpus)
+{
+    char *path = must_format("%s/plan.json", folder);
+    char project[PROJECT_NAME_MAX];
+    json_t *shard_of = json_array();
+    int rc = deal_jobs(submission, shard_of);
+
+    project_name(project);
+
+    json_t *plan = json_pack("{si so si sb sb so}", "version", FORMAT_VERSION, "project",
+                             text_json(project), "shards", submission->slurm.shard_count,
+                             "is_command", submission->slurm.is_command, "slurm_has_gpus",
+                             slurm_has_gpus, "shard_of", shard_of);
+
+    if (rc == 0 && json_dump_file(plan, path, JSON_COMPACT) < 0)
+        rc = error_system("cannot write %s", path);
+    json_decref(plan);
+    free(path);
+    return rc;
+}
+
+static void write_quoted(FILE *out, const char *word)
+{
+    fputs(" '", out);
+    for (; *word; word++)
+        if (*word == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*word, out);
+    fputc('\'', out);
+}
+
+static void write_script(FILE *out, const void *folder)
+{
+    const char *program = environment_text(ENV_PROGRAM);
+
+    fputs("#!/bin/sh\nexec", out);
+    write_quoted(out, program ? program : "gpugate");
+    fputs(" outpost", out);
+    write_quoted(out, folder);
+    fputc('\n', out);
+}
+
+static int fill(const char *folder, const struct submission *submission, bool slurm_has_gpus)
+{
+    char *script = must_format("%s/task.sh", folder);
+    char *ignored = must_format("%s/.gitignore", folder);
+    int rc;
+
+    if ((rc = copy_in(folder, submission, "jobs.jsonl", "jobs.jsonl")) == 0 &&
+        (rc = copy_in(folder, submission, "history.jsonl", "history.jsonl")) == 0 &&
+        (rc = copy_in(folder, submission, "journal.jsonl", "earlier.jsonl")) == 0 &&
+        (rc = link_in(folder, "cwd", submission->cwd)) == 0 &&
+        (rc = files_write(script, write_script, folder)) == 0 &&
+        (rc = files_put(ignored, "*\n")) == 0)
+        rc = write_plan(folder, submission, slurm_has_gpus);
+    free(ignored);
+    free(script);
+    return rc;
+}
+
+int spool_create(struct spool *spool, const struct submission *submission, bool slurm_has_gpus)
+{
+    const char *parent = submission->slurm.folder ? submission->slurm.folder : submission->cwd;
+    char *folder = files_make_folder(parent, ".gpugate-");
+
+    if (!folder)
+        return error_set(GPUGATE_ESYSTEM, "%s; --shared-dir names another that the nodes see",
+                         error_message());
+
+    int rc = fill(folder, submission, slurm_has_gpus);
+
+    if (rc == 0 && (rc = spool_open(spool, folder)) == 0)
+        rc = link_in(submission->folder, "spool", folder);
+    if (rc < 0)
+        files_remove_tree(folder);
+    free(folder);
+    return rc;
+}
+
+char *spool_of(const struct submission *submission)
+{
+    char *link = submission_path(submission, "spool");
+    char *folder = realpath(link, NULL);
+
+    free(link);
+    return folder;
+}
+
+static bool read_shards(struct spool *spool, const json_t *shard_of)
+{
+    size_t counts[SHARDS_MAX + 1] = {0};
+
+    spool->job_count = json_array_size(shard_of);
+    spool->shard_of = must_calloc(spool->job_count + 1, sizeof *spool->shard_of);
+    spool->place_of = must_calloc(spool->job_count + 1, sizeof *spool->place_of);
+    for (size_t job = 0; job < spool->job_count; job++) {
+        json_int_t shard = json_integer_value(json_array_get(shard_of, job));
+
+        if (shard < 1 || shard > spool->shard_count)
+            return false;
+        spool->shard_of[job] = (int)shard;
+        spool->place_of[job] = counts[shard]++;
+    }
+    return spool->job_count > 0;
+}
+
+int spool_open(struct spool *spool, const char *folder)
+{
+    spool->folder = must_strdup(folder);
+
+    char *path = spool_path(spool, "plan.json");
+    json_error_t syntax;
+    json_t *plan = json_load_file(path, 0, &syntax);
+    int rc = 0;
+
+    spool->project = must_strdup(document_text(plan, "project"));
+    spool->shard_count = (int)clamp64(document_number(plan, "shards"), 0, SHARDS_MAX);
+    spool->is_command = document_flag(plan, "is_command");
+    spool->slurm_has_gpus = document_flag(plan, "slurm_has_gpus");
+    if (!plan)
+        rc = error_set(GPUGATE_ESTORE, "cannot read the plan: %s", syntax.text);
+    else if (document_number(plan, "version") > FORMAT_VERSION)
+        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
+    else if (!read_shards(spool, json_object_get(plan, "shard_of")))
+        rc = error_set(GPUGATE_ESTORE, "%s is damaged", path);
+    json_decref(plan);
+    free(path);
+    return rc;
+}
+
+void spool_close(struct spool *spool)
+{
+    free(spool->place_of);
+    free(spool->shard_of);
+    free(spool->project);
+    free(spool->folder);
+    *spool = (struct spool){0};
+}
+
+void spool_remove(const struct spool *spool, const struct submission *submission)
+{
+    char *link = submission_path(submission, "spool");
+
+    unlink(link);
+    files_remove_tree(spool->folder);
+    free(link);
+}
+
+static int make_folder(const struct spool *spool, int shard, int attempt, const char *name)
+{
+    char *path = spool_attempt_path(spool, shard, attempt, name);
+    int rc = 0;
+
+    if (mkdir(path, 0700) < 0)
+        rc = errno == EEXIST ? 1 : error_system("cannot create %s", path);
+    free(path);
+    return rc;
+}
+
+int spool_begin_attempt(const struct spool *spool, int shard)
+{
+    int attempt = 1;
+    int rc;
+
+    while ((rc = make_folder(spool, shard, attempt, "")) > 0)
+        attempt++;
+    if (rc == 0 && (rc = make_folder(spool, shard, attempt, "logs")) == 0)
+        rc = make_folder(spool, shard, attempt, "reports");
+    return rc < 0 ? rc : attempt;
+}
+
+int spool_cancel(const struct spool *spool, size_t job)
+{
+    char *path = spool_path(spool, "cancelled");
+    FILE *file = fopen(path, "ae");
+    bool written = file && fprintf(file, "%zu\n", job + 1) > 0;
+    int rc = file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path);
+
+    free(path);
+    return rc;
+}
+
+/* The file is opened anew each time, since only then must NFS show what others have written. */
+void spool_read_lines(const char *path, int64_t *offset, void (*visit)(const char *, void *),
+                      void *context)
+{
+    FILE *file = fopen(path, "re");
+    char *line = NULL;
+    size_t size = 0;
+    ssize_t length;
+
+    if (!file)
+        return;
+    fseeko(file, *offset, SEEK_SET);
+    /* A part that has not arrived yet reads as NULs. */
+    while ((length = getline(&line, &size, file)) > 0 && line[length - 1] == '\n' &&
+           strlen(line) == (size_t)length) {
+        *offset += length;
+        visit(line, context);
+    }
+    free(line);
+    fclose(file);
+}

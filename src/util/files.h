@@ -1,0 +1,43 @@
+/* Paths and folders, for gpugate's own program. The caller frees whatever text is returned. */
+#ifndef UTIL_FILES_H
+#define UTIL_FILES_H
+
+#include <stdio.h>
+
+#include "util/basics.h"
+
+/* Links are left as they are, and the file need not exist. */
+char *files_absolute(const char *path);
+
+/* TMPDIR, or /tmp. */
+const char *files_temporary_parent(void);
+
+/* A new folder for the user alone, by its absolute path. NULL, with a message, if that fails. */
+char *files_make_folder(const char *parent, const char *prefix);
+
+/* The folders that lead to it, as far as they can be made. */
+void files_make_parents(const char *path);
+
+/* Follows no link. */
+void files_remove_tree(const char *path);
+
+/* A regular file is replaced only by a complete one. "-" is stdout. */
+int files_write(const char *path, void (*fill)(FILE *out, const void *data), const void *data);
+int files_put(const char *path, const char *text);
+
+/* Appends what `from` has past `*offset`, and advances that. A missing `from` counts as empty. */
+int files_append(const char *from, int64_t *offset, const char *to);
+
+/* True for NFS, Lustre and their like, where locks and shared memory stop at the host. */
+bool files_are_remote(const char *path);
+
+struct files_list {
+    char **paths;
+    size_t count;
+};
+
+/* The entries whose names end in `suffix`, in order. None if the folder cannot be read. */
+struct files_list files_list(const char *folder, const char *suffix);
+void files_free_list(struct files_list *list);
+
+#endif

@@ -1,0 +1,366 @@
+"""--shard for pytest, ctest and job files, and the merging of what the shards leave."""
+
+import json
+import random
+import re
+from xml.etree import ElementTree
+
+import pytest
+from jobs import noting, write_jobs
+from machine import GIB
+from rig import GPUGATE, ROOT
+from suite import PYTHON, notes, outcomes, pytest_command, write_suite
+from test_ctest_trees import Tree, tree, verdicts, version  # noqa: F401
+
+# ruff: noqa: F811
+
+SUITE = """
+@pytest.mark.parametrize("case", range(12))
+def test_it(case):
+    note(f"test_it[{case}]")
+"""
+NAMES = sorted(f"test_it[{case}]" for case in range(12))
+
+
+def record(name, ms, gib=0, **fields):
+    return {"test": name, "ms": ms, "events": [[0, int(gib * GIB)]], **fields}
+
+
+def write_history(rig, records, name="history.jsonl"):
+    return rig.write(name, "".join(json.dumps(line) + "\n" for line in records))
+
+
+def split(rig, tests, count, *options):
+    """Each shard's names. A test is its name, followed by its groups."""
+    shares = []
+    for number in range(1, count + 1):
+        result = rig.gpugate(
+            "split", f"--shard={number}/{count}", *options, stdin=json.dumps(tests).encode()
+        )
+        assert result.returncode == 0, result.stderr
+        shares.append({tests[index][0] for index in json.loads(result.stdout)["tests"]})
+    return shares
+
+
+def run_shards(rig, count, *arguments, options=(), env=None):
+    """Each shard's tests. Its JUnit is left in N.xml."""
+    shares = []
+    for number in range(1, count + 1):
+        command = rig.gated(pytest_command(*arguments), "--shard", f"{number}/{count}", *options)
+        result = rig.run(command, env=env)
+        assert result.returncode == 0, result.stdout + result.stderr
+        shares.append(sorted(outcomes(rig)))
+        assert f"gpugate: shard {number}/{count} has {len(shares[-1])} of " in result.stdout
+        (rig.work / "report.xml").rename(rig.work / f"{number}.xml")
+    return shares
+
+
+def cases(path):
+    return sorted(case.get("name") for case in ElementTree.parse(path).iter("testcase"))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("seed", range(5))
+def test_the_split_is_complete_disjoint_and_blind_to_order(rig, seed):
+    chance = random.Random(seed)
+    tests = [[f"t{i % 9}[{i}]", *chance.sample("abcdefgh", i % 17 == 0)] for i in range(200)]
+    known = [record(t[0], chance.randrange(9999), chance.random()) for t in tests[::2]]
+    count = 2 + seed
+
+    def shares():
+        return split(rig, tests, count, "--shard-history", write_history(rig, known))
+
+    first = shares()
+    assert sorted(name for share in first for name in share) == sorted(t[0] for t in tests)
+    for group in "abcdefgh":
+        members = {t[0] for t in tests if group in t[1:]}
+        assert any(members <= share for share in first)
+    chance.shuffle(tests)
+    chance.shuffle(known)
+    assert shares() == first
+
+
+@pytest.mark.native
+def test_time_and_memory_are_both_evened_out(rig):
+    """Dealt in turn by name, one shard would get the long tests and the large ones."""
+    weights = {"a": (9000, 0), "b": (10, 0), "c": (1000, 20), "d": (1000, 0)}
+    known = [record(f"{i}{kind}", *weights[kind]) for i in range(4) for kind in weights]
+    tests = [[line["test"]] for line in known]
+
+    def kinds(*options):
+        return ["".join(sorted(n[1] for n in share)) for share in split(rig, tests, 2, *options)]
+
+    assert kinds() == ["aaaacccc", "bbbbdddd"]
+    for share in kinds("--shard-history", write_history(rig, known)):
+        assert (share.count("a"), share.count("c")) == (2, 2)
+
+
+@pytest.mark.native
+def test_a_new_test_weighs_what_its_siblings_do(rig):
+    known = [record("slow[old]", 9000), *(record(f"quick[{i}]", 1000) for i in range(9))]
+    tests = [["slow[new]"], *([f"quick[{i}]"] for i in range(9))]
+    assert {"slow[new]"} in split(rig, tests, 2, "--shard-history", write_history(rig, known))
+
+
+@pytest.mark.native
+def test_the_slowest_of_four_liger_shards_is_within_a_tenth_of_the_mean(rig):
+    trace = ROOT / "tests/traces/liger.jsonl"
+    result = json.loads(rig.gpugate("simulate", "--json", "--shards=4", "--history", trace).stdout)
+    times = [shard["wall_ms"] for shard in result["shards"]]
+    assert sum(shard["tests"] for shard in result["shards"]) == 508
+    assert max(times) <= 1.1 * sum(times) / 4
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_pytest_shards_run_each_test_once_and_their_reports_merge(rig, workers):
+    write_suite(rig, SUITE)
+    assert list(map(len, run_shards(rig, 3, "-n", workers))) == [4, 4, 4]
+    assert sorted(notes(rig)) == NAMES
+    result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml", "3.xml")
+    assert (result.returncode, result.stdout) == (0, "12 tests: 12 passed\n")
+    assert cases(rig.work / "all.xml") == NAMES
+
+
+@pytest.mark.parametrize("how", ["disabled", "no GPU"])
+def test_pytest_is_split_without_the_gate_too(make_rig, how):
+    rig = make_rig(backend="auto", sysfs_root="/nonexistent")
+    write_suite(rig, SUITE)
+    run_shards(rig, 2, env={"GPUGATE_DISABLE": "1" if how == "disabled" else None})
+    assert sorted(notes(rig)) == NAMES
+
+
+def test_pytest_takes_the_shard_as_an_option_of_its_own(rig):
+    write_suite(rig, SUITE)
+    write_history(rig, [record(f"test_suite.py::{n}", 11 if "[0]" in n else 1) for n in NAMES])
+    command = pytest_command("--gpugate-shard=1/2", "--gpugate-shard-history=history.jsonl")
+    assert rig.run(rig.gated(command)).returncode == 0
+    assert notes(rig) == ["test_it[0]"]
+
+
+def test_groups_stay_together_and_only_selected_tests_count(rig):
+    grouped = SUITE.replace("def test_it", '@pytest.mark.xdist_group("db")\ndef test_it')
+    write_suite(rig, grouped + SUITE.replace("test_it", "test_other"))
+    assert run_shards(rig, 2, "-k", "test_it") == [NAMES, []]
+
+    write_suite(rig, SUITE)
+    write_suite(rig, "def test_more(): pass", "test_more.py")
+    assert run_shards(rig, 2, "-n", "2", "--dist", "loadfile") == [NAMES, ["test_more"]]
+
+
+def test_an_empty_shard_passes_but_an_empty_suite_does_not(rig):
+    write_suite(rig, "def test_only(): pass")
+    assert run_shards(rig, 2, "-n", "2") == [["test_only"], []]
+    assert rig.gpugate("merge", "1.xml", "2.xml").returncode == 0
+    assert rig.run(rig.gated(pytest_command("-k", "none"), "--shard=1/2")).returncode == 5
+
+
+def test_a_pytest_inside_a_test_is_not_split(rig):
+    write_suite(rig, SUITE, "inner.py")
+    inner = [PYTHON, "-m", "pytest", "inner.py"]
+    write_suite(rig, f"def test_outer():\n    import subprocess; subprocess.check_call({inner})")
+    run_shards(rig, 2)
+    assert sorted(notes(rig)) == NAMES
+
+
+@pytest.mark.native
+def test_a_command_that_cannot_be_split_is_no_success(rig):
+    result = rig.gpugate("run", "--shard=1/2", "--", "true")
+    assert result.returncode == 125
+    assert "nothing took the shard" in result.stderr
+    assert not list(rig.folder.glob("gpugate-shard-*"))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        *((["--shard", text], "write I/N") for text in ("0/4", "5/4", "2", "1/1001", "a/b", "1/")),
+        (["--shard-history", "bad.jsonl"], "give --shard too"),
+        (["--shard=1/2", "--shard-history", "bad.jsonl"], "bad.jsonl, line 1"),
+        (["--shard=1/2", "--shard-history", "absent"], "No such file"),
+    ],
+)
+def test_a_bad_shard_is_refused_before_anything_runs(rig, options, cause):
+    rig.write("bad.jsonl", "{}")
+    rig.write("CTestTestfile.cmake", "add_test(t touch ran)")
+    command = ["--", "touch", "ran"]
+    for words in (["run", *options, *command], ["submit", *options, *command], ["ctest", *options]):
+        result = rig.gpugate(*words)
+        assert result.returncode in (2, 125)
+        assert cause in result.stderr
+    assert not (rig.work / "ran").exists()
+
+
+CTESTS = """
+foreach(name a b c d e f slow first second up down user1 user2 other)
+  add_test(NAME ${name} COMMAND sh -c "echo ${name} >>../notes; test ${name} != f")
+endforeach()
+set_tests_properties(second PROPERTIES DEPENDS first)
+set_tests_properties(up PROPERTIES FIXTURES_SETUP db)
+set_tests_properties(down PROPERTIES FIXTURES_CLEANUP db)
+set_tests_properties(user1 user2 PROPERTIES FIXTURES_REQUIRED db)
+"""
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("env", [{}, {"GPUGATE_DISABLE": "1"}], ids=["gated", "disabled"])
+def test_ctest_shards_keep_fixtures_and_dependencies_together(rig, tree, env):
+    tree.configure(CTESTS)
+    options = ["-R", "^([b-f]|slow|first|second|user.)$"]  # ctest adds the fixture
+    whole = verdicts(tree.plain(*options))
+    (rig.work / "notes").unlink()
+    shares = [
+        verdicts(
+            tree.gated(*options, "--shard", f"{i}/3", "--output-junit", f"../{i}.xml", env=env)
+        )
+        for i in (1, 2, 3)
+    ]
+    assert shares[0] | shares[1] | shares[2] == whole
+    assert sorted(notes(rig)) == sorted(whole)
+    for group in ({"first", "second"}, {"up", "down", "user1", "user2"}):
+        assert any(group <= share.keys() for share in shares)
+    result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml", "3.xml")
+    assert (result.returncode, result.stdout) == (0, "12 tests: 11 passed, 1 failed\n")
+    assert "shard 2/3 of plan" in rig.gpugate("merge", "1.xml", "3.xml").stderr
+
+
+@pytest.mark.native
+def test_ctest_shards_follow_history_and_may_be_empty(rig, tree):
+    tree.configure(CTESTS)
+    history = write_history(rig, [record("slow", 9000), *(record(name, 1) for name in "abc")])
+    options = ["-R", "^(a|b|c|slow)$", "--shard-history", history]
+    assert verdicts(tree.gated(*options, "--gpugate-shard=1/2")) == {"slow": "Passed"}
+    for number in (1, 2):
+        options = ["-R", "^a$", "--no-tests=error", "--output-junit", f"../{number}.xml"]
+        result = tree.gated(*options, f"--shard={number}/2")
+        assert (result.returncode, len(verdicts(result))) == (0, 2 - number)
+    assert rig.gpugate("merge", "1.xml", "2.xml").returncode == 0
+
+
+@pytest.mark.native
+def test_ctest_refuses_a_shard_that_its_other_options_would_spoil(rig, tree):
+    result = tree.configure(CTESTS).gated("--shard=1/2", "-I", "5,9")
+    assert (result.returncode, notes(rig)) == (125, [])
+    assert "leave out -I" in result.stderr
+
+
+@pytest.mark.native
+def test_job_shards_keep_what_comes_after_together(rig):
+    jobs = [{"name": f"j{i}", "run": noting(f"j{i}")} for i in range(6)]
+    jobs[0]["after"] = ["j4", "j5"]
+    path = write_jobs(rig, *jobs)
+    for number in range(1, 6):
+        result = rig.gpugate(
+            "submit", "--wait", f"--shard={number}/5", f"--junit={number}.xml", path
+        )
+        assert result.returncode == 0, result.stderr
+        assert "3 belong together" in result.stderr
+    assert sorted(notes(rig)) == [job["name"] for job in jobs]
+    assert (cases(rig.work / "1.xml"), cases(rig.work / "5.xml")) == (["j0", "j4", "j5"], [])
+    assert rig.gpugate("wait").stdout == "0 jobs: 0 passed\n"
+    result = rig.gpugate("merge", "-o", "all.xml", *(f"{number}.xml" for number in range(1, 6)))
+    assert (result.returncode, result.stdout) == (0, "6 tests: 6 passed\n")
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (["1.xml"], "shard 2/2 of plan .* is missing"),
+        (["1.xml", "2.xml", "2.xml"], "shard 2/2 of plan .* more often"),
+        (["1.xml", "stale.xml"], "another history"),
+    ],
+)
+def test_merged_reports_show_a_gap_among_the_shards(rig, files, cause):
+    path = write_jobs(rig, *({"name": name, "run": "true"} for name in "abcd"))
+    history = write_history(rig, [record("a", 900), *(record(name, 1) for name in "bcd")])
+    for options in (
+        ["--shard=1/2", "--junit=1.xml"],
+        ["--shard=2/2", "--junit=2.xml"],
+        ["--shard=2/2", "--junit=stale.xml", "--shard-history", history],
+    ):
+        rig.gpugate("submit", "--wait", *options, path)
+    result = rig.gpugate("merge", *files)
+    assert result.returncode == 1
+    assert re.search(cause, result.stderr)
+    assert ElementTree.fromstring(result.stdout).find(".//testcase/error") is not None
+
+
+@pytest.mark.native
+def test_any_junit_merges_with_its_text_intact(rig):
+    case = '<testcase name="a&lt;é"><failure message="x&#10;y"><![CDATA[<&>]]></failure></testcase>'
+    rig.write("bare.xml", f"<testsuite name='one'><!-- <testcase/> -->{case}</testsuite>")
+    wrapped = (
+        "<testsuites><testsuite><testcase name='b'><skipped/></testcase></testsuite></testsuites>"
+    )
+    declared = f'<?xml version="1.0" encoding="UTF-16"?>\r\n{wrapped}'
+    (rig.work / "wide.xml").write_text(declared, encoding="utf-16")
+    merged = ElementTree.fromstring(rig.gpugate("merge", "bare.xml", "wide.xml").stdout)
+    assert [merged.get(key) for key in ("tests", "failures", "skipped")] == ["2", "1", "1"]
+    assert [case.get("name") for case in merged.findall("testsuite/testcase")] == ["a<é", "b"]
+    assert (merged.find(".//failure").get("message"), merged.findtext(".//failure")) == (
+        "x\ny",
+        "<&>",
+    )
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("<testsuite>\n<testcase>", "line 2: bad XML"), ("<html/>", "not JUnit"), ("", "one kind")],
+)
+def test_a_bad_input_leaves_the_output_as_it_was(rig, text, cause):
+    output = rig.write("good.xml", "<testsuite/>")
+    result = rig.gpugate("merge", "-o", output, output, rig.write("bad", text))
+    assert (result.returncode, output.read_text()) == (2, "<testsuite/>")
+    assert cause in result.stderr
+
+
+@pytest.mark.native
+def test_of_merged_histories_the_newest_record_wins_in_any_order(make_rig):
+    """Each machine exports all that it had imported, so each file is stale for the other's test."""
+    exports = []
+    for name in "ab":
+        rig = make_rig().start_daemon()
+        old = [record(test, 5, 9, gpu=rig.card.model, at=1) for test in "ab"]
+        rig.gpugate("history", "import", write_history(rig, old))
+        rig.run([GPUGATE, "run", "--name", name, "--", *rig.program("linear 1024")])
+        rig.gpugate("history", "export", "new.jsonl")
+        exports.append(rig.work / "new.jsonl")
+    for files in (exports, exports[::-1]):
+        merged = map(json.loads, rig.gpugate("merge", *files).stdout.splitlines())
+        assert sorted((r["test"], r["peak_bytes"] // GIB) for r in merged) == [("a", 1), ("b", 1)]
+
+
+def test_on_a_network_file_system_each_host_has_its_own_database(make_rig):
+    rig = make_rig()
+    source = """#include <sys/vfs.h>
+    int statfs(const char *path, struct statfs *system) { system->f_type = 0x6969; return 0; }"""
+    nfs = rig.work / "nfs.so"
+    assert (
+        rig.run(["cc", "-shared", "-fPIC", rig.write("nfs.c", source), "-o", nfs]).returncode == 0
+    )
+    rig.start_on_demand().gpugate("history", env={"LD_PRELOAD": str(nfs)})
+    host = rig.run(["uname", "-n"]).stdout.strip()
+    assert [path.name for path in (rig.folder / "state").glob("*.db")] == [f"history-{host}.db"]
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--slurm=2"], "there is no Slurm here"),
+        (["--slurm=0"], "not a number from 1 to 1000"),
+        (["--slurm=2", "--shard=1/2"], "leave out --shard"),
+        (["--sbatch", "-p gpu"], "go with --slurm"),
+        (["--slurm=2", "--sbatch", "--array=1-9"], "leave out --array"),
+        (["--slurm=2", "--sbatch", "-C a|b"], "cannot split"),
+    ],
+)
+def test_what_cannot_go_to_slurm_is_refused_with_the_cause(rig, options, cause):
+    for command in ("submit", "run"):
+        result = rig.gpugate(command, *options, "--", "true", env={"PATH": str(rig.work)})
+        assert result.returncode != 0
+        assert cause in result.stderr
+    assert not list(rig.work.iterdir())
+    assert "you have no submission" in rig.gpugate("wait").stderr
