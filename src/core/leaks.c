@@ -1,22 +1,35 @@
 #include "core/leaks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/ledger.h"
 #include "util/must.h"
 
+/* A test may leak on each of its attempts. */
+static void name_in(struct core_run *run, const struct core_leak *leak)
+{
+    for (int i = 0; i < run->leak_count; i++)
+        if (strcmp(run->leaks[i].name, leak->name) == 0)
+            return;
+    run->leaks_seen++;
+    if (run->leak_count < LEAKS_NAMED)
+        run->leaks[run->leak_count++] =
+            (struct core_leak){must_strdup(leak->name), leak->bytes, leak->outside_bytes};
+}
+
 void leaks_report(struct core_lane *lane)
 {
-    struct core_run *run = lane->run;
-    bool leaking = lane->leak_count >= LEAK_STEPS;
+    int named = (int)min64(lane->leak_count, LEAKS_NAMED);
 
-    for (int i = 0; i < min64(lane->leak_count, LEAKS_NAMED); i++) {
-        if (leaking && run->leak_count < LEAKS_NAMED)
-            run->leaks[run->leak_count++] = lane->leaks[i];
-        else
-            free(lane->leaks[i].name);
+    for (struct core_run *run = lane->run; run && lane->leak_count >= LEAK_STEPS;
+         run = run->outer) {
+        for (int i = 0; i < named; i++)
+            name_in(run, &lane->leaks[i]);
+        run->leaks_seen += lane->leak_count - named;
     }
-    run->leaks_seen += leaking ? lane->leak_count : 0;
+    for (int i = 0; i < named; i++)
+        free(lane->leaks[i].name);
     lane->leak_count = 0;
     lane->leaked_bytes = 0;
 }
@@ -35,14 +48,6 @@ static int64_t outside_framework(struct core_lane *lane, int64_t growth_bytes,
                : 0;
 }
 
-static void name_at_once(struct core_run *run, const char *name, int64_t bytes,
-                         int64_t outside_bytes)
-{
-    run->leaks_seen++;
-    if (run->leak_count < LEAKS_NAMED)
-        run->leaks[run->leak_count++] = (struct core_leak){must_strdup(name), bytes, outside_bytes};
-}
-
 void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,
                       int64_t growth_bytes, const struct core_ending *ending)
 {
@@ -54,7 +59,8 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
         leaks_report(lane);
     }
     if (outside_bytes >= LEAK_AT_ONCE_BYTES) {
-        name_at_once(lane->run, name, growth_bytes, outside_bytes);
+        for (struct core_run *run = lane->run; run; run = run->outer)
+            name_in(run, &(struct core_leak){(char *)name, growth_bytes, outside_bytes});
         return;
     }
     if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run || lane->one_shot)

@@ -137,7 +137,10 @@ def test_a_leak_outside_the_framework_is_named(rig):
         in result.stdout
     )
     assert re.search(r"::test_code \(2\.\d GiB outside", result.stdout)
-    assert json.loads((rig.work / "summary.json").read_text())["tasks"] == 3
+    summary = json.loads((rig.work / "summary.json").read_text())
+    leaks = {leak["task"]: leak["outside_framework_bytes"] for leak in summary["leaks"]}
+    assert (summary["tasks"], len(leaks)) == (3, 2)
+    assert round(leaks["test_suite.py::test_workspace"] / GIB) == 3
 
 
 @pytest.mark.parametrize("through", ["leak", "load_code"])
