@@ -1,5 +1,6 @@
 #include "cli/cluster.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #include "cli/export.h"
@@ -8,6 +9,7 @@
 #include "client/project.h"
 #include "jobs/detach.h"
 #include "report/shards.h"
+#include "slurm/arrays.h"
 #include "slurm/dispatcher.h"
 #include "slurm/spool.h"
 #include "slurm/tools.h"
@@ -136,17 +138,31 @@ static void keep_learned(const struct submission *submission)
     free(path);
 }
 
-static int finish(const struct submission *submission, const char *junit)
+/* Through the link, since this need not be the dispatcher that was told of the file. */
+static int finish(const struct submission *submission, const char *unused)
 {
+    char *link = submission_path(submission, "junit");
+    char junit[PATH_MAX] = "";
+
+    (void)unused;
     keep_learned(submission);
     if (submission->slurm.is_command && shards_write_wanted(submission) < 0)
         log_line("%s", error_message());
-    return junit ? follow_write_junit(submission, junit) : 0;
+    if (readlink(link, junit, sizeof junit - 1) > 0)
+        unlink(link);
+    free(link);
+    return *junit ? follow_write_junit(submission, junit) : 0;
 }
 
 int cluster_start(struct submission *submission, bool tied, const char *junit)
 {
-    return detach_runner(submission, &(struct detachment){dispatcher_run, tied, finish, junit});
+    char *link = submission_path(submission, "junit");
+    int rc = junit && !submission_has_runner(submission) ? files_link(link, junit) : 0;
+
+    free(link);
+    return rc < 0 ? rc
+                  : detach_runner(submission,
+                                  &(struct detachment){dispatcher_run, tied, finish, NULL});
 }
 
 /* That of the first shard that failed, unless one has no result. */
@@ -185,6 +201,9 @@ int cluster_await_command(struct submission *submission, const char *junit, cons
     submission_prune();
     log_line("submission %lld", (long long)submission->id);
     rc = follow(submission, &(struct follow_options){.junit = junit, .owns = true});
+    /* The dispatcher has tried already, but it has no way to fail this command. */
+    if (rc == 0 && shards_write_wanted(submission) < 0)
+        return GPUGATE_ESYSTEM;
     if (rc >= 0 && trace && write_learned(submission, trace) < 0)
         return GPUGATE_ESYSTEM;
     return rc < 0 ? rc : exit_status_of(&submission->journal, rc);
@@ -192,12 +211,18 @@ int cluster_await_command(struct submission *submission, const char *junit, cons
 
 int cluster_rejoin(struct submission *submission)
 {
+    if (!submission->slurm.shard_count || submission_has_runner(submission))
+        return 0;
+
     char *spool = spool_of(submission);
-    bool is_orphaned = spool && !submission_has_runner(submission);
-    struct detachment how = {dispatcher_rejoin, false, finish, NULL};
+    bool has_spool = spool;
 
     free(spool);
-    if (!is_orphaned || detach_runner(submission, &how) == 0)
-        return 0;
-    return submission_has_runner(submission) ? 0 : GPUGATE_ESYSTEM;
+    if (!has_spool)
+        return arrays_abandon(submission);
+
+    int rc =
+        detach_runner(submission, &(struct detachment){dispatcher_rejoin, false, finish, NULL});
+
+    return rc < 0 && !submission_has_runner(submission) ? rc : 0;
 }

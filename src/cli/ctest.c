@@ -28,6 +28,13 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
 };
 
+/* The shard that it runs. The label is "" if it runs the whole. */
+struct part {
+    struct split_text label;
+    size_t tests;
+    struct shard_receipt receipt;
+};
+
 /* The words stay as they are, for the shims. */
 static int parse_terms(const struct words *own, struct terms *terms)
 {
@@ -68,7 +75,7 @@ static void print_summary(void)
 }
 
 /* Should anything be amiss, the file stays as ctest wrote it. */
-static void amend_junit(const char *path, const char *label)
+static void amend_junit(const char *path, const struct part *part)
 {
     bool is_gated = !environment_flag(ENV_DISABLE);
     char *summary_text = is_gated ? supervise_summary(true) : NULL;
@@ -80,7 +87,10 @@ static void amend_junit(const char *path, const char *label)
     if (is_gated)
         fetch_report(FETCH_OWN, &report, &trace);
     if (text_read_file(path, JUNIT_MAX_BYTES, &junit) == 0 &&
-        files_write(path, amend_write, &(struct amendment){junit, report, summary, label}) < 0)
+        files_write(path, amend_write,
+                    &(struct amendment){junit, report, summary,
+                                        *part->label.text ? part->label.text : NULL, part->tests}) <
+            0)
         log_line("%s", error_message());
     free(junit);
     json_decref(report);
@@ -89,19 +99,14 @@ static void amend_junit(const char *path, const char *label)
     free(summary_text);
 }
 
-/* `label` is the shard's, or NULL. */
-static int run_wrapped(const struct words_sorted *sorted, const char *label,
-                       struct shard_receipt *receipt)
+static int run_wrapped(const struct words_sorted *sorted, const struct part *part)
 {
     int wait_status = 0;
     char *junit = NULL;
-    int rc = launch_ctest(sorted, receipt->report, &wait_status, &junit);
-    const char *written = receipt->report ? receipt->report : junit;
+    int rc = launch_ctest(sorted, &part->receipt, &wait_status, &junit);
 
-    if (rc == 0 && written && WIFEXITED(wait_status))
-        amend_junit(written, label);
-    if (rc == 0)
-        rc = shard_sign(receipt, junit);
+    if (rc == 0 && junit && WIFEXITED(wait_status))
+        amend_junit(junit, part);
     free(junit);
     if (rc < 0)
         return rc;
@@ -113,8 +118,8 @@ static int run_wrapped(const struct words_sorted *sorted, const char *label,
 }
 
 /* A shard's JUnit gets its label even where there is no gate. */
-static int run_tests(struct words_sorted *sorted, const struct terms *terms, const char *label,
-                     struct shard_receipt *receipt)
+static int run_tests(struct words_sorted *sorted, const struct terms *terms,
+                     const struct part *part)
 {
     int gpu_count = 0;
 
@@ -126,19 +131,20 @@ static int run_tests(struct words_sorted *sorted, const struct terms *terms, con
         if (!gpu_count)
             log_line("no GPU found; running ctest ungated");
     }
-    if (!gpu_count && !label)
+    if (!gpu_count && !*part->label.text)
         return run_plain(sorted);
     if (!gpu_count)
         setenv(ENV_DISABLE, "1", 1);
-    return run_wrapped(sorted, label, receipt);
+    return run_wrapped(sorted, part);
 }
 
-static int narrow(struct words_sorted *sorted, const struct shard *shard, struct split_text *label)
+static int narrow(struct words_sorted *sorted, const struct shard *shard, struct part *part)
 {
     struct split split = {0};
     int rc = selection_narrow(&sorted->ctest, shard, &split);
 
-    *label = split_label(&split, shard);
+    part->label = split_label(&split, shard);
+    part->tests = split_count(&split, shard->number);
     if (rc == 0)
         log_line("%s", split_describe(&split, shard, "tests").text);
     split_free(&split);
@@ -147,15 +153,14 @@ static int narrow(struct words_sorted *sorted, const struct shard *shard, struct
 
 static int run_sorted(struct words_sorted *sorted)
 {
-    static struct shard_receipt receipt;
-    struct split_text label;
+    static struct part part;
     struct shard shard;
     struct terms terms;
     int rc;
 
     if ((rc = parse_terms(&sorted->own, &terms)) ||
         (rc = cli_read_shard(sorted->shard, sorted->shard_history, &shard)) ||
-        (rc = shard_take(&shard, &receipt)))
+        (rc = shard_take(&shard, &part.receipt)))
         return rc;
     if (sorted->obstacle && (shard.count || !environment_flag(ENV_DISABLE)))
         return error_set(GPUGATE_EINVAL,
@@ -163,11 +168,11 @@ static int run_sorted(struct words_sorted *sorted)
                          "wrap the tests. Run them by themselves (-T Test works); or use "
                          "`gpugate run -- ctest ...`, where queue time counts against timeouts",
                          sorted->obstacle);
-    if (shard.count && (rc = narrow(sorted, &shard, &label)) < 0)
+    if (shard.count && (rc = narrow(sorted, &shard, &part)) < 0)
         return rc;
     if (sorted->runs_nothing)
-        return (rc = shard_sign(&receipt, NULL)) < 0 ? rc : run_plain(sorted);
-    return run_tests(sorted, &terms, shard.count ? label.text : NULL, &receipt);
+        return (rc = shard_sign(&part.receipt, NULL)) < 0 ? rc : run_plain(sorted);
+    return run_tests(sorted, &terms, &part);
 }
 
 static int run(const struct cli_arguments *arguments)

@@ -132,7 +132,7 @@ int follow_write_junit(const struct submission *submission, const char *path)
     return rc;
 }
 
-/* False if the tests' reports have a gap or a failure that the jobs' results do not show. */
+/* False if the tests' reports have a gap, which the jobs' results need not show. */
 static bool show_results(const struct submission *submission, bool as_json)
 {
     bool has_tests = submission->slurm.is_command;
@@ -152,7 +152,7 @@ static bool show_results(const struct submission *submission, bool as_json)
         shards_write_summary(stdout, &tests);
     fflush(stdout);
 
-    bool is_sound = !json_array_size(tests.troubled);
+    bool is_sound = !json_array_size(tests.gaps);
 
     merge_close(&tests);
     return is_sound;

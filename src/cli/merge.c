@@ -25,10 +25,12 @@ struct inputs {
     const char *first_report, *first_history;
 };
 
-/* An empty file is a history with no records. */
+/* An empty file is a history with no records, unless its name says otherwise. */
 static int add_input(struct inputs *inputs, const char *path, const char *text)
 {
-    bool is_report = text[strspn(text, " \t\r\n")] == '<';
+    const char *suffix = strrchr(path, '.');
+    bool is_report =
+        text[strspn(text, " \t\r\n")] == '<' || (suffix && strcmp(suffix, ".xml") == 0);
     const char **first = is_report ? &inputs->first_report : &inputs->first_history;
 
     if (!*first)
@@ -42,10 +44,12 @@ static int add_input(struct inputs *inputs, const char *path, const char *text)
 
 static int write_reports(struct merge *reports, const char *path)
 {
-    bool complete = merge_check_shards(reports) == 0;
+    const json_t *gap;
+    size_t i;
 
-    if (!complete)
-        log_line("%s", error_message());
+    merge_check_shards(reports);
+    json_array_foreach (reports->gaps, i, gap)
+        log_line("%s", json_string_value(gap));
 
     int rc = files_write(path, merge_write, reports);
 
@@ -53,7 +57,7 @@ static int write_reports(struct merge *reports, const char *path)
         merge_write_counts(stdout, reports);
         putchar('\n');
     }
-    return rc < 0 || complete ? rc : EXIT_FAILURE;
+    return rc < 0 || !json_array_size(reports->gaps) ? rc : EXIT_FAILURE;
 }
 
 static int run(const struct cli_arguments *arguments)
@@ -86,7 +90,7 @@ const struct cli_command cli_merge = {
     .operands = "FILE...",
     .summary = "Merge the JUnit files, or the histories, of a suite's shards",
     .details = "Of a test's records, the newest is kept. With JUnit files it exits with 1 if a\n"
-               "shard is missing or doubled; failed tests do not count for that.\n\n"
+               "shard is missing, doubled or cut short; failed tests do not count for that.\n\n"
                "    gpugate merge -o junit.xml shard-*.xml\n"
                "    gpugate merge -o history.jsonl shard-*.jsonl",
     .options = options,

@@ -42,7 +42,6 @@ static void send_history(const struct attempt *attempt, int64_t since_ms)
     free(path);
 }
 
-/* Returns the daemon's process id, or an error. */
 static int meet_daemon(void)
 {
     json_t *status = NULL;
@@ -51,42 +50,46 @@ static int meet_daemon(void)
 
     if (gpu && !document_is(gpu, "backend", "nvml"))
         node_adapt_to_amd();
-    if (rc == 0)
-        rc = (int)document_number(json_object_get(status, "daemon"), "pid");
     json_decref(status);
     return rc;
 }
 
 /* It would stay until it is idle, which is past the end of the allocation. */
-static void end_daemon(pid_t pid, const char *folder)
+static void end_daemon(void)
 {
-    int64_t deadline_ms = clock_now_ms() + DAEMON_PATIENCE_MS;
-    struct files_list sockets = files_list(folder, ".sock");
+    json_t *status = NULL;
 
-    kill(pid, SIGTERM);
-    while (sockets.count && access(sockets.paths[0], F_OK) == 0 && clock_now_ms() < deadline_ms)
-        clock_sleep_ms(10);
-    files_free_list(&sockets);
+    snapshot_take(&status);
+
+    const json_t *daemon = json_object_get(status, "daemon");
+    pid_t pid = (pid_t)document_number(daemon, "pid");
+    int64_t deadline_ms = clock_now_ms() + DAEMON_PATIENCE_MS;
+
+    if (pid > 0 && kill(pid, SIGTERM) == 0)
+        while (access(document_text(daemon, "socket"), F_OK) == 0 && clock_now_ms() < deadline_ms)
+            clock_sleep_ms(10);
+    json_decref(status);
 }
 
+/* A shard that meets its time limit is the one whose history the next split needs most. */
 static int work(struct attempt *attempt, const struct node *node)
 {
     bool is_gated = !environment_flag(ENV_DISABLE);
-    int daemon_pid = is_gated ? meet_daemon() : 0;
+    int rc = is_gated ? meet_daemon() : 0;
 
-    if (daemon_pid < 0)
-        return daemon_pid;
+    if (rc < 0)
+        return rc;
     if (is_gated)
         begin_history(&attempt->spool);
 
     int64_t began_ms = clock_wall_ms();
-    int rc = attempt->spool.is_command ? attempt_run_command(attempt) : relay_run_jobs(attempt);
 
+    rc = attempt->spool.is_command ? attempt_run_command(attempt) : relay_run_jobs(attempt);
     attempt_flush(attempt);
-    if (is_gated && rc == 0 && !attempt_is_called_off())
+    if (is_gated && (rc == 0 || attempt_is_called_off()))
         send_history(attempt, began_ms);
-    if (daemon_pid && node->has_own_daemon)
-        end_daemon(daemon_pid, node->state_folder);
+    if (is_gated && node->has_own_daemon)
+        end_daemon();
     return rc;
 }
 

@@ -134,8 +134,9 @@ static int run_shard(const struct cli_arguments *arguments, const struct shard *
                                        : supervise(arguments, result);
     if (!shard_withdraw() && rc == 0 && !result->end.wait_status && !result->end.timed_out)
         return error_set(GPUGATE_EINVAL,
-                         "nothing took the shard, so the command ran whole. Only pytest and "
-                         "`gpugate ctest` can, if PYTHONPATH and GPUGATE_* reach them");
+                         "nothing took the shard, so the command ran whole. Only pytest, "
+                         "`gpugate ctest` and `gpugate submit --wait` can, if PYTHONPATH and "
+                         "GPUGATE_* reach them");
     return rc;
 }
 
@@ -224,6 +225,9 @@ static int run(const struct cli_arguments *arguments)
 
     if (!arguments->operand_count)
         return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
+    /* A pytest among its tests would take the shard, and the others would run in every one. */
+    if ((values[SHARD] || values[SLURM]) && strcmp(basename(arguments->operands[0]), "ctest") == 0)
+        return error_set(GPUGATE_EINVAL, "plain ctest cannot be split; write `-- gpugate ctest`");
     if ((rc = check_files(arguments)) == 0 &&
         (rc = fetch_baseline(values[BASELINE], values[MAX_GROWTH], &baseline)) == 0 &&
         (rc = cluster_read_options(&cluster, &shard, &submission.slurm)) == 0)

@@ -160,7 +160,8 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
     return rc;
 }
 
-static int create(const struct cli_arguments *arguments, struct submission *submission)
+static int create(const struct cli_arguments *arguments, struct submission *submission,
+                  struct shard_receipt *receipt)
 {
     const char *const *values = arguments->values;
     struct cluster_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
@@ -170,6 +171,7 @@ static int create(const struct cli_arguments *arguments, struct submission *subm
 
     submission->fail_fast = values[FAIL_FAST];
     if ((rc = cluster_read_options(&cluster, &shard, &submission->slurm)) ||
+        (values[WAIT] && !values[SLURM] && (rc = shard_take(&shard, receipt))) ||
         (rc = read_jobs(arguments, &submission->graph)) ||
         (shard.count && (rc = portion_keep(&submission->graph, &shard, &submission->shard))))
         return rc;
@@ -205,6 +207,7 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
 
 static int run(const struct cli_arguments *arguments)
 {
+    static struct shard_receipt receipt;
     struct submission submission = {0};
     const char *junit = arguments->values[JUNIT];
     int rc;
@@ -219,10 +222,10 @@ static int run(const struct cli_arguments *arguments)
     /* The runner works in the folder that the jobs were first submitted from. */
     char *junit_path = junit ? files_absolute(junit) : NULL;
 
-    rc =
-        arguments->values[RESUME] ? reopen(arguments, &submission) : create(arguments, &submission);
-    if (rc == 0)
-        rc = start(arguments, &submission, junit_path);
+    rc = arguments->values[RESUME] ? reopen(arguments, &submission)
+                                   : create(arguments, &submission, &receipt);
+    if (rc == 0 && (rc = shard_sign(&receipt, junit_path)) == 0)
+        rc = start(arguments, &submission, receipt.report ? receipt.report : junit_path);
     submission_close(&submission);
     free(junit_path);
     return rc;

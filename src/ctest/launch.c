@@ -88,6 +88,8 @@ static int ask_for_tree(const struct words_sorted *sorted, const struct view *vi
     add_option(&command, "--presets-file", sorted->preset_file);
     add_option(&command, "--test-dir", sorted->folder);
     add_option(&command, "-O", log);
+    words_add(&command, "--output-junit"); /* or it would empty the preset's */
+    words_add_format(&command, "%s.xml", log);
     words_add(&command, "-N");
     words_add(&command, "-Q");
 
@@ -134,7 +136,7 @@ static void print_notes(const struct view *view)
     close(fd);
 }
 
-static char *junit_path(const struct words *command)
+static const char *junit_path(const struct words *command)
 {
     static const char option[] = "--output-junit";
     const char *path = NULL;
@@ -142,11 +144,25 @@ static char *junit_path(const struct words *command)
     for (char *const *word = command->items; *word; word++)
         if (strncmp(*word, option, strlen(option)) == 0)
             path = (*word)[strlen(option)] ? *word + strlen(option) + 1 : word[1];
-    return path ? must_strdup(path) : NULL;
+    return path;
+}
+
+/* `junit` is the preset's file, or NULL, and becomes the one that ctest is to write. */
+static int choose_junit(struct words *command, const struct shard_receipt *receipt, char **junit)
+{
+    const char *wanted = junit_path(command) ? junit_path(command) : *junit;
+    const char *written = receipt->report ? receipt->report : wanted;
+    char *copy = written ? must_strdup(written) : NULL;
+    int rc = shard_sign(receipt, wanted);
+
+    add_option(command, "--output-junit", receipt->report);
+    free(*junit);
+    *junit = copy;
+    return rc;
 }
 
 static int run_in_view(const struct words_sorted *sorted, const struct view *view, const char *tree,
-                       const char *report, int *wait_status, char **junit)
+                       const struct shard_receipt *receipt, int *wait_status, char **junit)
 {
     /* Else DartConfiguration.tcl or a preset leads ctest back to the tree, and past the shims. */
     char *overwrite = must_format("BuildDirectory=%s", view->folder);
@@ -154,14 +170,14 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
 
     words_add_all(&command, &sorted->ctest);
     words_anchor_paths(&command, tree);
-    *junit = junit_path(&command);
-    add_option(&command, "--output-junit", report);
+
+    int rc = choose_junit(&command, receipt, junit);
+
     add_option(&command, "--test-dir", view->folder);
     add_option(&command, "--overwrite", overwrite);
     words_add_all(&command, &sorted->for_tests);
-
-    int rc = run_command(&command, wait_status);
-
+    if (rc == 0)
+        rc = run_command(&command, wait_status);
     print_notes(view);
     /* ctest has just named it by a path that is about to go. */
     if (rc == 0 && WIFEXITED(*wait_status) && WEXITSTATUS(*wait_status) == CTEST_TESTS_FAILED)
@@ -171,11 +187,11 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
     return rc;
 }
 
-int launch_ctest(const struct words_sorted *sorted, const char *report, int *wait_status,
-                 char **junit)
+int launch_ctest(const struct words_sorted *sorted, const struct shard_receipt *receipt,
+                 int *wait_status, char **junit)
 {
     struct view view;
-    struct preset preset;
+    struct preset preset = {0};
     char *tree = NULL;
 
     defer_signals();
@@ -187,10 +203,13 @@ int launch_ctest(const struct words_sorted *sorted, const char *report, int *wai
     rc = find_tree(sorted, &view, &tree, wait_status);
     if (tree && sorted->preset)
         rc = read_preset(sorted, &preset);
+    if (rc == 0 && *preset.junit)
+        *junit = *preset.junit == '/' ? must_strdup(preset.junit)
+                                      : must_format("%s/%s", tree, preset.junit);
     if (tree && rc == 0)
         rc = view_fill(&view, tree, &sorted->own, sorted->preset ? &preset : NULL);
     if (tree && rc == 0)
-        rc = run_in_view(sorted, &view, tree, report, wait_status, junit);
+        rc = run_in_view(sorted, &view, tree, receipt, wait_status, junit);
     view_close(&view);
     free(tree);
     return rc;

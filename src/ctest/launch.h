@@ -3,14 +3,15 @@
 #define CTEST_LAUNCH_H
 
 #include "ctest/words.h"
+#include "shard/shard.h"
 
 /*
  * Runs it in the run that this process has opened, and prints what the shims had to say.
  * `wait_status` is ctest's, or that of a signal that came before ctest could start.
- * `junit` gets the path that --output-junit came to, if it was given, for the caller to free.
- * Unless `report` is NULL, the JUnit is written there instead.
+ * `junit` gets the path that its JUnit has gone to, if any, for the caller to free. The receipt is
+ * signed before the tests start.
  */
-int launch_ctest(const struct words_sorted *sorted, const char *report, int *wait_status,
-                 char **junit);
+int launch_ctest(const struct words_sorted *sorted, const struct shard_receipt *receipt,
+                 int *wait_status, char **junit);
 
 #endif

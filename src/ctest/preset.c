@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/error.h"
 #include "util/must.h"
@@ -83,6 +84,30 @@ static json_t *look_up(struct search *search, const char *name, const char *grou
     return inherit(search, name, 0);
 }
 
+static void expand(const char *text, const char *preset_name, char path[PATH_MAX])
+{
+    char *source = getcwd(NULL, 0);
+    const char *const macros[][2] = {{"${sourceDir}", source}, {"${presetName}", preset_name}};
+    size_t length = 0;
+
+    while (*text && length < PATH_MAX - 1) {
+        size_t i = 0;
+
+        while (i < COUNT_OF(macros) && strncmp(text, macros[i][0], strlen(macros[i][0])) != 0)
+            i++;
+        if (i < COUNT_OF(macros) && source) {
+            length += (size_t)snprintf(path + length, PATH_MAX - length, "%s", macros[i][1]);
+            text += strlen(macros[i][0]);
+        } else if (*text == '$') {
+            break;
+        } else {
+            path[length++] = *text++;
+        }
+    }
+    path[*text || length >= PATH_MAX ? 0 : length] = '\0';
+    free(source);
+}
+
 int preset_read(const char *name, const char *file, struct preset *preset)
 {
     json_t *presets = json_object();
@@ -101,6 +126,7 @@ int preset_read(const char *name, const char *file, struct preset *preset)
     preset->tries = is_text(json_object_get(repeat, "mode"), "after-timeout")
                         ? json_integer_value(json_object_get(repeat, "count"))
                         : 0;
+    expand(junit ? junit : "", name, preset->junit);
     /* ctest would resolve it beside the view, where it is lost. */
     if (junit && strncmp(junit, "../", 3) == 0)
         rc = error_set(GPUGATE_EINVAL,

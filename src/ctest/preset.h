@@ -1,6 +1,8 @@
-/* What a test preset says about time, which ctest offers no way to ask. */
+/* What a test preset says about time and JUnit, which ctest offers no way to ask. */
 #ifndef CTEST_PRESET_H
 #define CTEST_PRESET_H
+
+#include <limits.h>
 
 #include "util/basics.h"
 
@@ -8,6 +10,7 @@ struct preset {
     bool known;              /* false if it comes from a file that could not be followed */
     int64_t timeout_seconds; /* 0 for none */
     int64_t tries;           /* of a test that times out; 0 if it does not say */
+    char junit[PATH_MAX]; /* "" if it names no file, or one with a macro that is not known here */
 };
 
 /* Reads the presets of the current folder, or `file` unless that is NULL. */

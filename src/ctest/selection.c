@@ -11,21 +11,30 @@
 #include "report/document.h"
 #include "util/capture.h"
 #include "util/error.h"
+#include "util/files.h"
 
 /* Tests that share a fixture stay with it: elsewhere it would run a second time. */
 static const char *const fixture_properties[] = {"FIXTURES_SETUP", "FIXTURES_REQUIRED",
                                                  "FIXTURES_CLEANUP"};
 
 /* Fixtures that ctest adds by itself have no place in the list that -I counts in. */
-static int list_tests(const struct words *ctest, json_t **listing)
+static int list_tests(const struct words *ctest, bool with_fixtures, json_t **listing)
 {
+    char *scratch = files_make_folder(files_temporary_parent(), "gpugate-ctest-");
     struct words command = {0};
     struct capture capture;
 
+    *listing = NULL;
+    if (!scratch)
+        return GPUGATE_ESYSTEM;
     words_add_all(&command, ctest);
     words_add(&command, "--show-only=json-v1");
-    words_add(&command, "--fixture-exclude-any");
-    words_add(&command, ".*");
+    words_add(&command, "--output-junit"); /* or it would empty the user's */
+    words_add_format(&command, "%s/listing.xml", scratch);
+    if (!with_fixtures) {
+        words_add(&command, "--fixture-exclude-any");
+        words_add(&command, ".*");
+    }
 
     int rc = capture_run(command.items, environ, &capture);
     const char *start = *capture.out == '{' ? capture.out : strstr(capture.out, "\n{");
@@ -35,6 +44,8 @@ static int list_tests(const struct words *ctest, json_t **listing)
         rc = error_set(GPUGATE_EINVAL,
                        "ctest does not list its tests, so they cannot be split: %.*s",
                        (int)strcspn(capture.err, "\n"), capture.err);
+    files_remove_tree(scratch);
+    free(scratch);
     capture_free(&capture);
     words_free(&command);
     return rc;
@@ -54,11 +65,18 @@ static void add_ties(struct split *split, size_t test, const json_t *property)
     }
 }
 
-static void add_tests(struct split *split, const json_t *tests)
+/* Those whose names are not among the keys of `known`. */
+static void add_tests(struct split *split, const json_t *listing, const json_t *known)
 {
+    const json_t *tests = json_object_get(listing, "tests");
+
     for (size_t i = 0; i < json_array_size(tests); i++) {
         const json_t *entry = json_array_get(tests, i);
         const json_t *properties = json_object_get(entry, "properties");
+
+        if (json_object_get(known, document_text(entry, "name")))
+            continue;
+
         size_t test = split_add(split, document_text(entry, "name"));
 
         for (size_t j = 0; j < json_array_size(properties); j++)
@@ -67,14 +85,14 @@ static void add_tests(struct split *split, const json_t *tests)
 }
 
 /* In a file, since an argument holds only 128 KiB. It stays open for ctest to inherit. */
-static int add_places(struct words *ctest, const struct split *split, int number)
+static int add_places(struct words *ctest, const struct split *split, size_t selected, int number)
 {
     int fd = memfd_create("shard", 0);
 
     /* No range, and then a place past the end: to ctest, an empty list means every test. */
     bool written = fd >= 0 && dprintf(fd, "0,0,0,%d", INT32_MAX) > 0;
 
-    for (size_t i = 0; written && i < split->count; i++)
+    for (size_t i = 0; written && i < selected; i++)
         if (split->tests[i].shard == number)
             written = dprintf(fd, ",%zu", i + 1) > 0;
     if (!written || dprintf(fd, "\n") < 0)
@@ -85,11 +103,12 @@ static int add_places(struct words *ctest, const struct split *split, int number
     return 0;
 }
 
-static bool is_the_shard(const json_t *tests, const struct split *split, int number)
+static bool is_the_shard(const json_t *tests, const struct split *split, size_t selected,
+                         int number)
 {
     size_t listed = 0;
 
-    for (size_t i = 0; i < split->count; i++)
+    for (size_t i = 0; i < selected; i++)
         if (split->tests[i].shard == number &&
             !document_is(json_array_get(tests, listed++), "name", split->tests[i].name))
             return false;
@@ -97,29 +116,48 @@ static bool is_the_shard(const json_t *tests, const struct split *split, int num
 }
 
 /* Some options count the tests otherwise, or override -I. */
-static int confirm(const struct words *ctest, const struct split *split, int number)
+static int confirm(const struct words *ctest, const struct split *split, size_t selected,
+                   int number)
 {
     json_t *listing;
-    int rc = list_tests(ctest, &listing);
+    int rc = list_tests(ctest, false, &listing);
 
-    if (rc == 0 && !is_the_shard(json_object_get(listing, "tests"), split, number))
+    if (rc == 0 && !is_the_shard(json_object_get(listing, "tests"), split, selected, number))
         rc = error_set(GPUGATE_EINVAL, "with these options ctest would not run just the shard's "
                                        "tests; leave out -I, -U and --rerun-failed");
     json_decref(listing);
     return rc;
 }
 
+/* They may require fixtures of their own, and so tie further tests together. */
+static int add_fixtures(const struct words *ctest, struct split *split)
+{
+    json_t *known = json_object();
+    json_t *listing;
+    int rc = list_tests(ctest, true, &listing);
+
+    for (size_t i = 0; i < split->count; i++)
+        json_object_set_new(known, split->tests[i].name, json_true());
+    add_tests(split, listing, known);
+    json_decref(listing);
+    json_decref(known);
+    return rc;
+}
+
 int selection_narrow(struct words *ctest, const struct shard *shard, struct split *split)
 {
     json_t *listing;
-    int rc = list_tests(ctest, &listing);
+    int rc = list_tests(ctest, false, &listing);
 
-    add_tests(split, json_object_get(listing, "tests"));
+    add_tests(split, listing, NULL);
     json_decref(listing);
-    if (rc < 0 || (rc = split_solve_for(split, shard)) < 0)
+
+    size_t selected = split->count;
+
+    if (rc < 0 || (rc = add_fixtures(ctest, split)) < 0 || (rc = split_solve_for(split, shard)) < 0)
         return rc;
-    if (!split->count) /* ctest's own options say whether that is an error */
+    if (!selected) /* ctest's own options say whether that is an error */
         return 0;
-    rc = add_places(ctest, split, shard->number);
-    return rc < 0 ? rc : confirm(ctest, split, shard->number);
+    rc = add_places(ctest, split, selected, shard->number);
+    return rc < 0 ? rc : confirm(ctest, split, selected, shard->number);
 }

@@ -61,7 +61,7 @@ static int link_entry(const char *folder, const char *name, const char *tree, co
 {
     char *path = must_format("%s/%s", folder, name);
     char *target = must_format("%s/%s", tree, entry);
-    int rc = symlink(target, path) == 0 ? 0 : error_system("cannot make the link %s", path);
+    int rc = files_link(path, target);
 
     free(target);
     free(path);

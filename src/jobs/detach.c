@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "util/descriptors.h"
@@ -90,8 +91,9 @@ int detach_runner(struct submission *submission, const struct detachment *how)
     close(lease.journal_fd);
     close(lease.control_fd);
     close(tie[1]);
-    if (rc == 0)
-        return await_start(tie[0], how->tied);
-    close(tie[0]);
+    if (rc < 0)
+        close(tie[0]);
+    else if ((rc = await_start(tie[0], how->tied)) < 0)
+        waitpid(pid, NULL, 0); /* until then it would pass for a runner */
     return rc;
 }

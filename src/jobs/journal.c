@@ -151,6 +151,11 @@ int journal_begin(struct journal *journal, int fd)
     return append(fd, line, strlen(line));
 }
 
+int journal_go_on(int fd)
+{
+    return append(fd, "\n", 1);
+}
+
 json_t *journal_describe(const struct job_result *result)
 {
     json_t *object =

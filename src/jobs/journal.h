@@ -68,6 +68,9 @@ void journal_catch_up(struct journal *journal);
  */
 int journal_begin(struct journal *journal, int fd);
 
+/* For one that only takes over the watch, and leaves every job as it is. */
+int journal_go_on(int fd);
+
 /* Applies the result even if it cannot be written. The detail is copied. */
 int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result);
 

@@ -13,6 +13,8 @@
  *
  *     history.jsonl    what its shards are balanced by, and begin with
  *     spool            while Slurm has work of it, a link to the folder of slurm/spool.h
+ *     arrays.json      meanwhile, each shard's latest job array
+ *     junit            meanwhile, a link to where the JUnit is to go, if anywhere
  *     learned.jsonl    the records that its shards have brought back
  *     reports/N/       for a command: the receipts and the JUnit of shard N
  *

@@ -142,3 +142,9 @@ def add_junit_suite_property(config: pytest.Config, name: str, value: str) -> No
     writer = config.stash.get(junitxml.xml_key, None)
     if writer:
         writer.add_global_property(name, value)
+
+
+def collect_despite_last_failed(config: pytest.Config) -> None:
+    """--lf then only deselects, where it would have left files and tests uncollected."""
+    if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(name="lfplugin-collwrapper")

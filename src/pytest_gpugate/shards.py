@@ -19,6 +19,7 @@ from . import internals, relaunch, units
 from .library import encode
 
 _VARIABLES = tuple(f"GPUGATE_SHARD{end}" for end in ("", "_HISTORY", "_FOLDER", "_COLLECTS"))
+_TAKEN = "GPUGATE_SHARD_TAKEN"
 _OFFER = pytest.StashKey[dict[str, str]]()
 _ORDERS = "gpugate_shard"
 _SHARE = "gpugate_share"
@@ -57,9 +58,16 @@ def _sign(config: pytest.Config, folder: Path, collects: bool) -> None:
         config.option.xmlpath = str(folder / f"{stem}.xml")
 
 
+def _end_taking() -> None:
+    os.environ.pop(_TAKEN, None)
+
+
 def _read_orders(config: pytest.Config) -> dict[str, Any] | None:
     offer = _take_offer(config)
     shard, history = config.option.gpugate_shard, config.option.gpugate_shard_history
+    typed = any(str(word).startswith("--gpugate-shard") for word in config.invocation_params.args)
+    if _TAKEN in os.environ and not typed:  # inherited from PYTEST_ADDOPTS or an ini file
+        shard = history = None
     if shard and offer:
         raise pytest.UsageError("gpugate: this is a shard of `gpugate run` already")
     if offer:
@@ -72,6 +80,9 @@ def _read_orders(config: pytest.Config) -> dict[str, Any] | None:
     _split(command, [])  # a bad value should not have to wait for the collection
     if "GPUGATE_SHARD_FOLDER" in offer:
         _sign(config, Path(offer["GPUGATE_SHARD_FOLDER"]), "GPUGATE_SHARD_COLLECTS" in offer)
+    if _TAKEN not in os.environ:
+        os.environ[_TAKEN] = "1"
+        config.add_cleanup(_end_taking)
     # As it was given: xdist drops it where there are no workers, which may hold for one shard only.
     mode = getattr(config.known_args_namespace, "dist", "no")
     return {"command": command, "mode": mode}
@@ -103,11 +114,20 @@ def _describe(item: pytest.Item, mode: str) -> list[str]:
     return [encode(text).decode() for text in (item.nodeid, *filter(None, groups))]
 
 
+def _twins(items: Sequence[pytest.Item]) -> int:
+    """How many tests have another's id, as when a file is named twice."""
+    return len(items) - len({item.nodeid for item in items})
+
+
 class Shard:
     def __init__(self, config: pytest.Config, orders: dict[str, Any]) -> None:
         self._config = config
         self._orders = orders
         self._share: dict[str, Any] = {}
+        self._finished: set[str] = set()
+
+    def pytest_sessionstart(self) -> None:
+        internals.collect_despite_last_failed(self._config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -122,22 +142,26 @@ class Shard:
         own = set(share.pop("tests"))
         self._config.hook.pytest_deselected(items=[t for i, t in enumerate(items) if i not in own])
         items[:] = [item for index, item in enumerate(items) if index in own]
-        self._adopt({**share, "is_empty": bool(tests) and not own})
+        self._share = {**share, "is_empty": bool(tests) and not own, "twins": _twins(items)}
         getattr(self._config, "workeroutput", {})[_SHARE] = self._share
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        share = getattr(node, "workeroutput", {}).get(_SHARE)
-        if share and not self._share:
-            self._adopt(share)
+        self._share = self._share or getattr(node, "workeroutput", {}).get(_SHARE, {})
 
-    def _adopt(self, share: dict[str, Any]) -> None:
-        self._share = share
-        internals.add_junit_suite_property(self._config, "gpugate_shard", share["label"])
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown" or report.failed:
+            self._finished.add(report.nodeid)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """With more shards than tests, some have nothing to do. That is no failure."""
-        if self._share.get("is_empty") and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if not self._share:
+            return
+        unfinished = max(0, session.testscollected - self._share["twins"] - len(self._finished))
+        for name, value in (("shard", self._share["label"]), ("unfinished", unfinished)):
+            internals.add_junit_suite_property(self._config, f"gpugate_{name}", str(value))
+        # With more shards than tests, some have nothing to do. That is no failure.
+        if self._share["is_empty"] and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -78,8 +78,10 @@ static const char *write_properties(FILE *out, const json_t *facts, const char *
 }
 
 /* Returns what follows the suite's start tag. */
-static const char *write_shard(FILE *out, const char *label, const char *junit)
+static const char *write_shard(FILE *out, const struct amendment *amendment)
 {
+    const char *junit = amendment->junit;
+    int64_t unfinished = (int64_t)amendment->shard_tests;
     const char *start = strstr(junit, "<testsuite ");
     const char *end = start ? strchr(start, '>') : NULL;
 
@@ -88,9 +90,11 @@ static const char *write_shard(FILE *out, const char *label, const char *junit)
 
     bool is_empty = end[-1] == '/';
 
+    for (const char *test = end; (test = strstr(test, CASE_START)); test++)
+        unfinished--;
     fwrite(junit, 1, (size_t)(end - is_empty - junit), out);
     fputs(">\n", out);
-    xml_write_shard(out, label);
+    xml_write_shard(out, amendment->shard, max64(unfinished, 0));
     fputs(is_empty ? "</testsuite>" : "", out);
     return end + 1;
 }
@@ -102,7 +106,7 @@ void amend_write(FILE *out, const void *data)
     json_t *facts = facts_by_name(amendment);
 
     if (amendment->shard)
-        rest = write_shard(out, amendment->shard, rest);
+        rest = write_shard(out, amendment);
     for (const char *start, *end;
          (start = strstr(rest, CASE_START)) && (end = strchr(start, '>'));) {
         char *name = read_name(start + strlen(CASE_START));

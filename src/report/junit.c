@@ -66,7 +66,7 @@ void junit_write(FILE *out, const struct submission *submission)
             journal->count - jobs_ended(journal) + counts[JOB_LOST],
             counts[JOB_SKIPPED] + counts[JOB_CANCELLED], seconds);
     if (submission->shard)
-        xml_write_shard(out, submission->shard);
+        xml_write_shard(out, submission->shard, (int64_t)counts[JOB_CANCELLED]);
     for (size_t job = 0; job < journal->count; job++) {
         const struct job_result *result = &journal->results[job];
 

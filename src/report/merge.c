@@ -1,28 +1,41 @@
 #include "report/merge.h"
 
 #include <expat.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "report/document.h"
+#include "config/text.h"
 #include "report/xml.h"
 #include "shard/shard.h"
 #include "util/error.h"
+#include "util/hash.h"
 #include "util/must.h"
 
 struct reader {
     struct merge *merge;
-    XML_Parser parser;
     int depth;
     bool is_wrapped; /* in <testsuites>, which is not copied */
     bool is_foreign;
-    char *test; /* the one that it is in, or NULL */
+
+    /* The suite that it is in: */
+    uint64_t suite_hash;      /* of its attributes, which hold its time and its counts */
+    char shard[16], plan[32]; /* "2/4" and "4 5c1e07aa", or "" */
+    long unfinished;
+
+    /* The test case that it is in: */
+    char *test;
+    long test_offset;
     enum merge_outcome outcome;
+    bool is_of_collection;
 };
 
 void merge_open(struct merge *merge)
 {
-    *merge = (struct merge){.troubled = json_array(), .plans = json_object()};
+    *merge = (struct merge){.troubled = json_array(),
+                            .gaps = json_array(),
+                            .plans = json_object(),
+                            .seen = json_object()};
     merge->suites = open_memstream(&merge->text, &merge->length);
     must_succeed(merge->suites);
 }
@@ -32,7 +45,9 @@ void merge_close(struct merge *merge)
     fclose(merge->suites);
     free(merge->text);
     json_decref(merge->troubled);
+    json_decref(merge->gaps);
     json_decref(merge->plans);
+    json_decref(merge->seen);
 }
 
 static const char *attribute(const char **attributes, const char *name)
@@ -50,25 +65,60 @@ static void count_test(struct merge *merge, const char *name, enum merge_outcome
         json_array_append_new(merge->troubled, json_string(name));
 }
 
-/* The label is split_label()'s. */
-static void count_shard(struct merge *merge, const char *label)
+/* Takes the key over. */
+static bool is_first(struct merge *merge, char *key)
 {
-    char *numbers = must_format("%.*s", (int)strcspn(label, " "), label);
+    bool is_new = !json_object_get(merge->seen, key);
+
+    json_object_set_new_nocheck(merge->seen, key, json_true());
+    free(key);
+    return is_new;
+}
+
+/* The label is split_label()'s. */
+static void read_label(struct reader *reader, const char *label)
+{
+    size_t length = strcspn(label, " ");
     struct shard shard;
 
-    if (shard_parse(numbers, &shard) == 0 && label[strlen(numbers)]) {
-        const char *plan = strchr(label, '/') + 1;
+    snprintf(reader->shard, sizeof reader->shard, "%.*s", (int)length, label);
+    if (!label[length] || shard_parse(reader->shard, &shard) < 0)
+        return;
+    snprintf(reader->plan, sizeof reader->plan, "%d%s", shard.count, label + length);
+    if (!json_object_get(reader->merge->plans, reader->plan))
+        json_object_set_new_nocheck(reader->merge->plans, reader->plan, json_object());
+    json_object_set_new(json_object_get(reader->merge->plans, reader->plan), reader->shard,
+                        json_true());
+}
 
-        if (!json_object_get(merge->plans, plan))
-            json_object_set_new(merge->plans, plan, json_object());
+static void read_property(struct reader *reader, const char *name, const char *value)
+{
+    if (strcmp(name, "gpugate_shard") == 0)
+        read_label(reader, value);
+    if (strcmp(name, "gpugate_unfinished") == 0)
+        reader->unfinished = strtol(value, NULL, 10);
+}
 
-        json_t *seen = json_object_get(merge->plans, plan);
-        char key[16];
+/* One suite may have run in several settings, so a shard is doubled only if all else agrees too. */
+static void end_suite(struct reader *reader)
+{
+    struct merge *merge = reader->merge;
+    char *name = must_format("shard %s", reader->shard);
+    char *message = NULL;
 
-        snprintf(key, sizeof key, "%d", shard.number);
-        document_put(seen, key, document_number(seen, key) + 1);
-    }
-    free(numbers);
+    if (*reader->plan && !is_first(merge, must_format("%s %s %" PRIx64, reader->shard, reader->plan,
+                                                      reader->suite_hash)))
+        message = must_strdup("its report is there twice");
+    else if (*reader->plan && reader->unfinished > 0)
+        message =
+            must_format("it stopped early: %ld of its tests have no result", reader->unfinished);
+    if (message)
+        merge_add_error(merge, name, message);
+    *reader->plan = '\0';
+    reader->unfinished = 0;
+    reader->suite_hash = 0;
+    free(message);
+    free(name);
 }
 
 static void begin_test(struct reader *reader, const char **attributes)
@@ -80,21 +130,43 @@ static void begin_test(struct reader *reader, const char **attributes)
 
     free(reader->test);
     reader->test = must_format("%s%s%s", scoped ? scope : "", scoped ? "::" : "", name);
+    reader->test_offset = ftell(reader->merge->suites);
+    reader->is_of_collection = false;
     reader->outcome =
         strcmp(attribute(attributes, "status"), "disabled") == 0 ? MERGE_SKIPPED : MERGE_PASSED;
     reader->merge->seconds += seconds > 0 && seconds < 1e9 ? seconds : 0;
+}
+
+/*
+ * pytest leaves a nameless case for a test that was interrupted. And each of its shards collects
+ * every module, and so reports each one that is skipped or broken.
+ */
+static void end_test(struct reader *reader)
+{
+    bool is_repeat = reader->is_of_collection && *reader->plan &&
+                     !is_first(reader->merge, must_format("%s %d %s", reader->plan, reader->outcome,
+                                                          reader->test));
+
+    if (is_repeat || (!*reader->test && reader->outcome == MERGE_PASSED))
+        fseek(reader->merge->suites, reader->test_offset, SEEK_SET);
+    else
+        count_test(reader->merge, reader->test, reader->outcome);
 }
 
 static void note_element(struct reader *reader, const char *name, const char **attributes)
 {
     static const char *const elements[MERGE_OUTCOMES] = {
         [MERGE_SKIPPED] = "skipped", [MERGE_FAILED] = "failure", [MERGE_ERROR] = "error"};
+    const char *message = attribute(attributes, "message");
 
+    for (const char **word = attributes; *word && strcmp(name, "testsuite") == 0; word++)
+        reader->suite_hash = hash_number(reader->suite_hash ^ hash_bytes(*word, strlen(*word)));
     if (strcmp(name, "testcase") == 0)
         begin_test(reader, attributes);
-    if (strcmp(name, "property") == 0 &&
-        strcmp(attribute(attributes, "name"), "gpugate_shard") == 0)
-        count_shard(reader->merge, attribute(attributes, "value"));
+    if (strcmp(name, "property") == 0)
+        read_property(reader, attribute(attributes, "name"), attribute(attributes, "value"));
+    if (strcmp(message, "collection skipped") == 0 || strcmp(message, "collection failure") == 0)
+        reader->is_of_collection = true;
     for (enum merge_outcome worse = reader->outcome + 1; worse < MERGE_OUTCOMES; worse++)
         if (strcmp(name, elements[worse]) == 0)
             reader->outcome = worse;
@@ -124,10 +196,13 @@ static void on_end(void *data, const char *name)
 
     if (--reader->depth < reader->is_wrapped)
         return;
-    fprintf(reader->merge->suites, "</%s>%s", name,
-            reader->depth == reader->is_wrapped ? "\n" : "");
+    fprintf(reader->merge->suites, "</%s>", name);
     if (strcmp(name, "testcase") == 0 && reader->test)
-        count_test(reader->merge, reader->test, reader->outcome);
+        end_test(reader);
+    if (reader->depth == reader->is_wrapped) {
+        fputc('\n', reader->merge->suites);
+        end_suite(reader);
+    }
 }
 
 static void on_text(void *data, const char *text, int length)
@@ -140,20 +215,21 @@ static void on_text(void *data, const char *text, int length)
 
 static int parse(struct merge *merge, const char *text, const char *origin)
 {
-    struct reader reader = {.merge = merge, .parser = XML_ParserCreate("UTF-8")};
+    struct reader reader = {.merge = merge};
+    XML_Parser parser = XML_ParserCreate("UTF-8");
     int rc = 0;
 
-    must_succeed(reader.parser);
-    XML_SetUserData(reader.parser, &reader);
-    XML_SetElementHandler(reader.parser, on_start, on_end);
-    XML_SetCharacterDataHandler(reader.parser, on_text);
-    if (XML_Parse(reader.parser, text, (int)strlen(text), true) != XML_STATUS_OK)
+    must_succeed(parser);
+    XML_SetUserData(parser, &reader);
+    XML_SetElementHandler(parser, on_start, on_end);
+    XML_SetCharacterDataHandler(parser, on_text);
+    if (XML_Parse(parser, text, (int)strlen(text), true) != XML_STATUS_OK)
         rc = error_set(GPUGATE_EINVAL, "%s, line %lu: bad XML: %s", origin,
-                       (unsigned long)XML_GetCurrentLineNumber(reader.parser),
-                       XML_ErrorString(XML_GetErrorCode(reader.parser)));
+                       (unsigned long)XML_GetCurrentLineNumber(parser),
+                       XML_ErrorString(XML_GetErrorCode(parser)));
     else if (reader.is_foreign)
         rc = error_set(GPUGATE_EINVAL, "%s is not JUnit: it has no <testsuite> at its top", origin);
-    XML_ParserFree(reader.parser);
+    XML_ParserFree(parser);
     free(reader.test);
     return rc;
 }
@@ -179,56 +255,38 @@ void merge_add_error(struct merge *merge, const char *name, const char *message)
     fputs("><error", merge->suites);
     xml_write_attribute(merge->suites, "message", message);
     fputs("/></testcase></testsuite>\n", merge->suites);
-    count_test(merge, name, MERGE_ERROR);
+    merge->counts[MERGE_ERROR]++;
+
+    char *line = must_format("%s: %s", name, message);
+
+    json_array_append_new(merge->gaps, text_json(line));
+    free(line);
 }
 
-static int64_t times_seen(const json_t *seen, int number)
-{
-    char key[16];
-
-    snprintf(key, sizeof key, "%d", number);
-    return document_number(seen, key);
-}
-
-/* One suite may have run in several settings, so the shards need only come equally often. */
-static void check_plan(struct merge *merge, const char *plan, const json_t *seen, char **first)
+static void check_plan(struct merge *merge, const char *plan, const json_t *shards)
 {
     int count = (int)strtol(plan, NULL, 10);
-    int64_t least = INT64_MAX;
 
-    for (int number = 1; number <= count; number++)
-        least = min64(least, times_seen(seen, number));
     for (int number = 1; number <= count; number++) {
-        if (least ? times_seen(seen, number) == least : times_seen(seen, number) > 0)
-            continue;
-
         char *name = must_format("shard %d/%d", number, count);
-        char *message = must_format(
-            "%s of plan %s %s", name, strchr(plan, ' ') + 1,
-            least ? "is there more often than the others"
-                  : "is missing. If it ran, it saw other tests or another history than the rest");
+        char *message = must_format("it is missing from plan%s. If it ran, it saw other tests or "
+                                    "another history than the rest",
+                                    strchr(plan, ' '));
 
-        merge_add_error(merge, name, message);
-        if (!*first)
-            *first = must_strdup(message);
+        if (!json_object_get(shards, strchr(name, ' ') + 1))
+            merge_add_error(merge, name, message);
         free(message);
         free(name);
     }
 }
 
-int merge_check_shards(struct merge *merge)
+void merge_check_shards(struct merge *merge)
 {
-    char *first = NULL;
+    const json_t *shards;
     const char *plan;
-    const json_t *seen;
 
-    json_object_foreach (merge->plans, plan, seen)
-        check_plan(merge, plan, seen, &first);
-
-    int rc = first ? error_set(GPUGATE_ESTORE, "%s", first) : 0;
-
-    free(first);
-    return rc;
+    json_object_foreach (merge->plans, plan, shards)
+        check_plan(merge, plan, shards);
 }
 
 size_t merge_count(const struct merge *merge)

@@ -24,20 +24,25 @@ struct merge {
     size_t counts[MERGE_OUTCOMES];
     double seconds;
     json_t *troubled; /* the names of the tests that failed or had an error */
-    json_t *plans;    /* by "N plan": how often each shard has come */
+    json_t *gaps;     /* a line for each error that stands for tests of which there is no word */
+    json_t *plans;    /* by "N plan": which shards have come */
+    json_t *seen;     /* as keys, what must count only once */
 };
 
 void merge_open(struct merge *merge);
 void merge_close(struct merge *merge);
 
-/* `origin` names the text in messages. One that is refused adds nothing. */
+/*
+ * `origin` names the text in messages. One that is refused adds nothing. A shard that has come
+ * before, or that left tests without a result, adds an error.
+ */
 int merge_add(struct merge *merge, const char *text, const char *origin);
 
 /* A test case that stands for tests of which there is no word. */
 void merge_add_error(struct merge *merge, const char *name, const char *message);
 
-/* Adds such an error for each shard that is missing or doubled. The message is the first one's. */
-int merge_check_shards(struct merge *merge);
+/* Adds such an error for each shard that is missing. */
+void merge_check_shards(struct merge *merge);
 
 size_t merge_count(const struct merge *merge);
 

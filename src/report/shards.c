@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "config/text.h"
 #include "report/document.h"
@@ -27,64 +28,86 @@ static char *wanted_by(const char *receipt)
     return text_read_file(receipt, PATH_MAX, &path) == 0 ? path : must_strdup("");
 }
 
-static int add_report(struct merge *merge, const char *receipt)
+/* A session that was not asked for one may leave none, as a mere listing does. */
+static int add_report(struct merge *merge, const char *receipt, bool is_asked_for)
 {
     char *path = must_format("%.*s.xml", (int)(strrchr(receipt, '.') - receipt), receipt);
     char *text = NULL;
-    int rc = text_read_file(path, MERGE_FILE_MAX_BYTES, &text);
+    int rc = 0;
 
-    if (rc == 0)
+    if ((is_asked_for || access(path, F_OK) == 0) &&
+        (rc = text_read_file(path, MERGE_FILE_MAX_BYTES, &text)) == 0)
         rc = merge_add(merge, text, path);
     free(text);
     free(path);
     return rc;
 }
 
-/* False if an error had to stand in for some of its tests. */
-static bool add_shard(const struct submission *submission, size_t job, const char *wanted,
-                      struct merge *merge)
+/* On one machine, a later session would have written over the file. */
+static bool is_replaced(const struct files_list *receipts, size_t index, const char *path)
 {
-    const struct job_result *result = &submission->journal.results[job];
-    bool has_result = result->state == JOB_PASSED || job_has_failed(result->state);
-    struct files_list receipts = has_result ? receipts_of(submission, job) : (struct files_list){0};
-    size_t troubled_before = json_array_size(merge->troubled);
+    bool found = false;
+
+    for (size_t later = index + 1; *path && !found && later < receipts->count; later++) {
+        char *other = wanted_by(receipts->paths[later]);
+
+        found = strcmp(other, path) == 0;
+        free(other);
+    }
+    return found;
+}
+
+/* False if some of the shard's reports were meant for another path. */
+static bool add_reports(const struct submission *submission, size_t job, const char *wanted,
+                        struct merge *merge)
+{
+    struct files_list receipts = receipts_of(submission, job);
     bool is_all = true;
-    char *cause = NULL;
 
     for (size_t i = 0; i < receipts.count; i++) {
         char *path = wanted_by(receipts.paths[i]);
 
         if (wanted && strcmp(path, wanted) != 0)
             is_all = false;
-        else if (add_report(merge, receipts.paths[i]) < 0 && !cause)
-            cause = must_format("it left no usable JUnit: %s", error_message());
+        else if (!is_replaced(&receipts, i, path) &&
+                 add_report(merge, receipts.paths[i], *path) < 0)
+            merge_add_error(merge, submission->graph.nodes[job]->name, error_message());
         free(path);
     }
-    if (result->state != JOB_PASSED && is_all &&
-        json_array_size(merge->troubled) == troubled_before) {
-        char *ending = jobs_cause(result);
-
-        free(cause);
-        cause = must_format("%s%s%s", job_state_names[result->state], *ending ? ": " : "", ending);
-        free(ending);
-    }
-    if (cause)
-        merge_add_error(merge, submission->graph.nodes[job]->name, cause);
     files_free_list(&receipts);
+    return is_all;
+}
 
-    bool is_whole = !cause;
+static size_t count_troubles(const struct merge *merge)
+{
+    return merge->counts[MERGE_FAILED] + merge->counts[MERGE_ERROR];
+}
 
+static void add_shard(const struct submission *submission, size_t job, const char *wanted,
+                      struct merge *merge)
+{
+    const struct job_result *result = &submission->journal.results[job];
+    bool has_result = result->state == JOB_PASSED || job_has_failed(result->state);
+    size_t troubles_before = count_troubles(merge);
+    bool is_all = !has_result || add_reports(submission, job, wanted, merge);
+
+    if (result->state == JOB_PASSED || !is_all || count_troubles(merge) > troubles_before)
+        return;
+
+    char *ending = jobs_cause(result);
+    char *cause =
+        must_format("%s%s%s", job_state_names[result->state], *ending ? ": " : "", ending);
+
+    merge_add_error(merge, submission->graph.nodes[job]->name, cause);
     free(cause);
-    return is_whole;
+    free(ending);
 }
 
 void shards_gather(const struct submission *submission, const char *wanted, struct merge *merge)
 {
-    bool is_whole = true;
-
     for (size_t job = 0; job < submission->graph.count; job++)
-        is_whole &= add_shard(submission, job, wanted, merge);
-    if (is_whole)
+        add_shard(submission, job, wanted, merge);
+    if (!json_array_size(merge->gaps)) /* or it would name the same shards again */
         merge_check_shards(merge);
 }
 
@@ -129,17 +152,23 @@ int shards_write_wanted(const struct submission *submission)
     return rc;
 }
 
-void shards_write_summary(FILE *out, const struct merge *merge)
+static void write_lines(FILE *out, const char *start, const json_t *lines)
 {
-    const json_t *name;
+    const json_t *line;
     size_t i;
 
-    json_array_foreach (merge->troubled, i, name) {
-        char *printable = text_printable(document_string(name));
+    json_array_foreach (lines, i, line) {
+        char *printable = text_printable(document_string(line));
 
-        fprintf(out, "FAILED %s\n", printable);
+        fprintf(out, "%s %s\n", start, printable);
         free(printable);
     }
+}
+
+void shards_write_summary(FILE *out, const struct merge *merge)
+{
+    write_lines(out, "FAILED", merge->troubled);
+    write_lines(out, "ERROR", merge->gaps);
     merge_write_counts(out, merge);
     fputc('\n', out);
 }
@@ -148,7 +177,8 @@ json_t *shards_describe(const struct merge *merge)
 {
     const size_t *counts = merge->counts;
 
-    return json_pack("{sI sI sI sI sO}", "passed", (json_int_t)counts[MERGE_PASSED], "skipped",
+    return json_pack("{sI sI sI sI sO sO}", "passed", (json_int_t)counts[MERGE_PASSED], "skipped",
                      (json_int_t)counts[MERGE_SKIPPED], "failed", (json_int_t)counts[MERGE_FAILED],
-                     "errors", (json_int_t)counts[MERGE_ERROR], "failures", merge->troubled);
+                     "errors", (json_int_t)counts[MERGE_ERROR], "failures", merge->troubled, "gaps",
+                     merge->gaps);
 }

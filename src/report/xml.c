@@ -42,10 +42,11 @@ void xml_write_figure(FILE *out, const char *name, int64_t value)
     fprintf(out, "        <property name=\"gpugate_%s\" value=\"%" PRId64 "\"/>\n", name, value);
 }
 
-void xml_write_shard(FILE *out, const char *label)
+void xml_write_shard(FILE *out, const char *label, int64_t unfinished)
 {
     fputs("    <properties>\n", out);
     xml_write_property(out, "shard", label);
+    xml_write_figure(out, "unfinished", unfinished);
     fputs("    </properties>\n", out);
 }
 

@@ -16,6 +16,6 @@ void xml_write_property(FILE *out, const char *name, const char *value);
 void xml_write_figure(FILE *out, const char *name, int64_t value);
 
 /* The properties of a test suite that is one shard. */
-void xml_write_shard(FILE *out, const char *label);
+void xml_write_shard(FILE *out, const char *label, int64_t unfinished);
 
 #endif

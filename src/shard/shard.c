@@ -110,12 +110,7 @@ int shard_take(struct shard *shard, struct shard_receipt *receipt)
     return 0;
 }
 
-int shard_sign(struct shard_receipt *receipt, const char *wanted_report)
+int shard_sign(const struct shard_receipt *receipt, const char *wanted_report)
 {
-    int rc = receipt->path ? files_put(receipt->path, wanted_report ? wanted_report : "") : 0;
-
-    free(receipt->path);
-    free(receipt->report);
-    *receipt = (struct shard_receipt){0};
-    return rc;
+    return receipt->path ? files_put(receipt->path, wanted_report ? wanted_report : "") : 0;
 }

@@ -27,6 +27,7 @@ void shard_collect_reports_in(const char *folder);
 /* Ends the offer. False if nothing took it. */
 bool shard_withdraw(void);
 
+/* A process has one, which lasts as long. */
 struct shard_receipt {
     char *path;   /* NULL if nobody wants one */
     char *report; /* where JUnit has to go, or NULL if it goes where the user said */
@@ -35,7 +36,7 @@ struct shard_receipt {
 /* Takes the offer, if there is one, out of the environment: a test's own suites are not split. */
 int shard_take(struct shard *shard, struct shard_receipt *receipt);
 
-/* Writes and frees the receipt. `wanted_report` may be NULL. */
-int shard_sign(struct shard_receipt *receipt, const char *wanted_report);
+/* `wanted_report` may be NULL. */
+int shard_sign(const struct shard_receipt *receipt, const char *wanted_report);
 
 #endif

@@ -169,6 +169,15 @@ int split_solve_for(struct split *split, const struct shard *shard)
     return rc;
 }
 
+size_t split_count(const struct split *split, int shard)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < split->count; i++)
+        count += split->tests[i].shard == shard;
+    return count;
+}
+
 int *split_shards(const struct split *split)
 {
     int *shards = must_calloc(split->count + 1, sizeof *shards);
@@ -191,12 +200,8 @@ struct split_text split_describe(const struct split *split, const struct shard *
                                  const char *noun)
 {
     size_t fair = (split->count + (size_t)shard->count - 1) / (size_t)shard->count;
+    size_t own = split_count(split, shard->number);
     struct split_text line;
-    size_t own = 0;
-
-    for (size_t i = 0; i < split->count; i++)
-        own += split->tests[i].shard == shard->number;
-
     int length =
         snprintf(line.text, sizeof line.text,
                  "shard %d/%d has %zu of %zu %s (plan %08" PRIx32 "; history for %zu)",

@@ -41,6 +41,8 @@ void split_solve(struct split *split, const struct trace *history, int shard_cou
 /* The same, with the shard's own count and history file. */
 int split_solve_for(struct split *split, const struct shard *shard);
 
+size_t split_count(const struct split *split, int shard);
+
 /* Each test's shard, for the caller to free. */
 int *split_shards(const struct split *split);
 

@@ -12,13 +12,14 @@
 
 #define LINE_MAX_BYTES 400
 
-struct tools_task *arrays_load(const struct spool *spool)
+struct tools_task *arrays_load(const struct submission *submission)
 {
-    struct tools_task *tasks = must_calloc((size_t)spool->shard_count + 1, sizeof *tasks);
-    char *path = spool_path(spool, "arrays.json");
+    int count = submission->slurm.shard_count;
+    struct tools_task *tasks = must_calloc((size_t)count + 1, sizeof *tasks);
+    char *path = submission_path(submission, "arrays.json");
     json_t *arrays = json_load_file(path, 0, NULL);
 
-    for (int shard = 1; shard <= spool->shard_count; shard++)
+    for (int shard = 1; shard <= count; shard++)
         tasks[shard] =
             (struct tools_task){json_integer_value(json_array_get(arrays, (size_t)shard - 1)),
                                 shard, "PENDING", "", ""};
@@ -27,12 +28,31 @@ struct tools_task *arrays_load(const struct spool *spool)
     return tasks;
 }
 
-static void save(const struct spool *spool, const struct tools_task *tasks)
+void arrays_forget(const struct submission *submission)
 {
-    char *path = spool_path(spool, "arrays.json");
+    char *path = submission_path(submission, "arrays.json");
+
+    unlink(path);
+    free(path);
+}
+
+int arrays_abandon(const struct submission *submission)
+{
+    struct tools_task *tasks = arrays_load(submission);
+    int rc = tools_cancel(tasks + 1, (size_t)submission->slurm.shard_count);
+
+    if (rc == 0)
+        arrays_forget(submission);
+    free(tasks);
+    return rc;
+}
+
+static void save(const struct submission *submission, const struct tools_task *tasks)
+{
+    char *path = submission_path(submission, "arrays.json");
     json_t *arrays = json_array();
 
-    for (int shard = 1; shard <= spool->shard_count; shard++)
+    for (int shard = 1; shard <= submission->slurm.shard_count; shard++)
         json_array_append_new(arrays, json_integer(tasks[shard].array));
 
     char *text = json_dumps(arrays, 0);
@@ -93,8 +113,8 @@ static int build_arguments(const struct spool *spool, const struct submission *s
     words_add_format(arguments, "--array=%s", ranges);
     words_add(arguments, "--nodes=1");
     add_output(arguments, spool->folder);
-    if (spool->slurm_has_gpus && !tools_ask_for_gpus(&own))
-        words_add(arguments, "--gres=gpu:1");
+    if (spool->slurm_has_gpus)
+        tools_ask_for_a_gpu(&own);
     words_add_all(arguments, &own);
     words_add_format(arguments, "%s/task.sh", spool->folder);
     words_free(&own);
@@ -113,7 +133,7 @@ int arrays_launch(const struct spool *spool, const struct submission *submission
         for (int shard = 1; shard <= spool->shard_count; shard++)
             if (wanted[shard])
                 tasks[shard] = (struct tools_task){array, shard, "PENDING", "", ""};
-        save(spool, tasks);
+        save(submission, tasks);
         log_line("Slurm job %" PRId64 " has shard%s %s of %d", array,
                  strpbrk(ranges, ",-") ? "s" : "", ranges, spool->shard_count);
     }
@@ -135,7 +155,11 @@ char *arrays_explain(const struct spool *spool, const struct tools_task *task)
     int64_t offset = 0;
 
     spool_read_lines(path, &offset, keep_line, last);
-    if (access(path, F_OK) < 0 && strcmp(task->state, "FAILED") == 0)
+    if (access(spool->folder, F_OK) < 0)
+        snprintf(last, sizeof last,
+                 ": %.250s has been removed; --shared-dir puts it out of harm's way",
+                 spool->folder);
+    else if (access(path, F_OK) < 0 && strcmp(task->state, "FAILED") == 0)
         snprintf(last, sizeof last,
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);

@@ -186,17 +186,46 @@ void collector_follow_logs(struct collector *collector)
     }
 }
 
-void collector_end_job(struct collector *collector, size_t job, enum job_state state,
-                       const char *cause)
+static void end_job(struct collector *collector, size_t job, enum job_state state,
+                    const char *cause)
 {
     struct job_result result = {
         .state = state, .verdict = GPUGATE_VERDICT_UNKNOWN, .detail = (char *)cause};
+    int attempt = collector->logs[job].attempt;
 
     if (job_has_ended(result_of(collector, job)->state))
         return;
-    if (collector->logs[job].attempt)
-        copy_log(collector, job, collector->logs[job].attempt);
+    if (attempt)
+        copy_log(collector, job, attempt);
+    /* Its receipts say which JUnit files must not be left as an earlier run wrote them. */
+    if (attempt && collector->spool->is_command)
+        note(collector,
+             copy_reports(&(struct source){collector, collector->spool->shard_of[job], attempt}));
     record(collector, job, &result);
+}
+
+void collector_withdraw_job(struct collector *collector, size_t job)
+{
+    const struct graph *graph = &collector->submission->graph;
+    char *cause =
+        must_format("it comes after '%.200s', which did not pass", graph->nodes[job]->name);
+    size_t *ended = must_calloc(graph->count, sizeof *ended);
+    size_t count = 1;
+
+    ended[0] = job;
+    end_job(collector, job, JOB_CANCELLED, NULL);
+    for (size_t i = 0; i < count; i++) {
+        const struct graph_node *node = graph->nodes[ended[i]];
+
+        for (size_t j = 0; j < node->dependent_count; j++) {
+            if (job_has_ended(result_of(collector, node->dependents[j])->state))
+                continue;
+            ended[count++] = node->dependents[j];
+            end_job(collector, node->dependents[j], JOB_SKIPPED, cause);
+        }
+    }
+    free(ended);
+    free(cause);
 }
 
 void collector_end_shard(struct collector *collector, int shard, enum job_state state,
@@ -204,7 +233,7 @@ void collector_end_shard(struct collector *collector, int shard, enum job_state 
 {
     for (size_t job = 0; collector->shards[shard].open_jobs; job++)
         if (collector->spool->shard_of[job] == shard)
-            collector_end_job(collector, job, state, cause);
+            end_job(collector, job, state, cause);
 }
 
 /* History only saves time, so a damaged part is passed over. */

@@ -39,9 +39,10 @@ void collector_visit(struct collector *collector, int shard);
 /* Copies the new output of the jobs that are under way. */
 void collector_follow_logs(struct collector *collector);
 
-/* Ends a job, or all that a shard has open, with no result of its own. */
-void collector_end_job(struct collector *collector, size_t job, enum job_state state,
-                       const char *cause);
+/* Cancels a job that has not begun, and skips those that come after it. */
+void collector_withdraw_job(struct collector *collector, size_t job);
+
+/* Ends the jobs of the shard that have no result of their own. */
 void collector_end_shard(struct collector *collector, int shard, enum job_state state,
                          const char *cause);
 

@@ -116,7 +116,7 @@ static void cancel_job(struct dispatcher *dispatcher, size_t job)
         log_line("%s", error_message());
     else if (!is_in_state(&dispatcher->tasks[shard], "RUNNING") &&
              dispatcher->submission->journal.results[job].state == JOB_PENDING)
-        collector_end_job(&dispatcher->collector, job, JOB_CANCELLED, NULL);
+        collector_withdraw_job(&dispatcher->collector, job);
 }
 
 static void await_requests(struct dispatcher *dispatcher, int control_fd, int *tie_fd)
@@ -311,7 +311,7 @@ static int open_spool(struct dispatcher *dispatcher, bool *is_new)
 
     *is_new = !folder;
     free(folder);
-    if (rc == 0 && *is_new)
+    if (rc == 0 && *is_new && (rc = arrays_abandon(submission)) == 0)
         rc = spool_create(&dispatcher->spool, submission, has_gpus);
     if (rc == 0 && dispatcher->spool.job_count != submission->graph.count)
         rc = error_set(GPUGATE_ESTORE, "%s is not this submission's", dispatcher->spool.folder);
@@ -325,7 +325,7 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
     collector_open(&dispatcher->collector, dispatcher->submission, &dispatcher->spool, journal_fd);
     dispatcher->posts = must_calloc(count, sizeof *dispatcher->posts);
     dispatcher->wanted = must_calloc(count, sizeof *dispatcher->wanted);
-    dispatcher->tasks = arrays_load(&dispatcher->spool);
+    dispatcher->tasks = arrays_load(dispatcher->submission);
     dispatcher->earlier_failures = count_failures(dispatcher);
     dispatcher->began_ms = clock_now_ms();
     dispatcher->news_ms = dispatcher->began_ms + NEWS_AFTER_MS;
@@ -349,21 +349,27 @@ static void see_through(struct dispatcher *dispatcher, int control_fd, int tie_f
     do
         await_requests(dispatcher, control_fd, &tie_fd);
     while (take_turn(dispatcher) && !*trouble);
-    if (*trouble || collector_gather_history(&dispatcher->collector) < 0)
+    if (*trouble || collector_gather_history(&dispatcher->collector) < 0) {
         log_line("%s", *trouble ? trouble : error_message());
-    else
-        spool_remove(&dispatcher->spool, dispatcher->submission);
+        return;
+    }
+    arrays_forget(dispatcher->submission);
+    spool_remove(&dispatcher->spool, dispatcher->submission);
 }
 
 static int dispatch(struct dispatcher *dispatcher, const struct submission_lease *lease, int tie_fd)
 {
     struct submission *submission = dispatcher->submission;
     bool is_new = false;
-    int rc = chdir(submission->cwd) < 0 ? error_system("cannot enter %s", submission->cwd) : 0;
+    int rc;
 
+    if (dispatcher->may_launch && chdir(submission->cwd) < 0)
+        return error_system("cannot enter %s", submission->cwd);
     journal_catch_up(&submission->journal);
-    if (rc == 0 && (rc = open_spool(dispatcher, &is_new)) == 0 &&
-        (rc = journal_begin(&submission->journal, lease->journal_fd)) == 0) {
+    if ((rc = open_spool(dispatcher, &is_new)) == 0)
+        rc = dispatcher->may_launch ? journal_begin(&submission->journal, lease->journal_fd)
+                                    : journal_go_on(lease->journal_fd);
+    if (rc == 0) {
         if ((rc = begin(dispatcher, lease->journal_fd)) == 0)
             see_through(dispatcher, lease->control_fd, tie_fd);
         else if (is_new)

@@ -8,7 +8,6 @@
 #include "supervise/setting.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/log.h"
 
 /* TMPDIR may be the submitting host's, or on the cluster's shared scratch. */
 static char *make_local_folder(void)
@@ -27,10 +26,9 @@ static char *make_local_folder(void)
 static void keep_to_allocation(const struct spool *spool)
 {
     if (spool->slurm_has_gpus && !environment_text("SLURM_JOB_GPUS") &&
-        !environment_text("SLURM_GPUS_ON_NODE")) {
-        log_line("Slurm gave this shard no GPU, so it sees none");
+        !environment_text("SLURM_GPUS_ON_NODE") && !environment_text("CUDA_VISIBLE_DEVICES") &&
+        !environment_text("ROCR_VISIBLE_DEVICES"))
         setting_hide_gpus();
-    }
     if (!environment_text("PYTEST_XDIST_AUTO_NUM_WORKERS"))
         setting_put_number("PYTEST_XDIST_AUTO_NUM_WORKERS", (uint64_t)host_cpu_count(""));
 }

@@ -9,6 +9,7 @@
 #include "jobs/runner.h"
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/must.h"
 
 #define LOOK_EVERY_MS 100
@@ -127,9 +128,7 @@ static int log_into_spool(const struct relay *relay)
 {
     char *local = submission_path(&relay->local, "logs");
     char *shared = attempt_path(relay->attempt, "logs");
-    int rc = rmdir(local) == 0 && symlink(shared, local) == 0
-                 ? 0
-                 : error_system("cannot make the link %s", local);
+    int rc = files_link(local, shared);
 
     free(shared);
     free(local);

@@ -53,10 +53,7 @@ static int copy_in(const char *folder, const struct submission *submission, cons
 static int link_in(const char *folder, const char *name, const char *target)
 {
     char *path = must_format("%s/%s", folder, name);
-
-    unlink(path);
-
-    int rc = symlink(target, path) == 0 ? 0 : error_system("cannot make the link %s", path);
+    int rc = files_link(path, target);
 
     free(path);
     return rc;

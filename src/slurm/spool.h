@@ -11,7 +11,6 @@
  *     earlier.jsonl    the submission's journal as it was, for when it has been resumed
  *     cwd              a link to the folder that the jobs run in
  *     task.sh          what sbatch is given
- *     arrays.json      each shard's latest array
  *     cancelled        the numbers of the jobs that the user has cancelled, one on each line
  *
  * Written on the nodes, for attempt A at shard S:

@@ -139,21 +139,38 @@ int tools_manages_gpus(bool *manages)
     return rc;
 }
 
-bool tools_ask_for_gpus(const struct words *arguments)
+/* A share of a card counts, and so does saying that nothing is wanted. */
+static bool names_gpus(const char *list)
 {
-    static const char *const starts[] = {"--gres=", "--gpus", "-G", "--tres-per-task"};
+    return list && (strstr(list, "gpu") || strstr(list, "mps") || strstr(list, "shard") ||
+                    strcmp(list, "none") == 0);
+}
 
-    for (size_t i = 0; i < arguments->count; i++) {
-        if (strcmp(arguments->items[i], "--gres") == 0)
-            return true;
-        for (size_t j = 0; j < COUNT_OF(starts); j++)
-            if (starts_with(arguments->items[i], starts[j]))
-                return true;
+/* That of the option's last occurrence, or `fallback`. */
+static const char *value_of(const struct words *arguments, const char *name, const char *fallback)
+{
+    for (size_t i = arguments->count; i-- > 0;) {
+        const char *word = arguments->items[i];
+
+        if (starts_with(word, name) && strchr("=", word[strlen(name)]))
+            return word[strlen(name)] ? word + strlen(name) + 1 : arguments->items[i + 1];
     }
+    return fallback;
+}
+
+void tools_ask_for_a_gpu(struct words *arguments)
+{
+    const char *list = value_of(arguments, "--gres", environment_text("SBATCH_GRES"));
+    bool asks = names_gpus(list) || names_gpus(value_of(arguments, "--tres-per-task",
+                                                        environment_text("SBATCH_TRES_PER_TASK")));
+
+    for (size_t i = 0; i < arguments->count; i++)
+        asks |=
+            starts_with(arguments->items[i], "--gpus") || starts_with(arguments->items[i], "-G");
     for (char **entry = environ; *entry; entry++)
-        if (starts_with(*entry, "SBATCH_GRES=") || starts_with(*entry, "SBATCH_GPUS"))
-            return true;
-    return false;
+        asks |= starts_with(*entry, "SBATCH_GPUS");
+    if (!asks) /* a later --gres replaces an earlier one */
+        words_add_format(arguments, "--gres=%s%sgpu:1", list ? list : "", list ? "," : "");
 }
 
 int tools_submit(const struct words *arguments, int64_t *array)

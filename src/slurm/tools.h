@@ -18,7 +18,8 @@ int tools_parse_arguments(const char *text, struct words *arguments);
 /* Whether the cluster hands out GPUs. It fails if there is no Slurm, or none that answers. */
 int tools_manages_gpus(bool *manages);
 
-bool tools_ask_for_gpus(const struct words *arguments);
+/* Adds a request for one, unless the arguments or the environment have a word on GPUs. */
+void tools_ask_for_a_gpu(struct words *arguments);
 
 /* `arguments` ends with the script. */
 int tools_submit(const struct words *arguments, int64_t *array);

@@ -76,6 +76,12 @@ void files_make_parents(const char *path)
     free(copy);
 }
 
+int files_link(const char *path, const char *target)
+{
+    remove(path);
+    return symlink(target, path) == 0 ? 0 : error_system("cannot make the link %s", path);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
 {
     (void)status, (void)type, (void)place;

@@ -18,6 +18,9 @@ char *files_make_folder(const char *parent, const char *prefix);
 /* The folders that lead to it, as far as they can be made. */
 void files_make_parents(const char *path);
 
+/* Replaces whatever is at `path`. */
+int files_link(const char *path, const char *target);
+
 /* Follows no link. */
 void files_remove_tree(const char *path);
 

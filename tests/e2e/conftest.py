@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 from rig import Rig
+
+# A shell ignores it in a background job, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

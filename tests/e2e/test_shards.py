@@ -160,6 +160,52 @@ def test_a_pytest_inside_a_test_is_not_split(rig):
     write_suite(rig, f"def test_outer():\n    import subprocess; subprocess.check_call({inner})")
     run_shards(rig, 2)
     assert sorted(notes(rig)) == NAMES
+    rig.run(rig.gated(pytest_command()), env={"PYTEST_ADDOPTS": "--gpugate-shard=1/2"})
+    assert sorted(notes(rig)) == sorted(NAMES * 2)
+
+
+def test_a_shard_that_stops_early_does_not_merge_as_whole(rig):
+    write_suite(rig, SUITE + "    if case == 2: pytest.exit('enough', returncode=0)")
+    for number in (1, 2):
+        rig.run(rig.gated(pytest_command(f"--junitxml={number}.xml"), f"--shard={number}/2"))
+    result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml")
+    finished = len(notes(rig)) - 1
+    assert (result.returncode, result.stdout) == (
+        1,
+        f"{finished + 1} tests: {finished} passed, 1 in error\n",
+    )
+    assert f"{12 - finished} of its tests have no result" in result.stderr
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_module_that_is_skipped_or_broken_is_reported_once(rig, workers):
+    write_suite(rig, SUITE)
+    write_suite(rig, "pytest.importorskip('absent')", "test_skipped.py")
+    write_suite(rig, "import absent", "test_broken.py")
+    for number in (1, 2):
+        options = ["--continue-on-collection-errors", "-n", workers, f"--junitxml={number}.xml"]
+        rig.run(rig.gated(pytest_command(*options), f"--shard={number}/2"))
+    result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml")
+    assert result.stdout == "14 tests: 12 passed, 1 skipped, 1 in error\n"
+    assert cases(rig.work / "all.xml") == sorted([*NAMES, "test_broken", "test_skipped"])
+
+
+def test_last_failed_picks_within_the_same_split(rig):
+    write_suite(rig, SUITE + "    assert case > 1")
+    for again in ([], ["--lf"]):
+        (rig.work / "notes").unlink(missing_ok=True)
+        for number in (1, 2):
+            command = [PYTHON, "-m", "pytest", "-o", f"cache_dir=cache{number}", *again]
+            assert rig.run(rig.gated(command, f"--shard={number}/2")).returncode == 1
+    assert sorted(notes(rig)) == ["test_it[0]", "test_it[1]"]
+
+
+@pytest.mark.native
+def test_jobs_take_the_shard_of_a_run_and_plain_ctest_is_refused(rig):
+    path = write_jobs(rig, *({"name": name, "run": noting(name)} for name in "ab"))
+    assert rig.run(rig.gated([GPUGATE, "submit", "--wait", path], "--shard=2/2")).returncode == 0
+    assert notes(rig) == ["b"]
+    assert "write `-- gpugate ctest`" in rig.run(rig.gated(["ctest"], "--shard=2/2")).stderr
 
 
 @pytest.mark.native
@@ -221,7 +267,7 @@ def test_ctest_shards_keep_fixtures_and_dependencies_together(rig, tree, env):
         assert any(group <= share.keys() for share in shares)
     result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml", "3.xml")
     assert (result.returncode, result.stdout) == (0, "12 tests: 11 passed, 1 failed\n")
-    assert "shard 2/3 of plan" in rig.gpugate("merge", "1.xml", "3.xml").stderr
+    assert "shard 2/3: it is missing" in rig.gpugate("merge", "1.xml", "3.xml").stderr
 
 
 @pytest.mark.native
@@ -235,6 +281,34 @@ def test_ctest_shards_follow_history_and_may_be_empty(rig, tree):
         result = tree.gated(*options, f"--shard={number}/2")
         assert (result.returncode, len(verdicts(result))) == (0, 2 - number)
     assert rig.gpugate("merge", "1.xml", "2.xml").returncode == 0
+
+
+@pytest.mark.native
+def test_fixtures_of_fixtures_tie_ctests_tests_too(rig, tree):
+    tree.configure(
+        CTESTS
+        + """
+        set_tests_properties(a PROPERTIES FIXTURES_REQUIRED for_a)
+        set_tests_properties(b PROPERTIES FIXTURES_REQUIRED for_b)
+        set_tests_properties(c PROPERTIES FIXTURES_SETUP for_a FIXTURES_REQUIRED db)
+        set_tests_properties(d PROPERTIES FIXTURES_SETUP for_b FIXTURES_REQUIRED db)"""
+    )
+    for number in (1, 2):
+        tree.gated("-R", "^[abe]$", f"--shard={number}/2")
+    assert sorted(notes(rig)) == ["a", "b", "c", "d", "down", "e", "up"]
+
+
+@pytest.mark.native
+def test_a_presets_junit_is_labelled_and_shows_an_early_stop(rig, tree):
+    test = {"name": "p", "configurePreset": "c", "execution": {"stopOnFailure": True}}
+    test["output"] = {"outputJUnitFile": "${sourceDir}/${presetName}.xml"}
+    configure = {"name": "c", "binaryDir": "${sourceDir}/build"}
+    presets = {"version": 6, "configurePresets": [configure], "testPresets": [test]}
+    rig.write("CMakePresets.json", json.dumps(presets))
+    tree.configure(CTESTS).gated("--preset=p", "-R", "^(e|f|slow)$", "--shard=1/1", cwd=rig.work)
+    result = rig.gpugate("merge", "p.xml")
+    assert result.returncode == 1
+    assert "1 of its tests have no result" in result.stderr
 
 
 @pytest.mark.native
@@ -266,8 +340,8 @@ def test_job_shards_keep_what_comes_after_together(rig):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (["1.xml"], "shard 2/2 of plan .* is missing"),
-        (["1.xml", "2.xml", "2.xml"], "shard 2/2 of plan .* more often"),
+        (["1.xml"], "shard 2/2: it is missing"),
+        (["1.xml", "2.xml", "2.xml"], "shard 2/2: its report is there twice"),
         (["1.xml", "stale.xml"], "another history"),
     ],
 )

@@ -35,7 +35,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-GresTypes=gpu
+GresTypes=gpu,scratch
 SlurmdParameters=config_overrides
 SchedulerType=sched/builtin
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
@@ -85,8 +85,9 @@ class Cluster:
             count = len(rig.machine.cards)
             settings += (
                 f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} "
-                f"CPUs={4 * count} Gres=gpu:{count}\n"
+                f"CPUs={4 * count} Gres=gpu:{count},scratch:9\n"
             )
+            devices += f"NodeName={name} Name=scratch Count=9 Flags=CountOnly\n"
             for index in range(count):
                 # Slurm wants a device file for each, and never opens it.
                 os.mknod(rig.folder / f"gpu{index}", stat.S_IFCHR, os.makedev(0, index + 1))

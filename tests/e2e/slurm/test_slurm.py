@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 from xml.etree import ElementTree
@@ -168,6 +169,12 @@ def test_a_shard_that_was_given_no_card_sees_none(login):
     assert login.gpugate("logs").stdout.split() == ["100"]  # hipErrorNoDevice
 
 
+def test_asking_for_another_resource_still_gets_a_card(login):
+    options = ["--wait", "--slurm=1", "--sbatch=--gres=scratch:1"]
+    login.gpugate("submit", *options, "--", *login.program("linear 1"))
+    assert login.gpugate("logs").stdout == "0\n"
+
+
 def test_a_job_file_comes_back_with_its_results_logs_and_history(login):
     jobs = [
         {"name": "gpu", "compile": "echo built", "run": login.program("linear 2048")},
@@ -286,7 +293,7 @@ def test_a_queued_submission_says_why_and_ctrl_c_takes_it_back(cluster, login):
 @pytest.mark.parametrize("command", ["wait", "cancel"])
 def test_the_shards_outlive_their_dispatcher(cluster, login, command):
     jobs = [job(name, "echo once", noting("$SLURMD_NODENAME"), until("go")) for name in "ab"]
-    submit(login, *jobs, options=ON_EACH_NODE)
+    submit(login, *jobs, options=[*ON_EACH_NODE, "--junit=all.xml"])
     await_both_nodes(login)
     wait_for(lambda: login.gpugate("logs").stdout.count("once") == 2)
     kill_dispatcher(login)
@@ -297,6 +304,47 @@ def test_the_shards_outlive_their_dispatcher(cluster, login, command):
     assert not cluster.queue()
     assert set(states(login).values()) == {"passed" if command == "wait" else "cancelled"}
     assert (len(notes(login)), login.gpugate("logs").stdout.count("once")) == (2, 2)
+    assert len(cases(login.work / "all.xml")) == 2
+
+
+def test_a_held_job_is_cancelled_with_what_follows_it_and_stays_so(cluster, login):
+    jobs = [job("a", "true"), job("b", "true", after="a"), job("c", "true")]
+    submit(login, *jobs, options=["--slurm=2", "--sbatch=--hold"])
+    login.gpugate("cancel", "1", "a")
+    wait_for(lambda: len(cluster.queue()) == 1, "the shard with no work left to be withdrawn")
+    kill_dispatcher(login)
+    cluster.slurm("scontrol", "release", *cluster.queue())
+    assert states(login) == {"a": "cancelled", "b": "skipped", "c": "passed"}
+
+
+def test_shards_whose_folder_is_gone_can_still_be_cancelled(cluster, login):
+    submit(login, job("a", noting("began"), until("never")))
+    wait_for(lambda: notes(login))
+    kill_dispatcher(login)
+    shutil.rmtree(*spools(login))
+    login.gpugate("cancel", "1")
+    wait_for(lambda: not cluster.queue())
+
+
+def test_if_every_shard_is_lost_no_old_report_stands_and_history_comes_back(cluster, login):
+    source = "def test_first(): torch.empty(2)\ndef test_hung(): note('hung'); until(lambda: False)"
+    write_suite(login, source)
+    login.write("report.xml", "<testsuite><testcase name='old'/></testsuite>")
+    process = login.start(login.gated(pytest_command(), "--slurm=1"))
+    wait_for(lambda: notes(login))
+    cluster.slurm("scancel", "--me")
+    assert login.finish(process).returncode == 125
+    assert outcomes(login) == {"shard 1/1": "error"}
+    assert login.history()["test_suite.py::test_first"]["peak_bytes"] == 2 * GIB
+
+
+def test_a_retry_replaces_its_report_and_an_unwritable_one_is_an_error(login):
+    write_suite(login, "def test_flaky(): note('ran'); assert len(notes()) > 1")
+    once = " ".join(pytest_command())
+    result = login.run(login.gated(["sh", "-c", f"{once} || {once}"], "--slurm=2", *SBATCH))
+    assert (result.returncode, outcomes(login)) == (0, {"test_flaky": "passed"})
+    command = pytest_command("--junitxml=notes/report.xml")
+    assert login.run(login.gated(command, "--slurm=1")).returncode == 125
 
 
 def test_a_silent_controller_loses_no_shard(cluster, login):
