@@ -1,18 +1,13 @@
-"""--shard for pytest, ctest and job files, and the merging of what the shards leave."""
+"""--shard for pytest and job files."""
 
 import json
 import random
-import re
-from xml.etree import ElementTree
 
 import pytest
 from jobs import noting, write_jobs
-from machine import GIB
 from rig import GPUGATE, ROOT
+from shards import cases, record, write_history
 from suite import PYTHON, notes, outcomes, pytest_command, write_suite
-from test_ctest_trees import Tree, tree, verdicts, version  # noqa: F401
-
-# ruff: noqa: F811
 
 SUITE = """
 @pytest.mark.parametrize("case", range(12))
@@ -20,14 +15,6 @@ def test_it(case):
     note(f"test_it[{case}]")
 """
 NAMES = sorted(f"test_it[{case}]" for case in range(12))
-
-
-def record(name, ms, gib=0, **fields):
-    return {"test": name, "ms": ms, "events": [[0, int(gib * GIB)]], **fields}
-
-
-def write_history(rig, records, name="history.jsonl"):
-    return rig.write(name, "".join(json.dumps(line) + "\n" for line in records))
 
 
 def split(rig, tests, count, *options):
@@ -53,10 +40,6 @@ def run_shards(rig, count, *arguments, options=(), env=None):
         assert f"gpugate: shard {number}/{count} has {len(shares[-1])} of " in result.stdout
         (rig.work / "report.xml").rename(rig.work / f"{number}.xml")
     return shares
-
-
-def cases(path):
-    return sorted(case.get("name") for case in ElementTree.parse(path).iter("testcase"))
 
 
 @pytest.mark.native
@@ -237,87 +220,6 @@ def test_a_bad_shard_is_refused_before_anything_runs(rig, options, cause):
     assert not (rig.work / "ran").exists()
 
 
-CTESTS = """
-foreach(name a b c d e f slow first second up down user1 user2 other)
-  add_test(NAME ${name} COMMAND sh -c "echo ${name} >>../notes; test ${name} != f")
-endforeach()
-set_tests_properties(second PROPERTIES DEPENDS first)
-set_tests_properties(up PROPERTIES FIXTURES_SETUP db)
-set_tests_properties(down PROPERTIES FIXTURES_CLEANUP db)
-set_tests_properties(user1 user2 PROPERTIES FIXTURES_REQUIRED db)
-"""
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("env", [{}, {"GPUGATE_DISABLE": "1"}], ids=["gated", "disabled"])
-def test_ctest_shards_keep_fixtures_and_dependencies_together(rig, tree, env):
-    tree.configure(CTESTS)
-    options = ["-R", "^([b-f]|slow|first|second|user.)$"]  # ctest adds the fixture
-    whole = verdicts(tree.plain(*options))
-    (rig.work / "notes").unlink()
-    shares = [
-        verdicts(
-            tree.gated(*options, "--shard", f"{i}/3", "--output-junit", f"../{i}.xml", env=env)
-        )
-        for i in (1, 2, 3)
-    ]
-    assert shares[0] | shares[1] | shares[2] == whole
-    assert sorted(notes(rig)) == sorted(whole)
-    for group in ({"first", "second"}, {"up", "down", "user1", "user2"}):
-        assert any(group <= share.keys() for share in shares)
-    result = rig.gpugate("merge", "-o", "all.xml", "1.xml", "2.xml", "3.xml")
-    assert (result.returncode, result.stdout) == (0, "12 tests: 11 passed, 1 failed\n")
-    assert "shard 2/3: it is missing" in rig.gpugate("merge", "1.xml", "3.xml").stderr
-
-
-@pytest.mark.native
-def test_ctest_shards_follow_history_and_may_be_empty(rig, tree):
-    tree.configure(CTESTS)
-    history = write_history(rig, [record("slow", 9000), *(record(name, 1) for name in "abc")])
-    options = ["-R", "^(a|b|c|slow)$", "--shard-history", history]
-    assert verdicts(tree.gated(*options, "--gpugate-shard=1/2")) == {"slow": "Passed"}
-    for number in (1, 2):
-        options = ["-R", "^a$", "--no-tests=error", "--output-junit", f"../{number}.xml"]
-        result = tree.gated(*options, f"--shard={number}/2")
-        assert (result.returncode, len(verdicts(result))) == (0, 2 - number)
-    assert rig.gpugate("merge", "1.xml", "2.xml").returncode == 0
-
-
-@pytest.mark.native
-def test_fixtures_of_fixtures_tie_ctests_tests_too(rig, tree):
-    tree.configure(
-        CTESTS
-        + """
-        set_tests_properties(a PROPERTIES FIXTURES_REQUIRED for_a)
-        set_tests_properties(b PROPERTIES FIXTURES_REQUIRED for_b)
-        set_tests_properties(c PROPERTIES FIXTURES_SETUP for_a FIXTURES_REQUIRED db)
-        set_tests_properties(d PROPERTIES FIXTURES_SETUP for_b FIXTURES_REQUIRED db)"""
-    )
-    for number in (1, 2):
-        tree.gated("-R", "^[abe]$", f"--shard={number}/2")
-    assert sorted(notes(rig)) == ["a", "b", "c", "d", "down", "e", "up"]
-
-
-@pytest.mark.native
-def test_a_presets_junit_is_labelled_and_shows_an_early_stop(rig, tree):
-    test = {"name": "p", "configurePreset": "c", "execution": {"stopOnFailure": True}}
-    test["output"] = {"outputJUnitFile": "${sourceDir}/${presetName}.xml"}
-    configure = {"name": "c", "binaryDir": "${sourceDir}/build"}
-    presets = {"version": 6, "configurePresets": [configure], "testPresets": [test]}
-    rig.write("CMakePresets.json", json.dumps(presets))
-    tree.configure(CTESTS).gated("--preset=p", "-R", "^(e|f|slow)$", "--shard=1/1", cwd=rig.work)
-    result = rig.gpugate("merge", "p.xml")
-    assert result.returncode == 1
-    assert "1 of its tests have no result" in result.stderr
-
-
-@pytest.mark.native
-def test_ctest_refuses_a_shard_that_its_other_options_would_spoil(rig, tree):
-    result = tree.configure(CTESTS).gated("--shard=1/2", "-I", "5,9")
-    assert (result.returncode, notes(rig)) == (125, [])
-    assert "leave out -I" in result.stderr
-
-
 @pytest.mark.native
 def test_job_shards_keep_what_comes_after_together(rig):
     jobs = [{"name": f"j{i}", "run": noting(f"j{i}")} for i in range(6)]
@@ -334,76 +236,6 @@ def test_job_shards_keep_what_comes_after_together(rig):
     assert rig.gpugate("wait").stdout == "0 jobs: 0 passed\n"
     result = rig.gpugate("merge", "-o", "all.xml", *(f"{number}.xml" for number in range(1, 6)))
     assert (result.returncode, result.stdout) == (0, "6 tests: 6 passed\n")
-
-
-@pytest.mark.native
-@pytest.mark.parametrize(
-    ("files", "cause"),
-    [
-        (["1.xml"], "shard 2/2: it is missing"),
-        (["1.xml", "2.xml", "2.xml"], "shard 2/2: its report is there twice"),
-        (["1.xml", "stale.xml"], "another history"),
-    ],
-)
-def test_merged_reports_show_a_gap_among_the_shards(rig, files, cause):
-    path = write_jobs(rig, *({"name": name, "run": "true"} for name in "abcd"))
-    history = write_history(rig, [record("a", 900), *(record(name, 1) for name in "bcd")])
-    for options in (
-        ["--shard=1/2", "--junit=1.xml"],
-        ["--shard=2/2", "--junit=2.xml"],
-        ["--shard=2/2", "--junit=stale.xml", "--shard-history", history],
-    ):
-        rig.gpugate("submit", "--wait", *options, path)
-    result = rig.gpugate("merge", *files)
-    assert result.returncode == 1
-    assert re.search(cause, result.stderr)
-    assert ElementTree.fromstring(result.stdout).find(".//testcase/error") is not None
-
-
-@pytest.mark.native
-def test_any_junit_merges_with_its_text_intact(rig):
-    case = '<testcase name="a&lt;é"><failure message="x&#10;y"><![CDATA[<&>]]></failure></testcase>'
-    rig.write("bare.xml", f"<testsuite name='one'><!-- <testcase/> -->{case}</testsuite>")
-    wrapped = (
-        "<testsuites><testsuite><testcase name='b'><skipped/></testcase></testsuite></testsuites>"
-    )
-    declared = f'<?xml version="1.0" encoding="UTF-16"?>\r\n{wrapped}'
-    (rig.work / "wide.xml").write_text(declared, encoding="utf-16")
-    merged = ElementTree.fromstring(rig.gpugate("merge", "bare.xml", "wide.xml").stdout)
-    assert [merged.get(key) for key in ("tests", "failures", "skipped")] == ["2", "1", "1"]
-    assert [case.get("name") for case in merged.findall("testsuite/testcase")] == ["a<é", "b"]
-    assert (merged.find(".//failure").get("message"), merged.findtext(".//failure")) == (
-        "x\ny",
-        "<&>",
-    )
-
-
-@pytest.mark.native
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("<testsuite>\n<testcase>", "line 2: bad XML"), ("<html/>", "not JUnit"), ("", "one kind")],
-)
-def test_a_bad_input_leaves_the_output_as_it_was(rig, text, cause):
-    output = rig.write("good.xml", "<testsuite/>")
-    result = rig.gpugate("merge", "-o", output, output, rig.write("bad", text))
-    assert (result.returncode, output.read_text()) == (2, "<testsuite/>")
-    assert cause in result.stderr
-
-
-@pytest.mark.native
-def test_of_merged_histories_the_newest_record_wins_in_any_order(make_rig):
-    """Each machine exports all that it had imported, so each file is stale for the other's test."""
-    exports = []
-    for name in "ab":
-        rig = make_rig().start_daemon()
-        old = [record(test, 5, 9, gpu=rig.card.model, at=1) for test in "ab"]
-        rig.gpugate("history", "import", write_history(rig, old))
-        rig.run([GPUGATE, "run", "--name", name, "--", *rig.program("linear 1024")])
-        rig.gpugate("history", "export", "new.jsonl")
-        exports.append(rig.work / "new.jsonl")
-    for files in (exports, exports[::-1]):
-        merged = map(json.loads, rig.gpugate("merge", *files).stdout.splitlines())
-        assert sorted((r["test"], r["peak_bytes"] // GIB) for r in merged) == [("a", 1), ("b", 1)]
 
 
 def test_on_a_network_file_system_each_host_has_its_own_database(make_rig):
