@@ -108,6 +108,21 @@ def test_a_submission_that_was_cut_short_is_read_and_resumed(rig, recorded):
     assert rig.gpugate("logs", "7", "cut").stdout == "before\nbefore\n"
 
 
+def test_a_submission_for_slurm_is_read_and_goes_there_again(rig, recorded):
+    folder = shutil.copytree(recorded / "slurm", rig.folder / "state/submissions/7")
+    os.mkfifo(folder / "control")
+    (folder / "cwd").symlink_to(rig.work)
+    assert {name: job["state"] for name, job in results(rig).items()} == {
+        "a": "passed",
+        "b": "lost",
+    }
+    assert rig.gpugate("logs", "7", "a").stdout == "ran\n"
+    rig.write("sinfo", "#!/bin/sh").chmod(0o755)
+    rig.write("sbatch", '#!/bin/sh\necho "$@" >&2; exit 1').chmod(0o755)
+    refusal = rig.gpugate("submit", "--resume=7", env={"PATH": str(rig.work)}).stderr
+    assert (" --array=2 " in refusal, " -c 4 " in refusal) == (True, True)
+
+
 def outline(document):
     """The path to each value. A later version may add some."""
     if isinstance(document, list):
