@@ -169,6 +169,7 @@ struct core_task {
     bool asked_driver;       /* it was sent to the driver with no room left */
     int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
     int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
+    int64_t need_bytes;      /* the least of those that the driver did refuse */
     enum wire_symptom noted; /* by the gate */
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
     uint64_t began_serial;

@@ -222,6 +222,11 @@ void core_task_note(struct core_client *client, enum wire_symptom symptom)
     lane->unwanted |= lane->worker && symptom == WIRE_SYMPTOM_FAULT;
     if (lane_in_task(lane) && lane->task.noted != WIRE_SYMPTOM_FAULT)
         lane->task.noted = symptom;
+
+    /* It may outlive a refusal, and ask for more or less while it reports its failure. */
+    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY &&
+        (!lane->task.need_bytes || lane->task.refused_bytes < lane->task.need_bytes))
+        lane->task.need_bytes = lane->task.refused_bytes;
 }
 
 struct core_judgement core_task_check(const struct core *core, const struct core_client *client,

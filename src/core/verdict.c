@@ -195,7 +195,8 @@ static void add_facts(struct trial *trial)
 
     judgement->peak_bytes = trial->task->peak_bytes;
     judgement->card = trial->card;
-    judgement->need_bytes = trial->task->refused_bytes;
+    judgement->need_bytes =
+        trial->task->need_bytes ? trial->task->need_bytes : trial->task->refused_bytes;
     judgement->limit_bytes = lane_limit_bytes(core, trial->lane, trial->lane->home);
     judgement->in_worker = trial->lane->worker;
     for (int heap = 0; core->pool_count && heap < CORE_HEAPS; heap++) {

@@ -90,6 +90,24 @@ def test_a_request_above_the_card_fails_at_once_and_is_not_rerun(rig):
     assert ": too large: it needs at least" in result.stdout
 
 
+def test_the_need_is_not_taken_from_what_a_failed_test_asks_for_afterwards(rig):
+    """pytest's report prints tensors, which allocates."""
+    write_suite(
+        rig,
+        """
+        def test_it():
+            held = torch.empty(22)
+            try:
+                torch.empty(3)
+            finally:
+                with pytest.raises(torch.OutOfMemoryError):
+                    torch.empty(8)
+                torch.empty(1.25)
+        """,
+    )
+    assert "too large: it needs at least 25.0 GiB" in run_gated(rig).stdout
+
+
 def test_a_test_that_sizes_itself_does_the_same_work_in_a_crowd(rig):
     write_suite(
         rig,
