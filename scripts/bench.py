@@ -114,17 +114,24 @@ def compiles_overlap(_: Any) -> None:
             print(f"16 jobs of 5 s and then 16 GiB for 0.5 s, {declared}: {seconds:.1f} s")
 
 
+def seconds_on_cards(cards: int, tests: int) -> float:
+    with contextlib.closing(Rig(*(Card() for _ in range(cards))).start_daemon()) as rig:
+        write_suite(rig, tests, "memory = torch.empty(10); time.sleep(1)")
+        return seconds_for(rig, rig.gated([*PYTEST, "-n", str(4 * cards)]))
+
+
 def more_cards(_: Any) -> None:
-    seconds = []
-    for count in (1, 4):
-        with contextlib.closing(Rig(*(Card() for _ in range(count))).start_daemon()) as rig:
-            write_suite(rig, 192, "memory = torch.empty(10); time.sleep(1)")
-            seconds.append(seconds_for(rig, rig.gated([*PYTEST, "-n", str(4 * count)])))
-    one, four = seconds
-    print(
-        f"192 tests of 10 GiB for 1 s: {one:.1f} s on one card, "
-        f"{four:.1f} s on four ({one / four:.2f} times as fast)"
-    )
+    for tests in (192, 384):
+        one, four = seconds_on_cards(1, tests), seconds_on_cards(4, tests)
+        print(
+            f"{tests} tests of 10 GiB for 1 s: {one:.1f} s on one card, "
+            f"{four:.1f} s on four ({one / four:.2f} times as fast)"
+        )
+
+
+def shards(rig: Any) -> None:
+    trace = ROOT / "tests/traces/liger.jsonl"
+    print(rig.gpugate("simulate", "--shards=4", "--history", trace).stdout, end="")
 
 
 def dispatch(rig: Any) -> None:
@@ -197,6 +204,7 @@ def idle_daemon(rig: Any) -> None:
 
 MEASURES = (
     replay,
+    shards,
     calls,
     wake_up,
     suite_overhead,
