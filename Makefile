@@ -1,5 +1,5 @@
 # `make` builds everything under build/, in the layout of an installation; build/bin/gpugate works
-# from there. README.md lists the other targets.
+# from there. docs/development.md lists the other targets.
 
 BUILD ?= build
 PREFIX ?= /usr/local
