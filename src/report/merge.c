@@ -159,8 +159,8 @@ static void note_element(struct reader *reader, const char *name, const char **a
         [MERGE_SKIPPED] = "skipped", [MERGE_FAILED] = "failure", [MERGE_ERROR] = "error"};
     const char *message = attribute(attributes, "message");
 
-    for (const char **word = attributes; *word && strcmp(name, "testsuite") == 0; word++)
-        reader->suite_hash = hash_number(reader->suite_hash ^ hash_bytes(*word, strlen(*word)));
+    for (const char **pair = attributes; *pair && strcmp(name, "testsuite") == 0; pair += 2)
+        reader->suite_hash = hash_number(reader->suite_hash ^ hash_bytes(pair[1], strlen(pair[1])));
     if (strcmp(name, "testcase") == 0)
         begin_test(reader, attributes);
     if (strcmp(name, "property") == 0)
