@@ -74,7 +74,7 @@ def test_a_failure_stops_only_what_depends_on_it(rig):
         {"name": "free", "run": noting("free")},
         {"name": "missing", "run": ["no-such-program"]},
         {"name": "lost", "run": "true", "cwd": "nowhere"},
-        {"name": "crashes", "run": "kill -SEGV $$"},
+        {"name": "crashes", "run": "kill -ABRT $$"},
     )
     assert (result.returncode, notes(rig)) == (1, ["free"])
     for line in (
@@ -82,7 +82,7 @@ def test_a_failure_stops_only_what_depends_on_it(rig):
         "it comes after 'broken', which did not pass",
         "cannot run 'no-such-program'",
         'cannot enter "cwd" nowhere',
-        "run: signal 11",
+        "run: signal 6",
         "7 jobs: 1 passed, 4 failed, 2 skipped",
     ):
         assert line in result.stdout
