@@ -76,17 +76,19 @@ PYTEST := BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 4
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-.PHONY: test test-unit test-e2e test-sanitized test-versions test-packages test-slurm test-gpu \
+.PHONY: test test-unit test-native test-sanitized test-versions test-packages test-slurm test-gpu \
 	lint format demo bench
 
-test: equipment $(TEST_BUILD)/unit
-	$(MAKE) --no-print-directory -j1 test-unit test-sanitized test-e2e
+test: equipment $(TEST_BUILD)/unit $(VENV)/ready
+	$(MAKE) --no-print-directory -j1 test-unit test-sanitized
+	$(PYTEST) -m 'not native'
 
 test-unit: $(TEST_BUILD)/unit
 	$<
 
-test-e2e: equipment $(VENV)/ready
-	$(PYTEST)
+# What `test` runs only under the sanitizers, here on the build that is shipped.
+test-native: equipment $(VENV)/ready
+	$(PYTEST) -m native
 
 # The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
 test-sanitized: $(VENV)/ready

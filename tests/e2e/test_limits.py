@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from rig import GPUGATE, PATIENCE, wait_for
 
-pytestmark = pytest.mark.native
+native = pytest.mark.native
 
 HELLO, ACQUIRE, STATUS = 2, 7, 10
 VERSION, FLAGS, AMOUNT, GPU, BYTES = 4, 11, 16, 17, 19
@@ -49,6 +49,7 @@ def connect(rig):
 
 
 def test_a_thousand_commands_at_once_are_served(rig, connect):
+    """Under the sanitizers they would starve the other tests for a minute."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     commands = [rig.start(rig.gated(["cat"], "--vram", "48M"), **quiet) for _ in range(1000)]
     wait_for(lambda: len(rig.status()["lanes"]) == 1000 and 490 < rig.waiting() < 510)
@@ -57,6 +58,7 @@ def test_a_thousand_commands_at_once_are_served(rig, connect):
     assert {command.wait(PATIENCE) for command in commands} == {0}
 
 
+@native
 def test_a_client_that_floods_and_never_reads_only_stalls_itself(rig, connect):
     flooder = connect()
     flooder.settimeout(1)
@@ -67,6 +69,7 @@ def test_a_client_that_floods_and_never_reads_only_stalls_itself(rig, connect):
     assert all(b"lanes" in reply(flooder) for _ in range(2000))
 
 
+@native
 def test_too_many_connections_are_refused_with_the_reason(rig, connect):
     peers = [connect() for _ in range(4096)]
     refused = rig.gpugate("run", "true")
@@ -76,6 +79,7 @@ def test_too_many_connections_are_refused_with_the_reason(rig, connect):
     wait_for(lambda: rig.gpugate("run", "true").returncode == 0)
 
 
+@native
 def test_too_long_a_queue_is_refused_with_the_reason(rig, connect):
     rig.holder(14)
     amount = field(GPU, rig.card.address.encode() + b"\0") + field(BYTES, 14 << 30)
@@ -84,6 +88,7 @@ def test_too_long_a_queue_is_refused_with_the_reason(rig, connect):
     assert b"has 4096 requests waiting for a GPU already, which is the limit" in reply(peer)
 
 
+@native
 def test_too_large_a_message_is_refused_from_its_header(rig, connect):
     peer = connect()
     peer.sendall(struct.pack("<IHI", 17 << 20, STATUS, 1))
@@ -91,6 +96,7 @@ def test_too_large_a_message_is_refused_from_its_header(rig, connect):
     assert "is over the limit of 16777216" in (rig.folder / "daemon.stderr").read_text()
 
 
+@native
 def test_unfinished_messages_cost_bounded_memory(rig, connect):
     with pytest.raises(ConnectionError):
         for _ in range(20):
@@ -99,6 +105,7 @@ def test_unfinished_messages_cost_bounded_memory(rig, connect):
     assert rig.status()["gpus"]
 
 
+@native
 def test_a_command_that_runs_itself_is_stopped(rig):
     script = rig.write("again.sh", f"exec {GPUGATE} run -- sh $0")
     result = rig.run(["sh", script])
