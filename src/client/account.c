@@ -113,8 +113,11 @@ static void reconcile(struct account *account, int64_t change_bytes)
 
 static void settle(struct account *account, int64_t pending_bytes, int64_t held_change_bytes)
 {
+    int64_t sum_bytes = account->held_bytes - account->early_bytes + held_change_bytes;
+
     account->pending_bytes = max64(0, account->pending_bytes - pending_bytes);
-    account->held_bytes = max64(0, account->held_bytes + held_change_bytes);
+    account->held_bytes = max64(0, sum_bytes);
+    account->early_bytes = max64(0, -sum_bytes);
     account->floor_bytes = min64(account->floor_bytes, account->held_bytes);
     reconcile(account, held_change_bytes);
 }

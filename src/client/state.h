@@ -21,6 +21,7 @@ struct account {
     bool context;
     int64_t held_bytes;
     int64_t pending_bytes;   /* being allocated at this moment */
+    int64_t early_bytes;     /* released by one thread before another has booked them */
     int64_t granted_bytes;   /* as the daemon has it */
     int64_t reported_bytes;  /* what the daemon takes to be held; never above the truth */
     int64_t floor_bytes;     /* held since before the task */

@@ -8,6 +8,8 @@
  */
 #include "gate/pools.h"
 
+#include <stdatomic.h>
+
 #include "client/private.h"
 #include "gate/passage.h"
 #include "gate/shapes.h"
@@ -44,18 +46,35 @@ static struct card *remember(enum runtime runtime, void *handle, struct card *ca
     return card;
 }
 
-/* Returns the change in the charge, for the caller to pass on. */
-static int64_t recharge(void *handle, int64_t reserved_bytes)
+/*
+ * Reads a pool's size into the books, and gives the change in its charge for the caller to pass on.
+ * The driver is not asked under the lock, so a reading that another thread has overtaken is
+ * repeated.
+ */
+static bool recharge(enum runtime runtime, void *handle, struct pool_usage *usage,
+                     int64_t *change_bytes)
 {
-    books_lock();
+    static atomic_uint readings;
+    bool is_latest = false;
 
-    struct pool *pool = find(handle);
-    int64_t change_bytes = pool ? reserved_bytes - pool->charged_bytes : 0;
+    *change_bytes = 0;
+    while (!is_latest) {
+        unsigned before = readings;
 
-    if (pool)
-        pool->charged_bytes = reserved_bytes;
-    books_unlock();
-    return change_bytes;
+        if (!runtime_pool_usage(runtime, handle, usage))
+            return false;
+        books_lock();
+        is_latest = atomic_compare_exchange_strong(&readings, &before, before + 1);
+
+        struct pool *pool = is_latest ? find(handle) : NULL;
+
+        if (pool) {
+            *change_bytes = usage->reserved_bytes - pool->charged_bytes;
+            pool->charged_bytes = usage->reserved_bytes;
+        }
+        books_unlock();
+    }
+    return true;
 }
 
 static bool pool_at(int index, struct pool *pool)
@@ -74,14 +93,15 @@ static void visit_all(bool trim)
 {
     struct pool pool;
     struct pool_usage usage;
+    int64_t change_bytes;
 
     for (int i = 0; books.pool_count && may_ask_pools() && pool_at(i, &pool); i++) {
         if (!pool.card)
             continue;
         if (trim)
             runtime_trim_pool(pool.runtime, pool.handle);
-        if (runtime_pool_usage(pool.runtime, pool.handle, &usage))
-            books_charge(pool.card, recharge(pool.handle, usage.reserved_bytes));
+        if (recharge(pool.runtime, pool.handle, &usage, &change_bytes))
+            books_charge(pool.card, change_bytes);
     }
 }
 
@@ -129,15 +149,16 @@ static struct passage begin_growth(enum hook hook, void **pool, size_t size)
     bool exists;
     struct card *card = passage_card(runtime, device, &exists);
     struct pool_usage usage;
+    int64_t change_bytes;
 
     if (!card)
         return passage_on_device(hook, device, 0);
     if (!*pool)
         *pool = runtime_device_pool(runtime, device);
     card = *pool ? remember(runtime, *pool, card) : NULL;
-    if (!card || !runtime_pool_usage(runtime, *pool, &usage))
+    if (!card || !recharge(runtime, *pool, &usage, &change_bytes))
         return passage_on_device(hook, -1, 0);
-    books_charge(card, recharge(*pool, usage.reserved_bytes));
+    books_charge(card, change_bytes);
 
     int64_t growth_bytes = round_up64(bytes_from(size), POOL_GROWTH_BYTES);
     bool has_spare = bytes_from(size) <= usage.reserved_bytes - usage.used_bytes;
@@ -151,10 +172,11 @@ static struct passage begin_growth(enum hook hook, void **pool, size_t size)
 static int end_growth(struct passage *passage, void *pool)
 {
     struct pool_usage usage;
-    bool measured = passage->card && passage->status == STATUS_SUCCESS &&
-                    runtime_pool_usage(passage->runtime, pool, &usage);
+    int64_t change_bytes = 0;
 
-    return passage_end(passage, measured ? recharge(pool, usage.reserved_bytes) : 0);
+    if (passage->card && passage->status == STATUS_SUCCESS)
+        recharge(passage->runtime, pool, &usage, &change_bytes);
+    return passage_end(passage, change_bytes);
 }
 
 TREATMENT(async)

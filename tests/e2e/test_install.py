@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 from rig import BUILD, ROOT, Actor, wait_for
@@ -99,3 +100,17 @@ def test_the_libraries_need_only_glibc_2_28_and_export_only_their_own_names(pref
     exported = re.findall(r" [TDBW] (\w+)", tool("nm", "-D", "--defined-only"))
     assert exported
     assert all(re.match("gpugate_|hip[A-Z]|cu[A-Z]|dlsym$", name) for name in exported)
+
+
+def test_a_release_may_overtake_the_booking_of_the_same_bytes(rig):
+    """Two threads do that when one grows a pool and the other sees it shrink."""
+    program = f"""if True:
+        import ctypes
+        client = ctypes.CDLL("{BUILD}/lib/libgpugate.so")
+        account = client.gpugate_private_account(None, 0)
+        assert account >= 0
+        for change in -1 << 25, 1 << 25, 4096:
+            client.gpugate_private_settle(account, ctypes.c_int64(0), ctypes.c_int64(change))
+        print(client.gpugate_private_held_bytes())
+        """
+    assert rig.run([sys.executable, "-c", program]).stdout == "4096\n"
