@@ -95,10 +95,8 @@ static int copy_files(const char *from, const char *to, const char *suffix)
 
     for (size_t i = 0; rc == 0 && i < list.count; i++) {
         char *copy = must_format("%s%s", to, strrchr(list.paths[i], '/'));
-        int64_t offset = 0;
 
-        if ((rc = files_put(copy, "")) == 0)
-            rc = files_append(list.paths[i], &offset, copy);
+        rc = files_copy(list.paths[i], copy);
         free(copy);
     }
     files_free_list(&list);

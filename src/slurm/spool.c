@@ -40,11 +40,8 @@ static int copy_in(const char *folder, const struct submission *submission, cons
 {
     char *from = submission_path(submission, name);
     char *to = must_format("%s/%s", folder, new_name);
-    int64_t offset = 0;
-    int rc = files_put(to, "");
+    int rc = files_copy(from, to);
 
-    if (rc == 0)
-        rc = files_append(from, &offset, to);
     free(to);
     free(from);
     return rc;

@@ -164,6 +164,14 @@ int files_append(const char *from, int64_t *offset, const char *to)
     return rc;
 }
 
+int files_copy(const char *from, const char *to)
+{
+    int64_t offset = 0;
+    int rc = files_put(to, "");
+
+    return rc < 0 ? rc : files_append(from, &offset, to);
+}
+
 bool files_are_remote(const char *path)
 {
     struct statfs system;

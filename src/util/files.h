@@ -31,6 +31,9 @@ int files_put(const char *path, const char *text);
 /* Appends what `from` has past `*offset`, and advances that. A missing `from` counts as empty. */
 int files_append(const char *from, int64_t *offset, const char *to);
 
+/* The same from its start, in place of what `to` has. */
+int files_copy(const char *from, const char *to);
+
 /* True for NFS, Lustre and their like, where locks and shared memory stop at the host. */
 bool files_are_remote(const char *path);
 
