@@ -2,6 +2,7 @@
 
 import collections
 import signal
+import textwrap
 
 import pytest
 from machine import GIB, Card
@@ -266,7 +267,15 @@ def test_a_crash_costs_one_test(rig, mode):
 
 
 def test_a_plugin_can_retry_a_crashed_test(rig):
-    write_suite(rig, CRASHING)
+    """pytest-rerunfailures sends a test's allowance of reruns to the controller and does not wait,
+    so a crash at once can overtake it, with or without gpugate. Reading it back settles that.
+    """
+    settle = """
+        @pytest.fixture(autouse=True)
+        def allowance_has_arrived(request):
+            assert request.config.failures_db.get_test_reruns(request.node.nodeid) == 1
+        """
+    write_suite(rig, CRASHING + textwrap.dedent(settle))
     assert "6 passed, 1 rerun" in run_gated(rig, "-n", "2", "--reruns", "1").stdout
 
 
