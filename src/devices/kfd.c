@@ -10,16 +10,18 @@
 #define KFD_FOLDER "%s/class/kfd/kfd"
 
 /*
- * The targets that exist only as APUs. Sysfs has no flag for one: the CPU cores that KFD once
- * showed in an APU's node are a node of their own now. gfx942 is both an APU and a card.
+ * The targets from gfx9 on that LLVM's AMDGPU guide lists as APUs. Sysfs has no flag for one: the
+ * CPU cores that KFD once showed in an APU's node are a node of their own now.
  */
 static const char *const integrated_targets[] = {
-    "gfx902",  "gfx90c",  "gfx1033", "gfx1035", "gfx1036",
-    "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
+    "gfx902",  "gfx909",  "gfx90c",  "gfx1013", "gfx1033", "gfx1035",
+    "gfx1036", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
 };
 
+#define MI300A_DEVICE_ID 0x74a0 /* an APU that shares gfx942 with the MI300X */
+
 struct node {
-    uint64_t gpu_id, domain, location_id, gfx_target_version;
+    uint64_t gpu_id, domain, location_id, device_id, gfx_target_version;
 };
 
 static const char *root;
@@ -59,6 +61,7 @@ static bool read_node(const char *name, struct node *node)
         .gpu_id = read_value(folder, "gpu_id", ""),
         .domain = read_value(folder, "properties", "domain "),
         .location_id = read_value(folder, "properties", "location_id "),
+        .device_id = read_value(folder, "properties", "device_id "),
         .gfx_target_version = read_value(folder, "properties", "gfx_target_version "),
     };
     return node->gpu_id && read_value(folder, "properties", "simd_count ");
@@ -78,8 +81,14 @@ static void name_architecture(struct device *device, unsigned version)
     if (version)
         snprintf(device->architecture, sizeof device->architecture, "gfx%u%x%x", version / 10000,
                  version / 100 % 100, version % 100);
+}
+
+static bool is_integrated(const struct node *node, const char *architecture)
+{
     for (size_t i = 0; i < COUNT_OF(integrated_targets); i++)
-        device->integrated |= strcmp(device->architecture, integrated_targets[i]) == 0;
+        if (strcmp(architecture, integrated_targets[i]) == 0)
+            return true;
+    return node->device_id == MI300A_DEVICE_ID;
 }
 
 static int is_numbered(const struct dirent *entry)
@@ -106,6 +115,7 @@ void kfd_identify(struct device *device)
                 device->ordinal = ordinal;
                 device->kfd_id = (uint32_t)node.gpu_id;
                 name_architecture(device, (unsigned)node.gfx_target_version);
+                device->integrated = is_integrated(&node, device->architecture);
             }
             ordinal++;
         }

@@ -116,6 +116,13 @@ def test_an_apu_needs_a_budget(rig_for):
     assert Sampler(rig).column("total")[0][0] == 6 * GIB
 
 
+def test_an_mi300a_is_told_from_an_mi300x(rig_for):
+    apu, card = (Card(gfx_target_version=90402, device_id=pci) for pci in (0x74A0, 0x74A1))
+    sampler = Sampler(rig_for("sysfs", apu, card))
+    assert sampler.column("id") == [card.address]
+    assert f"{apu.address}: it is an APU (gfx942)" in sampler.first["trouble"]
+
+
 @each_backend
 def test_use_is_split_by_process_and_card(rig_for, backend):
     rig = rig_for(backend, Card(ordinal=1), Card(ordinal=0))

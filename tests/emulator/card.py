@@ -19,6 +19,7 @@ class Card:
     has_unique_id: bool = True
     model: str = ""
     gfx_target_version: int = 90010  # gfx90a
+    device_id: int = 0x740F  # MI210
     visible_total: int = 256 * MIB
     gtt_total: int = 8 * GIB
     readable: bool = True  # Machine.set_readable() changes it

@@ -66,6 +66,7 @@ class Sysfs:
             cpu_cores_count=0,
             simd_count=416,
             gfx_target_version=card.gfx_target_version,
+            device_id=card.device_id,
             location_id=int(bus, 16) << 8,
             domain=int(domain, 16),
             hive_id=0,
