@@ -48,6 +48,7 @@ struct gpugate_private_ending {
     bool is_final;       /* it has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes; /* what the framework's allocator holds */
+    int64_t compile_ms;      /* of the job whose run step this is */
 };
 
 struct gpugate_private_judgement {

@@ -267,10 +267,12 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
     return attempt;
 }
 
-static void learn(struct core *core, const struct core_lane *lane, enum gpugate_verdict verdict)
+static void learn(struct core *core, const struct core_lane *lane, enum gpugate_verdict verdict,
+                  const struct core_ending *ending)
 {
     struct core_attempt *attempt = describe_attempt(lane, verdict);
 
+    attempt->compile_ms = ending->compile_ms;
     list_append(&core->attempts, &attempt->link);
     if (verdict == GPUGATE_VERDICT_PASSED)
         claims_learn(lane->run, core_family(attempt->name), &attempt->footprint);
@@ -282,7 +284,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     struct core_task *task = &lane->task;
 
     if (!discarded && !task->victim && !task->restored)
-        learn(core, lane, verdict);
+        learn(core, lane, verdict, ending);
     if (core->keeps_episodes)
         episodes_add(core, lane, describe_attempt(lane, verdict), discarded);
     core->totals.reruns += discarded;

@@ -187,8 +187,14 @@ static json_t *line_of(const struct daemon *daemon, const struct core_episode *e
 {
     const struct core_attempt *attempt = episode->attempt;
     struct trace_record record = {
-        attempt->name,         "", "", attempt->first_in_lane, attempt->footprint, attempt->samples,
-        attempt->sample_count, 0};
+        .test = attempt->name,
+        .project = "",
+        .gpu_model = "",
+        .first_in_worker = attempt->first_in_lane,
+        .footprint = attempt->footprint,
+        .samples = attempt->samples,
+        .sample_count = attempt->sample_count,
+    };
     json_t *line = trace_record_json(&record);
     json_t *waits = json_array();
 

@@ -93,7 +93,8 @@ static bool next_order(struct runner *runner, struct steward_order *order)
                                         .job = job,
                                         .priority = runner->submission->graph.nodes[job]->priority,
                                         .offset = runner->offsets[job],
-                                        .length = runner->offsets[job + 1] - runner->offsets[job]};
+                                        .length = runner->offsets[job + 1] - runner->offsets[job],
+                                        .compile_ms = result_of(runner, job)->compile_ms};
     }
     if (found)
         agenda_pop(&runner->agenda, order->step);

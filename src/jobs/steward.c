@@ -112,8 +112,15 @@ static int perform(struct steward *steward, const struct steward_order *order,
 
     if (rc == 0 && (rc = enter(&job)) == 0) {
         char **arguments = job_arguments(&job, order->step);
-        struct supervision supervision = {SUPERVISE_STEP, arguments,        job.name,
-                                          job.terms,      &steward->output, names_devices(&job)};
+        struct supervision supervision = {
+            .role = SUPERVISE_STEP,
+            .arguments = arguments,
+            .name = job.name,
+            .terms = job.terms,
+            .output = &steward->output,
+            .keeps_devices = names_devices(&job),
+            .compile_ms = order->compile_ms,
+        };
 
         rc = order->step == JOB_COMPILE ? compile(steward, &job, arguments, result)
                                         : supervise_task(&supervision, result);

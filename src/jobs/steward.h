@@ -21,6 +21,7 @@ struct steward_order {
     size_t job;
     int64_t priority;
     int64_t offset, length; /* of the job's line in jobs.jsonl */
+    int64_t compile_ms;     /* what that step took, if it is over */
 };
 
 enum steward_news {

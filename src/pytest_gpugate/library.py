@@ -63,6 +63,7 @@ class _Ending(ctypes.Structure):
         ("is_final", c_bool),
         ("framework_known", c_bool),
         ("framework_bytes", c_int64),
+        ("compile_ms", c_int64),
     )
 
 

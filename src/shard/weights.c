@@ -44,7 +44,7 @@ void weights_open(struct weights *weights, const struct trace *history)
         __int128 peak_mib = record->footprint.peak_bytes / MIB;
         struct weight weight = {.count = 1};
 
-        weight.of[WEIGHT_TIME] = ms;
+        weight.of[WEIGHT_TIME] = ms + min64(record->compile_ms, TIME_MAX_MS);
         weight.of[WEIGHT_HELD] = (__int128)ms * (record->footprint.mean_bytes / MIB);
         weight.of[WEIGHT_PEAK] = ms * peak_mib;
         weight.of[WEIGHT_BULK] = peak_mib * peak_mib;

@@ -6,7 +6,7 @@
 #include "util/map.h"
 
 enum weight_kind {
-    WEIGHT_TIME, /* ms */
+    WEIGHT_TIME, /* ms, with a job's compile */
     WEIGHT_HELD, /* ms times the MiB that it holds on average */
     WEIGHT_PEAK, /* ms times the MiB that it may come to need */
     WEIGHT_BULK, /* the square of those MiB: however short, a large test clears the card */

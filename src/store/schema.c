@@ -25,6 +25,7 @@ static const char *const migrations[] = {
     " events TEXT NOT NULL,"
     " UNIQUE (uid, project, gpu, test))",
     "ALTER TABLE tests ADD COLUMN at INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0",
 };
 
 static int read_version(sqlite3 *database, int *version)

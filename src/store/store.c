@@ -30,11 +30,11 @@ static const char *const sql[QUERY_COUNT] = {
     [SIBLINGS] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY
                  " AND test >= ?4 || '[' AND test < ?4 || '\\' LIMIT ?5",
     [PUT] = "REPLACE INTO tests (uid, project, gpu, test, " FOOTPRINT
-            ", first_in_worker, run, events, at)"
-            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+            ", first_in_worker, run, events, at, compile_ms)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
     [FORGET] = "DELETE FROM tests WHERE " FILTER,
-    [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events, at"
-             " FROM tests WHERE " FILTER " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
+    [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events, at,"
+             " compile_ms FROM tests WHERE " FILTER " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
     [COUNT_ROWS] = "SELECT count(*), uid FROM tests GROUP BY uid ORDER BY 1 DESC LIMIT 1",
     [PRUNE] = "DELETE FROM tests WHERE rowid IN "
               "(SELECT rowid FROM tests WHERE +uid = ?2 ORDER BY rowid LIMIT ?1)",
@@ -202,6 +202,7 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
     sqlite3_bind_int64(query, 10, (int64_t)run);
     sqlite3_bind_text(query, 11, json_dumps(events, JSON_COMPACT), -1, free);
     sqlite3_bind_int64(query, 12, record->at_ms);
+    sqlite3_bind_int64(query, 13, record->compile_ms);
     json_decref(events);
     store->tests_at_most++;
     return execute(store, query);
@@ -210,9 +211,17 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
 int store_learn(struct store *store, const struct core_attempt *attempt, const char *gpu_model)
 {
     struct store_key key = {attempt->uid, attempt->project, gpu_model, attempt->name};
-    struct trace_record record = {attempt->name,          attempt->project,   (char *)gpu_model,
-                                  attempt->first_in_lane, attempt->footprint, attempt->samples,
-                                  attempt->sample_count,  clock_wall_ms()};
+    struct trace_record record = {
+        .test = attempt->name,
+        .project = attempt->project,
+        .gpu_model = (char *)gpu_model,
+        .first_in_worker = attempt->first_in_lane,
+        .footprint = attempt->footprint,
+        .samples = attempt->samples,
+        .sample_count = attempt->sample_count,
+        .at_ms = clock_wall_ms(),
+        .compile_ms = attempt->compile_ms,
+    };
 
     /* An attempt that did not pass may have ended before its peak. */
     if (attempt->verdict != GPUGATE_VERDICT_PASSED) {
@@ -290,6 +299,7 @@ static struct trace_record record_of(sqlite3_stmt *row)
         .test = must_strdup(text_of(row, 7)),
         .first_in_worker = sqlite3_column_int(row, 8),
         .at_ms = sqlite3_column_int64(row, 10),
+        .compile_ms = max64(0, sqlite3_column_int64(row, 11)),
     };
     json_t *events = json_loads(text_of(row, 9), 0, NULL);
 

@@ -98,6 +98,7 @@ static int read_text(const json_t *object, const char *field, char **text)
 static int read_record(const json_t *object, struct trace_record *record)
 {
     const json_t *duration = json_object_get(object, "ms");
+    const json_t *compile = json_object_get(object, "compile_ms");
     struct core_footprint *footprint = &record->footprint;
     int rc;
 
@@ -105,6 +106,9 @@ static int read_record(const json_t *object, struct trace_record *record)
         return error_set(GPUGATE_EINVAL, "expected an object with the test's name in \"test\"");
     if (!is_time(duration))
         return error_set(GPUGATE_EINVAL, "\"ms\" must be the test's duration in milliseconds");
+    if (compile && !is_time(compile))
+        return error_set(GPUGATE_EINVAL, "\"compile_ms\" must be a time in milliseconds");
+    record->compile_ms = whole_ms(compile);
     record->at_ms = max64(0, json_integer_value(json_object_get(object, "at")));
     record->first_in_worker = json_is_true(json_object_get(object, "first_in_worker"));
     if ((rc = read_text(object, "test", &record->test)) ||
@@ -151,14 +155,17 @@ json_t *trace_events(const struct core_sample *samples, size_t count)
 json_t *trace_record_json(const struct trace_record *record)
 {
     const struct core_footprint *footprint = &record->footprint;
+    json_t *object = json_pack(
+        "{so so so sI sI sI sI sI sb so}", "test", text_json(record->test), "project",
+        text_json(record->project), "gpu", text_json(record->gpu_model), "at",
+        (json_int_t)record->at_ms, "ms", (json_int_t)footprint->duration_ms, "peak_bytes",
+        (json_int_t)footprint->peak_bytes, "mean_bytes", (json_int_t)footprint->mean_bytes,
+        "first_bytes", (json_int_t)footprint->first_bytes, "first_in_worker",
+        record->first_in_worker, "events", trace_events(record->samples, record->sample_count));
 
-    return json_pack("{so so so sI sI sI sI sI sb so}", "test", text_json(record->test), "project",
-                     text_json(record->project), "gpu", text_json(record->gpu_model), "at",
-                     (json_int_t)record->at_ms, "ms", (json_int_t)footprint->duration_ms,
-                     "peak_bytes", (json_int_t)footprint->peak_bytes, "mean_bytes",
-                     (json_int_t)footprint->mean_bytes, "first_bytes",
-                     (json_int_t)footprint->first_bytes, "first_in_worker", record->first_in_worker,
-                     "events", trace_events(record->samples, record->sample_count));
+    if (record->compile_ms)
+        json_object_set_new(object, "compile_ms", json_integer(record->compile_ms));
+    return object;
 }
 
 char *trace_record_line(const struct trace_record *record)

@@ -19,6 +19,7 @@ struct supervision {
     struct terms terms;
     struct output *output; /* may be NULL */
     bool keeps_devices;    /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
+    int64_t compile_ms;    /* of a step's job, for its history */
 };
 
 struct supervise_result {

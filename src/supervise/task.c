@@ -51,7 +51,8 @@ static bool judge(const struct supervision *supervision, bool ran, struct superv
     struct gpugate_private_ending ending = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
                                                               : GPUGATE_OUTCOME_FAILED,
                                             .failure = text,
-                                            .is_final = cut_short || !ran};
+                                            .is_final = cut_short || !ran,
+                                            .compile_ms = supervision->compile_ms};
     struct gpugate_private_judgement judgement;
     bool judged = gpugate_private_task_judge(true, &ending, &judgement) == 0;
 

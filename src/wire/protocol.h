@@ -35,7 +35,7 @@ enum wire_type {
     /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
      * MOVE, WAITED_MS, BYTES (its peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
-    /* The same, and FRAMEWORK_BYTES -> a judgement */
+    /* The same, FRAMEWORK_BYTES and COMPILE_MS -> a judgement */
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
      * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
@@ -138,6 +138,7 @@ enum wire_tag {
     WIRE_TAG_FINAL = 50, /* the attempt has been reported, and cannot be discarded */
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
+    WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
 };
 
 enum wire_lane_flag {

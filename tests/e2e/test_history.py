@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 
 import pytest
+from jobs import results, run_jobs
 from machine import GIB
 from rig import ROOT, wait_for
 from suite import assert_passed, notes, pytest_command, run_gated, write_suite
@@ -66,6 +67,15 @@ def test_history_follows_the_remote_not_the_folder(rig):
 
 
 @pytest.mark.native
+def test_a_jobs_compile_time_is_learned_and_exported(rig):
+    run_jobs(rig, {"name": "a", "compile": "sleep 0.1", "run": "true"})
+    rig.gpugate("history", "export", "saved.jsonl")
+    rig.gpugate("history", "forget")
+    rig.gpugate("history", "import", "saved.jsonl")
+    assert rig.history()["a"]["compile_ms"] == results(rig)["a"]["compile_ms"] >= 100
+
+
+@pytest.mark.native
 def test_import_export_and_forget_and_all_of_it_survives_a_restart(rig):
     assert rig.gpugate("history", "import", LIGER).stdout == "Imported 508 tests.\n"
     before = rig.history()
@@ -89,6 +99,7 @@ def test_import_export_and_forget_and_all_of_it_survives_a_restart(rig):
         ('{"test": "b", "ms": 1', "expected near end of file"),
         ('{"ms": 1, "events": []}', "the test's name"),
         ('{"test": "b", "ms": -1, "events": []}', '"ms" must be'),
+        ('{"test": "b", "ms": 1, "compile_ms": "2s", "events": []}', '"compile_ms" must be'),
         ('{"test": "b", "ms": 1, "events": [[1]]}', "event 1 is not [ms, bytes]"),
     ],
 )

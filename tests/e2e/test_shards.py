@@ -86,6 +86,14 @@ def test_a_new_test_weighs_what_its_siblings_do(rig):
 
 
 @pytest.mark.native
+def test_a_job_weighs_its_compile_too(rig):
+    """By its run step alone, it would be the lightest of all."""
+    known = [record("builds", 1, compile_ms=9000), *(record(f"j{i}", 1000) for i in range(9))]
+    tests = [[line["test"]] for line in known]
+    assert {"builds"} in split(rig, tests, 2, "--shard-history", write_history(rig, known))
+
+
+@pytest.mark.native
 def test_the_slowest_of_four_liger_shards_is_within_a_tenth_of_the_mean(rig):
     trace = ROOT / "tests/traces/liger.jsonl"
     result = json.loads(rig.gpugate("simulate", "--json", "--shards=4", "--history", trace).stdout)

@@ -31,7 +31,7 @@ static const struct shape frames[] = {
     {WIRE_TASK_BEGIN, {TAG(NAME), TAG(FLAGS)}},
     {WIRE_TASK_BEGIN, {TAG(NAME), TAG(FLAGS), TERMS}},
     {WIRE_TASK_CHECK, {ENDING}},
-    {WIRE_TASK_END, {ENDING, TAG(FRAMEWORK_BYTES)}},
+    {WIRE_TASK_END, {ENDING, TAG(FRAMEWORK_BYTES), TAG(COMPILE_MS)}},
     {WIRE_ACQUIRE, {TAG(AMOUNT)}},
     {WIRE_ACQUIRE, {TAG(KIND), TAG(FLAGS), TAG(REFUSALS), TAG(AMOUNT), TAG(AMOUNT)}},
     {WIRE_ACQUIRE, {TAG(KIND), TAG(FLAGS), TAG(CHOICE)}},
@@ -99,6 +99,7 @@ static int64_t number_for(enum wire_tag tag)
         return PICK(sizes);
     case TAG(WAITED_MS):
     case TAG(MAX_WAIT_MS):
+    case TAG(COMPILE_MS):
         return PICK(times_ms);
     case TAG(PARTS_PER_MILLION):
         return below(4) ? 0 : (int64_t)below(5) * 250000;
