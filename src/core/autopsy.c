@@ -76,7 +76,7 @@ struct core_judgement core_autopsy(struct core *core, const struct core_client *
     if (!found) {
         lane->one_shot = true;
         lane->home = core->cards[card].pool;
-        lane->task.began_serial = core->serial;
+        lane->task.exposed_serial = core->serial;
     }
 
     struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);

@@ -32,11 +32,19 @@ void health_note(struct core *core, struct core_lane *lane, enum wire_symptom sy
     }
 }
 
+void health_note_start(struct core *core, const struct core_client *client)
+{
+    struct core_lane *lane = client->lane;
+
+    if (lane->one_shot && lane->owner == client && !lane_has_context(lane))
+        lane->task.exposed_serial = ++core->serial;
+}
+
 bool health_was_hit(const struct core *core, const struct core_lane *lane)
 {
     EACH_CARD (card, core)
         if ((task_cards(core, lane) & card_bit(card)) &&
-            core->cards[card].hit_serial > lane->task.began_serial)
+            core->cards[card].hit_serial > lane->task.exposed_serial)
             return true;
     return false;
 }

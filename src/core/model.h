@@ -172,7 +172,7 @@ struct core_task {
     int64_t need_bytes;      /* the least of those that the driver did refuse */
     enum wire_symptom noted; /* by the gate */
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
-    uint64_t began_serial;
+    uint64_t exposed_serial; /* a reset after this may have hit it */
     int64_t began_ms, grew_ms, running_ms, waited_ms;
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;

@@ -4,6 +4,7 @@
 
 #include "core/barriers.h"
 #include "core/claims.h"
+#include "core/health.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/task.h"
@@ -277,6 +278,7 @@ static void admit(struct core *core, const struct core_request *request)
         settle_home(core, lane, ask->amounts[0].pool);
     if (!lane_in_task(lane))
         return;
+    health_note_start(core, client);
     lane->task.turns |= cards;
     lane->task.cards |= cards;
     for (int i = 0; lane->task.origin.met_foreign && i < ask->amount_count; i++)

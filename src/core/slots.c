@@ -6,6 +6,7 @@
 #include "core/slots.h"
 
 #include "core/barriers.h"
+#include "core/health.h"
 #include "core/request.h"
 
 static bool step_runs(const struct core_lane *lane)
@@ -124,6 +125,7 @@ void slots_pass(struct core *core)
 {
     for (struct core_lane *lane; core->now_ms >= core->open_ms && (lane = choose(core));) {
         core_slot_restore(core, lane->slot.client);
+        health_note_start(core, lane->slot.client);
         lane->run->served_serial = ++core->serial;
         request_post_decision(core, (struct core_decision){.client = lane->slot.client,
                                                            .id = lane->slot.ask.id,

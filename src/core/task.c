@@ -67,7 +67,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .origin = origin,
         .history = *history,
         .began_ms = core->now_ms,
-        .began_serial = ++core->serial,
+        .exposed_serial = ++core->serial,
         .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) &&
                            (!lane->one_shot || core->card_count == 1),
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from jobs import noting, release, results, run_jobs, states, submit, until, write_jobs
+from jobs import await_cpu, noting, release, results, run_jobs, states, submit, until, write_jobs
 from machine import GIB, Card
 from rig import wait_for
 from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, write_suite
@@ -221,6 +221,29 @@ def test_of_the_jobs_in_a_reset_only_the_one_that_hangs_the_card_fails(make_rig)
         "told": "passed",
         "silent": "passed",
     }
+
+
+@native
+@pytest.mark.parametrize("waits_for", ["memory", "a CPU slot"])
+def test_a_job_that_had_yet_to_start_in_a_reset_is_not_excused_by_it(make_rig, waits_for):
+    rig = make_rig(cpu_slots=1).start_daemon()
+    holder = rig.holder(14)
+    hang = "echo HW Exception by GPU node-1 reason :GPU Hang; exit 1"
+    submit(
+        rig,
+        {"name": "queued", "run": "false", "vram": "14G"},
+        {"name": "hangs", "run": f"{noting('on')}; {until('reset')}; {hang}"},
+    )
+    wait_for(lambda: notes(rig))
+    if waits_for == "a CPU slot":
+        holder.finish()
+        await_cpu(rig, waiting=1)
+    release(rig, "reset")
+    wait_for(lambda: rig.card.probes)
+    if waits_for == "memory":
+        holder.finish()
+    queued = results(rig)["queued"]
+    assert (queued["verdict"], queued["reruns"]) == ("failed", 0)
 
 
 def health(rig):
