@@ -124,10 +124,18 @@ static int run_test(struct supervision *test, const struct handover *handover, c
     return rc;
 }
 
+static _Noreturn void end_without_result(const char *name, const char *cause)
+{
+    handover_note(name, "has no result (ctest shows that as SIGUSR1): %s", cause);
+    child_die_by(SIGNAL_OWN_FAILURE);
+}
+
 static int end_like(const char *name, const struct supervise_result *result)
 {
     if (result->end.interrupted)
         child_die_by(SIGINT);
+    if (result->denied && !result->end.timed_out)
+        end_without_result(name, result->advice);
     if (*result->advice && handover_is_alone())
         handover_note(name, "failed: %s", result->advice);
     if (result->end.timed_out)
@@ -165,11 +173,8 @@ static int run(const struct cli_arguments *unparsed)
         return child_exec(arguments.operands);
     if (!test.name)
         test.name = arguments.operand_count ? arguments.operands[0] : "";
-    if (rc < 0 || run_test(&test, &handover, arguments.operands, &result) < 0) {
-        handover_note(test.name, "has no result (ctest shows that as SIGUSR1): %s",
-                      error_message());
-        child_die_by(SIGNAL_OWN_FAILURE);
-    }
+    if (rc < 0 || run_test(&test, &handover, arguments.operands, &result) < 0)
+        end_without_result(test.name, error_message());
     rc = end_like(test.name, &result);
     handover_free(&handover);
     return rc;

@@ -54,8 +54,9 @@ struct gpugate_private_ending {
 struct gpugate_private_judgement {
     enum gpugate_verdict verdict;
     const char *verdict_name;
-    bool again; /* discard the attempt, and begin the task again */
-    bool move;  /* a worker takes no more of its unit */
+    bool again;  /* discard the attempt, and begin the task again */
+    bool move;   /* a worker takes no more of its unit */
+    bool denied; /* its wait ran out, or it met its limit or a quarantine */
     int64_t waited_ms, peak_bytes;
     char advice[1024];
 };

@@ -160,6 +160,7 @@ static void take_judgement(struct call *call, struct gpugate_private_judgement *
     judgement->verdict_name = verdict_name(judgement->verdict);
     judgement->again = wire_number(call->reply, WIRE_TAG_AGAIN);
     judgement->move = wire_number(call->reply, WIRE_TAG_MOVE);
+    judgement->denied = wire_number(call->reply, WIRE_TAG_DENIED);
     judgement->waited_ms = wire_number(call->reply, WIRE_TAG_WAITED_MS);
     judgement->peak_bytes = wire_number(call->reply, WIRE_TAG_BYTES);
     snprintf(judgement->advice, sizeof judgement->advice, "%s",

@@ -141,8 +141,9 @@ enum core_cause {
 
 struct core_judgement {
     enum gpugate_verdict verdict;
-    bool again; /* the attempt is discarded */
-    bool move;  /* the worker takes no more of its unit */
+    bool again;  /* the attempt is discarded */
+    bool move;   /* the worker takes no more of its unit */
+    bool denied; /* the gate kept memory from it that a plain run might have had */
     int64_t waited_ms, peak_bytes;
 
     /* For the advice */

@@ -188,6 +188,20 @@ static void judge_skip(struct trial *trial, enum wire_symptom symptom)
         rerun_avoiding(trial, placement_too_small(trial->core, trial->card, 0));
 }
 
+/* A program may answer a failed allocation with a skip, or by doing less. That must be told. */
+static void note_denial(struct trial *trial)
+{
+    struct core_judgement *judgement = &trial->judgement;
+    bool expired = trial->lane->refusal == WIRE_EXPIRED;
+
+    if (judgement->again)
+        return;
+    if (judgement->cause == CAUSE_NONE && (expired || trial->task->turned_away))
+        judgement->cause = expired ? CAUSE_EXPIRED : CAUSE_QUARANTINE;
+    judgement->denied = judgement->cause == CAUSE_EXPIRED || judgement->cause == CAUSE_QUARANTINE ||
+                        judgement->cause == CAUSE_LIMIT;
+}
+
 static void add_facts(struct trial *trial)
 {
     const struct core *core = trial->core;
@@ -230,6 +244,7 @@ struct core_judgement verdict_judge(const struct core *core, const struct core_l
         judge_failure(&trial, symptom);
     else if (core->pool_count && ending->outcome == GPUGATE_OUTCOME_SKIPPED)
         judge_skip(&trial, symptom);
+    note_denial(&trial);
     add_facts(&trial);
     *retry = trial.retry;
     return trial.judgement;

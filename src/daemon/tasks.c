@@ -86,6 +86,7 @@ static void put_judgement(struct message *message, const struct core_judgement *
     wire_put_number(&message->reply, WIRE_TAG_VERDICT, judgement->verdict);
     wire_put_number(&message->reply, WIRE_TAG_AGAIN, judgement->again);
     wire_put_number(&message->reply, WIRE_TAG_MOVE, judgement->move);
+    wire_put_number(&message->reply, WIRE_TAG_DENIED, judgement->denied);
     wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, judgement->waited_ms);
     wire_put_number(&message->reply, WIRE_TAG_BYTES, judgement->peak_bytes);
     if (advice)

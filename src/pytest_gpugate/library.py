@@ -73,6 +73,7 @@ class Judgement(ctypes.Structure):
         ("verdict_name", c_char_p),
         ("again", c_bool),
         ("move", c_bool),
+        ("denied", c_bool),
         ("waited_ms", c_int64),
         ("peak_bytes", c_int64),
         ("advice", ctypes.c_char * 1024),

@@ -122,6 +122,7 @@ void run_take_judgement(const struct gpugate_private_judgement *judgement,
                         struct supervise_result *result)
 {
     result->verdict = judgement->verdict;
+    result->denied = judgement->denied;
     result->waited_ms += judgement->waited_ms;
     result->peak_bytes = judgement->peak_bytes;
     snprintf(result->advice, sizeof result->advice, "%s", judgement->advice);

@@ -25,6 +25,7 @@ struct supervision {
 struct supervise_result {
     struct child_end end; /* of the last attempt */
     enum gpugate_verdict verdict;
+    bool denied; /* its wait ran out, or it met its limit or a quarantine */
     int reruns;
     int64_t waited_ms, peak_bytes;
     char advice[ERROR_MESSAGE_MAX]; /* what the verdict means for the user, or "" */

@@ -33,7 +33,7 @@ enum wire_type {
      * everything with, and GPU... (where it was) */
     WIRE_TASK_BEGIN = 4,
     /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
-     * MOVE, WAITED_MS, BYTES (its peak), TEXT (advice) */
+     * MOVE, DENIED, WAITED_MS, BYTES (its peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
     /* The same, FRAMEWORK_BYTES and COMPILE_MS -> a judgement */
     WIRE_TASK_END = 6,
@@ -139,6 +139,8 @@ enum wire_tag {
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
     WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
+    WIRE_TAG_DENIED =
+        54, /* a wait that ran out, a limit or a quarantine has cut the attempt short */
 };
 
 enum wire_lane_flag {

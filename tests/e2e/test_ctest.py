@@ -340,6 +340,28 @@ def test_the_shims_own_failure_passes_no_test_and_reaches_the_user(rig, tree):
     assert "cannot be executed" in causes["no_program"]
 
 
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [("--gpugate-max-wait=100ms", "ran out"), ("--gpugate-limit=4G", "past its limit")],
+)
+def test_memory_that_gpugate_refused_neither_passes_nor_skips_a_test(rig, tree, term, cause):
+    tree.write_tests("""
+        add_test(will_fail sh -c "$ACTOR 'linear 14336'")
+        add_test(skip_code sh -c "$ACTOR 'linear 14336' || exit 77")
+        add_test(skip_pattern sh -c "$ACTOR 'linear 14336' || echo SKIPPED")
+        set_tests_properties(will_fail PROPERTIES WILL_FAIL ON)
+        set_tests_properties(skip_code PROPERTIES SKIP_RETURN_CODE 77)
+        set_tests_properties(skip_pattern PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)""")
+    rig.holder(14)
+    assert tree.plain().returncode == 0
+    result = tree.gated(term)
+    found = verdicts(result)
+    if "limit" in term:  # one that exits with 0 may just have looked for how much there is
+        assert found.pop("skip_pattern") == "Skipped"
+    assert set(found.values()) == {"SIGUSR1"}
+    assert len(re.findall(f"has no result.*{cause}", result.stderr)) == len(found)
+
+
 @pytest.mark.parametrize("from_terminal", [True, False])
 def test_an_interrupt_leaves_no_process_and_no_file(rig, from_terminal):
     tree = Tree(rig).write_tests("""

@@ -127,6 +127,22 @@ def test_a_test_that_sizes_itself_does_the_same_work_in_a_crowd(rig):
     assert_passed(rig, rig.finish(process), 1)
 
 
+def test_a_skip_that_follows_a_wait_that_ran_out_is_told(rig):
+    write_suite(
+        rig,
+        """
+        def test_it():
+            try:
+                torch.empty(14)
+            except RuntimeError:
+                pytest.skip("too little memory")
+        """,
+    )
+    rig.holder(14)
+    result = rig.run(rig.gated(pytest_command(), "--max-wait=100ms"))
+    assert "gpugate: test_suite.py::test_it: skipped: its wait for GPU" in result.stdout
+
+
 def test_a_tests_children_share_its_account_and_compilers_cost_nothing(rig):
     write_suite(
         rig,
