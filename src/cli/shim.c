@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "client/state.h"
 #include "ctest/handover.h"
 #include "ctest/match.h"
 #include "supervise/supervise.h"
@@ -107,6 +108,8 @@ static int run_test(struct supervision *test, const struct handover *handover, c
         return error_set(GPUGATE_EINVAL, "cannot find its program '%s'", command[0]);
     command[0] = program;
     test->arguments = command;
+    state_lock()->run = handover->run;
+    state_unlock();
     output_open(&output, OUTPUT_WITHHELD, NULL);
 
     int rc = watch_for_match(handover->after_match);

@@ -20,6 +20,7 @@
 #define ENV_SEARCH_PATH "GPUGATE_CTEST_PATH"
 #define ENV_NOTES "GPUGATE_CTEST_NOTES"
 #define ENV_ALOUD "GPUGATE_CTEST_ALOUD"
+#define ENV_CTEST_RUN "GPUGATE_CTEST_RUN"
 
 /* For one: a term's name, "name" or "after-match" follows. */
 #define ENV_TEST_PREFIX "GPUGATE_TEST_"
@@ -84,6 +85,7 @@ int handover_take(struct handover *handover, struct terms *terms)
     *handover = (struct handover){
         .name = take("name"),
         .after_match = decode_hex(take("after-match")),
+        .run = environment_text(ENV_RUN) ? 0 : leading_number(getenv(ENV_CTEST_RUN)),
         .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
     if (!terms->timeout_ms)
         terms->timeout_ms = max64(handover_parse_ms(getenv(ENV_DEFAULT_TIMEOUT)), 0);

@@ -10,7 +10,8 @@ struct handover {
     char *name;        /* of a test from discover_tests(), or NULL */
     char *after_match; /* TIMEOUT_AFTER_MATCH as "SECONDS PATTERN", or NULL */
     char *term_texts[TERM_COUNT];
-    int tries; /* how often it may time out, for --repeat after-timeout */
+    uint64_t run; /* what makes plain ctest's tests one run; 0 if there is a run around them */
+    int tries;    /* how often it may time out, for --repeat after-timeout */
 };
 
 /*

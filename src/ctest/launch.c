@@ -1,5 +1,6 @@
 #include "ctest/launch.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -115,6 +116,17 @@ static int find_tree(const struct words_sorted *sorted, const struct view *view,
     return *tree ? 0 : error_system("cannot test %s", folder);
 }
 
+static const char *junit_path(const struct words *command)
+{
+    static const char option[] = "--output-junit";
+    const char *path = NULL;
+
+    for (char *const *word = command->items; *word; word++)
+        if (strncmp(*word, option, strlen(option)) == 0)
+            path = (*word)[strlen(option)] ? *word + strlen(option) + 1 : word[1];
+    return path;
+}
+
 static int read_preset(const struct words_sorted *sorted, struct preset *preset)
 {
     int rc = preset_read(sorted->preset, sorted->preset_file, preset);
@@ -123,6 +135,9 @@ static int read_preset(const struct words_sorted *sorted, struct preset *preset)
         log_line("cannot follow the files that define the preset '%s', so queue time counts "
                  "against its timeout; give --timeout",
                  sorted->preset);
+    if (rc == 0 && preset->junit_is_unknown && !junit_path(&sorted->ctest))
+        log_line("cannot expand the preset's outputJUnitFile, so it gets no figures, and no label "
+                 "by which `merge` could miss a shard; give --output-junit");
     return rc;
 }
 
@@ -136,17 +151,6 @@ static void print_notes(const struct view *view)
     close(fd);
 }
 
-static const char *junit_path(const struct words *command)
-{
-    static const char option[] = "--output-junit";
-    const char *path = NULL;
-
-    for (char *const *word = command->items; *word; word++)
-        if (strncmp(*word, option, strlen(option)) == 0)
-            path = (*word)[strlen(option)] ? *word + strlen(option) + 1 : word[1];
-    return path;
-}
-
 /* `junit` is the preset's file, or NULL, and becomes the one that ctest is to write. */
 static int choose_junit(struct words *command, const struct shard_receipt *receipt, char **junit)
 {
@@ -155,6 +159,9 @@ static int choose_junit(struct words *command, const struct shard_receipt *recei
     char *copy = written ? must_strdup(written) : NULL;
     int rc = shard_sign(receipt, wanted);
 
+    /* ctest may stop before it writes one, and an earlier run's must not pass for this one's. */
+    if (written && truncate(written, 0) < 0 && errno == EACCES && rc == 0)
+        rc = error_system("cannot write %s", written);
     add_option(command, "--output-junit", receipt->report);
     free(*junit);
     *junit = copy;
@@ -187,11 +194,44 @@ static int run_in_view(const struct words_sorted *sorted, const struct view *vie
     return rc;
 }
 
+static bool has_test_file(const char *tree)
+{
+    static const char *const names[] = {"CTestTestfile.cmake", "DartTestfile.txt"};
+    bool found = false;
+
+    for (size_t i = 0; !found && i < COUNT_OF(names); i++) {
+        char *path = must_format("%s/%s", tree, names[i]);
+
+        found = access(path, F_OK) == 0;
+        free(path);
+    }
+    return found;
+}
+
+static int test_tree(const struct words_sorted *sorted, const struct view *view, const char *tree,
+                     const struct shard_receipt *receipt, int *wait_status, char **junit)
+{
+    struct preset preset = {0};
+
+    /* The view has a test file of its own, which would keep ctest from saying that there is none.
+     */
+    if (!has_test_file(tree))
+        return run_command(&sorted->ctest, wait_status);
+
+    int rc = sorted->preset ? read_preset(sorted, &preset) : 0;
+
+    if (rc == 0 && *preset.junit)
+        *junit = *preset.junit == '/' ? must_strdup(preset.junit)
+                                      : must_format("%s/%s", tree, preset.junit);
+    if (rc == 0)
+        rc = view_fill(view, tree, &sorted->own, sorted->preset ? &preset : NULL);
+    return rc < 0 ? rc : run_in_view(sorted, view, tree, receipt, wait_status, junit);
+}
+
 int launch_ctest(const struct words_sorted *sorted, const struct shard_receipt *receipt,
                  int *wait_status, char **junit)
 {
     struct view view;
-    struct preset preset = {0};
     char *tree = NULL;
 
     defer_signals();
@@ -201,15 +241,8 @@ int launch_ctest(const struct words_sorted *sorted, const struct shard_receipt *
     if (rc < 0)
         return rc;
     rc = find_tree(sorted, &view, &tree, wait_status);
-    if (tree && sorted->preset)
-        rc = read_preset(sorted, &preset);
-    if (rc == 0 && *preset.junit)
-        *junit = *preset.junit == '/' ? must_strdup(preset.junit)
-                                      : must_format("%s/%s", tree, preset.junit);
-    if (tree && rc == 0)
-        rc = view_fill(&view, tree, &sorted->own, sorted->preset ? &preset : NULL);
-    if (tree && rc == 0)
-        rc = run_in_view(sorted, &view, tree, receipt, wait_status, junit);
+    if (tree)
+        rc = test_tree(sorted, &view, tree, receipt, wait_status, junit);
     view_close(&view);
     free(tree);
     return rc;

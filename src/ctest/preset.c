@@ -127,6 +127,7 @@ int preset_read(const char *name, const char *file, struct preset *preset)
                         ? json_integer_value(json_object_get(repeat, "count"))
                         : 0;
     expand(junit ? junit : "", name, preset->junit);
+    preset->junit_is_unknown = junit && *junit && !*preset->junit;
     /* ctest would resolve it beside the view, where it is lost. */
     if (junit && strncmp(junit, "../", 3) == 0)
         rc = error_set(GPUGATE_EINVAL,

@@ -10,7 +10,8 @@ struct preset {
     bool known;              /* false if it comes from a file that could not be followed */
     int64_t timeout_seconds; /* 0 for none */
     int64_t tries;           /* of a test that times out; 0 if it does not say */
-    char junit[PATH_MAX]; /* "" if it names no file, or one with a macro that is not known here */
+    bool junit_is_unknown;   /* its name has a macro that is not known here */
+    char junit[PATH_MAX];    /* "" in that case, or if it names no file */
 };
 
 /* Reads the presets of the current folder, or `file` unless that is NULL. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/state.h"
 #include "report/document.h"
 #include "report/xml.h"
 #include "util/must.h"
@@ -19,7 +20,8 @@ static bool take(const char **text, const char *word)
     return found;
 }
 
-static char *read_name(const char *text)
+/* The name under which the daemon knows the test. */
+static void read_name(const char *text, char bounded[WIRE_NAME_MAX + 1])
 {
     static const struct {
         const char *entity;
@@ -35,7 +37,8 @@ static char *read_name(const char *text)
         if (!*next)
             *next = *text++;
     }
-    return name;
+    state_bound_name(name, bounded);
+    free(name);
 }
 
 /* A test's waits add up over its attempts. The rest is the last one's. */
@@ -109,13 +112,13 @@ void amend_write(FILE *out, const void *data)
         rest = write_shard(out, amendment);
     for (const char *start, *end;
          (start = strstr(rest, CASE_START)) && (end = strchr(start, '>'));) {
-        char *name = read_name(start + strlen(CASE_START));
+        char name[WIRE_NAME_MAX + 1];
 
+        read_name(start + strlen(CASE_START), name);
         fwrite(rest, 1, (size_t)(end + 1 - rest), out);
         rest = end + 1;
         if (json_object_get(facts, name) && end[-1] != '/')
             rest = write_properties(out, json_object_get(facts, name), rest);
-        free(name);
     }
     fputs(rest, out);
     json_decref(facts);

@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "util/descriptors.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
@@ -43,16 +43,23 @@ static void close_file(struct output *output)
     output->fd = -1;
 }
 
-static int open_spool(void)
+static int open_spool_in(const char *folder)
 {
-    const char *folder = environment_text("TMPDIR");
-    char *path = must_format("%s/gpugate-output-XXXXXX", folder ? folder : "/tmp");
+    char *path = must_format("%s/gpugate-output-XXXXXX", folder);
     int fd = mkostemp(path, O_CLOEXEC);
 
     if (fd >= 0)
         unlink(path);
     free(path);
     return fd;
+}
+
+/* TMPDIR is the test's own, and may name a folder that the test has yet to make, or has removed. */
+static int open_spool(void)
+{
+    int fd = open_spool_in(files_temporary_parent());
+
+    return fd >= 0 ? fd : open_spool_in("/tmp");
 }
 
 static void pass_on(struct output *output, const char *bytes, size_t length)

@@ -35,6 +35,7 @@ sh(needs_a_file "true" REQUIRED_FILES absent)
 sh(late_output "(sleep 0.2; echo late) &" PASS_REGULAR_EXPRESSION late)
 sh(environment "echo $A $B; env | grep -c ^GPUGATE_TEST_; pwd" TIMEOUT 500 LABELS quick
    ENVIRONMENT A=1 ENVIRONMENT_MODIFICATION B=set:2 WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+sh(own_tmpdir "echo out" ENVIRONMENT TMPDIR=${CMAKE_BINARY_DIR}/not-yet)
 sh(uses_fixture "cat db" FIXTURES_REQUIRED db)
 sh(sets_up "echo rows >db; cp /bin/true built" FIXTURES_SETUP db)
 sh(cleans_up "rm db built" FIXTURES_CLEANUP db)
@@ -75,7 +76,7 @@ def test_every_property_gives_the_verdict_and_the_output_of_plain_ctest(rig, tre
     plain, gated = tree.plain(*options, "../plain.xml"), tree.gated(*options, "../gated.xml")
     assert gated.returncode == plain.returncode == 8
     assert verdicts(gated) == verdicts(plain)
-    assert len(verdicts(gated)) == 29
+    assert len(verdicts(gated)) == 30
     assert set(verdicts(gated).values()) >= {"Passed", "Failed", "Skipped", "Not Run"}
     expected, got = outputs(rig.work / "plain.xml"), outputs(rig.work / "gated.xml")
     assert got.pop("missing")[0] == expected.pop("missing")[0]
@@ -263,6 +264,8 @@ add_test(straggler sh -c "sleep 600 &")
 add_test(shortened sh -c "echo 'a{2} d;'; sleep 600")
 add_test(lengthened sh -c "echo begun; sleep 2.2")
 add_test(longer sleep 1)
+add_test(zero sleep 3)
+set_tests_properties(zero PROPERTIES TIMEOUT 0)
 set_tests_properties(own will_fail straggler PROPERTIES TIMEOUT 0.3)
 set_tests_properties(will_fail PROPERTIES WILL_FAIL ON)
 set_tests_properties(longer shortened PROPERTIES TIMEOUT 500)
@@ -275,13 +278,14 @@ set_tests_properties(lengthened PROPERTIES TIMEOUT 2 TIMEOUT_AFTER_MATCH "500;be
 def test_a_hung_test_times_out_as_under_plain_ctest(rig, tree):
     tree.write_tests(HUNG)
     (tree.build / "DartConfiguration.tcl").write_text("TimeOut: 500\n")
-    options = ["-j7", "--timeout", "0.5", "--output-on-failure"]
+    options = ["-j8", "--timeout", "0.5", "--output-on-failure"]
     process = tree.start(*options, gated=False)
     result = tree.gated(*options)
     plain = verdicts(rig.finish(process))
     rig.kill(process)  # plain ctest leaves the straggler
     hung = {name for name, verdict in plain.items() if verdict == "Timeout"}
-    assert hung == {"default", "own", "will_fail", "straggler", "shortened"}
+    # Before ctest 3.27, a TIMEOUT of 0 leaves the default in force.
+    assert hung - {"zero"} == {"default", "own", "will_fail", "straggler", "shortened"}
     assert verdicts(result) == plain | dict.fromkeys(hung, "SIGALRM")
     assert set(re.findall(r"gpugate: test '(\w+)' timed out after", result.stderr)) == hung
     assert "a{2} d;" in result.stdout
@@ -401,6 +405,19 @@ def test_what_cannot_be_gated_is_refused_and_nothing_runs(rig):
     assert not tree.temporary_files()
     assert "--gpugate-vram 4G" in rig.gpugate("ctest", "--help").stdout
     assert rig.run([GPUGATE, "ctest"], env={"PATH": "/nowhere"}).returncode == 127
+
+
+def test_a_folder_with_no_tests_gets_ctests_own_answer(rig, tree):
+    tree.build.mkdir()
+    plain, gated = tree.plain(), tree.gated()
+    assert (gated.returncode, gated.stdout) == (plain.returncode, plain.stdout)
+    assert "No test configuration file found" in gated.stderr
+
+
+def test_a_name_of_any_length_gets_its_figures(rig):
+    tree = Tree(rig).write_tests(f"add_test({'long' * 400} true)")
+    tree.gated("--output-junit", "r.xml")
+    assert "gpugate_peak_bytes" in (tree.build / "r.xml").read_text()
 
 
 def test_disable_runs_plain_ctest(rig):

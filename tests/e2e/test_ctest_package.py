@@ -75,6 +75,15 @@ def test_with_no_run_around_it_the_shim_starts_the_daemon_and_explains_itself(ma
     assert verdicts(disabled) == {"fits": "Passed", "hangs": "Timeout"}
 
 
+def test_each_plain_ctest_is_one_run_in_the_reports(rig, tree):
+    tests = "".join(f"add_test(NAME {name} COMMAND true)\n" for name in "abc")
+    tree.configure(f"{FIND}gpugate_gate_tests()\n{tests}")
+    for number in (1, 2):
+        tree.plain()
+        report = json.loads(rig.gpugate("report", "--json").stdout)
+        assert (report["id"], [test["name"] for test in report["tests"]]) == (number, list("abc"))
+
+
 def test_gpugate_ctest_wraps_once_and_keeps_the_declarations(tree):
     tree.configure(f"{FIND}add_test(NAME t COMMAND true)\ngpugate_declare(t VRAM 1G)")
     result = tree.gated("-V", "--gpugate-vram", "30G")

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from shards import record, write_history
+from shards import cases, record, write_history
 from suite import notes
 from test_ctest_trees import Tree, tree, verdicts, version  # noqa: F401
 
@@ -79,6 +79,23 @@ def test_a_presets_junit_is_labelled_and_shows_an_early_stop(rig, tree):
     result = rig.gpugate("merge", "p.xml")
     assert result.returncode == 1
     assert "1 of its tests have no result" in result.stderr
+
+
+def test_a_shard_that_cannot_begin_leaves_no_earlier_report(rig, tree):
+    options = ["-R", "^a$", "--shard=1/1", "--output-junit", "../1.xml"]
+    tree.configure(CTESTS).gated(*options)
+    assert cases(rig.work / "1.xml") == ["a"]
+    assert tree.gated(*options, "--resource-spec-file", "absent").returncode != 0
+    assert 'name="a"' not in (rig.work / "1.xml").read_text()
+
+
+def test_a_presets_junit_that_cannot_be_labelled_is_told(rig, tree):
+    test = {"name": "p", "configurePreset": "c", "output": {"outputJUnitFile": "$env{HOME}/j.xml"}}
+    configure = {"name": "c", "binaryDir": "${sourceDir}/build"}
+    presets = {"version": 6, "configurePresets": [configure], "testPresets": [test]}
+    rig.write("CMakePresets.json", json.dumps(presets))
+    result = tree.configure(CTESTS).gated("--preset=p", "-R", "^a$", "--shard=1/1", cwd=rig.work)
+    assert "cannot expand the preset's outputJUnitFile" in result.stderr
 
 
 def test_ctest_refuses_a_shard_that_its_other_options_would_spoil(rig, tree):
