@@ -90,7 +90,7 @@ const struct cli_command cli_merge = {
     .operands = "FILE...",
     .summary = "Merge the JUnit files, or the histories, of a suite's shards",
     .details = "Of a test's records, the newest is kept. With JUnit files it exits with 1 if a\n"
-               "shard is missing, doubled or cut short; failed tests do not count for that.\n\n"
+               "shard is missing, cut short or given twice; failed tests do not count.\n\n"
                "    gpugate merge -o junit.xml shard-*.xml\n"
                "    gpugate merge -o history.jsonl shard-*.jsonl",
     .options = options,

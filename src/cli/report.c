@@ -30,17 +30,30 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
 };
 
-static void print_run(const json_t *header)
+/* From the first line of its record. */
+static json_t *describe_run(const char *line)
 {
-    time_t began = (time_t)(document_number(header, "at") / 1000);
-    char *project = text_printable(document_text(header, "project"));
-    char *task = text_printable(document_text(header, "first_task"));
+    json_t *header = json_loads(line, 0, NULL);
+    json_t *run = json_pack("{sI ss sI ss}", "id", (json_int_t)document_number(header, "id"),
+                            "project", document_text(header, "project"), "began",
+                            (json_int_t)document_number(header, "at"), "first_task",
+                            document_text(header, "first_task"));
+
+    json_decref(header);
+    return run;
+}
+
+static void print_run(const json_t *run)
+{
+    time_t began = (time_t)(document_number(run, "began") / 1000);
+    char *project = text_printable(document_text(run, "project"));
+    char *task = text_printable(document_text(run, "first_task"));
     struct tm local;
     char when[32] = "";
 
     if (localtime_r(&began, &local))
         strftime(when, sizeof when, "%F %T", &local);
-    printf("%5" PRId64 "  %s  %s  %.80s\n", document_number(header, "id"), when, project, task);
+    printf("%5" PRId64 "  %s  %s  %.80s\n", document_number(run, "id"), when, project, task);
     free(task);
     free(project);
 }
@@ -49,22 +62,20 @@ static int list(bool json)
 {
     struct call call = {0};
     json_t *runs = json_array();
-    const json_t *header;
-    size_t i;
 
     wire_begin(&call.frame, WIRE_RUN_LIST);
 
     int rc = cli_call(&call);
 
     WIRE_EACH (line, call.reply, WIRE_TAG_JSON)
-        json_array_append_new(runs, json_loads(wire_as_text(line), 0, NULL));
+        json_array_append_new(runs, describe_run(wire_as_text(line)));
     call_free(&call);
     if (rc == 0 && json)
         cli_print_json(json_pack("{sO}", "runs", runs));
     else if (rc == 0)
         printf("%5s  %-19s  %s\n", "RUN", "BEGAN", "PROJECT AND FIRST TASK");
-    for (i = 0; !json && (header = json_array_get(runs, i)); i++)
-        print_run(header);
+    for (size_t i = 0; !json && i < json_array_size(runs); i++)
+        print_run(json_array_get(runs, i));
     json_decref(runs);
     return rc;
 }

@@ -49,6 +49,7 @@ struct gpugate_private_ending {
     bool framework_known;
     int64_t framework_bytes; /* what the framework's allocator holds */
     int64_t compile_ms;      /* of the job whose run step this is */
+    int64_t shared_bytes;    /* of its peak, for fixtures that other tests use too */
 };
 
 struct gpugate_private_judgement {

@@ -151,6 +151,8 @@ static void put_ending(struct wire_buffer *frame, const struct gpugate_private_e
         wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, ending->framework_bytes + 1);
     if (ending->compile_ms)
         wire_put_number(frame, WIRE_TAG_COMPILE_MS, ending->compile_ms);
+    if (ending->shared_bytes)
+        wire_put_number(frame, WIRE_TAG_SHARED_BYTES, ending->shared_bytes);
     put_failure(frame, ending->failure);
 }
 

@@ -119,7 +119,7 @@ struct core_ending {
     bool is_final; /* it has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes;
-    int64_t compile_ms; /* only handed on to history */
+    int64_t compile_ms, shared_bytes; /* only handed on, in its core_attempt */
 };
 
 enum core_cause {
@@ -192,7 +192,7 @@ struct core_attempt {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
-    int64_t compile_ms;
+    int64_t compile_ms, shared_bytes;
 };
 
 /* Tests that go to one worker together; usually just one. */

@@ -242,7 +242,8 @@ struct core_judgement core_task_check(const struct core *core, const struct core
 }
 
 static struct core_attempt *describe_attempt(const struct core_lane *lane,
-                                             enum gpugate_verdict verdict)
+                                             enum gpugate_verdict verdict,
+                                             const struct core_ending *ending)
 {
     const struct core_task *task = &lane->task;
     struct core_attempt *attempt = must_calloc(1, sizeof *attempt);
@@ -261,6 +262,8 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
                       task->running_ms},
         .samples = must_calloc(task->sample_count + 1, sizeof *task->samples),
         .sample_count = task->sample_count,
+        .compile_ms = ending->compile_ms,
+        .shared_bytes = min64(ending->shared_bytes, task->peak_bytes),
     };
     for (size_t i = 0; i < task->sample_count; i++)
         attempt->samples[i] = task->samples[i];
@@ -270,9 +273,8 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
 static void learn(struct core *core, const struct core_lane *lane, enum gpugate_verdict verdict,
                   const struct core_ending *ending)
 {
-    struct core_attempt *attempt = describe_attempt(lane, verdict);
+    struct core_attempt *attempt = describe_attempt(lane, verdict, ending);
 
-    attempt->compile_ms = ending->compile_ms;
     list_append(&core->attempts, &attempt->link);
     if (verdict == GPUGATE_VERDICT_PASSED)
         claims_learn(lane->run, core_family(attempt->name), &attempt->footprint);
@@ -286,7 +288,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     if (!discarded && !task->victim && !task->restored)
         learn(core, lane, verdict, ending);
     if (core->keeps_episodes)
-        episodes_add(core, lane, describe_attempt(lane, verdict), discarded);
+        episodes_add(core, lane, describe_attempt(lane, verdict, ending), discarded);
     core->totals.reruns += discarded;
     core->totals.verdicts[verdict] += !discarded;
     for (struct core_run *run = lane->run; run; run = run->outer) {

@@ -74,6 +74,7 @@ static struct core_ending ending_in(const struct message *message)
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,
         .compile_ms = clamp64(wire_number(message->fields, WIRE_TAG_COMPILE_MS), 0, INT32_MAX),
+        .shared_bytes = fields_bytes(message->fields, WIRE_TAG_SHARED_BYTES),
     };
 }
 

@@ -26,6 +26,7 @@ class _Attempt:
     failure: str = ""
     obstacle: GateError | None = None  # why the test must not start
     spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    fixtures_peak_bytes: int = 0  # its peak when the last shared fixture was ready
     judgement: Judgement = dataclasses.field(default_factory=Judgement)
     outcome: Outcome = Outcome.PASSED
     admitted: bool = False  # a plugin that reruns failures sets the test up again
@@ -70,13 +71,15 @@ class Attempts:
         return not attempt.counts and self._judge(attempt).again
 
     def _end(self, attempt: _Attempt, floor_bytes: int) -> None:
-        changed = self._library.held_bytes() != floor_bytes
+        kept_bytes = self._library.held_bytes() - floor_bytes
+        weigh = kept_bytes != 0 or not self._weighed
         with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
             attempt.judgement = self._library.end_task(
                 attempt.outcome,
                 attempt.failure,
                 reported=attempt.counts,
-                framework_bytes=caches.framework_bytes() if changed or not self._weighed else None,
+                framework_bytes=caches.framework_bytes() if weigh else None,
+                shared_bytes=max(attempt.fixtures_peak_bytes, kept_bytes),
             )
         self._weighed = caches.has_started()
         self._waited_ms += attempt.judgement.waited_ms
@@ -161,11 +164,14 @@ class Attempts:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
-        """A shared fixture that met a refusal may have failed, or made do with less."""
         result = yield
         attempt = self._current
-        shared = fixturedef.scope != "function"
-        if attempt and shared and (result.excinfo or self._is_doomed(attempt)):
+        if not attempt or fixturedef.scope == "function":
+            return
+        judgement = self._judge(attempt)
+        attempt.fixtures_peak_bytes = judgement.peak_bytes
+        # One that met a refusal may have failed, or made do with less.
+        if result.excinfo or (judgement.again and not attempt.counts):
             attempt.spoiled_fixtures.append((fixturedef, request))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

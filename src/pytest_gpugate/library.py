@@ -64,6 +64,7 @@ class _Ending(ctypes.Structure):
         ("framework_known", c_bool),
         ("framework_bytes", c_int64),
         ("compile_ms", c_int64),
+        ("shared_bytes", c_int64),
     )
 
 
@@ -171,11 +172,22 @@ class Library:
         return judgement
 
     def end_task(
-        self, outcome: Outcome, failure: str, *, reported: bool, framework_bytes: int | None
+        self,
+        outcome: Outcome,
+        failure: str,
+        *,
+        reported: bool,
+        framework_bytes: int | None,
+        shared_bytes: int,
     ) -> Judgement:
         judgement = Judgement()
         ending = _Ending(
-            outcome, encode(failure), reported, framework_bytes is not None, framework_bytes or 0
+            outcome,
+            encode(failure),
+            reported,
+            framework_known=framework_bytes is not None,
+            framework_bytes=framework_bytes or 0,
+            shared_bytes=shared_bytes,
         )
         self._call("task_judge", True, byref(ending), byref(judgement))
         return judgement

@@ -31,7 +31,8 @@ size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_pe
         if (!before_bytes || document_flag(test, "discarded"))
             continue;
         compared++;
-        if (peak_bytes - before_bytes >
+        /* Which test comes first to a shared fixture differs from run to run. */
+        if (peak_bytes - document_number(test, "shared_bytes") - before_bytes >
             max64(scale64(before_bytes, parts_per_million, 1000000), LIMIT_SLACK_BYTES))
             json_array_append_new(grown,
                                   json_pack("{ss sI sI}", "name", document_text(test, "name"),

@@ -17,6 +17,7 @@ struct reader {
     int depth;
     bool is_wrapped; /* in <testsuites>, which is not copied */
     bool is_foreign;
+    json_t *namespaces; /* that <testsuites> declares, and that each suite takes over */
 
     /* The suite that it is in: */
     uint64_t suite_hash;      /* of its attributes, which hold its time and its counts */
@@ -172,6 +173,23 @@ static void note_element(struct reader *reader, const char *name, const char **a
             reader->outcome = worse;
 }
 
+static void keep_namespaces(const struct reader *reader, const char **attributes)
+{
+    for (; *attributes; attributes += 2)
+        if (strncmp(attributes[0], "xmlns:", strlen("xmlns:")) == 0)
+            json_object_set_new(reader->namespaces, attributes[0], json_string(attributes[1]));
+}
+
+static void write_namespaces(const struct reader *reader, const char **attributes)
+{
+    const json_t *value;
+    const char *name;
+
+    json_object_foreach (reader->namespaces, name, value)
+        if (!*attribute(attributes, name))
+            xml_write_attribute(reader->merge->suites, name, json_string_value(value));
+}
+
 static void on_start(void *data, const char *name, const char **attributes)
 {
     struct reader *reader = data;
@@ -180,11 +198,15 @@ static void on_start(void *data, const char *name, const char **attributes)
     if (reader->depth++ == 0) {
         reader->is_wrapped = strcmp(name, "testsuites") == 0;
         reader->is_foreign = !reader->is_wrapped && strcmp(name, "testsuite") != 0;
-        if (reader->is_wrapped)
+        if (reader->is_wrapped) {
+            keep_namespaces(reader, attributes);
             return;
+        }
     }
     note_element(reader, name, attributes);
     fprintf(out, "<%s", name);
+    if (reader->depth == 2)
+        write_namespaces(reader, attributes);
     for (; *attributes; attributes += 2)
         xml_write_attribute(out, attributes[0], attributes[1]);
     fputc('>', out);
@@ -215,7 +237,7 @@ static void on_text(void *data, const char *text, int length)
 
 static int parse(struct merge *merge, const char *text, const char *origin)
 {
-    struct reader reader = {.merge = merge};
+    struct reader reader = {.merge = merge, .namespaces = json_object()};
     XML_Parser parser = XML_ParserCreate("UTF-8");
     int rc = 0;
 
@@ -230,6 +252,7 @@ static int parse(struct merge *merge, const char *text, const char *origin)
     else if (reader.is_foreign)
         rc = error_set(GPUGATE_EINVAL, "%s is not JUnit: it has no <testsuite> at its top", origin);
     XML_ParserFree(parser);
+    json_decref(reader.namespaces);
     free(reader.test);
     return rc;
 }

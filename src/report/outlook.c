@@ -104,6 +104,12 @@ static json_t *find_bottleneck(const struct outlook *outlook, const json_t *tota
             must_format("on average, programs outside gpugate held %s and other runs %s",
                         size_text(outlook->foreign_bytes).text,
                         size_text(outlook->others_bytes).text));
+    if (by_memory < NOTABLE_PERCENT)
+        return bottleneck(
+            "turns", must_format("tests spent %d%% of their time in the GPU's queue, though they "
+                                 "would have fitted: look for exclusive tests, a cap on processes, "
+                                 "or sizes declared too large",
+                                 waited_percent));
     if (by_floors >= NOTABLE_PERCENT && 2 * by_floors >= by_memory)
         return bottleneck("floors",
                           must_format("what the workers keep between tests takes the room that the "

@@ -58,6 +58,7 @@ static void read_test(struct reader *reader, const char *text, const json_t *lin
 
     for (size_t i = 0; i < COUNT_OF(kept); i++)
         json_object_set(test, kept[i], json_object_get(line, kept[i]));
+    document_put(test, "shared_bytes", document_number(line, "shared_bytes"));
     json_array_append_new(reader->tests, test);
     extend_lane(reader, (uint64_t)lane, at_ms, at_ms + document_number(line, "wall_ms"));
     if (document_flag(line, "in_worker"))

@@ -35,7 +35,7 @@ enum wire_type {
     /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
      * MOVE, DENIED, WAITED_MS, BYTES (its peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
-    /* The same, FRAMEWORK_BYTES and COMPILE_MS -> a judgement */
+    /* The same, FRAMEWORK_BYTES, COMPILE_MS and SHARED_BYTES -> a judgement */
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
      * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
@@ -141,6 +141,8 @@ enum wire_tag {
     WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
     WIRE_TAG_DENIED =
         54, /* a wait that ran out, a limit or a quarantine has cut the attempt short */
+    WIRE_TAG_SHARED_BYTES =
+        55, /* the most of its peak that it may have taken for other tasks too */
 };
 
 enum wire_lane_flag {

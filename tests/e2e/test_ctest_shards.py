@@ -5,7 +5,7 @@ import json
 import pytest
 from shards import cases, record, write_history
 from suite import notes
-from test_ctest_trees import Tree, tree, verdicts, version  # noqa: F401
+from test_ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native
@@ -81,6 +81,7 @@ def test_a_presets_junit_is_labelled_and_shows_an_early_stop(rig, tree):
     assert "1 of its tests have no result" in result.stderr
 
 
+@current_only
 def test_a_shard_that_cannot_begin_leaves_no_earlier_report(rig, tree):
     options = ["-R", "^a$", "--shard=1/1", "--output-junit", "../1.xml"]
     tree.configure(CTESTS).gated(*options)

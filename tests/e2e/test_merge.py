@@ -53,6 +53,13 @@ def test_any_junit_merges_with_its_text_intact(rig):
     )
 
 
+def test_prefixes_that_the_top_declares_stay_bound(rig):
+    suites = '<testsuite x:a="1"/><testsuite xmlns:x="own" x:a="2"/>'
+    rig.write("in.xml", f'<testsuites xmlns:x="top">{suites}</testsuites>')
+    merged = ElementTree.fromstring(rig.gpugate("merge", "in.xml").stdout)
+    assert [suite.attrib for suite in merged] == [{"{top}a": "1"}, {"{own}a": "2"}]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("<testsuite>\n<testcase>", "line 2: bad XML"), ("<html/>", "not JUnit"), ("", "one kind")],

@@ -17,6 +17,8 @@ from suite import pytest_command, run_gated, write_suite
 native = pytest.mark.native
 
 SUITE = """
+    meet("collected", 2)  # or a worker's late start would count as a test's time
+
     @pytest.mark.parametrize("name", ["<script>", "a|b`*", "c", "d"])
     def test_it(name):
         meet("begun", 2)
@@ -69,7 +71,7 @@ def test_each_form_tells_what_happened(rig):
     assert max(e["args"]["used"] for e in events if e["ph"] == "C") == rig.card.peak // MIB
 
 
-def write_record(rig, tests, *, lanes, gib, foreign_gib=0, context_gib=0.25):
+def write_record(rig, tests, *, lanes, gib, foreign_gib=0, context_gib=0.25, waited_ms=0):
     """A made-up run, whose tests each hold this much for a second."""
     card = {"id": "0000:03:00.0", "model": "Made up", "total_bytes": 24 * GIB, "headroom_bytes": 0}
     lines = [
@@ -88,7 +90,7 @@ def write_record(rig, tests, *, lanes, gib, foreign_gib=0, context_gib=0.25):
                 "at": i // lanes * 1000,
                 "ms": 1000,
                 "wall_ms": 1000,
-                "waited_ms": 0,
+                "waited_ms": waited_ms,
                 "waits": [],
             }
             | {"lane": 2 * (i % lanes), "in_worker": True, "verdict": "passed", "discarded": False}
@@ -108,6 +110,7 @@ def write_record(rig, tests, *, lanes, gib, foreign_gib=0, context_gib=0.25):
     [
         ("CPU", {"gib": 1}),
         ("memory", {"gib": 9}),
+        ("turns", {"gib": 1, "waited_ms": 3000}),
         ("foreign use", {"gib": 2, "foreign_gib": 16}),
         ("floors", {"gib": 2, "context_gib": 3}),
     ],
@@ -116,7 +119,7 @@ def test_the_bottleneck_is_named(rig, bottleneck, shape):
     write_record(rig, [f"t{i}" for i in range(200)], lanes=8, **shape)
     found = report(rig, "7")
     assert found["bottleneck"]["name"] == bottleneck
-    assert (found["what_if"][0]["percent_saved"] > 40) == (bottleneck == "CPU")
+    assert (found["what_if"][0]["percent_saved"] > 40) == (shape["gib"] == 1)
 
 
 def open_in_browser(rig, script=""):
@@ -210,6 +213,25 @@ def test_a_run_fails_when_a_peak_has_grown(rig):
     )
     run_jobs(rig, {"name": "unrelated", "run": "true"})
     assert "none of the run's tests" in rig.gpugate("report", "--baseline", "baseline.jsonl").stderr
+
+
+def test_a_shared_fixture_is_not_taken_for_growth_of_the_test_that_comes_first(rig):
+    source = """
+        @pytest.fixture(scope="session")
+        def weights():
+            scratch = torch.empty(1)
+            return torch.empty(2)
+
+        @pytest.mark.parametrize("case", ["first", "second"])
+        def test_it(weights, case):
+            torch.empty(float(os.environ.get("GIB", 1)))
+    """
+    write_suite(rig, source)
+    run_gated(rig)
+    rig.gpugate("history", "export", "baseline.jsonl")
+    second = rig.gated(pytest_command("-k", "second"), "--baseline", "baseline.jsonl")
+    assert rig.run(second).returncode == 0
+    assert "test_it[second] has grown" in rig.run(second, env={"GIB": "4"}).stderr
 
 
 @native

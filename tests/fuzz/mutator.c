@@ -31,7 +31,7 @@ static const struct shape frames[] = {
     {WIRE_TASK_BEGIN, {TAG(NAME), TAG(FLAGS)}},
     {WIRE_TASK_BEGIN, {TAG(NAME), TAG(FLAGS), TERMS}},
     {WIRE_TASK_CHECK, {ENDING}},
-    {WIRE_TASK_END, {ENDING, TAG(FRAMEWORK_BYTES), TAG(COMPILE_MS)}},
+    {WIRE_TASK_END, {ENDING, TAG(FRAMEWORK_BYTES), TAG(COMPILE_MS), TAG(SHARED_BYTES)}},
     {WIRE_ACQUIRE, {TAG(AMOUNT)}},
     {WIRE_ACQUIRE, {TAG(KIND), TAG(FLAGS), TAG(REFUSALS), TAG(AMOUNT), TAG(AMOUNT)}},
     {WIRE_ACQUIRE, {TAG(KIND), TAG(FLAGS), TAG(CHOICE)}},
@@ -96,6 +96,7 @@ static int64_t number_for(enum wire_tag tag)
     case TAG(RESERVED_BYTES):
     case TAG(WORKSPACE_BYTES):
     case TAG(FRAMEWORK_BYTES):
+    case TAG(SHARED_BYTES):
         return PICK(sizes);
     case TAG(WAITED_MS):
     case TAG(MAX_WAIT_MS):
