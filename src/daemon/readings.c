@@ -39,27 +39,38 @@ void readings_vet(const struct daemon *daemon, struct peer *peer)
                                      !is_listed(readings, peer->pid)));
 }
 
+static uint64_t process_key(pid_t pid, int card)
+{
+    return (uint64_t)pid << 32 | (uint32_t)card;
+}
+
+/* A process that the driver leaves out has nothing on the card, and must lose its old charge. */
 static void apply_processes(struct daemon *daemon)
 {
-    const struct sampler_reading *reading = &daemon->sampler.reading;
+    struct sampler_reading *reading = &daemon->sampler.reading;
     struct readings *readings = &daemon->readings;
-    struct map peers = {0};
+    struct map figures = {0};
 
     readings->listed_ms = daemon->core->now_ms;
     readings->listed_count = reading->process_count;
-    LIST_EACH (struct peer, peer, &daemon->peers)
-        if (peer->pid_is_drivers && peer->client && peer->client->lane)
-            map_put(&peers, (uint64_t)peer->pid, peer);
     for (int i = 0; i < reading->process_count; i++) {
-        const struct device_process *process = &reading->processes[i];
-        struct peer *peer = map_get(&peers, (uint64_t)process->pid);
+        struct device_process *process = &reading->processes[i];
 
         readings->listed[i] = process->pid;
-        if (peer)
-            core_process_reading(daemon->core, peer->client,
-                                 daemon->core->cards[process->device].pool, process->bytes);
+        if (process->pid > 0)
+            map_put(&figures, process_key(process->pid, process->device), process);
     }
-    map_clear(&peers, NULL);
+    LIST_EACH (struct peer, peer, &daemon->peers) {
+        if (!peer->pid_is_drivers || !peer->client || !peer->client->lane)
+            continue;
+        EACH_CARD (card, daemon->core) {
+            const struct device_process *process = map_get(&figures, process_key(peer->pid, card));
+
+            core_process_reading(daemon->core, peer->client, daemon->core->cards[card].pool,
+                                 process ? process->bytes : 0);
+        }
+    }
+    map_clear(&figures, NULL);
 }
 
 static void apply_devices(struct daemon *daemon)

@@ -98,6 +98,17 @@ def test_hidden_memory_is_charged_to_its_process(make_rig, vendor):
 
 
 @native
+def test_the_charge_is_lifted_when_the_drivers_figure_falls_to_nothing(make_rig):
+    rig = make_rig(Card(context=0)).start_daemon()
+    assert rig.actor().do("hidden 14336") == 0
+    wait_for(lambda: shares(rig)["vram"]["unseen_bytes"] > 12 * GIB)
+    waiter = rig.actor("--vram", "14G", "--max-wait", "20s")
+    wait_for(rig.waiting)
+    rig.machine.free_all_unseen()
+    assert waiter.do("linear 14336") == 0
+
+
+@native
 def test_a_figure_for_another_pid_is_charged_to_nobody(rig):
     rig.machine.pid_shift = 1 << 22
     actor = rig.actor()

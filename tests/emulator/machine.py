@@ -77,6 +77,14 @@ class Machine:
                     with contextlib.suppress(ConnectionError):
                         connection.send(f"!{self.cards[index].ordinal + 1}".encode())
 
+    def free_all_unseen(self, index: int = 0):
+        """Each process frees its VRAM by a way that passes no library."""
+        with self._lock:
+            for client in self._clients.values():
+                if index in client.contexts:
+                    self._give(client, index, client.held[index, "vram"])
+                    self._account(client, index)
+
     def process_use(self, index: int = 0) -> dict[int, int]:
         """What the driver reports: the VRAM of each process that has a context on the card."""
         with self._lock:
