@@ -166,6 +166,7 @@ struct core_task {
     bool runaway;            /* it is past its limit with unseen memory */
     bool turned_away;        /* from a quarantined card */
     bool impossible;         /* it asked for more than it could ever have */
+    bool suite_is_judged;    /* it has started a suite, whose tests have had their own verdicts */
     bool asked_driver;       /* it was sent to the driver with no room left */
     int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
     int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */

@@ -178,14 +178,24 @@ void task_observe(struct core *core, struct core_lane *lane)
     }
 }
 
-/* A launcher's timeout does not count the waits of its suite. */
-static void note_queued(struct core *core, struct core_run *run, int64_t ms)
+/* The job's step or ctest's test that has started this run's suite, or NULL. */
+static struct core_task *launcher_of(const struct core *core, const struct core_run *run)
 {
-    run->stats.queued_ms += ms;
     if (run->launcher)
         LIST_EACH (struct core_lane, lane, &core->lanes)
             if (lane->token == run->launcher && lane->uid == run->uid)
-                lane->task.waited_ms += ms;
+                return &lane->task;
+    return NULL;
+}
+
+/* A launcher's timeout does not count the waits of its suite. */
+static void note_queued(struct core *core, struct core_run *run, int64_t ms)
+{
+    struct core_task *launcher = launcher_of(core, run);
+
+    run->stats.queued_ms += ms;
+    if (launcher)
+        launcher->waited_ms += ms;
 }
 
 void task_age_all(struct core *core, int64_t now_ms)
@@ -284,7 +294,11 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
                    bool discarded, const struct core_ending *ending)
 {
     struct core_task *task = &lane->task;
+    struct core_task *launcher = launcher_of(core, lane->run);
 
+    /* If a suite with no workers dies in a test, only its launcher is left to ask why. */
+    if (launcher)
+        launcher->suite_is_judged = verdict != GPUGATE_VERDICT_UNKNOWN || lane->worker;
     if (!discarded && !task->victim && !task->restored)
         learn(core, lane, verdict, ending);
     if (core->keeps_episodes)
