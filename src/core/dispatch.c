@@ -25,7 +25,7 @@ struct opening {
     int64_t load_bytes;
     int64_t peak_bytes;
     int64_t ceiling_bytes; /* above this, a larger card should have the test */
-    bool anything;         /* nothing runs on the pool, so no wait would make more room */
+    bool anything;         /* no wait would make more room */
 };
 
 void core_next(struct core *core, struct core_client *client, uint32_t id)
@@ -94,22 +94,54 @@ void dispatch_return_unit(struct core_lane *lane)
     lane->unit = NULL;
 }
 
+/*
+ * A test that runs far beyond its time may be waiting for an idle worker, whose fixture has a lock
+ * or a port. That worker lets go only when it has been given another test, or has none left.
+ */
+static bool is_overdue(const struct core_lane *lane)
+{
+    return lane->task.running_ms > STALL_IDLE_MS + 2 * lane->task.history.duration_ms;
+}
+
+/* Of the run's workers on the lane's card, those that have a unit. */
+struct company {
+    int in_time, overdue;
+};
+
+static struct company company_of(const struct core *core, const struct core_lane *lane)
+{
+    struct company company = {0};
+
+    LIST_EACH (struct core_lane, other, &core->lanes) {
+        if (other->run != lane->run || other->home != lane->home || !other->unit)
+            continue;
+        company.overdue += is_overdue(other);
+        company.in_time += !is_overdue(other);
+    }
+    return company;
+}
+
+static bool may_be_waited_for(const struct core *core, const struct core_lane *lane)
+{
+    struct company company = company_of(core, lane);
+
+    return lane->tasks_run && company.overdue && !company.in_time;
+}
+
 static struct opening opening_for(const struct core *core, const struct core_lane *lane)
 {
     const struct core_pool *pool = &core->pools[lane->home];
     int64_t new_floor_bytes = workers_coming_floor_bytes(core, lane);
+    struct company company = company_of(core, lane);
     struct opening opening = {
         .load_bytes = admission_spare_load_bytes(pool, new_floor_bytes),
         .peak_bytes = pool->reach_bytes - new_floor_bytes,
         .ceiling_bytes = workers_ceiling_bytes(core, lane),
-        .anything = true,
+        .anything = !company.in_time && (!company.overdue || lane->tasks_run),
     };
 
     if (pool->barred_bytes)
         opening.peak_bytes = pool->room_bytes - pool->barred_bytes - new_floor_bytes;
-    LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->run == lane->run && other->home == lane->home && other->unit)
-            opening.anything = false;
     return opening;
 }
 
@@ -280,7 +312,8 @@ static void serve(struct core *core, struct core_lane *lane)
         unit = pick_returned(core, lane, true);
     if (!unit) {
         unit = pick(core, lane);
-        if (unit && !uses_no_gpu(lane, unit) && !workers_may_work(core, lane))
+        if (unit && !uses_no_gpu(lane, unit) && !workers_may_work(core, lane) &&
+            !may_be_waited_for(core, lane))
             unit = NULL;
         if (unit && uses_no_gpu(lane, unit))
             unit->spec.footprint.known = true;

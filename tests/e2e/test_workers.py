@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from machine import GIB, Card
 from rig import wait_for
+from shards import record, write_history
 from suite import (
     assert_passed,
     figure,
@@ -177,6 +178,33 @@ def test_a_module_fixture_is_built_at_most_once_for_each_worker(rig):
         write_suite(rig, source, f"test_{name}.py")
     assert "60 passed" in run_gated(rig, "-n", "2").stdout
     assert sum(line.startswith("set-up") for line in notes(rig)) <= 6
+
+
+def test_an_idle_worker_whose_fixture_another_waits_for_is_given_a_test(rig):
+    """History says that the large test does not fit beside a small one, which cannot go on."""
+    write_suite(
+        rig,
+        """
+        import fcntl
+
+        torch.cuda.mem_get_info()  # with a worker on the GPU, the longest tests go first
+
+        @pytest.fixture(scope="module")
+        def server():
+            meet("began", 2)
+            with open(HERE / "lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+
+        @pytest.mark.parametrize("name", ["small", "small too", "large"])
+        def test_it(server, name):
+            torch.empty(20 if name == "large" else 8)
+        """,
+    )
+    known = {"small": (900, 8), "small too": (800, 8), "large": (10, 20)}
+    records = (record(f"test_suite.py::test_it[{name}]", *known[name]) for name in known)
+    rig.gpugate("history", "import", write_history(rig, records))
+    assert_passed(rig, run_gated(rig, "-n", "2"), 3)
 
 
 def test_one_worker_keeps_the_suites_order(rig):
