@@ -20,7 +20,8 @@ static void on_closed(uv_handle_t *handle)
 
 static void take_report(struct member *member, const struct steward_report *report)
 {
-    bool retires = member->dismissed || report->has_leftovers || report->result.end.interrupted;
+    bool retires = member->dismissed || member->has_exited || report->has_leftovers ||
+                   report->result.end.interrupted;
 
     if (report->news == STEWARD_BEGAN)
         member->state = MEMBER_WORKING;
@@ -53,7 +54,7 @@ static void on_ended(uv_process_t *process, int64_t exit_status, int signal)
     struct steward_report report = {.news = STEWARD_ENDED, .broken = !member->dismissed};
 
     report.result.end.interrupted = member->dismissed;
-    member->dismissed = true;
+    member->has_exited = true;
     kill(-process->pid, SIGKILL); /* its group, should it have had no time for that itself */
     take_reports(member);
     list_remove(&member->link);
@@ -120,7 +121,7 @@ static struct member *hire(struct crew *crew)
 struct member *crew_idle_member(struct crew *crew)
 {
     LIST_EACH (struct member, member, &crew->members)
-        if (member->state == MEMBER_IDLE)
+        if (member->state == MEMBER_IDLE && !member->has_exited)
             return member;
     return hire(crew);
 }
@@ -136,7 +137,7 @@ void crew_order(struct member *member, const struct steward_order *order)
 
 void crew_dismiss(struct member *member)
 {
-    if (!member->dismissed)
+    if (!member->dismissed && !member->has_exited)
         uv_process_kill(&member->process, SIGTERM);
     /* That signal is lost if another SIGTERM is pending, as when Slurm or systemd ends them all. */
     shutdown(member->fd, SHUT_WR);

@@ -19,6 +19,7 @@ struct member {
     struct crew *crew;
     enum member_state state;
     bool dismissed; /* it has been told to end its step, and then itself */
+    bool has_exited;
     struct steward_order order;
 
     uv_process_t process;

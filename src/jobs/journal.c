@@ -161,13 +161,15 @@ json_t *journal_describe(const struct job_result *result)
     json_t *object =
         json_pack("{ss ss sI}", "state", job_state_names[result->state], "step",
                   job_step_names[result->step], "compile_ms", (json_int_t)result->compile_ms);
+    bool has_status = result->exit_status || result->state == JOB_PASSED;
 
     if (job_has_ended(result->state))
         json_object_update_new(
             object,
-            json_pack("{ss si si si sI sI sI so}", "verdict", verdict_name(result->verdict),
-                      "exit_status", result->exit_status, "signal", result->signal, "reruns",
-                      result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
+            json_pack("{ss so so si sI sI sI so}", "verdict", verdict_name(result->verdict),
+                      "exit_status", has_status ? json_integer(result->exit_status) : json_null(),
+                      "signal", result->signal ? json_integer(result->signal) : json_null(),
+                      "reruns", result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
                       (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
                       "detail", text_json(result->detail ? result->detail : "")));
     return object;

@@ -157,9 +157,13 @@ json_t *jobs_describe(const struct submission *submission)
         json_object_set_new(counts, job_state_names[state],
                             json_integer((json_int_t)journal->counts[state]));
     for (size_t i = 0; i < journal->count; i++) {
-        json_t *job = json_pack("{ss}", "name", submission->graph.nodes[i]->name);
+        const struct graph_node *node = submission->graph.nodes[i];
+        struct job_result result = journal->results[i];
+        json_t *job = json_pack("{ss}", "name", node->name);
 
-        json_object_update_new(job, journal_describe(&journal->results[i]));
+        if (!node->has_step[JOB_COMPILE])
+            result.step = JOB_RUN;
+        json_object_update_new(job, journal_describe(&result));
         json_array_append_new(jobs, job);
     }
     return json_pack("{sI so so}", "id", (json_int_t)submission->id, "counts", counts, "jobs",

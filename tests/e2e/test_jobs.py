@@ -86,6 +86,14 @@ def test_a_failure_stops_only_what_depends_on_it(rig):
         "7 jobs: 1 passed, 4 failed, 2 skipped",
     ):
         assert line in result.stdout
+    ends = {name: (j["step"], j["exit_status"], j["signal"]) for name, j in results(rig).items()}
+    assert [ends[name] for name in ("broken", "next", "free", "lost", "crashes")] == [
+        ("compile", 2, None),
+        ("run", None, None),
+        ("run", 0, None),
+        ("run", None, None),
+        ("run", None, 6),
+    ]
 
 
 def test_fail_fast_cancels_the_rest(rig):
