@@ -25,7 +25,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
 struct request {
     const char *project; /* "" for all */
     const char *operand; /* NULL if none */
-    bool json;
+    bool json, project_is_named;
 };
 
 static int by_peak_then_name(const void *left, const void *right)
@@ -128,6 +128,8 @@ static int import(const struct request *request)
 
     if (rc < 0)
         return error_set(rc, "%s; nothing was imported", error_message());
+    for (size_t i = 0; request->project_is_named && i < trace.count; i++)
+        trace.records[i].project[0] = '\0'; /* so that it gets the request's */
     rc = export_restore(&trace, request->project);
     if (rc == 0)
         print_count(request, "Imported", (int64_t)trace.count);
@@ -149,6 +151,7 @@ static int run(const struct cli_arguments *arguments)
         .project = arguments->values[PROJECT] ? arguments->values[PROJECT] : project,
         .operand = arguments->operand_count > 1 ? arguments->operands[1] : NULL,
         .json = arguments->values[JSON],
+        .project_is_named = arguments->values[PROJECT],
     };
 
     project_name(project);

@@ -90,6 +90,8 @@ def test_import_export_and_forget_and_all_of_it_survives_a_restart(rig):
     rig.gpugate("history", "forget")
     rig.gpugate("history", "import", "-", stdin=(rig.work / "saved.jsonl").read_bytes())
     assert rig.history() == before
+    rig.gpugate("history", "import", "--project", "renamed", "saved.jsonl")
+    assert len(rig.history("--project", "renamed")) == 508
 
 
 @pytest.mark.native
