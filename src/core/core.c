@@ -303,6 +303,18 @@ struct core_client *core_client_open(struct core *core, void *owner)
     return client;
 }
 
+/* As when a process calls pytest a second time. A worker's unit ties it to its run. */
+static void follow_owner(struct core_lane *lane)
+{
+    struct core_run *former_run = lane->run;
+
+    if (lane->worker || lane_in_task(lane))
+        return;
+    lane->run = lane->owner->run;
+    lane->run->references++;
+    release_run(former_run);
+}
+
 void core_client_join(struct core *core, struct core_client *client,
                       const struct core_identity *identity)
 {
@@ -312,8 +324,12 @@ void core_client_join(struct core *core, struct core_client *client,
     client->uid = identity->uid;
     client->run = hold_nested_run(core, identity);
     release_run(former_run);
-    if (observer || (client->lane && client->lane->owner == client))
+    if (observer)
         return;
+    if (client->lane && client->lane->owner == client) {
+        follow_owner(client->lane);
+        return;
+    }
 
     struct core_lane *emptied = leave_lane(core, client);
 

@@ -65,8 +65,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "gpugate(vram=None, gpus=1, exclusive=False): start the test only once `vram`, such as "
-        "'4G', is reserved on its first `gpus` GPUs; with `exclusive`, no other runs on them",
+        "gpugate(vram=None, gpus=1, exclusive=False, rerun=True): start the test only once "
+        "`vram`, such as '4G', is reserved on its first `gpus` GPUs; with `exclusive`, no other "
+        "runs on them; without `rerun`, it never runs twice",
     )
     _open_lane(config)  # if a conftest is what named this plugin
     library = config.stash.get(_LIBRARY, None)

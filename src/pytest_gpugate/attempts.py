@@ -14,7 +14,7 @@ import pytest
 
 from . import caches, held, internals, verdicts
 from .library import GateError, Judgement, Library, Outcome
-from .marks import Marks
+from .marks import Marks, allows_rerun
 
 _FAILURE_TEXT_MAX = 1 << 16
 
@@ -102,7 +102,9 @@ class Attempts:
         earlier_attempts = 0
         try:
             # Other kinds of item, doctests among them, use themselves up.
-            rerunnable = self._may_rerun and isinstance(item, pytest.Function)
+            rerunnable = (
+                self._may_rerun and isinstance(item, pytest.Function) and allows_rerun(item)
+            )
             earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
         except GateError as error:
             attempt.obstacle = error

@@ -7,6 +7,7 @@ attempt whose calls are dropped here has never happened.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
@@ -31,6 +32,8 @@ class _Hook:
         self._hold = hold
 
     def __call__(self, **keywords: Any) -> list[object]:
+        if "report" in keywords:  # a plugin may go on to change it, and log it again
+            keywords["report"] = copy.copy(keywords["report"])
         self._hold(Call(self._real, keywords))
         return []
 

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import pytest
 
 from . import internals
 from .library import GateError, Wish
 
-_KEYS = ("vram", "gpus", "exclusive")
+_KEYS = ("vram", "gpus", "exclusive", "rerun")
+
+
+def _keywords(item: pytest.Item) -> dict[str, Any]:
+    """Of all its markers. For each keyword, the closest to the test wins."""
+    markers = reversed(list(item.iter_markers("gpugate")))
+    return {key: value for marker in markers for key, value in marker.kwargs.items()}
+
+
+def allows_rerun(item: pytest.Item) -> bool:
+    return bool(_keywords(item).get("rerun", True))
 
 
 class Marks:
@@ -22,9 +33,8 @@ class Marks:
         self._pause_cpu = bool(os.environ.get("GPUGATE_PAUSE_CPU"))
 
     def wish_of(self, item: pytest.Item) -> Wish:
-        marker = item.get_closest_marker("gpugate")
-        given = marker.kwargs if marker else {}
-        if marker and marker.args:
+        given = _keywords(item)
+        if any(marker.args for marker in item.iter_markers("gpugate")):
             raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
         for key, value in given.items():
             if key not in _KEYS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import signal
 import sys
 import threading
@@ -13,6 +14,9 @@ import pytest
 from .attempts import Attempts
 
 _RECHECK_SECONDS = 0.05
+
+# Bound now, and inside an object that freezegun does not search: a test may replace the clock.
+_now = functools.partial(time.monotonic)
 
 
 class Timeouts:
@@ -37,7 +41,7 @@ class Timeouts:
         return cls(config, attempts, module) if hooked and wrappable else None
 
     def _running_seconds(self) -> float:
-        return time.monotonic() - self._attempts.waited_seconds()
+        return _now() - self._attempts.waited_seconds()
 
     def _seconds_left(self) -> float:
         left = self._deadline - self._running_seconds()

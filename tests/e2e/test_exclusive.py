@@ -142,6 +142,24 @@ def test_a_suites_benchmarks_run_alone_beside_idle_floors(rig):
     assert "gpugate: --exclusive-marker: 'perf and'" in refused.stderr
 
 
+def test_a_tests_marker_adds_to_its_modules(rig):
+    source = """
+        pytestmark = pytest.mark.gpugate(exclusive=True)
+
+        @pytest.mark.gpugate(exclusive=False)
+        def test_excused():
+            note("excused")
+
+        @pytest.mark.gpugate(vram="1G")
+        def test_sized():
+            note("sized")
+    """
+    write_suite(rig, source)
+    rig.holder(1)
+    result = rig.run(rig.gated(pytest_command(), "--max-wait=200ms"))
+    assert ("1 passed, 1 error" in result.stdout, notes(rig)) == (True, ["excused"])
+
+
 def test_a_whole_run_holds_the_card_and_is_still_gated_inside(rig):
     source = """
         @pytest.mark.parametrize("case", range(4))

@@ -6,6 +6,7 @@ import pytest
 from machine import GIB
 from rig import wait_for
 from suite import (
+    PYTHON,
     assert_passed,
     notes,
     outcomes,
@@ -313,6 +314,23 @@ def test_a_queued_test_never_times_out_and_a_hung_one_does(rig, method):
     assert result.returncode == 1
     assert "Timeout" in result.stdout + result.stderr
     assert "test_hung" in result.stdout + result.stderr
+
+
+def test_a_test_that_mocks_the_clock_still_times_out(rig):
+    source = """
+        def test_it(monkeypatch):
+            monkeypatch.setattr(time, "monotonic", lambda: 0)
+            time.sleep(20)
+    """
+    write_suite(rig, source)
+    run_gated(rig, "--timeout=1")
+    assert outcomes(rig)["test_it"] != "passed"
+
+
+def test_each_session_of_one_process_has_its_own_summary(rig):
+    write_suite(rig, "def test_it():\n    torch.empty(1)")
+    result = rig.run(rig.gated([PYTHON, "-c", "import pytest; pytest.main([]); pytest.main([])"]))
+    assert result.stdout.count(" of 1 test waited") == 2
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])

@@ -2,7 +2,7 @@
 
 import pytest
 from rig import wait_for
-from suite import notes, outcomes, pytest_command, reruns, write_suite
+from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, write_suite
 
 # Passes alone. Beside the rival below it deadlocks, and is the only one that can be rerun.
 GROW = """
@@ -119,6 +119,41 @@ def test_a_real_failure_still_gets_its_own_reruns(rig):
     result = rig.run(rig.gated(pytest_command("--reruns", "2", "-n", "1")))
     assert "1 passed, 2 rerun" in result.stdout
     assert reruns(result) == 0
+
+
+def test_a_report_stays_as_it_was_when_a_plugin_logged_it(rig):
+    """pytest-retry logs a failure as retried, and then uses the same report for the result."""
+    conftest = """
+import pytest
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = (yield).get_result()
+    if report.when == "call":
+        report.outcome = "retried"
+        item.ihook.pytest_runtest_logreport(report=report)
+        report.outcome = "passed"
+
+def pytest_report_teststatus(report):
+    return ("retried", "R", "RETRY") if report.outcome == "retried" else None
+"""
+    rig.write("conftest.py", conftest)
+    write_suite(rig, "def test_it(): pass")
+    for run in (run_bare, run_gated):
+        assert "1 passed, 1 retried" in run(rig).stdout
+
+
+def test_a_test_that_is_marked_so_is_never_rerun(rig):
+    source = """
+        @pytest.mark.gpugate(rerun=False)
+        def test_it():
+            note("ran")
+            torch.load_code(12)
+    """
+    write_suite(rig, source)
+    rig.holder(14)
+    result = rig.run(rig.gated(pytest_command(), "--max-wait=5s"))
+    assert ("test_it: crowded out" in result.stdout, notes(rig)) == (True, ["ran"])
 
 
 def test_a_hidden_allocation_that_fails_in_a_crowd_is_rerun_alone(rig):
