@@ -55,6 +55,9 @@ int gpugate_private_join(unsigned lane_flags, uint64_t *token)
     struct state *state = state_lock();
     int rc = join(state, lane_flags);
 
+    /* Its tests' children may hold memory though it has none, and need its lane after a restart. */
+    if (rc == 0 && (lane_flags & WIRE_LANE_WORKER))
+        connection_watch();
     *token = state->nested ? 0 : state->lane;
     state_unlock();
     return rc;

@@ -87,10 +87,15 @@ static void put_lanes(const struct state *state, struct wire_buffer *frame)
     /* After a restart, whichever process of a lane is back first opens it again. */
     wire_put_number(frame, WIRE_TAG_OWN_LANE,
                     (int64_t)(state->lane && !opens_one ? state->lane : tokens[0]));
-    for (size_t i = 1; i < count; i++)
-        wire_put_number(frame, WIRE_TAG_LANE, (int64_t)tokens[i]);
-    /* For a process whose parent has exited, or that is in a container of its own. */
-    wire_put_number(frame, WIRE_TAG_LANE, (int64_t)leading_number(getenv(ENV_LANE)));
+    if (state->lane && !(state->lane_flags & WIRE_LANE_OWNER)) {
+        /* Not a farther ancestor's, merely because that one was back earlier. */
+        wire_put_number(frame, WIRE_TAG_LANE, (int64_t)state->lane);
+    } else {
+        for (size_t i = 1; i < count; i++)
+            wire_put_number(frame, WIRE_TAG_LANE, (int64_t)tokens[i]);
+        /* For a process whose parent has exited, or that is in a container of its own. */
+        wire_put_number(frame, WIRE_TAG_LANE, (int64_t)leading_number(getenv(ENV_LANE)));
+    }
     lineage_own_name(name, sizeof name);
     wire_put_text(frame, WIRE_TAG_NAME, name);
 }

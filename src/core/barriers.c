@@ -52,15 +52,19 @@ static bool is_taken(const struct core *core, const struct core_request *request
     return false;
 }
 
+static int64_t still_ms(const struct core *core, const struct core_request *request, int card)
+{
+    return core->now_ms - max64(card_vram(core, card)->progress_ms, request->asked_ms);
+}
+
 static bool is_kept_off(const struct core *core, const struct core_request *request, int card)
 {
     const struct core_client *client = request->client;
-    int64_t still_ms = core->now_ms - max64(card_vram(core, card)->progress_ms, request->asked_ms);
 
     if (is_taken(core, request, card))
         return true;
     /* What the exclusive task waits for may itself be waiting for this one, as a server does. */
-    if (client->lane->task.holder || still_ms >= STALL_BUSY_MS)
+    if (client->lane->task.holder || still_ms(core, request, card) >= STALL_BUSY_MS)
         return false;
     EACH_EXCLUSIVE (struct core_request, other, core->exclusive_requests) {
         /* A task inside a run that has the card must not wait for those that wait for that run. */
@@ -68,6 +72,20 @@ static bool is_kept_off(const struct core *core, const struct core_request *requ
             excludes(other->client, request) && !is_taken(core, other, card))
             return true;
     }
+    return false;
+}
+
+/* A worker's test counts as company on each card that it has a context on, so it heeds them all. */
+static bool is_kept_off_elsewhere(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    bool starts = request->ask.kind == WIRE_KIND_TURN || request->ask.kind == WIRE_KIND_RESERVATION;
+
+    if (!starts || lane->task.holder)
+        return false;
+    EACH_CARD (card, core)
+        if (lane->shares[core->cards[card].pool].context_count && is_kept_off(core, request, card))
+            return true;
     return false;
 }
 
@@ -96,34 +114,79 @@ static bool may_do_without(const struct core_request *request)
            !lane->one_shot && !lane->candidates && lane_in_task(lane) && !lane_has_context(lane);
 }
 
-static bool has_company(const struct core *core, const struct core_request *request, int card)
+/* It may be on its way to the card, or be there by a way that the gate does not see. */
+static bool works_on(const struct core *core, const struct core_lane *lane, int card)
 {
-    const struct core_lane *own = request->client->lane;
-    bool pauses_cpu = request->ask.flags & WIRE_REQUEST_PAUSE_CPU;
+    return lane_in_task(lane) &&
+           (lane_is_on_card(core, lane, card) ||
+            (lane->task.began_unasked && core->pools[lane->home].card == card));
+}
 
+/* Two tasks that each start an exclusive one would otherwise wait for each other. */
+static bool wants_to_be_alone(const struct core *core, const struct core_lane *lane, int card)
+{
+    const struct core_request *request = lane->oldest_request;
+
+    return request && (request->ask.flags & WIRE_REQUEST_EXCLUSIVE) &&
+           asks_for_card(core, request, card);
+}
+
+static bool has_company_on_card(const struct core *core, const struct core_lane *own, int card)
+{
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         bool runs = lane->task.holder || !lane->request_count;
-        bool encloses = lane->run != own->run && run_within(own->run, lane->run);
 
-        if (lane == own || !runs)
-            continue;
-        if (lane_in_task(lane) && lane_is_on_card(core, lane, card))
-            return true;
-        if (pauses_cpu && lane->slot.state == SLOT_HELD && !lane->request_count && !encloses)
+        if (lane != own && runs && works_on(core, lane, card) &&
+            !wants_to_be_alone(core, lane, card))
             return true;
     }
     return false;
 }
 
-/* A task that is on the card may bring more processes: it could be waiting for them. */
+static bool has_company_on_cpu(const struct core *core, const struct core_lane *own)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        bool encloses = lane->run != own->run && run_within(own->run, lane->run);
+
+        if (lane != own && lane->slot.state == SLOT_HELD && !lane->request_count && !encloses)
+            return true;
+    }
+    return false;
+}
+
+static bool has_company(const struct core *core, const struct core_request *request, int card)
+{
+    const struct core_lane *own = request->client->lane;
+
+    return has_company_on_card(core, own, card) ||
+           ((request->ask.flags & WIRE_REQUEST_PAUSE_CPU) && has_company_on_cpu(core, own));
+}
+
+/* True if every process on the card waits, or is in no task and is no worker that could retire. */
+static bool no_place_will_open(const struct core *core, int card)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane_processes(core, lane, card) && !lane->request_count &&
+            (lane_in_task(lane) || lane->worker))
+            return false;
+    return true;
+}
+
+/*
+ * A task that is on the card may bring more processes: it could be waiting for them. So could those
+ * that fill the card when nothing moves on it, and then one more is let in.
+ */
 static bool adds_one_too_many(const struct core *core, const struct core_request *request, int card)
 {
     const struct core_lane *lane = request->client->lane;
     int most = card_vram(core, card)->spec.max_processes;
+    int count = core->cards[card].process_count;
+    bool adds = request->ask.kind == WIRE_KIND_CONTEXT || (lane->one_shot && lane_in_task(lane));
 
-    return most && !lane_processes(core, lane, card) &&
-           (request->ask.kind == WIRE_KIND_CONTEXT || (lane->one_shot && lane_in_task(lane))) &&
-           core->cards[card].process_count >= most;
+    if (!most || count < most || !adds || lane_processes(core, lane, card))
+        return false;
+    return count > most || still_ms(core, request, card) < STALL_IDLE_MS ||
+           !no_place_will_open(core, card);
 }
 
 static bool awaits_foreign(const struct core *core, const struct core_request *request, int card)
@@ -144,7 +207,8 @@ enum barrier barriers_on_card(const struct core *core, const struct core_request
         return may_do_without(request) ? BARRIER_NONE : BARRIER_QUARANTINE;
     if (state->faults != state->faults_checked)
         return BARRIER_CHECKUP;
-    if (is_kept_off(core, request, card) || is_paused(core, request))
+    if (is_kept_off(core, request, card) || is_kept_off_elsewhere(core, request) ||
+        is_paused(core, request))
         return BARRIER_EXCLUSIVE;
     if ((request->ask.flags & WIRE_REQUEST_EXCLUSIVE) && has_company(core, request, card))
         return BARRIER_COMPANY;
@@ -181,11 +245,21 @@ bool barriers_may_apply(const struct core *core, const struct core_lane *lane)
     return may;
 }
 
+/* The task that it waits for may be waiting for a step, as a server job does for its client. */
+static bool waits_in_vain(const struct core *core, const struct core_request *request)
+{
+    EACH_CARD (card, core)
+        if (asks_for_card(core, request, card) && still_ms(core, request, card) >= STALL_BUSY_MS &&
+            has_company_on_card(core, request->client->lane, card))
+            return true;
+    return false;
+}
+
 bool barriers_pause_cpu(const struct core *core, const struct core_lane *lane)
 {
     EACH_EXCLUSIVE (struct core_request, request, core->exclusive_requests)
         if ((request->ask.flags & WIRE_REQUEST_PAUSE_CPU) &&
-            barriers_of(core, request, NULL) == BARRIER_COMPANY)
+            barriers_of(core, request, NULL) == BARRIER_COMPANY && !waits_in_vain(core, request))
             return true;
     return cpu_is_taken(core, lane);
 }

@@ -7,6 +7,7 @@
 #include "core/deadlock.h"
 #include "core/dispatch.h"
 #include "core/health.h"
+#include "core/launcher.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/plan.h"
@@ -179,18 +180,6 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
     return lane;
 }
 
-/*
- * A job's step, or ctest's test, that reserves nothing and starts a suite is a mere launcher. The
- * suite's tests are tasks of their own, or nothing would keep them from one another's memory.
- */
-static bool launches_suite(const struct core_lane *outer, const struct core_identity *identity)
-{
-    bool is_suite = (identity->flags & WIRE_LANE_OWNER) && !(identity->flags & WIRE_LANE_ONE_SHOT);
-
-    return is_suite && (outer->slot.state == SLOT_HELD || outer->uses_cpu) && lane_in_task(outer) &&
-           !outer->task.holder && outer->owner && !outer->owner->exclusive_cards;
-}
-
 /* What a task leaves behind stays in its lane, as floor. */
 static bool takes_strays(const struct core_lane *lane)
 {
@@ -223,14 +212,14 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
 
         if (outer && outer->task.provisional)
             task_abandon(core, outer); /* it has turned out to be a mere launcher */
-        if (outer && launches_suite(outer, identity)) {
-            outer->task.turns = 0;
-            client->run->launcher = outer->token;
-        } else if (outer && (lane_in_task(outer) || (!owner && takes_strays(outer)))) {
+        if (!outer || launcher_take_suite(core, outer, client->run, identity))
+            continue;
+        if (lane_in_task(outer) || (!owner && takes_strays(outer))) {
             client->nested = owner;
             return outer;
         }
     }
+    launcher_note_ancestors(client->run, identity);
     if (!lane) {
         uint64_t token = token_for_new_lane(core, identity);
 

@@ -281,6 +281,10 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
                                   unsigned flags, const struct core_footprint *history);
 void core_task_restore(struct core *core, struct core_client *client, const char *name,
                        unsigned flags, int attempt, bool victim);
+
+/* Once all is restored to a supervisor: the suite that its task started may have been back first.
+ */
+void core_find_suites(struct core *core, struct core_client *client);
 void core_task_note(struct core_client *client, enum wire_symptom symptom);
 struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
                                       const struct core_ending *ending);

@@ -305,6 +305,39 @@ static bool unstick(struct core *core, bool holders)
     return false;
 }
 
+/* The cards that its task has to itself, if it waits for one that another exclusive task has. */
+static uint64_t cards_kept_waiting(const struct core *core, const struct core_request *request)
+{
+    const struct core_client *owner = request->client->lane->owner;
+    bool waits =
+        owner && owner->exclusive_cards && barriers_of(core, request, NULL) == BARRIER_EXCLUSIVE;
+
+    return waits ? owner->exclusive_cards : 0;
+}
+
+/* Exclusive tasks may reach for each other's cards. The youngest gives way. */
+static bool untangle_exclusive(struct core *core)
+{
+    struct core_task *youngest = NULL;
+    uint64_t cards = 0;
+    int count = 0;
+
+    LIST_EACH (struct core_request, request, &core->requests)
+        cards |= cards_kept_waiting(core, request);
+    LIST_EACH (struct core_request, request, &core->requests) {
+        struct core_task *task = &request->client->lane->task;
+
+        if (!(request_cards(core, request) & cards) || !cards_kept_waiting(core, request))
+            continue;
+        count++;
+        youngest = task_can_be_given_up(task) ? task : youngest;
+    }
+    if (count < 2 || !youngest)
+        return false;
+    youngest->victim = true;
+    return true;
+}
+
 /* The amount that the request has waited too long for, or NULL. */
 static const struct core_amount *overdue_amount(const struct core *core,
                                                 const struct core_request *request)
@@ -353,5 +386,6 @@ bool deadlock_pass(struct core *core)
     if (list_empty(&core->requests) || core->now_ms < core->open_ms)
         return false;
     mark_moving(core);
-    return unstick(core, true) || unstick(core, false) || expire_one(core);
+    return unstick(core, true) || unstick(core, false) || untangle_exclusive(core) ||
+           expire_one(core);
 }

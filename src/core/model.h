@@ -19,6 +19,7 @@
 #define LEAKS_NAMED 8
 #define FINDINGS_KEPT 100
 #define WAITS_KEPT 16
+#define ANCESTORS_KEPT 32
 
 struct core_card {
     int pool;              /* its VRAM */
@@ -153,9 +154,10 @@ struct core_task {
     struct core_retry origin;
     struct core_footprint history;
     bool rerunnable;
-    bool dispatched;  /* its load was counted when it was handed out */
-    bool provisional; /* see WIRE_REQUEST_PROVISIONAL */
-    bool holder;      /* it has been granted something */
+    bool dispatched;    /* its load was counted when it was handed out */
+    bool provisional;   /* see WIRE_REQUEST_PROVISIONAL */
+    bool began_unasked; /* it has had no turn to wait for, and runs on its home card if on any */
+    bool holder;        /* it has been granted something */
     bool victim;
     bool restored;           /* it began under an earlier daemon, so its footprint is incomplete */
     bool entangled;          /* it stalled beside idle holders, which may be waiting for it */
@@ -166,7 +168,7 @@ struct core_task {
     bool runaway;            /* it is past its limit with unseen memory */
     bool turned_away;        /* from a quarantined card */
     bool impossible;         /* it asked for more than it could ever have */
-    bool suite_is_judged;    /* it has started a suite, whose tests have had their own verdicts */
+    bool suite_is_judged;    /* the last that it did was a suite, whose tests had their verdicts */
     bool asked_driver;       /* it was sent to the driver with no room left */
     int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
     int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
@@ -264,7 +266,8 @@ struct core_run {
     uint64_t token;
     uint32_t uid;
     struct core_run *outer;
-    uint64_t launcher; /* the lane of a task that does nothing but wait for this run, or 0 */
+    uint64_t launcher; /* see launcher.h: its lane, or 0 */
+    uint64_t ancestors[ANCESTORS_KEPT];
     int64_t began_ms;
     int references;         /* clients, lanes and inner runs */
     uint64_t served_serial; /* when it was last given a CPU slot */

@@ -58,6 +58,7 @@ static void note_wish(struct core *core, const struct core_request *request)
     struct core_task *task = &lane->task;
 
     settle_home(core, lane, ask->amounts[0].pool);
+    task->suite_is_judged = false;
     for (struct core_run *run = request->client->run; run; run = run->outer)
         run->stats.requests++;
     if (lane_in_task(lane))
@@ -279,6 +280,7 @@ static void admit(struct core *core, const struct core_request *request)
     if (!lane_in_task(lane))
         return;
     health_note_start(core, client);
+    lane->task.began_unasked = false;
     lane->task.turns |= cards;
     lane->task.cards |= cards;
     for (int i = 0; lane->task.origin.met_foreign && i < ask->amount_count; i++)

@@ -9,6 +9,7 @@
 #include "core/claims.h"
 #include "core/episodes.h"
 #include "core/health.h"
+#include "core/launcher.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/request.h"
@@ -86,6 +87,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         /* In another worker, or placed anew, it may be on other cards. */
         .alone_cards = origin.cards & card_bit(core->pools[lane->home].card) ? origin.cards : 0};
 
+    lane->task.began_unasked = !start.takes_turn;
     if (origin.isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
     return start;
@@ -176,16 +178,6 @@ void task_observe(struct core *core, struct core_lane *lane)
         task->held_bytes = held_bytes;
         add_sample(task);
     }
-}
-
-/* The job's step or ctest's test that has started this run's suite, or NULL. */
-static struct core_task *launcher_of(const struct core *core, const struct core_run *run)
-{
-    if (run->launcher)
-        LIST_EACH (struct core_lane, lane, &core->lanes)
-            if (lane->token == run->launcher && lane->uid == run->uid)
-                return &lane->task;
-    return NULL;
 }
 
 /* A launcher's timeout does not count the waits of its suite. */

@@ -6,6 +6,7 @@
 #include "core/unseen.h"
 
 #include "core/claims.h"
+#include "core/launcher.h"
 #include "core/ledger.h"
 #include "core/task.h"
 
@@ -71,8 +72,10 @@ void core_tree_reading(struct core *core, struct core_client *client, int p, int
 {
     int vram = core->cards[core->pools[p].card].pool;
 
-    /* What a HIP process holds shows in DRM's figures too, and has been counted. */
-    if (client->lane->shares[vram].context_count || !lane_in_task(client->lane))
+    /* What a HIP process holds shows in DRM's figures too, and has been counted: here, or to the
+     * tests of a suite. */
+    if (client->lane->shares[vram].context_count || !lane_in_task(client->lane) ||
+        launcher_is_waiting(core, client->lane))
         used_bytes = 0;
     charge(core, client, p, used_bytes);
     check_limit(core, client, p);

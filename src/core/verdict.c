@@ -18,17 +18,12 @@ struct trial {
     struct core_retry retry;
 };
 
-/* Its output only quotes the failures of its suite, and a rerun would repeat every test. */
-static bool only_launched(const struct core_task *task)
-{
-    return task->suite_is_judged && !task->holder;
-}
-
 enum wire_symptom verdict_symptom(const struct core_lane *lane, const struct core_ending *ending)
 {
     const struct core_task *task = &lane->task;
 
-    if (only_launched(task))
+    /* Its output only quotes the failures of its suite. */
+    if (task->suite_is_judged)
         return WIRE_SYMPTOM_NONE;
     if (task->noted == WIRE_SYMPTOM_FAULT && ending->symptom != WIRE_SYMPTOM_RESET)
         return WIRE_SYMPTOM_FAULT;
@@ -239,7 +234,7 @@ struct core_judgement verdict_judge(const struct core *core, const struct core_l
         .lane = lane,
         .task = &lane->task,
         .card = core->pools[lane->home].card,
-        .may_rerun = lane->task.rerunnable && !ending->is_final && !only_launched(&lane->task),
+        .may_rerun = lane->task.rerunnable && !ending->is_final && !lane->task.suite_is_judged,
         .judgement = {.verdict = verdict_of_outcome(ending->outcome),
                       .waited_ms = lane->task.waited_ms},
         .retry = lane->task.origin,

@@ -79,6 +79,7 @@ static void restore(struct message *message)
         core_slot_restore(message->daemon->core, message->peer->client);
     tasks_restore(message);
     memory_restore(message);
+    core_find_suites(message->daemon->core, message->peer->client);
 }
 
 static int on_hello(struct message *message)

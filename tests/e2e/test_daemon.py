@@ -8,7 +8,7 @@ import struct
 
 import pytest
 from machine import GIB, Card
-from rig import GPUGATE, can_use_rocm_smi, wait_for
+from rig import GPUGATE, can_use_rocm_smi, stopped, wait_for
 
 pytestmark = pytest.mark.native
 
@@ -92,6 +92,30 @@ def test_holdings_and_waits_survive_a_restart(make_rig, number):
     assert waiter.answer() == 0
     assert holder.do("free") == 0
     assert rig.card.refusals == 0
+
+
+def test_after_a_restart_memory_that_was_admitted_whole_is_still_waited_for(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    unseen = rig.gated(["env", "-u", "LD_PRELOAD", *rig.program()], "--vram", "18G")
+    holder = rig.start_daemon().actor_from(unseen)
+    assert holder.do("linear 16384") == 0
+    neighbour = rig.actor()
+    assert neighbour.do("linear 64") == 0
+    with stopped(holder.process.pid):  # so that the card is read before it is back
+        rig.stop_daemon()
+        rig.start_daemon()
+        wait_for(lambda: rig.vram()["foreign_bytes"] > 15 * GIB)
+    wait_for(lambda: rig.vram()["granted_bytes"] >= 18 * GIB)
+    neighbour.send("linear 10240")
+    wait_for(
+        lambda: (
+            neighbour.has_answered()
+            or any(lane["waited_ms"] > 2500 for lane in rig.status()["lanes"])
+        )
+    )
+    holder.finish()
+    assert (neighbour.answer(), rig.card.refusals) == (0, 0)
 
 
 def test_clients_replace_a_private_daemon_that_was_killed(make_rig):

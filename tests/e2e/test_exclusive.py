@@ -5,8 +5,8 @@ import signal
 import pytest
 from jobs import await_cpu, noting, release, states, submit, until
 from machine import Card
-from rig import wait_for
-from suite import assert_passed, notes, pytest_command, run_bare, write_suite
+from rig import GPUGATE, wait_for
+from suite import assert_passed, notes, pytest_command, reruns, run_bare, write_suite
 
 native = pytest.mark.native
 
@@ -30,6 +30,23 @@ def test_the_card_drains_and_newcomers_wait_their_turn(rig, options):
     assert not newcomer.has_answered()
     assert "waiting for GPU 0000:03:00.0: the running tasks" in benchmark.finish()
     assert newcomer.answer() == 0
+
+
+@native
+def test_it_waits_for_a_job_that_has_yet_to_come_to_the_gate(rig):
+    submit(rig, {"name": "a", "run": f"{noting('on')}; {until('go')}"})
+    wait_for(lambda: notes(rig))
+    result = rig.gpugate("run", "--exclusive", "--max-wait=100ms", "true")
+    assert (result.returncode, "the running tasks have to end" in result.stderr) == (125, True)
+
+
+@native
+def test_jobs_that_each_start_an_exclusive_command_take_turns(make_rig):
+    rig = make_rig(cpu_slots=2).start_daemon()
+    both = "until test $(wc -l <notes) = 2; do sleep 0.02; done"
+    run = f"{noting('on')}; {both}; {GPUGATE} run --exclusive -- sh -c 'mkdir lock && rmdir lock'"
+    submit(rig, *({"name": name, "run": run, "vram": "1G", "max_wait": "30s"} for name in "ab"))
+    assert states(rig) == {"a": "passed", "b": "passed"}
 
 
 @native
@@ -140,6 +157,46 @@ def test_a_suites_benchmarks_run_alone_beside_idle_floors(rig):
     refused = rig.run(rig.gated(pytest_command(), "--exclusive-marker", "perf and"))
     assert refused.returncode == 4
     assert "gpugate: --exclusive-marker: 'perf and'" in refused.stderr
+
+
+def test_a_worker_that_has_used_two_cards_waits_its_turn_on_both(make_rig):
+    rig = make_rig(Card(), Card()).start_daemon()
+    source = """
+        def test_first():
+            memory = [torch.empty(1, device=device) for device in (0, 1)]
+            note("first")
+            until((HERE / "go").exists)
+
+        def test_second():
+            note("second")
+    """
+    write_suite(rig, source)
+    suite = rig.start(rig.gated(pytest_command()))
+    wait_for(lambda: notes(rig))
+    benchmark = rig.actor("--exclusive", env={"ROCR_VISIBLE_DEVICES": "1"})
+    wait_for(rig.waiting)
+    release(rig, "go")
+    benchmark.do("count")
+    wait_for(lambda: rig.waiting() or len(notes(rig)) == 2)
+    assert notes(rig) == ["first"]
+    benchmark.finish()
+    assert_passed(rig, rig.finish(suite), 2)
+
+
+def test_exclusive_tests_that_reach_for_each_others_card_both_pass(make_rig):
+    rig = make_rig(Card(), Card()).start_daemon()
+    source = """
+        @pytest.mark.gpugate(exclusive=True)
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            own = torch.empty(1, device=0)
+            meet("on its own card", 2)
+            other = torch.empty(1, device=1)
+    """
+    write_suite(rig, source)
+    result = rig.run(rig.gated(pytest_command("-n", "2"), "--max-wait=60s"))
+    assert_passed(rig, result, 2)
+    assert reruns(result) == 1
 
 
 def test_a_tests_marker_adds_to_its_modules(rig):

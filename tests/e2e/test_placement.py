@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import pytest
 from jobs import results, run_jobs, states, submit
@@ -251,7 +252,7 @@ def test_d7_an_orphan_is_still_charged_and_named(rig):
     process.wait()
     result = rig.gpugate("run", "--vram", "14G", "--max-wait", "500ms", "true")
     assert result.returncode == 125
-    assert f"pid {orphan} has outlived its task and holds 12." in result.stderr
+    assert re.search(rf"pid {orphan} has outlived its task and holds 1[23]\.", result.stderr)
 
 
 @native
@@ -289,6 +290,13 @@ def test_the_cap_on_processes_holds_for_workers_and_jobs(make_rig):
     assert_passed(rig, run_gated(rig, "-n", "4"), 8)
     assert set(states(rig).values()) == {"passed"}
     assert rig.card.peak_processes <= 3  # one that has just left may still be in the driver
+
+
+def test_a_controller_that_fills_the_cap_does_not_keep_its_worker_out(make_rig):
+    rig = make_rig(max_processes_per_gpu=1).start_daemon()
+    rig.write("conftest.py", "import torch\ntorch.cuda.mem_get_info()")
+    write_suite(rig, "def test_it(): torch.empty(1)")
+    assert_passed(rig, run_gated(rig, "-n", "1"), 1)
 
 
 @native

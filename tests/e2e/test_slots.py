@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from jobs import await_cpu, noting, release, results, run_jobs, states, submit, write_jobs
+from jobs import await_cpu, noting, release, run_jobs, states, submit, write_jobs
 from rig import GPUGATE, wait_for
 from suite import notes, pytest_command, write_suite
 
@@ -103,45 +103,3 @@ def test_pytest_workers_count_against_the_slots_but_are_not_cut(make_rig):
     assert len(notes(rig)) == 6
     release(rig, "all")
     assert rig.finish(suite).returncode == 0
-
-
-def test_a_suite_inside_a_job_is_not_judged_again_by_its_output(rig):
-    write_suite(rig, "def test_it():\n    note('ran')\n    assert 0, 'HIP out of memory'[:0]")
-    rig.holder(2)
-    run_jobs(rig, {"name": "suite", "run": pytest_command(), "max_wait": "5s"})
-    assert "HIP out of memory" in rig.gpugate("logs").stdout
-    job = results(rig)["suite"]
-    assert (job["verdict"], job["reruns"], notes(rig)) == ("failed", 0, ["ran"])
-
-
-def test_a_suite_that_dies_in_a_test_leaves_the_verdict_to_its_job(rig):
-    source = """
-        def test_before():
-            pass
-
-        def test_aborts():
-            memory = torch.empty(1)
-            torch.aperture_violation()
-    """
-    write_suite(rig, source)
-    run_jobs(rig, {"name": "suite", "run": pytest_command("-s")})
-    assert results(rig)["suite"]["verdict"] == "GPU fault"
-
-
-def test_a_suite_inside_a_job_has_its_tests_gated_and_their_waits_not_timed(rig):
-    source = """
-        @pytest.mark.parametrize("case", range(2))
-        def test_it(case):
-            memory = torch.empty(14)
-    """
-    write_suite(rig, source)
-    holder = rig.holder(14)
-    submit(rig, {"name": "suite", "run": pytest_command("-n", "2")})
-    wait_for(
-        lambda: any(
-            lane["task"] == "suite" and lane["waited_ms"] > 500 for lane in rig.status()["lanes"]
-        )
-    )
-    holder.finish()
-    assert states(rig) == {"suite": "passed"}
-    assert rig.history()["test_suite.py::test_it[1]"]["peak_bytes"] >> 30 == 14

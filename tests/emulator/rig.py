@@ -37,6 +37,15 @@ def is_alive(pid):
         return False
 
 
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 @functools.cache
 def can_use_rocm_smi() -> bool:
     """The library reads /sys, so it needs a mount namespace."""
@@ -154,13 +163,8 @@ class Rig:
         status = daemon.wait(PATIENCE)
         assert status == 0 or number == signal.SIGKILL, (self.folder / "daemon.stderr").read_text()
 
-    @contextlib.contextmanager
     def daemon_stopped(self):
-        self.daemon.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self.daemon.send_signal(signal.SIGCONT)
+        return stopped(self.daemon.pid)
 
     def kill(self, process, number=signal.SIGKILL):
         """Signals a command's whole group, as a terminal does, and waits for the command."""

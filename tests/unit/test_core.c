@@ -246,6 +246,26 @@ START_TEST(a_figure_that_the_devices_total_does_not_bear_out_is_not_charged)
 }
 END_TEST
 
+START_TEST(a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends)
+{
+    struct player *server = player_in_task("server", 1, false);
+    struct player *benchmark = player_in_task("benchmark", 0, false);
+    struct player *client = player_join(WIRE_LANE_ONE_SHOT);
+
+    ck_assert_int_eq(player_allocate(server, 1), WIRE_GRANTED);
+    core_acquire(stage.core, benchmark->client,
+                 &(struct core_ask){.kind = WIRE_KIND_TURN,
+                                    .flags = WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU,
+                                    .amount_count = 1});
+    core_slot_ask(stage.core, client->client, &(struct core_slot_ask){0});
+    client->answer = WAITING;
+    stage_pass(STALL_BUSY_MS - 100);
+    ck_assert_int_eq(client->answer, WAITING);
+    stage_pass(200);
+    ck_assert_int_eq(client->answer, WIRE_GRANTED);
+}
+END_TEST
+
 void add_core_tests(TCase *tests)
 {
     tcase_add_test(tests, a_figure_that_the_devices_total_does_not_bear_out_is_not_charged);
@@ -262,6 +282,7 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_deadlock_across_cards_costs_the_task_with_least_to_lose);
     tcase_add_test(tests, a_task_that_cannot_be_rerun_is_never_the_victim);
     tcase_add_test(tests, an_unknown_command_has_the_card_until_it_stops_growing);
+    tcase_add_test(tests, a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends);
     tcase_add_test(tests, a_wait_with_no_progress_ends);
     tcase_add_test(tests, a_set_is_granted_whole_or_not_at_all);
     tcase_add_test(tests, a_hidden_failure_in_a_crowd_is_rerun_alone_once);
