@@ -203,6 +203,8 @@ static void note_denial(struct trial *trial)
         judgement->cause = expired ? CAUSE_EXPIRED : CAUSE_QUARANTINE;
     judgement->denied = judgement->cause == CAUSE_EXPIRED || judgement->cause == CAUSE_QUARANTINE ||
                         judgement->cause == CAUSE_LIMIT;
+    if (judgement->denied && judgement->verdict == GPUGATE_VERDICT_SKIPPED)
+        judgement->verdict = GPUGATE_VERDICT_FAILED;
 }
 
 static void add_facts(struct trial *trial)

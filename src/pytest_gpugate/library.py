@@ -82,6 +82,7 @@ class Judgement(ctypes.Structure):
     verdict_name: bytes
     again: bool
     move: bool
+    denied: bool
     waited_ms: int
     peak_bytes: int
     advice: bytes

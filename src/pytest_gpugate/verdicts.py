@@ -18,6 +18,9 @@ def line(judgement: Judgement) -> str:
 
 
 def annotate(item: pytest.Item, report: pytest.TestReport, judgement: Judgement) -> None:
+    if judgement.denied and report.skipped:  # which it might not have been without gpugate
+        vars(report).pop("wasxfail", None)
+        report.outcome, report.longrepr = "failed", line(judgement)
     if not judgement.advice or not report.failed:
         return
     if not any(name == "gpugate_verdict" for name, _ in item.user_properties):

@@ -128,20 +128,29 @@ def test_a_test_that_sizes_itself_does_the_same_work_in_a_crowd(rig):
     assert_passed(rig, rig.finish(process), 1)
 
 
-def test_a_skip_that_follows_a_wait_that_ran_out_is_told(rig):
+def test_a_wait_that_ran_out_is_not_hidden_by_a_skip_or_an_xfail(rig):
     write_suite(
         rig,
         """
-        def test_it():
+        def test_skips():
             try:
                 torch.empty(14)
             except RuntimeError:
                 pytest.skip("too little memory")
+
+        @pytest.mark.xfail
+        def test_expected_to_fail():
+            torch.empty(14)
+
+        def test_makes_do():
+            with pytest.raises(RuntimeError):
+                torch.empty(14)
         """,
     )
     rig.holder(14)
     result = rig.run(rig.gated(pytest_command(), "--max-wait=100ms"))
-    assert "gpugate: test_suite.py::test_it: skipped: its wait for GPU" in result.stdout
+    assert list(outcomes(rig).values()) == ["failure", "failure", "passed"]
+    assert "gpugate: test_suite.py::test_makes_do: passed: its wait for GPU" in result.stdout
 
 
 def test_a_tests_children_share_its_account_and_compilers_cost_nothing(rig):
