@@ -103,9 +103,18 @@ static bool is_overdue(const struct core_lane *lane)
     return lane->task.running_ms > STALL_IDLE_MS + 2 * lane->task.history.duration_ms;
 }
 
+/* It waits for other tasks to end, and so may itself be waiting for an overdue one. */
+static bool awaits_its_turn(const struct core_lane *lane)
+{
+    const struct core_request *request = lane->oldest_request;
+
+    return request &&
+           (request->ask.kind == WIRE_KIND_TURN || (request->ask.flags & WIRE_REQUEST_EXCLUSIVE));
+}
+
 /* Of the run's workers on the lane's card, those that have a unit. */
 struct company {
-    int in_time, overdue;
+    int in_time, overdue, queued;
 };
 
 static struct company company_of(const struct core *core, const struct core_lane *lane)
@@ -115,8 +124,12 @@ static struct company company_of(const struct core *core, const struct core_lane
     LIST_EACH (struct core_lane, other, &core->lanes) {
         if (other->run != lane->run || other->home != lane->home || !other->unit)
             continue;
-        company.overdue += is_overdue(other);
-        company.in_time += !is_overdue(other);
+        if (awaits_its_turn(other))
+            company.queued++;
+        else if (is_overdue(other))
+            company.overdue++;
+        else
+            company.in_time++;
     }
     return company;
 }
@@ -137,7 +150,7 @@ static struct opening opening_for(const struct core *core, const struct core_lan
         .load_bytes = admission_spare_load_bytes(pool, new_floor_bytes),
         .peak_bytes = pool->reach_bytes - new_floor_bytes,
         .ceiling_bytes = workers_ceiling_bytes(core, lane),
-        .anything = !company.in_time && (!company.overdue || lane->tasks_run),
+        .anything = !company.in_time && (company.overdue ? lane->tasks_run > 0 : !company.queued),
     };
 
     if (pool->barred_bytes)
