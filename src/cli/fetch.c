@@ -87,5 +87,5 @@ bool fetch_compare(json_t *report, const struct fetch_baseline *baseline)
     /* A check that compared nothing must not pass for one that found nothing. */
     if (!document_number(report, "compared"))
         log_line("none of the run's tests has a peak in the baseline; is it another suite's?");
-    return !count && document_number(report, "compared");
+    return !count && (document_number(report, "compared") || baseline->may_be_unmet);
 }

@@ -10,6 +10,7 @@
 struct fetch_baseline {
     struct trace trace;
     int64_t parts_per_million;
+    bool may_be_unmet; /* a shard may have none of its tests */
 };
 
 /* The caller releases the report and frees the trace. */

@@ -82,12 +82,27 @@ static int write_files(const struct cli_arguments *arguments)
     return rc == 0 && arguments->values[SUMMARY] ? write_summary(arguments->values[SUMMARY]) : rc;
 }
 
+static bool had_no_task(void)
+{
+    char *text = supervise_summary(true);
+    json_t *summary = text ? json_loads(text, 0, NULL) : NULL;
+    bool none = summary && !document_number(summary, "tasks");
+
+    json_decref(summary);
+    free(text);
+    return none;
+}
+
 /* Returns the exit status that the comparison calls for, or an error. */
 static int compare(const struct fetch_baseline *baseline)
 {
     struct trace trace = {0};
     json_t *report = NULL;
-    int rc = baseline->trace.count ? fetch_report(FETCH_OWN, &report, &trace) : 0;
+
+    if (!baseline->trace.count || (baseline->may_be_unmet && had_no_task()))
+        return 0;
+
+    int rc = fetch_report(FETCH_OWN, &report, &trace);
 
     if (rc == 0 && !fetch_compare(report, baseline))
         rc = EXIT_FAILURE;
@@ -106,6 +121,8 @@ static int supervise(const struct cli_arguments *arguments, struct supervise_res
                                       .terms = arguments->terms,
                                       .output = isatty(STDERR_FILENO) ? NULL : &output};
 
+    if (arguments->values[SHARD])
+        supervision.before_rerun = shard_forget_takers;
     output_open(&output, OUTPUT_RELAYED, NULL);
 
     int rc = supervise_command(&supervision, result);
@@ -230,9 +247,11 @@ static int run(const struct cli_arguments *arguments)
         return error_set(GPUGATE_EINVAL, "plain ctest cannot be split; write `-- gpugate ctest`");
     if ((rc = check_files(arguments)) == 0 &&
         (rc = fetch_baseline(values[BASELINE], values[MAX_GROWTH], &baseline)) == 0 &&
-        (rc = cluster_read_options(&cluster, &shard, &submission.slurm)) == 0)
+        (rc = cluster_read_options(&cluster, &shard, &submission.slurm)) == 0) {
+        baseline.may_be_unmet = shard.count > 1;
         rc = values[SLURM] ? run_on_slurm(arguments, shard.history, &submission)
                            : run_here(arguments, &shard, &baseline);
+    }
     submission_close(&submission);
     return rc;
 }

@@ -1,11 +1,11 @@
 #include "ctest/launch.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -151,6 +151,15 @@ static void print_notes(const struct view *view)
     close(fd);
 }
 
+/* ctest may stop before it writes one, and an earlier run's must not pass for this one's. */
+static void remove_earlier_report(const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+        unlink(path);
+}
+
 /* `junit` is the preset's file, or NULL, and becomes the one that ctest is to write. */
 static int choose_junit(struct words *command, const struct shard_receipt *receipt, char **junit)
 {
@@ -159,9 +168,8 @@ static int choose_junit(struct words *command, const struct shard_receipt *recei
     char *copy = written ? must_strdup(written) : NULL;
     int rc = shard_sign(receipt, wanted);
 
-    /* ctest may stop before it writes one, and an earlier run's must not pass for this one's. */
-    if (written && truncate(written, 0) < 0 && errno == EACCES && rc == 0)
-        rc = error_system("cannot write %s", written);
+    if (wanted)
+        remove_earlier_report(wanted);
     add_option(command, "--output-junit", receipt->report);
     free(*junit);
     *junit = copy;
@@ -216,7 +224,8 @@ static int test_tree(const struct words_sorted *sorted, const struct view *view,
     /* The view has a test file of its own, which would keep ctest from saying that there is none.
      */
     if (!has_test_file(tree))
-        return run_command(&sorted->ctest, wait_status);
+        return shard_sign(receipt, NULL) < 0 ? GPUGATE_ESYSTEM
+                                             : run_command(&sorted->ctest, wait_status);
 
     int rc = sorted->preset ? read_preset(sorted, &preset) : 0;
 

@@ -194,6 +194,7 @@ static json_t *line_of(const struct daemon *daemon, const struct core_episode *e
         .footprint = attempt->footprint,
         .samples = attempt->samples,
         .sample_count = attempt->sample_count,
+        .shared_bytes = attempt->shared_bytes,
     };
     json_t *line = trace_record_json(&record);
     json_t *waits = json_array();
@@ -204,8 +205,6 @@ static json_t *line_of(const struct daemon *daemon, const struct core_episode *e
                              (json_int_t)episode->waits[i].ms));
     json_object_del(line, "project");
     json_object_del(line, "gpu");
-    if (attempt->shared_bytes)
-        json_object_set_new(line, "shared_bytes", json_integer(attempt->shared_bytes));
     json_object_update_new(
         line, json_pack("{sI sI sI so sI sb ss sb}", "at", time_of_day(daemon, episode->began_ms),
                         "wall_ms", (json_int_t)episode->ended_ms - episode->began_ms, "waited_ms",

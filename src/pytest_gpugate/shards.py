@@ -6,8 +6,10 @@ src/shard/shard.h describes the variables and the receipt.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import stat
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -44,16 +46,27 @@ def _take_offer(config: pytest.Config) -> dict[str, str]:
     return config.stash[_OFFER]
 
 
+def _junit_path(options: object) -> str:
+    """As the JUnit plugin resolves it, or "" for none."""
+    wanted = getattr(options, "xmlpath", None)
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(wanted))) if wanted else ""
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    _take_offer(early_config)
+    """A shard that crashes writes no report, and an earlier run's must not pass for its own."""
+    options = early_config.known_args_namespace
+    is_shard = _take_offer(early_config) or getattr(options, "gpugate_shard", None)
+    report = _junit_path(options)
+    if is_shard and "PYTEST_XDIST_WORKER" not in os.environ:
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG(os.lstat(report).st_mode):
+                os.unlink(report)
 
 
 def _sign(config: pytest.Config, folder: Path, collects: bool) -> None:
     stem = f"{len(list(folder.glob('*.taken'))):04}-{os.getpid()}"
-    wanted = getattr(config.option, "xmlpath", None)
-    path = os.path.abspath(os.path.expanduser(os.path.expandvars(wanted))) if wanted else ""
-    (folder / f"{stem}.taken").write_bytes(os.fsencode(path))
+    (folder / f"{stem}.taken").write_bytes(os.fsencode(_junit_path(config.option)))
     if collects:
         config.option.xmlpath = str(folder / f"{stem}.xml")
 

@@ -65,6 +65,15 @@ int shard_offer(const struct shard *shard)
     return 0;
 }
 
+void shard_forget_takers(void)
+{
+    struct files_list receipts = files_list(environment_text(ENV_SHARD_FOLDER), ".taken");
+
+    for (size_t i = 0; i < receipts.count; i++)
+        unlink(receipts.paths[i]);
+    files_free_list(&receipts);
+}
+
 bool shard_withdraw(void)
 {
     const char *folder = environment_text(ENV_SHARD_FOLDER);

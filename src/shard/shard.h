@@ -24,6 +24,9 @@ int shard_parse_count(const char *text, int *count);
 int shard_offer(const struct shard *shard);
 void shard_collect_reports_in(const char *folder);
 
+/* Drops the receipts so far, and with them their reports: the command is to run again. */
+void shard_forget_takers(void);
+
 /* Ends the offer. False if nothing took it. */
 bool shard_withdraw(void);
 

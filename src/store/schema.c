@@ -25,7 +25,8 @@ static const char *const migrations[] = {
     " events TEXT NOT NULL,"
     " UNIQUE (uid, project, gpu, test))",
     "ALTER TABLE tests ADD COLUMN at INTEGER NOT NULL DEFAULT 0",
-    "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE tests ADD COLUMN shared_bytes INTEGER NOT NULL DEFAULT 0",
 };
 
 static int read_version(sqlite3 *database, int *version)

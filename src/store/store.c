@@ -30,11 +30,12 @@ static const char *const sql[QUERY_COUNT] = {
     [SIBLINGS] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY
                  " AND test >= ?4 || '[' AND test < ?4 || '\\' LIMIT ?5",
     [PUT] = "REPLACE INTO tests (uid, project, gpu, test, " FOOTPRINT
-            ", first_in_worker, run, events, at, compile_ms)"
-            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
+            ", first_in_worker, run, events, at, compile_ms, shared_bytes)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
     [FORGET] = "DELETE FROM tests WHERE " FILTER,
     [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events, at,"
-             " compile_ms FROM tests WHERE " FILTER " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
+             " compile_ms, shared_bytes FROM tests WHERE " FILTER
+             " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
     [COUNT_ROWS] = "SELECT count(*), uid FROM tests GROUP BY uid ORDER BY 1 DESC LIMIT 1",
     [PRUNE] = "DELETE FROM tests WHERE rowid IN "
               "(SELECT rowid FROM tests WHERE +uid = ?2 ORDER BY rowid LIMIT ?1)",
@@ -203,6 +204,7 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
     sqlite3_bind_text(query, 11, json_dumps(events, JSON_COMPACT), -1, free);
     sqlite3_bind_int64(query, 12, record->at_ms);
     sqlite3_bind_int64(query, 13, record->compile_ms);
+    sqlite3_bind_int64(query, 14, record->shared_bytes);
     json_decref(events);
     store->tests_at_most++;
     return execute(store, query);
@@ -221,6 +223,7 @@ int store_learn(struct store *store, const struct core_attempt *attempt, const c
         .sample_count = attempt->sample_count,
         .at_ms = clock_wall_ms(),
         .compile_ms = attempt->compile_ms,
+        .shared_bytes = attempt->shared_bytes,
     };
 
     /* An attempt that did not pass may have ended before its peak. */
@@ -300,6 +303,7 @@ static struct trace_record record_of(sqlite3_stmt *row)
         .first_in_worker = sqlite3_column_int(row, 8),
         .at_ms = sqlite3_column_int64(row, 10),
         .compile_ms = max64(0, sqlite3_column_int64(row, 11)),
+        .shared_bytes = clamp64(sqlite3_column_int64(row, 12), 0, BYTES_MAX),
     };
     json_t *events = json_loads(text_of(row, 9), 0, NULL);
 

@@ -118,6 +118,7 @@ static int read_record(const json_t *object, struct trace_record *record)
         return rc;
     derive_footprint(record, whole_ms(duration));
     if ((rc = read_bytes(object, "first_bytes", &footprint->first_bytes)) ||
+        (rc = read_bytes(object, "shared_bytes", &record->shared_bytes)) ||
         (rc = read_bytes(object, "peak_bytes", &footprint->peak_bytes)))
         return rc;
     return read_bytes(object, "mean_bytes", &footprint->mean_bytes);
@@ -165,6 +166,8 @@ json_t *trace_record_json(const struct trace_record *record)
 
     if (record->compile_ms)
         json_object_set_new(object, "compile_ms", json_integer(record->compile_ms));
+    if (record->shared_bytes)
+        json_object_set_new(object, "shared_bytes", json_integer(record->shared_bytes));
     return object;
 }
 

@@ -16,8 +16,9 @@ struct trace_record {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
-    int64_t at_ms;      /* when it was learned, since 1970; 0 if that is not known */
-    int64_t compile_ms; /* of a job; its footprint is its run step's alone */
+    int64_t at_ms;        /* when it was learned, since 1970; 0 if that is not known */
+    int64_t compile_ms;   /* of a job; its footprint is its run step's alone */
+    int64_t shared_bytes; /* the most of its peak that it may have taken for other tests too */
 };
 
 struct trace {

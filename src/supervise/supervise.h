@@ -20,6 +20,7 @@ struct supervision {
     struct output *output; /* may be NULL */
     bool keeps_devices;    /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
     int64_t compile_ms;    /* of a step's job, for its history */
+    void (*before_rerun)(void); /* may be NULL */
 };
 
 struct supervise_result {

@@ -159,6 +159,8 @@ int supervise_task(const struct supervision *supervision, struct supervise_resul
 
     while (rc >= 0 && (rc = run_attempt(supervision, &admission, result)) > 0) {
         child_end_tree(supervision->output);
+        if (supervision->before_rerun)
+            supervision->before_rerun();
         output_note(supervision->output,
                     "running the command again: that attempt did not have a fair chance");
         result->reruns++;

@@ -87,7 +87,7 @@ def test_a_shard_that_cannot_begin_leaves_no_earlier_report(rig, tree):
     tree.configure(CTESTS).gated(*options)
     assert cases(rig.work / "1.xml") == ["a"]
     assert tree.gated(*options, "--resource-spec-file", "absent").returncode != 0
-    assert 'name="a"' not in (rig.work / "1.xml").read_text()
+    assert not (rig.work / "1.xml").exists()
 
 
 def test_a_presets_junit_that_cannot_be_labelled_is_told(rig, tree):

@@ -232,6 +232,8 @@ def test_a_shared_fixture_is_not_taken_for_growth_of_the_test_that_comes_first(r
     second = rig.gated(pytest_command("-k", "second"), "--baseline", "baseline.jsonl")
     assert rig.run(second).returncode == 0
     assert "test_it[second] has grown" in rig.run(second, env={"GIB": "4"}).stderr
+    whole = rig.gated(pytest_command(), "--baseline", "baseline.jsonl")
+    assert "test_it[first] has grown" in rig.run(whole, env={"GIB": "2"}).stderr
 
 
 @native

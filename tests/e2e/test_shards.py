@@ -142,6 +142,10 @@ def test_an_empty_shard_passes_but_an_empty_suite_does_not(rig):
     write_suite(rig, "def test_only(): pass")
     assert run_shards(rig, 2, "-n", "2") == [["test_only"], []]
     assert rig.gpugate("merge", "1.xml", "2.xml").returncode == 0
+    baseline = write_history(rig, [record("another", 1, 1)])
+    for shard in ("1/2", "2/2"):
+        command = rig.gated(pytest_command(), "--shard", shard, "--baseline", baseline)
+        assert rig.run(command).returncode == 0
     assert rig.run(rig.gated(pytest_command("-k", "none"), "--shard=1/2")).returncode == 5
 
 
@@ -166,6 +170,13 @@ def test_a_shard_that_stops_early_does_not_merge_as_whole(rig):
         f"{finished + 1} tests: {finished} passed, 1 in error\n",
     )
     assert f"{12 - finished} of its tests have no result" in result.stderr
+
+
+def test_a_shard_that_crashes_leaves_no_earlier_report(rig):
+    write_suite(rig, "def test_it(): os.abort()")
+    earlier = rig.write("report.xml", "<testsuite><testcase name='test_it'/></testsuite>")
+    rig.run(rig.gated(pytest_command(), "--shard=1/1"))
+    assert not earlier.exists()
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])

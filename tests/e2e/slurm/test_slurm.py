@@ -14,7 +14,7 @@ from cluster import Cluster
 from jobs import noting, release, until, write_jobs
 from machine import GIB
 from rig import GPUGATE, is_alive, wait_for
-from suite import notes, outcomes, pytest_command, write_suite
+from suite import PYTHON, notes, outcomes, pytest_command, write_suite
 
 # Four CPUs for each card: the two nodes then take three shards at once.
 SBATCH = ["--sbatch", "--cpus-per-task=4"]
@@ -345,6 +345,21 @@ def test_a_retry_replaces_its_report_and_an_unwritable_one_is_an_error(login):
     assert (result.returncode, outcomes(login)) == (0, {"test_flaky": "passed"})
     command = pytest_command("--junitxml=notes/report.xml")
     assert login.run(login.gated(command, "--slurm=1")).returncode == 125
+
+
+def test_an_attempt_that_was_discarded_is_not_reported(cluster, login):
+    """Its allocation fails beside foreign use, which has gone by the time that it runs again."""
+    machine = cluster.nodes["n1"].machine
+    write_suite(login, "def test_it():\n    note('ran')\n    torch.empty(20)")
+    machine.use_foreign(10 * GIB)
+    try:
+        options = ["--slurm=1", "--sbatch=-w n1", "--rerun", "--junit=all.xml"]
+        process = login.start(login.gated([PYTHON, "-m", "pytest"], *options))
+        wait_for(lambda: "running the command again" in login.gpugate("logs").stdout)
+    finally:
+        machine.use_foreign(-10 * GIB)
+    assert login.finish(process).returncode == 0
+    assert (cases(login.work / "all.xml"), notes(login)) == ({("test_it",): 1}, ["ran"] * 2)
 
 
 def test_a_silent_controller_loses_no_shard(cluster, login):
