@@ -67,8 +67,10 @@ static int choose(const struct state *state, const struct gpugate_private_wish *
 }
 
 static int take_grant(struct state *state, struct wire_view reply, unsigned flags,
-                      uint64_t *ordinals)
+                      struct cards_pin *pin)
 {
+    WIRE_EACH (gpu, reply, WIRE_TAG_GPU)
+        pin->shunned |= ordinal_bit(state, wire_as_text(gpu));
     WIRE_EACH (amount, reply, WIRE_TAG_AMOUNT) {
         const char *gpu = wire_text(amount, WIRE_TAG_GPU);
         int number =
@@ -82,13 +84,13 @@ static int take_grant(struct state *state, struct wire_view reply, unsigned flag
         account->allowance_bytes = wire_number(amount, WIRE_TAG_BYTES);
         account->reserved_bytes = wire_number(amount, WIRE_TAG_RESERVED_BYTES);
         account->exclusive_flags |= flags & (WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU);
-        *ordinals |= ordinal_bit(state, gpu);
+        pin->chosen |= ordinal_bit(state, gpu);
         memcpy(state->home, account->gpu, sizeof state->home);
     }
     return 0;
 }
 
-static int ask(struct state *state, const struct gpugate_private_wish *wish, uint64_t *ordinals)
+static int ask(struct state *state, const struct gpugate_private_wish *wish, struct cards_pin *pin)
 {
     bool alone = state->task.name[0] && state->task.alone_flags;
     unsigned flags = wish->flags | (alone ? state->task.alone_flags : 0);
@@ -108,7 +110,7 @@ static int ask(struct state *state, const struct gpugate_private_wish *wish, uin
     rc = account_ask(state, &call);
     if (rc == WIRE_GRANTED && (flags & WIRE_REQUEST_PLACES))
         state->placement = (struct choice){.gpus = choice.gpus, .count = choice.count};
-    rc = rc == WIRE_GRANTED ? take_grant(state, call.reply, flags, ordinals) : account_error_of(rc);
+    rc = rc == WIRE_GRANTED ? take_grant(state, call.reply, flags, pin) : account_error_of(rc);
     call_free(&call);
     return rc;
 }
@@ -119,19 +121,19 @@ static bool needs_asking(const struct state *state, const struct gpugate_private
 
     return wish->vram || wish->gpu_count > 1 || (wish->flags & WIRE_REQUEST_EXCLUSIVE) ||
            (daemon_asks && state->gpu_count) ||
-           ((wish->locates || (wish->flags & WIRE_REQUEST_PLACES)) && state->gpu_count > 1);
+           ((wish->locates || (wish->flags & WIRE_REQUEST_PLACES)) && cards_leave_a_choice(state));
 }
 
-static int render(const struct state *state, uint64_t ordinals, bool only, char **settings)
+static int render(const struct state *state, const struct cards_pin *pin, char **settings)
 {
-    *settings = cards_settings(state, ordinals, only);
+    *settings = cards_settings(state, pin);
     return *settings ? 0 : error_set(GPUGATE_ESYSTEM, "out of host memory");
 }
 
 int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settings)
 {
     struct state *state = state_lock();
-    uint64_t ordinals = 0;
+    struct cards_pin pin = {.only = wish->only};
     int rc = connection_open(state);
 
     if (rc == 0 && needs_asking(state, wish)) {
@@ -139,10 +141,10 @@ int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settin
         /* What sees no GPU, and has asked for none, has no turn to wait for. */
         if (first_cards(&state->cards, 1) || wish->vram || wish->gpu_count ||
             (wish->flags & WIRE_REQUEST_EXCLUSIVE))
-            rc = ask(state, wish, &ordinals);
+            rc = ask(state, wish, &pin);
     }
-    if (rc == 0 && settings && ordinals && (wish->flags & WIRE_REQUEST_PLACES))
-        rc = render(state, ordinals, wish->only, settings);
+    if (rc == 0 && settings && pin.chosen && (wish->flags & WIRE_REQUEST_PLACES))
+        rc = render(state, &pin, settings);
     state_unlock();
     return rc;
 }
@@ -154,7 +156,7 @@ int gpugate_private_survey(char **settings)
 
     if (rc == 0) {
         cards_survey(state);
-        rc = render(state, 0, false, settings);
+        rc = render(state, &(struct cards_pin){0}, settings);
     }
     state_unlock();
     return rc;

@@ -196,6 +196,11 @@ static void find_cards(struct state *state, const char *const values[VARIABLES],
         guess(state, amd, values);
 }
 
+bool cards_leave_a_choice(const struct state *state)
+{
+    return state->gpu_count > 1 || (state->gpu_count && state->gpu_trouble[0]);
+}
+
 void cards_survey(struct state *state)
 {
     const char *const values[VARIABLES] = {getenv(variables[ROCR]), getenv(variables[HIP]),
@@ -204,7 +209,7 @@ void cards_survey(struct state *state)
     uint64_t stamp = stamp_of(values);
 
     /* With one card there is nothing to choose, however a container has numbered it. */
-    if (state->gpu_count <= 1) {
+    if (!cards_leave_a_choice(state)) {
         *cards = (struct cards){.count = state->gpu_count};
         return;
     }
@@ -237,26 +242,39 @@ static void write_entry(FILE *out, const struct state *state, const char *list, 
         fprintf(out, "%d", ordinal);
 }
 
-static int arrange(const struct cards *cards, uint64_t chosen, bool only, int *ordinals)
+static int arrange(const struct cards *cards, const struct cards_pin *pin, int *ordinals)
 {
+    const uint64_t groups[] = {pin->chosen, ~pin->chosen & ~pin->shunned,
+                               ~pin->chosen & pin->shunned};
     int count = 0;
 
-    for (int pass = 0; pass < (only && chosen ? 1 : 2); pass++)
+    for (size_t group = 0; group < (pin->only && pin->chosen ? 1 : COUNT_OF(groups)); group++)
         for (int i = 0; i < cards->count; i++)
-            if ((chosen >> i & 1) != (uint64_t)pass)
+            if (groups[group] >> i & 1)
                 ordinals[count++] = i;
     return count;
+}
+
+/* One that an outer placement has made is not the user's. */
+static bool user_has_pinned_vulkan(void)
+{
+    const char *prime = getenv("DRI_PRIME");
+    const char *own = environment_text(ENV_DRI_PRIME);
+
+    return getenv("MESA_VK_DEVICE_SELECT") || (prime && !(own && strcmp(prime, own) == 0));
 }
 
 /* Vulkan heeds none of the three variables. Mesa has its own, which cannot name several cards. */
 static void write_vulkan_pin(FILE *out, const struct known_gpu *gpu)
 {
-    if (!gpu->amd || getenv("DRI_PRIME") || getenv("MESA_VK_DEVICE_SELECT"))
+    char address[sizeof gpu->id];
+
+    if (!gpu->amd || user_has_pinned_vulkan())
         return;
-    fputs("DRI_PRIME=pci-", out);
-    for (const char *c = gpu->id; *c; c++)
-        fputc(*c == ':' || *c == '.' ? '_' : *c, out);
-    fputc('\n', out);
+    memcpy(address, gpu->id, sizeof address);
+    for (char *mark = address; (mark = strpbrk(mark, ":."));)
+        *mark = '_';
+    fprintf(out, "DRI_PRIME=pci-%s\n" ENV_DRI_PRIME "=pci-%s\n", address, address);
 }
 
 static char *pin_list(const struct state *state, int variable, const int *ordinals, int count)
@@ -274,19 +292,21 @@ static char *pin_list(const struct state *state, int variable, const int *ordina
     return list;
 }
 
-static void write_settings(FILE *out, const struct state *state, uint64_t chosen, bool only)
+static void write_settings(FILE *out, const struct state *state, const struct cards_pin *pin)
 {
     const struct cards *cards = &state->cards;
     const char *values[VARIABLES] = {cards->values[ROCR], cards->values[HIP], cards->values[CUDA]};
     int ordinals[STATE_GPUS_MAX] = {0};
-    int count = arrange(cards, chosen, only, ordinals);
+    int count = arrange(cards, pin, ordinals);
     int variable = innermost(is_for_amd(state, values), values);
-    char *list = chosen && cards->count > 1 ? pin_list(state, variable, ordinals, count) : NULL;
+    char *list =
+        pin->chosen && cards->count > 1 ? pin_list(state, variable, ordinals, count) : NULL;
 
     if (list) {
         values[variable] = list;
         fprintf(out, "%s=%s\n", variables[variable], list);
-        write_vulkan_pin(out, &state->gpus[cards->gpus[ordinals[0]]]);
+        if (__builtin_popcountll(pin->chosen) < cards->count)
+            write_vulkan_pin(out, &state->gpus[cards->gpus[ordinals[0]]]);
     }
     fprintf(out, ENV_CARDS "=%" PRIu64 "%s:", stamp_of(values), cards->guessed ? "?" : "");
     for (int i = 0; i < count; i++) {
@@ -298,7 +318,7 @@ static void write_settings(FILE *out, const struct state *state, uint64_t chosen
     free(list);
 }
 
-char *cards_settings(const struct state *state, uint64_t chosen, bool only)
+char *cards_settings(const struct state *state, const struct cards_pin *pin)
 {
     char *text = NULL;
     size_t length;
@@ -306,8 +326,8 @@ char *cards_settings(const struct state *state, uint64_t chosen, bool only)
 
     if (!out)
         return NULL;
-    if (state->gpu_count > 1)
-        write_settings(out, state, chosen, only);
+    if (cards_leave_a_choice(state))
+        write_settings(out, state, pin);
     fclose(out);
     return text;
 }

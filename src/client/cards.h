@@ -7,14 +7,21 @@
 
 #include "client/state.h"
 
+/* False if the machine has one card, and no other that the daemon has refused. */
+bool cards_leave_a_choice(const struct state *state);
+
 /* Brings state->cards up to date with the environment. It may run a probe, with the lock released.
  */
 void cards_survey(struct state *state);
 
-/*
- * Lines of NAME=VALUE that put the chosen cards first, and if `only` hide the rest. `chosen` has a
- * bit for each ordinal, and with 0 the lines only hand the survey on. The caller frees them.
- */
-char *cards_settings(const struct state *state, uint64_t chosen, bool only);
+/* Each set has a bit for each ordinal. */
+struct cards_pin {
+    uint64_t chosen;  /* to come first; with none, the survey is only handed on */
+    uint64_t shunned; /* to come last */
+    bool only;        /* hide all but the chosen */
+};
+
+/* Lines of NAME=VALUE, for the caller to free. */
+char *cards_settings(const struct state *state, const struct cards_pin *pin);
 
 #endif

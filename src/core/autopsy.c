@@ -78,6 +78,10 @@ struct core_judgement core_autopsy(struct core *core, const struct core_client *
         lane->home = core->cards[card].pool;
         lane->task.exposed_serial = core->serial;
     }
+    /* A script's last words may be any of its programs', so each of their cards is suspect. */
+    if (found && !*name)
+        LIST_EACH (struct core_lane, departed, &client->run->departed)
+            lane->task.cards = task_cards(core, lane) | task_cards(core, departed);
 
     struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
 

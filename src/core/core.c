@@ -10,6 +10,7 @@
 #include "core/launcher.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
+#include "core/placement.h"
 #include "core/plan.h"
 #include "core/request.h"
 #include "core/slots.h"
@@ -72,7 +73,7 @@ void core_decide(struct core *core)
     do {
         admission_pass(core);
         workers_pass(core);
-    } while (deadlock_pass(core));
+    } while (placement_move_one(core) || deadlock_pass(core));
     dispatch_pass(core);
     slots_pass(core);
 }

@@ -79,9 +79,12 @@ void health_turn_away(struct core *core, struct core_request *request,
 {
     struct core_lane *lane = request->client->lane;
     bool placing = request->ask.choice.count && (lane->one_shot || !lane_in_task(lane));
-    bool moves = !placing && task_can_be_given_up(&lane->task) &&
-                 placement_has_other(core, lane, 0) &&
-                 core->pools[amount->pool].card == core->pools[lane->home].card;
+    int card = core->pools[amount->pool].card;
+    /* A worker that is placed now gets the card last among its others. */
+    bool would_differ = card == core->pools[lane->home].card ||
+                        (lane->worker && lane->placed_serial < core->cards[card].hit_serial);
+    bool moves = !placing && would_differ && task_can_be_given_up(&lane->task) &&
+                 placement_has_other(core, lane, 0);
 
     lane->task.victim |= moves;
     lane->task.turned_away = !moves;

@@ -57,7 +57,8 @@ struct core_pool {
     int64_t mark_bytes;    /* hidden use above this is promised memory that has appeared */
     int64_t endured_bytes; /* foreign use that was waited for in vain */
 
-    int64_t progress_ms; /* of the latest grant or free */
+    int64_t jammed_bytes; /* what a task waited for in vain, until there is that much room */
+    int64_t progress_ms;  /* of the latest grant or free */
     double waiting_average;
     double recent_load_byte_ms, recent_task_ms; /* sums over finished tasks, the older fading */
     int64_t workers_changed_ms;
@@ -142,6 +143,7 @@ struct core_retry {
     uint64_t cards;              /* on which it is to be alone */
     uint64_t avoided;            /* cards that will not do for it */
     bool met_foreign, met_reset; /* it has been rerun for that */
+    bool has_moved;              /* off a card that stayed full */
     int64_t claim_bytes;
 };
 
@@ -173,6 +175,7 @@ struct core_task {
     int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
     int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
     int64_t need_bytes;      /* the least of those that the driver did refuse */
+    uint64_t refused_card;   /* the bit of the latest on which it was refused, or overdrew */
     enum wire_symptom noted; /* by the gate */
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
     uint64_t exposed_serial; /* a reset after this may have hit it */
@@ -219,10 +222,11 @@ struct core_lane {
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
     bool one_shot, worker, uses_cpu;
     struct core_slot slot;
-    int home;            /* the VRAM pool that it works on */
-    uint64_t candidates; /* the cards that it was placed among, or 0... */
-    int card_count;      /* ...and on how many */
-    bool poisoned;       /* its owner's context has had a fault */
+    int home;               /* the VRAM pool that it works on */
+    uint64_t candidates;    /* the cards that it was placed among, or 0... */
+    int card_count;         /* ...and on how many */
+    uint64_t placed_serial; /* when that was */
+    bool poisoned;          /* its owner's context has had a fault */
 
     struct core_task task;
     struct core_retry retry;

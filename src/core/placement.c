@@ -114,6 +114,9 @@ static struct rating rate(const struct core *core, const struct core_request *re
         return (struct rating){FITS_LATER, crowding};
     if (barrier && !(request_only_places(request) && barrier == BARRIER_CHECKUP))
         return (struct rating){FITS_LATER, (double)BYTES_MAX};
+    if (!bytes && pool->room_bytes < pool->jammed_bytes)
+        return (struct rating){FITS_LATER,
+                               (double)max64(short_bytes, pool->jammed_bytes - pool->room_bytes)};
     if (bytes && short_bytes > 0)
         return (struct rating){FITS_LATER, (double)short_bytes};
     /* A task that reserves nothing starts anyway, but best where its peak would fit. */
@@ -186,4 +189,53 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
         count += (lane->candidates & ~avoided & card_bit(card)) && !core->cards[card].quarantined &&
                  card_vram(core, card)->readable && !is_token(core, lane->candidates, card);
     return count >= max64(lane->card_count, 1);
+}
+
+static bool has_room_elsewhere(const struct core *core, const struct core_request *request,
+                               int64_t bytes)
+{
+    const struct core_lane *lane = request->client->lane;
+    uint64_t avoided = lane->task.origin.avoided | card_bit(core->pools[lane->home].card);
+
+    EACH_CARD (card, core)
+        if (card_vram(core, card)->room_bytes < bytes || barriers_on_card(core, request, card))
+            avoided |= card_bit(card);
+    return placement_has_other(core, lane, avoided);
+}
+
+static bool is_jammed(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_amount *misfit = request_misfit(core, request, false);
+    int64_t still_ms = core->now_ms - max64(core->pools[lane->home].progress_ms, request->asked_ms);
+
+    return still_ms >= min64(STALL_BUSY_MS, lane->terms.max_wait_ms / 2) && misfit &&
+           misfit->pool == lane->home && !(request->ask.flags & WIRE_REQUEST_PLACES) &&
+           lane->card_count == 1;
+}
+
+bool placement_move_one(struct core *core)
+{
+    EACH_POOL (p, core)
+        if (core->pools[p].room_bytes >= core->pools[p].jammed_bytes)
+            core->pools[p].jammed_bytes = 0;
+    LIST_EACH (struct core_request, request, &core->requests) {
+        struct core_lane *lane = request->client->lane;
+        struct core_task *task = &lane->task;
+
+        /* A suite may choose its own card, and would come back to this one. */
+        if (!task_can_be_given_up(task) || task->origin.has_moved || !is_jammed(core, request))
+            continue;
+
+        int64_t bytes = max64(task->wanted_bytes, request_misfit(core, request, false)->bytes) +
+                        lane_context_bytes(core, lane, lane->home);
+
+        if (!has_room_elsewhere(core, request, bytes))
+            continue;
+        core->pools[lane->home].jammed_bytes = bytes;
+        task->victim = task->origin.has_moved = true;
+        lane->unwanted |= lane->worker;
+        return true;
+    }
+    return false;
 }

@@ -274,6 +274,7 @@ static void admit(struct core *core, const struct core_request *request)
     if (ask->flags & WIRE_REQUEST_PLACES) {
         lane->candidates = ask->choice.cards;
         lane->card_count = ask->choice.count;
+        lane->placed_serial = ++core->serial;
     }
     if (!lane->worker || !lane_in_task(lane))
         settle_home(core, lane, ask->amounts[0].pool);
@@ -301,6 +302,8 @@ void request_grant(struct core *core, struct core_request *request, enum wire_an
         admit(core, request);
     else if (lane->task.noted == WIRE_SYMPTOM_OUT_OF_MEMORY)
         lane->task.noted = WIRE_SYMPTOM_NONE; /* it has gone on after that */
+    if (answer == WIRE_OVERDRAWN)
+        lane->task.refused_card = card_bit(core->pools[ask.amounts[0].pool].card);
     if (ask.kind != WIRE_KIND_TURN && !request_adds_floor(request))
         lane->task.holder = true;
     request_drop(request);
@@ -333,6 +336,8 @@ struct core_decision request_refusal(const struct core *core, const struct core_
 void request_refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                     const struct core_amount *amount)
 {
+    if (answer != WIRE_WOULD_WAIT)
+        request->client->lane->task.refused_card = card_bit(core->pools[amount->pool].card);
     request_post_decision(core, request_refusal(core, request, answer, amount));
     request_drop(request);
     ledger_tally(core);

@@ -211,9 +211,13 @@ static void add_facts(struct trial *trial)
 {
     const struct core *core = trial->core;
     struct core_judgement *judgement = &trial->judgement;
+    bool names_refusal = judgement->cause == CAUSE_NEED || judgement->cause == CAUSE_EXPIRED ||
+                         judgement->cause == CAUSE_QUARANTINE;
 
     judgement->peak_bytes = trial->task->peak_bytes;
-    judgement->card = trial->card;
+    judgement->card = names_refusal && trial->task->refused_card
+                          ? __builtin_ctzll(trial->task->refused_card)
+                          : trial->card;
     judgement->need_bytes =
         trial->task->need_bytes ? trial->task->need_bytes : trial->task->refused_bytes;
     judgement->limit_bytes = lane_limit_bytes(core, trial->lane, trial->lane->home);

@@ -172,6 +172,9 @@ void memory_put_grant(const struct daemon *daemon, const struct core_decision *d
     const struct core_client *client = decision->client;
 
     wire_put_number(reply, WIRE_TAG_BYTES, allowance_bytes(core, client->lane, decision->pool));
+    EACH_CARD (card, core)
+        if (decision->cards && core->cards[card].quarantined)
+            wire_put_text(reply, WIRE_TAG_GPU, daemon_device(daemon, card)->id);
     EACH_POOL (p, core) {
         const struct core_pool *pool = &core->pools[p];
 

@@ -169,7 +169,7 @@ int supervise_open_run(const struct terms *terms)
     int gpu_count = open_run(terms);
     char *settings = NULL;
 
-    if (gpu_count > 1 && gpugate_private_survey(&settings) == 0)
+    if (gpu_count > 0 && gpugate_private_survey(&settings) == 0)
         setting_apply(settings, NULL);
     return gpu_count;
 }

@@ -39,7 +39,7 @@ enum wire_type {
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
      * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
-     * AMOUNT... with BYTES and RESERVED_BYTES (by this client) */
+     * AMOUNT... with BYTES and RESERVED_BYTES (by this client), and GPU... (in quarantine) */
     WIRE_ACQUIRE = 7,
     /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (-1 if closed) */
     WIRE_USAGE = 8,

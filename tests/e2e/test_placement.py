@@ -8,7 +8,7 @@ import pytest
 from jobs import results, run_jobs, states, submit
 from machine import GIB, MIB, Card
 from rig import GPUGATE, wait_for
-from suite import assert_passed, notes, reruns, run_bare, run_gated, write_suite
+from suite import assert_passed, notes, pytest_command, reruns, run_bare, run_gated, write_suite
 
 native = pytest.mark.native
 
@@ -151,6 +151,36 @@ def test_d5_a_card_that_cannot_be_read_is_refused_or_budgeted(make_rig):
     waiter.queue("linear 6144")
     holder.finish()
     assert waiter.answer() == 0
+
+
+@native
+def test_the_only_usable_card_is_pinned_beside_a_refused_one(make_rig):
+    rig = make_rig(Card(readable=False), Card()).start_daemon()
+    assert where(rig, rig.actor("--vram", "2G")) == (1, 1)
+
+
+@native
+def test_an_inner_placement_replaces_gpugates_own_vulkan_pin_but_not_the_users(make_rig):
+    rig = make_rig(Card(total=8 * GIB), Card(), Card(total=4 * GIB)).start_daemon()
+    inner = rig.gated(["printenv", "DRI_PRIME"], "--vram", "14G")
+    command = rig.gated(inner, "--gpus", "2")
+    assert rig.run(command).stdout == "pci-0000_13_00_0\n"
+    assert rig.run(command, env={"DRI_PRIME": "1"}).stdout == "1\n"
+    assert rig.run(rig.gated(["printenv", "DRI_PRIME"], "--gpus", "all")).stdout == ""
+
+
+def test_work_leaves_a_card_that_stays_full_for_one_with_room(make_rig):
+    rig = make_rig(Card(), Card(), cpu_slots=4).start_daemon()
+    full = rig.machine.cards[where(rig, rig.holder(21))[0]]
+    source = """
+        @pytest.mark.parametrize("case", range(3))
+        def test_it(case):
+            meet("begun", 3)
+            memory = torch.empty(4)
+    """
+    write_suite(rig, source)
+    assert_passed(rig, rig.run(rig.gated(pytest_command("-n", "3"), "--max-wait=10s")), 3)
+    assert full.peak_processes > 1
 
 
 @native

@@ -318,6 +318,37 @@ def test_workers_leave_a_quarantined_card(make_rig):
     assert notes(rig).count(rig.card.address) == 1
 
 
+def test_a_test_of_two_cards_gets_two_healthy_ones(make_rig):
+    rig = make_rig(Card(), Card(), Card()).start_daemon()
+    source = """
+        def test_it():
+            note("begun")
+            until((HERE / "go").exists)
+            memory = [torch.empty(1, device=device) for device in (0, 1)]
+    """
+    write_suite(rig, source)
+    process = rig.start(rig.gated(pytest_command("-n", "1")))
+    wait_for(lambda: notes(rig))
+    break_card(rig, 1, "failing")
+    release(rig, "go")
+    assert "1 passed" in rig.finish(process).stdout
+
+
+@native
+def test_a_verdict_names_the_card_that_refused(make_rig):
+    rig = make_rig(Card(), Card(total=8 * GIB)).start_daemon()
+    result = rig.run(rig.gated(rig.program("linear 1", "device 1", "linear 10240")))
+    assert "GPU 0000:13:00.0 has 8.0 GiB" in result.stderr
+
+
+@native
+def test_after_a_scripts_fault_each_card_that_it_used_is_probed(make_rig):
+    rig = make_rig(Card(), Card(health="failing")).start_daemon()
+    script = "$0 'device 1' 'linear 1' aperture-violation; $0 'linear 1'; exit 1"
+    rig.run(rig.gated(["sh", "-c", script, *rig.program()]))
+    wait_for(lambda: health(rig) == ["healthy", "quarantined"])
+
+
 @native
 @pytest.mark.parametrize("folder", ["/usr/bin", Path(sys.executable).parent], ids=["old", "new"])
 def test_ctest_tells_the_verdicts_after_the_run_and_in_junit(rig, folder):
