@@ -300,6 +300,18 @@ static bool lacks_a_place(const struct core *core, int p)
     return false;
 }
 
+/* A run's only worker first has a test, or two runs could retire each other's for ever. */
+static void make_a_place(struct core *core, int p)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (lane->idle && lane->shares[p].context_count &&
+            (lane->tasks_run || mates_of(core, lane) > 1)) {
+            retire(core, lane);
+            return;
+        }
+    }
+}
+
 void workers_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
@@ -312,7 +324,7 @@ void workers_pass(struct core *core)
         if (ledger_exact(core, p))
             retire_up_to(core, p, blocking_floor_bytes(core, p));
         if (pool->spec.max_processes && lacks_a_place(core, p))
-            retire_up_to(core, p, 1);
+            make_a_place(core, p);
         if (pool->waiting_average > RETIRE_ABOVE_WAITING &&
             workers_to_spare(pool) + leaving_count(core, p) < RETIRE_SPARE &&
             (lane = best_to_retire(core, p, true)) && has_work_left(lane))
