@@ -213,14 +213,13 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
 
         if (outer && outer->task.provisional)
             task_abandon(core, outer); /* it has turned out to be a mere launcher */
-        if (!outer || launcher_take_suite(core, outer, client->run, identity))
+        if (!outer || launcher_launches(core, outer, identity))
             continue;
         if (lane_in_task(outer) || (!owner && takes_strays(outer))) {
             client->nested = owner;
             return outer;
         }
     }
-    launcher_note_ancestors(client->run, identity);
     if (!lane) {
         uint64_t token = token_for_new_lane(core, identity);
 
@@ -233,6 +232,7 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
         lane->one_shot = identity->flags & WIRE_LANE_ONE_SHOT;
         lane->worker = identity->flags & WIRE_LANE_WORKER;
         lane->uses_cpu = identity->flags & WIRE_LANE_USES_CPU;
+        launcher_find(core, lane, identity);
     }
     return lane;
 }

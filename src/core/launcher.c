@@ -16,56 +16,57 @@ static bool may_launch(const struct core *core, const struct core_lane *lane)
     return lane->slot.state == SLOT_HELD || lane->uses_cpu;
 }
 
-/* It gives up its turn, or an exclusive test of its suite would wait for it. */
-static void link_up(struct core_lane *lane, struct core_run *run)
+bool launcher_launches(const struct core *core, const struct core_lane *lane,
+                       const struct core_identity *identity)
 {
-    lane->task.turns = 0;
-    lane->task.began_unasked = false;
-    run->launcher = lane->token;
+    return is_suite(identity) && may_launch(core, lane);
 }
 
-void launcher_note_ancestors(struct core_run *run, const struct core_identity *identity)
+/* A launcher gives up its turn, or an exclusive test of its suite would wait for it. */
+static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
 {
-    if (!is_suite(identity) || (identity->flags & WIRE_LANE_WORKER))
-        return;
-    for (size_t i = 0; i < COUNT_OF(run->ancestors); i++)
-        run->ancestors[i] = i < identity->lane_count ? identity->lanes[i] : 0;
+    for (size_t i = 0; i < ANCESTORS_KEPT && suite->ancestors[i]; i++) {
+        if (suite->ancestors[i] != launcher->token || suite->uid != launcher->uid)
+            continue;
+        launcher->task.turns = 0;
+        launcher->task.began_unasked = false;
+        suite->launcher = launcher->token;
+    }
 }
 
-bool launcher_take_suite(const struct core *core, struct core_lane *lane, struct core_run *run,
-                         const struct core_identity *identity)
+void launcher_find(struct core *core, struct core_lane *lane, const struct core_identity *identity)
 {
-    if (!is_suite(identity) || !may_launch(core, lane))
-        return false;
-    link_up(lane, run);
-    return true;
+    size_t count = is_suite(identity) ? identity->lane_count : 0;
+
+    for (size_t i = 0; i < ANCESTORS_KEPT; i++)
+        lane->ancestors[i] = i < count ? identity->lanes[i] : 0;
+    lane->launcher = 0;
+    if (count)
+        LIST_EACH (struct core_lane, other, &core->lanes)
+            if (may_launch(core, other))
+                tie_if_ancestor(other, lane);
 }
 
 void core_find_suites(struct core *core, struct core_client *client)
 {
-    struct core_lane *lane = client->lane;
-
-    if (lane->owner != client || !may_launch(core, lane))
-        return;
-    LIST_EACH (struct core_run, run, &core->runs)
-        for (size_t i = 0; i < COUNT_OF(run->ancestors) && run->ancestors[i]; i++)
-            if (run->uid == lane->uid && run->ancestors[i] == lane->token)
-                link_up(lane, run);
+    if (client->lane->owner == client && may_launch(core, client->lane))
+        LIST_EACH (struct core_lane, other, &core->lanes)
+            tie_if_ancestor(client->lane, other);
 }
 
-struct core_task *launcher_of(const struct core *core, const struct core_run *run)
+struct core_task *launcher_of(const struct core *core, const struct core_lane *lane)
 {
-    if (run->launcher)
-        LIST_EACH (struct core_lane, lane, &core->lanes)
-            if (lane->token == run->launcher && lane->uid == run->uid)
-                return &lane->task;
+    if (lane->launcher)
+        LIST_EACH (struct core_lane, other, &core->lanes)
+            if (other->token == lane->launcher && other->uid == lane->uid)
+                return &other->task;
     return NULL;
 }
 
 bool launcher_is_waiting(const struct core *core, const struct core_lane *lane)
 {
-    LIST_EACH (struct core_run, run, &core->runs)
-        if (run->launcher == lane->token && run->uid == lane->uid)
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other->launcher && other->launcher == lane->token && other->uid == lane->uid)
             return true;
     return false;
 }

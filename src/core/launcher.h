@@ -7,17 +7,17 @@
 
 #include "core/model.h"
 
-/* Keeps the lanes that a suite's process might have joined, for core_find_suites(). */
-void launcher_note_ancestors(struct core_run *run, const struct core_identity *identity);
+/* True if the joining process is a suite's, and so is not to become part of the lane's task. */
+bool launcher_launches(const struct core *core, const struct core_lane *lane,
+                       const struct core_identity *identity);
 
-/* True if the joining process is a suite's, and the lane's task has become its launcher. */
-bool launcher_take_suite(const struct core *core, struct core_lane *lane, struct core_run *run,
-                         const struct core_identity *identity);
+/* Ties a lane that has just got its owner to the launcher among that owner's ancestors, if any. */
+void launcher_find(struct core *core, struct core_lane *lane, const struct core_identity *identity);
 
-/* The launcher of this run's suite, or NULL. */
-struct core_task *launcher_of(const struct core *core, const struct core_run *run);
+/* The task that has launched this lane's suite, or NULL. */
+struct core_task *launcher_of(const struct core *core, const struct core_lane *lane);
 
-/* True while a suite that the lane's task has started is running. */
+/* True while a suite that the lane's task has launched is running. */
 bool launcher_is_waiting(const struct core *core, const struct core_lane *lane);
 
 #endif

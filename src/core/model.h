@@ -180,6 +180,7 @@ struct core_task {
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
     uint64_t exposed_serial; /* a reset after this may have hit it */
     int64_t began_ms, grew_ms, running_ms, waited_ms;
+    int64_t counted_ms; /* when a wait of its suite was last added to waited_ms */
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;
     int64_t floor_before_bytes;
@@ -221,6 +222,8 @@ struct core_lane {
     struct list clients;
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
     bool one_shot, worker, uses_cpu;
+    uint64_t launcher;                  /* see launcher.h: the token of its lane, or 0 */
+    uint64_t ancestors[ANCESTORS_KEPT]; /* of a suite, whose launcher may be back after it */
     struct core_slot slot;
     int home;               /* the VRAM pool that it works on */
     uint64_t candidates;    /* the cards that it was placed among, or 0... */
@@ -270,8 +273,6 @@ struct core_run {
     uint64_t token;
     uint32_t uid;
     struct core_run *outer;
-    uint64_t launcher; /* see launcher.h: its lane, or 0 */
-    uint64_t ancestors[ANCESTORS_KEPT];
     int64_t began_ms;
     int references;         /* clients, lanes and inner runs */
     uint64_t served_serial; /* when it was last given a CPU slot */

@@ -181,13 +181,14 @@ void task_observe(struct core *core, struct core_lane *lane)
 }
 
 /* A launcher's timeout does not count the waits of its suite. */
-static void note_queued(struct core *core, struct core_run *run, int64_t ms)
+static void excuse_launcher(const struct core *core, const struct core_lane *lane, int64_t now_ms)
 {
-    struct core_task *launcher = launcher_of(core, run);
+    struct core_task *launcher = launcher_of(core, lane);
 
-    run->stats.queued_ms += ms;
-    if (launcher)
-        launcher->waited_ms += ms;
+    if (!launcher || launcher->counted_ms == now_ms)
+        return;
+    launcher->waited_ms += now_ms - core->now_ms;
+    launcher->counted_ms = now_ms;
 }
 
 void task_age_all(struct core *core, int64_t now_ms)
@@ -207,10 +208,11 @@ void task_age_all(struct core *core, int64_t now_ms)
         task->waited_ms += elapsed_ms;
         core->totals.waited_ms += elapsed_ms;
         episodes_note_wait(task, core->now_ms, now_ms);
+        excuse_launcher(core, lane, now_ms);
         for (struct core_run *run = lane->run; run; run = run->outer) {
             run->stats.waited_ms += elapsed_ms;
             if (run->counted_ms != now_ms)
-                note_queued(core, run, elapsed_ms);
+                run->stats.queued_ms += elapsed_ms;
             run->counted_ms = now_ms;
         }
     }
@@ -286,7 +288,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
                    bool discarded, const struct core_ending *ending)
 {
     struct core_task *task = &lane->task;
-    struct core_task *launcher = launcher_of(core, lane->run);
+    struct core_task *launcher = launcher_of(core, lane);
 
     /* If a suite with no workers dies in a test, only its launcher is left to ask why. */
     if (launcher)

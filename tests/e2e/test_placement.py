@@ -8,16 +8,7 @@ import pytest
 from jobs import results, run_jobs, states, submit
 from machine import GIB, MIB, Card
 from rig import GPUGATE, wait_for
-from suite import (
-    assert_passed,
-    notes,
-    pytest_command,
-    reruns,
-    retired,
-    run_bare,
-    run_gated,
-    write_suite,
-)
+from suite import assert_passed, notes, pytest_command, reruns, run_bare, run_gated, write_suite
 
 native = pytest.mark.native
 
@@ -331,15 +322,15 @@ def test_the_cap_on_processes_holds_for_workers_and_jobs(make_rig):
     assert rig.card.peak_processes <= 3  # one that has just left may still be in the driver
 
 
-def test_two_suites_whose_workers_come_to_the_gpu_at_once_share_one_place(make_rig):
+def test_a_suites_only_worker_has_a_test_before_it_gives_up_its_one_place(make_rig):
     rig = make_rig(max_processes_per_gpu=1).start_daemon()
-    write_suite(rig, "torch.cuda.mem_get_info()\ndef test_it(): torch.empty(1)")
+    write_suite(rig, "note('collected')\ntorch.cuda.mem_get_info()\ndef test_it(): pass")
     holder = rig.holder(1)
     suites = [rig.start(rig.gated(pytest_command("-n", "1"))) for _ in range(2)]
     wait_for(lambda: [lane["state"] for lane in rig.status()["lanes"]].count("waiting") == 2)
     holder.finish()
-    for result in map(rig.finish, suites):
-        assert ("1 passed" in result.stdout, retired(result) <= 1) == (True, True)
+    assert ["1 passed" in rig.finish(suite).stdout for suite in suites] == [True, True]
+    assert notes(rig) == ["collected"] * 2
 
 
 def test_a_controller_that_fills_the_cap_does_not_keep_its_worker_out(make_rig):
