@@ -136,6 +136,8 @@ static bool has_company_on_card(const struct core *core, const struct core_lane 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         bool runs = lane->task.holder || !lane->request_count;
 
+        if (own->launcher && lane->token == own->launcher && lane->uid == own->uid)
+            continue;
         if (lane != own && runs && works_on(core, lane, card) &&
             !wants_to_be_alone(core, lane, card))
             return true;
@@ -162,16 +164,6 @@ static bool has_company(const struct core *core, const struct core_request *requ
            ((request->ask.flags & WIRE_REQUEST_PAUSE_CPU) && has_company_on_cpu(core, own));
 }
 
-/* True if every process on the card waits, or is in no task and is no worker that could retire. */
-static bool no_place_will_open(const struct core *core, int card)
-{
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane_processes(core, lane, card) && !lane->request_count &&
-            (lane_in_task(lane) || lane->worker))
-            return false;
-    return true;
-}
-
 /*
  * A task that is on the card may bring more processes: it could be waiting for them. So could those
  * that fill the card when nothing moves on it, and then one more is let in.
@@ -186,7 +178,7 @@ static bool adds_one_too_many(const struct core *core, const struct core_request
     if (!most || count < most || !adds || lane_processes(core, lane, card))
         return false;
     return count > most || still_ms(core, request, card) < STALL_IDLE_MS ||
-           !no_place_will_open(core, card);
+           core->cards[card].place_will_open;
 }
 
 static bool awaits_foreign(const struct core *core, const struct core_request *request, int card)

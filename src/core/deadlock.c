@@ -305,14 +305,15 @@ static bool unstick(struct core *core, bool holders)
     return false;
 }
 
-/* The cards that its task has to itself, if it waits for one that another exclusive task has. */
-static uint64_t cards_kept_waiting(const struct core *core, const struct core_request *request)
+/* The cards that an exclusive task is kept off, beyond those that it has. */
+static uint64_t cards_denied(const struct core *core, const struct core_lane *lane)
 {
-    const struct core_client *owner = request->client->lane->owner;
-    bool waits =
-        owner && owner->exclusive_cards && barriers_of(core, request, NULL) == BARRIER_EXCLUSIVE;
+    const struct core_request *request = lane->oldest_request;
 
-    return waits ? owner->exclusive_cards : 0;
+    if (!request || !lane->owner || !lane->owner->exclusive_cards ||
+        barriers_of(core, request, NULL) != BARRIER_EXCLUSIVE)
+        return 0;
+    return request_cards(core, request) & ~lane->owner->exclusive_cards;
 }
 
 /* Exclusive tasks may reach for each other's cards. The youngest gives way. */
@@ -322,15 +323,16 @@ static bool untangle_exclusive(struct core *core)
     uint64_t cards = 0;
     int count = 0;
 
-    LIST_EACH (struct core_request, request, &core->requests)
-        cards |= cards_kept_waiting(core, request);
-    LIST_EACH (struct core_request, request, &core->requests) {
-        struct core_task *task = &request->client->lane->task;
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        cards |= cards_denied(core, lane) ? lane->owner->exclusive_cards : 0;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        struct core_task *task = &lane->task;
 
-        if (!(request_cards(core, request) & cards) || !cards_kept_waiting(core, request))
+        if (!(cards_denied(core, lane) & cards))
             continue;
         count++;
-        youngest = task_can_be_given_up(task) ? task : youngest;
+        if (task_can_be_given_up(task) && (!youngest || task->origin.age > youngest->origin.age))
+            youngest = task;
     }
     if (count < 2 || !youngest)
         return false;

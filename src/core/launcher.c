@@ -30,6 +30,7 @@ static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
             continue;
         launcher->task.turns = 0;
         launcher->task.began_unasked = false;
+        launcher->task.has_launched = true;
         suite->launcher = launcher->token;
     }
 }

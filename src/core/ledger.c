@@ -258,13 +258,6 @@ void core_client_restore(struct core *core, struct core_client *client, int p,
     claim_hidden(pool, holding->held_bytes);
     pool->quiet_bytes = max64(0, pool->quiet_bytes - holding->held_bytes - context_bytes);
     pool->mark_bytes -= holding->held_bytes;
-
-    /*
-     * Nobody can tell how much of a reservation has been used past the gate. So it stays promised
-     * in full, which is safe, but whatever could be its use is no longer taken to be there for
-     * good.
-     */
-    pool->quiet_bytes = max64(0, pool->quiet_bytes - holding->reserved_bytes);
     if (holding->flags & WIRE_REQUEST_EXCLUSIVE)
         client->exclusive_cards |= card_bit(pool->card);
     client->pauses_cpu |= holding->flags & WIRE_REQUEST_PAUSE_CPU;

@@ -31,8 +31,9 @@ struct core_card {
     uint64_t hit_serial; /* when it was last reset, or found broken */
 
     /* Tallied */
-    int tenant_count;  /* lanes that work on it */
-    int process_count; /* that have a context on it, or have been let in to open one */
+    int tenant_count;     /* lanes that work on it */
+    int process_count;    /* that have a context on it, or have been let in to open one */
+    bool place_will_open; /* one of those will end by itself, or can be retired */
 };
 
 struct core_pool {
@@ -57,8 +58,7 @@ struct core_pool {
     int64_t mark_bytes;    /* hidden use above this is promised memory that has appeared */
     int64_t endured_bytes; /* foreign use that was waited for in vain */
 
-    int64_t jammed_bytes; /* what a task waited for in vain, until there is that much room */
-    int64_t progress_ms;  /* of the latest grant or free */
+    int64_t progress_ms; /* of the latest grant or free */
     double waiting_average;
     double recent_load_byte_ms, recent_task_ms; /* sums over finished tasks, the older fading */
     int64_t workers_changed_ms;
@@ -143,7 +143,6 @@ struct core_retry {
     uint64_t cards;              /* on which it is to be alone */
     uint64_t avoided;            /* cards that will not do for it */
     bool met_foreign, met_reset; /* it has been rerun for that */
-    bool has_moved;              /* off a card that stayed full */
     int64_t claim_bytes;
 };
 
@@ -170,6 +169,7 @@ struct core_task {
     bool runaway;            /* it is past its limit with unseen memory */
     bool turned_away;        /* from a quarantined card */
     bool impossible;         /* it asked for more than it could ever have */
+    bool has_launched;       /* a suite; see launcher.h */
     bool suite_is_judged;    /* the last that it did was a suite, whose tests had their verdicts */
     bool asked_driver;       /* it was sent to the driver with no room left */
     int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */

@@ -114,9 +114,6 @@ static struct rating rate(const struct core *core, const struct core_request *re
         return (struct rating){FITS_LATER, crowding};
     if (barrier && !(request_only_places(request) && barrier == BARRIER_CHECKUP))
         return (struct rating){FITS_LATER, (double)BYTES_MAX};
-    if (!bytes && pool->room_bytes < pool->jammed_bytes)
-        return (struct rating){FITS_LATER,
-                               (double)max64(short_bytes, pool->jammed_bytes - pool->room_bytes)};
     if (bytes && short_bytes > 0)
         return (struct rating){FITS_LATER, (double)short_bytes};
     /* A task that reserves nothing starts anyway, but best where its peak would fit. */
@@ -191,49 +188,52 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
     return count >= max64(lane->card_count, 1);
 }
 
-static bool has_room_elsewhere(const struct core *core, const struct core_request *request,
-                               int64_t bytes)
-{
-    const struct core_lane *lane = request->client->lane;
-    uint64_t avoided = lane->task.origin.avoided | card_bit(core->pools[lane->home].card);
-
-    EACH_CARD (card, core)
-        if (card_vram(core, card)->room_bytes < bytes || barriers_on_card(core, request, card))
-            avoided |= card_bit(card);
-    return placement_has_other(core, lane, avoided);
-}
-
 static bool is_jammed(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    const struct core_amount *misfit = request_misfit(core, request, false);
-    int64_t still_ms = core->now_ms - max64(core->pools[lane->home].progress_ms, request->asked_ms);
+    const struct core_pool *home = &core->pools[lane->home];
+    int64_t still_ms = core->now_ms - max64(home->progress_ms, request->asked_ms);
 
-    return still_ms >= min64(STALL_BUSY_MS, lane->terms.max_wait_ms / 2) && misfit &&
-           misfit->pool == lane->home && !(request->ask.flags & WIRE_REQUEST_PLACES) &&
-           lane->card_count == 1;
+    /* If it has left this card before, its suite chooses the card, and would do so again. */
+    if (lane->card_count != 1 || (request->ask.flags & WIRE_REQUEST_PLACES) ||
+        (lane->task.origin.avoided & card_bit(home->card)) ||
+        still_ms < min64(STALL_BUSY_MS, lane->terms.max_wait_ms / 2))
+        return false;
+
+    const struct core_amount *misfit = request_misfit(core, request, false);
+
+    return misfit && misfit->pool == lane->home;
+}
+
+/* On no smaller card, since it could not come back if it outgrew that. */
+static bool has_room_elsewhere(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_pool *home = &core->pools[lane->home];
+    uint64_t avoided = lane->task.origin.avoided | card_bit(home->card);
+    int64_t bytes = max64(lane->task.wanted_bytes, request->ask.amounts[0].bytes) +
+                    lane_context_bytes(core, lane, lane->home);
+
+    EACH_CARD (card, core) {
+        const struct core_pool *other = card_vram(core, card);
+
+        if (other->spec.total_bytes < home->spec.total_bytes || other->room_bytes < bytes ||
+            barriers_on_card(core, request, card))
+            avoided |= card_bit(card);
+    }
+    return placement_has_other(core, lane, avoided);
 }
 
 bool placement_move_one(struct core *core)
 {
-    EACH_POOL (p, core)
-        if (core->pools[p].room_bytes >= core->pools[p].jammed_bytes)
-            core->pools[p].jammed_bytes = 0;
     LIST_EACH (struct core_request, request, &core->requests) {
         struct core_lane *lane = request->client->lane;
-        struct core_task *task = &lane->task;
 
-        /* A suite may choose its own card, and would come back to this one. */
-        if (!task_can_be_given_up(task) || task->origin.has_moved || !is_jammed(core, request))
+        if (!task_can_be_given_up(&lane->task) || !is_jammed(core, request) ||
+            !has_room_elsewhere(core, request))
             continue;
-
-        int64_t bytes = max64(task->wanted_bytes, request_misfit(core, request, false)->bytes) +
-                        lane_context_bytes(core, lane, lane->home);
-
-        if (!has_room_elsewhere(core, request, bytes))
-            continue;
-        core->pools[lane->home].jammed_bytes = bytes;
-        task->victim = task->origin.has_moved = true;
+        lane->task.victim = true;
+        lane->task.origin.avoided |= card_bit(core->pools[lane->home].card);
         lane->unwanted |= lane->worker;
         return true;
     }

@@ -35,12 +35,18 @@ static void tally_share(struct core *core, struct core_lane *lane, int p)
     pool->context_count += share->context_count;
 }
 
-/* Splits the hidden use between the clients' contexts, their reservations and foreigners. */
-static void attribute_hidden(struct core_pool *pool, int64_t reserved_unused_bytes)
+/*
+ * Splits the hidden use between the clients' contexts, their reservations and foreigners. What an
+ * earlier daemon reserved may have been used before this one first read the card: such bytes stay
+ * promised in full, which is safe, but they are not taken for foreign.
+ */
+static void attribute_hidden(struct core_pool *pool, int64_t reserved_unused_bytes,
+                             int64_t restored_unused_bytes)
 {
+    int64_t quiet_bytes = max64(0, pool->quiet_bytes - restored_unused_bytes);
     int64_t contexts_max_bytes = 2 * pool->spec.context_bytes * pool->context_count;
-    int64_t ours_bytes = clamp64(pool->hidden_bytes - pool->quiet_bytes, 0,
-                                 contexts_max_bytes + reserved_unused_bytes);
+    int64_t ours_bytes =
+        clamp64(pool->hidden_bytes - quiet_bytes, 0, contexts_max_bytes + reserved_unused_bytes);
 
     pool->appeared_bytes = clamp64(pool->hidden_bytes - pool->mark_bytes, 0, pool->promised_bytes);
     pool->foreign_bytes = pool->hidden_bytes - ours_bytes;
@@ -69,6 +75,7 @@ void ledger_tally_pool(struct core *core, int p)
     struct list nobody;
     const struct list *lanes = pool->touched ? &core->lanes : &nobody;
     int64_t reserved_unused_bytes = 0;
+    int64_t restored_unused_bytes = 0;
 
     list_init(&nobody);
     pool->granted_bytes = pool->held_bytes = pool->promised_bytes = 0;
@@ -77,9 +84,10 @@ void ledger_tally_pool(struct core *core, int p)
     LIST_EACH (struct core_lane, lane, lanes) {
         tally_share(core, lane, p);
         reserved_unused_bytes += share_unused_bytes(&lane->shares[p]);
+        restored_unused_bytes += lane->task.restored ? share_unused_bytes(&lane->shares[p]) : 0;
     }
     pool->promised_bytes += reserved_unused_bytes;
-    attribute_hidden(pool, reserved_unused_bytes);
+    attribute_hidden(pool, reserved_unused_bytes, restored_unused_bytes);
 
     pool->draining_bytes = ledger_draining_bytes(pool);
     pool->room_bytes = pool->spec.total_bytes - pool->spec.headroom_bytes - pool->granted_bytes -
@@ -123,14 +131,25 @@ static void tally_queue(struct core *core)
     }
 }
 
+/* Not if it waits, for the gate or for its suite; nor if it is in no task and cannot retire. */
+static bool will_leave(const struct core_lane *lane)
+{
+    return !lane->request_count && !lane->task.has_launched && (lane_in_task(lane) || lane->worker);
+}
+
 static void tally_cards(struct core *core)
 {
-    EACH_CARD (card, core)
+    EACH_CARD (card, core) {
         core->cards[card].tenant_count = core->cards[card].process_count = 0;
+        core->cards[card].place_will_open = false;
+    }
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         EACH_CARD (card, core) {
+            int processes = lane_processes(core, lane, card);
+
             core->cards[card].tenant_count += lane_is_tenant(core, lane, card);
-            core->cards[card].process_count += lane_processes(core, lane, card);
+            core->cards[card].process_count += processes;
+            core->cards[card].place_will_open |= processes && will_leave(lane);
         }
     }
 }

@@ -87,7 +87,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         /* In another worker, or placed anew, it may be on other cards. */
         .alone_cards = origin.cards & card_bit(core->pools[lane->home].card) ? origin.cards : 0};
 
-    lane->task.began_unasked = !start.takes_turn;
+    /* With several cards a supervisor always asks, unless its command sees none of them. */
+    lane->task.began_unasked = !start.takes_turn && (!lane->one_shot || core->card_count == 1);
     if (origin.isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
     return start;

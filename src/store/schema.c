@@ -25,7 +25,7 @@ static const char *const migrations[] = {
     " events TEXT NOT NULL,"
     " UNIQUE (uid, project, gpu, test))",
     "ALTER TABLE tests ADD COLUMN at INTEGER NOT NULL DEFAULT 0",
-    "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tests ADD COLUMN shared_bytes INTEGER NOT NULL DEFAULT 0",
 };
 

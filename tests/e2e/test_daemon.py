@@ -118,6 +118,17 @@ def test_after_a_restart_memory_that_was_admitted_whole_is_still_waited_for(make
     assert (neighbour.answer(), rig.card.refusals) == (0, 0)
 
 
+def test_after_a_restart_foreign_use_is_not_put_down_to_a_reservation_that_is_used_up(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    rig.machine.use_foreign(8 * GIB)
+    holder = rig.start_daemon().holder(8)
+    rig.stop_daemon()
+    rig.start_daemon()
+    wait_for(lambda: rig.held_gib() == 8 and len(rig.status()["lanes"][0]["pids"]) == 2)
+    wait_for(lambda: holder.do("info")[1] < 9 * 1024, "8 GiB less to be offered")
+
+
 def test_clients_replace_a_private_daemon_that_was_killed(make_rig):
     rig = make_rig().start_on_demand()
     rig.holder(8)

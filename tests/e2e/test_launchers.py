@@ -64,6 +64,13 @@ def test_a_step_that_has_used_the_gpu_itself_still_has_its_suite_gated(rig):
     assert rig.history()["test_suite.py::test_it[1]"]["peak_bytes"] == 14 * GIB
 
 
+def test_an_exclusive_test_does_not_wait_for_its_own_jobs_server(rig):
+    write_suite(rig, "@pytest.mark.gpugate(exclusive=True)\ndef test_it(): torch.empty(1)")
+    server = f"{rig.program()[0]} 'linear 1' 'sleep 600000' >up &"
+    run = f"{server} until test -s up; do sleep 0.02; done; {shlex.join(pytest_command())}"
+    assert run_jobs(rig, {"name": "suite", "run": run, "max_wait": "30s"}).returncode == 0
+
+
 def tasks(rig):
     return {lane["task"]: lane for lane in rig.status()["lanes"]}
 

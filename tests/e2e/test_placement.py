@@ -184,6 +184,17 @@ def test_work_leaves_a_card_that_stays_full_for_one_with_room(make_rig):
 
 
 @native
+def test_a_job_that_has_left_a_card_keeps_no_other_from_it(make_rig):
+    rig = make_rig(Card(), Card(), cpu_slots=4).start_daemon()
+    for index, gib in enumerate((6, 1, 1)):  # so that the fuller card has fewer tasks
+        rig.actor("--vram", f"{gib}G", env={"ROCR_VISIBLE_DEVICES": str(min(index, 1))}).do("count")
+    run_jobs(rig, {"name": "large", "run": rig.program("linear 19000"), "max_wait": "6s"})
+    assert (results(rig)["large"]["state"], results(rig)["large"]["reruns"]) == ("passed", 1)
+    run_jobs(rig, {"name": "small", "run": rig.program("address")})
+    assert rig.card.address in rig.gpugate("logs").stdout
+
+
+@native
 def test_d6_two_cards_are_granted_together_and_not_starved(make_rig):
     rig = make_rig(Card(), Card(), Card(total=8 * GIB)).start_daemon()
     holder = rig.holder(14)
