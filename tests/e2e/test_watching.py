@@ -1,5 +1,6 @@
 """status, top and metrics."""
 
+import contextlib
 import json
 import os
 import re
@@ -62,8 +63,17 @@ class Terminal:
         self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", rig.folder / "tmux"]
         self._env = rig.env | {"LANG": "C.UTF-8", "PS1": "ready> "} | env
         self.ask("new-session", "-d", "-x80", "-y24", "dash", "-i")
-        rig.on_close(lambda: self.ask("kill-server"))
+        self._top_pid = rig.folder / "pid"
+        rig.on_close(self._close)
         self.showing("ready>")
+
+    def _close(self):
+        """Kills top first: a hang-up's SIGCONT can leave LeakSanitizer spinning in its exit."""
+        shell = int(self.ask("display", "-p", "#{pane_pid}"))
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if os.getsid(pid := int(self._top_pid.read_text())) == shell:
+                os.kill(pid, signal.SIGKILL)
+        self.ask("kill-server")
 
     def ask(self, *words):
         return subprocess.check_output([*self._tmux, *words], env=self._env, encoding="utf-8")
@@ -88,7 +98,7 @@ class Terminal:
             os.close(device)
 
     def top(self):
-        self.type(f"sh -c 'echo $$ >{self._env['HOME']}/pid; exec {GPUGATE} top -d 50ms'")
+        self.type(f"sh -c 'echo $$ >{self._top_pid}; exec {GPUGATE} top -d 50ms'")
         self.showing("q quits")
 
 
