@@ -18,6 +18,14 @@ static void name_in(struct core_run *run, const struct core_leak *leak)
             (struct core_leak){must_strdup(leak->name), leak->bytes, leak->outside_bytes};
 }
 
+static void forget(struct core_lane *lane)
+{
+    for (int i = 0; i < min64(lane->leak_count, LEAKS_NAMED); i++)
+        free(lane->leaks[i].name);
+    lane->leak_count = 0;
+    lane->leaked_bytes = 0;
+}
+
 void leaks_report(struct core_lane *lane)
 {
     int named = (int)min64(lane->leak_count, LEAKS_NAMED);
@@ -28,10 +36,7 @@ void leaks_report(struct core_lane *lane)
             name_in(run, &lane->leaks[i]);
         run->leaks_seen += lane->leak_count - named;
     }
-    for (int i = 0; i < named; i++)
-        free(lane->leaks[i].name);
-    lane->leak_count = 0;
-    lane->leaked_bytes = 0;
+    forget(lane);
 }
 
 /* The part of the growth that the framework's allocator does not account for, if that is known. */
@@ -54,10 +59,8 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
     int64_t outside_bytes = outside_framework(lane, growth_bytes, ending);
 
     /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
-    if (growth_bytes <= -LEAK_STEP_BYTES) {
-        lane->leak_count = (int)min64(lane->leak_count, LEAK_STEPS - 1);
-        leaks_report(lane);
-    }
+    if (growth_bytes <= -LEAK_STEP_BYTES)
+        forget(lane);
     if (outside_bytes >= LEAK_AT_ONCE_BYTES) {
         for (struct core_run *run = lane->run; run; run = run->outer)
             name_in(run, &(struct core_leak){(char *)name, growth_bytes, outside_bytes});

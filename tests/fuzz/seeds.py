@@ -71,9 +71,21 @@ def deadlock():
     return b"".join(step(peer) for step in steps for peer in range(3))
 
 
+def falling_floor():
+    """A floor that grows over several tasks, and then falls."""
+    script = wire.frame("HELLO", 0, VERSION=1, RUN=1, OWN_LANE=1, FLAGS=2)
+    for gib in (1, 2, 3, 4, 0):
+        script += wire.frame("TASK_BEGIN", 0, NAME=f"t[{gib}]")
+        script += wire.frame(
+            "USAGE", 0, AMOUNT={"GPU": GPU, "HELD_BYTES": gib * GIB, "BYTES": -4 * GIB}
+        )
+        script += wire.frame("TASK_END", 0)
+    return script
+
+
 def seeds():
     return {
-        "protocol": [*recorded_scripts(), deadlock()],
+        "protocol": [*recorded_scripts(), deadlock(), falling_floor()],
         "units": [text.encode() for text in UNITS],
         "config": [
             (ROOT / "config/gpugate.json").read_bytes(),
