@@ -12,6 +12,7 @@
 #define READING_DRAINING_MS 10
 #define READING_LAZY_MS 50
 #define READING_STALE_MS 250
+#define READING_OVERDUE_MS 5000
 #define UNREADABLE_PATIENCE_MS 30000
 #define DRAIN_MAX_MS 6000 /* freed memory that the device shows for longer is taken as in use */
 #define DRAIN_MIN_MS 400

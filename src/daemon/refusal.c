@@ -146,6 +146,12 @@ static void write_barrier(FILE *out, const struct daemon *daemon,
     write_holders(out, daemon, decision->client->lane, decision->pool);
 }
 
+/* A reading that is a moment late on a busy machine is no reason to doubt the driver. */
+static bool is_silent(const struct core *core, int p)
+{
+    return !core->pools[p].readable || core->now_ms - core->pools[p].read_ms > READING_OVERDUE_MS;
+}
+
 static void write_shortage(FILE *out, const struct daemon *daemon,
                            const struct core_decision *decision)
 {
@@ -154,7 +160,7 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
     const char *gpu = daemon_device(daemon, pool->card)->id;
     struct unit_text size = size_text(decision->value);
 
-    if (decision->answer == WIRE_EXPIRED && !ledger_current(daemon->core, decision->pool)) {
+    if (decision->answer == WIRE_EXPIRED && is_silent(daemon->core, decision->pool)) {
         fprintf(out, "GPU %s cannot be read (%s), so nothing is granted; check the driver", gpu,
                 daemon->sampler.reading.trouble[0] ? daemon->sampler.reading.trouble : "no answer");
         return;

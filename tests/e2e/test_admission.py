@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from machine import GIB, MIB, Card
-from rig import GPUGATE, Actor, wait_for
+from rig import GPUGATE, Actor, children, stopped, wait_for
 
 pytestmark = pytest.mark.native
 
@@ -104,6 +104,14 @@ def test_an_expired_wait_says_who_holds_what(rig):
     assert re.search(rf"pid {holder.process.pid} holds 1[45]\.", result.stderr)
     assert "for 'actor'" in result.stderr
     assert "--max-wait" in result.stderr
+
+
+def test_a_late_reading_is_not_blamed_on_the_driver(rig):
+    rig.holder(14)
+    [sampler] = children(rig.daemon)
+    with stopped(sampler):
+        result = rig.run(rig.gated(["true"], "--vram", "14G", "--max-wait", "400ms"))
+    assert "after 400 ms without progress" in result.stderr
 
 
 def test_a_request_above_the_card_gets_the_drivers_error_without_waiting(rig):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from machine import DRIVER_BYTES, GIB, MIB, Card
-from rig import BUILD, PATIENCE, ROOT, can_use_rocm_smi, wait_for
+from rig import BUILD, PATIENCE, ROOT, can_use_rocm_smi, children, wait_for
 
 pytestmark = pytest.mark.native
 
@@ -144,16 +144,6 @@ def test_in_a_container_the_driver_gives_other_pids(rig_for):
     actor = rig.actor(gated=False)
     assert actor.do("hidden 0") == 0
     assert Sampler(rig).first["processes"] == [[actor.process.pid + 5_000_000, 0, CONTEXT]]
-
-
-def children(process):
-    def parent(stat):
-        try:
-            return int(stat.read_text().rpartition(")")[2].split()[1])
-        except OSError:
-            return None
-
-    return [stat for stat in Path("/proc").glob("[0-9]*/stat") if parent(stat) == process.pid]
 
 
 def test_a_replaced_sampler_is_reaped_and_finds_a_card_that_returns(rig_for):
