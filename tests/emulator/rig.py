@@ -30,9 +30,11 @@ def wait_for(condition, what="the condition"):
 
 
 def is_alive(pid):
+    """A zombie's other threads may have yet to end, and until then its files stay open."""
     try:
         with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
+            is_zombie = stat.read().rpartition(")")[2].split()[0] == "Z"
+        return not is_zombie or len(os.listdir(f"/proc/{pid}/task")) > 1
     except (FileNotFoundError, ProcessLookupError):
         return False
 
