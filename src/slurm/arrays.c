@@ -164,6 +164,9 @@ char *arrays_explain(const struct spool *spool, const struct tools_task *task)
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);
     free(path);
+    if (tools_is_stranded(task))
+        return must_format("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
+                           task->number, task->reason, last);
     if (!*task->state)
         return must_format("Slurm no longer knows job %" PRId64 "_%d%s", task->array, task->number,
                            last);

@@ -16,7 +16,7 @@ int arrays_abandon(const struct submission *submission);
 int arrays_launch(const struct spool *spool, const struct submission *submission,
                   const bool *wanted, struct tools_task *tasks);
 
-/* Why a task that has ended did not see its shard through. The caller frees it. */
+/* Why a task that has ended, or is stranded, did not see its shard through. The caller frees it. */
 char *arrays_explain(const struct spool *spool, const struct tools_task *task);
 
 #endif

@@ -251,6 +251,9 @@ static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
         stop(dispatcher, shard, NULL);
     } else if (just_queried && post->ended_ms && now_ms - post->ended_ms >= patience_ms) {
         handle_loss(dispatcher, shard);
+    } else if (just_queried && !post->stopped_ms && tools_is_stranded(task)) {
+        if (tools_cancel(task, 1) == 0)
+            handle_loss(dispatcher, shard);
     }
 }
 

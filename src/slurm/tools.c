@@ -280,3 +280,11 @@ bool tools_has_ended(const struct tools_task *task)
             return true;
     return false;
 }
+
+/* As in "launch failed requeued held". Some versions have underscores for the spaces. */
+bool tools_is_stranded(const struct tools_task *task)
+{
+    return strcmp(task->state, "PENDING") == 0 &&
+           (strstr(task->reason, "requeued held") || strstr(task->reason, "requeued_held") ||
+            strcmp(task->reason, "JobHoldMaxRequeue") == 0);
+}

@@ -31,4 +31,7 @@ int tools_cancel(const struct tools_task *tasks, size_t count);
 /* False while it is queued, running or being requeued. */
 bool tools_has_ended(const struct tools_task *task);
 
+/* Whether Slurm holds it because a launch failed. It would stay in the queue for ever. */
+bool tools_is_stranded(const struct tools_task *task);
+
 #endif

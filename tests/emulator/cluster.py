@@ -14,7 +14,7 @@ import subprocess
 import sys
 
 from machine import Card
-from rig import Rig, can_use_rocm_smi, wait_for
+from rig import PATIENCE, Rig, can_use_rocm_smi, wait_for
 
 SETTINGS = """
 ClusterName=test
@@ -28,6 +28,7 @@ StateSaveLocation={folder}/controller
 SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 SlurmdSpoolDir={folder}/%n.spool
+Prolog={folder}/checkup
 TaskProlog={folder}/prolog
 MailProg=/bin/true
 MpiDefault=none
@@ -96,8 +97,12 @@ class Cluster:
             prolog += f"{name}) {exports};;\n"
         (self.folder / "slurm.conf").write_text(settings)
         (self.folder / "gres.conf").write_text(devices)
-        (self.folder / "prolog").write_text(f"#!/bin/sh\ncase $SLURMD_NODENAME in\n{prolog}esac\n")
-        (self.folder / "prolog").chmod(0o755)
+        self._write_script("prolog", f"case $SLURMD_NODENAME in\n{prolog}esac")
+        self._write_script("checkup", f"! /bin/rm {self.folder}/sick")
+
+    def _write_script(self, name, text):
+        (self.folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (self.folder / name).chmod(0o755)
 
     def _start(self, name, command):
         """Slurm listens on the address of its host's name, which is therefore localhost."""
@@ -128,13 +133,23 @@ class Cluster:
         wait_for(lambda: self.slurm("sinfo", "-h", "-n", name, "-o", "%t") == "idle", name)
 
     def kill(self, name):
-        """A node, or "controller"."""
         self._own.kill(self._daemons.pop(name))
+
+    def stop_controller(self):
+        """One that was killed would forget its latest jobs, and give out their ids again."""
+        self.slurm("scontrol", "shutdown", "slurmctld")
+        self._daemons.pop("controller").wait(PATIENCE)
+
+    def fail_next_launch(self):
+        """The prolog fails, whereupon Slurm drains that node and holds the job."""
+        (self.folder / "sick").touch()
 
     def revive(self):
         for name in ("controller", *self.nodes):
             if name not in self._daemons:
                 self.start_node(name) if name in self.nodes else self.start_controller()
+        for name in self.slurm("sinfo", "-h", "-N", "--states=drain", "-o", "%N").split():
+            self.slurm("scontrol", "update", f"NodeName={name}", "State=resume")
 
     def slurm(self, *command):
         return self._own.run(command, env=self.env).stdout.strip()

@@ -266,6 +266,14 @@ def test_a_shard_that_cannot_begin_is_tried_three_times_and_then_reported(cluste
     assert cases(login.work / "all.xml") == {("j", "error"): 1}
 
 
+def test_a_shard_that_slurm_holds_after_a_failed_launch_goes_out_again(cluster, login):
+    cluster.fail_next_launch()
+    result = login.gpugate("submit", "--wait", "--slurm=1", "--", "sh", "-c", noting("ran"))
+    assert (result.returncode, notes(login)) == (0, ["ran"]), result.stderr
+    assert "goes out again: Slurm could not launch job" in result.stderr
+    wait_for(lambda: not cluster.queue(), "the held job to be withdrawn")
+
+
 def test_logs_follow_and_cancel_ends_one_job_or_all(cluster, login):
     jobs = [job(name, f"echo {name} began", noting(name), until("never")) for name in "abc"]
     submit(login, *jobs, job("d", "true", after="a"))
@@ -365,7 +373,7 @@ def test_an_attempt_that_was_discarded_is_not_reported(cluster, login):
 def test_a_silent_controller_loses_no_shard(cluster, login):
     submit(login, job("a", noting("began"), until("go")))
     wait_for(lambda: notes(login))
-    cluster.kill("controller")
+    cluster.stop_controller()
     log = login.folder / "state/submissions/1/runner.log"
     wait_for(lambda: "trying again" in log.read_text())
     release(login, "go")
