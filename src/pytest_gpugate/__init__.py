@@ -18,7 +18,7 @@ from .placement import Placement
 from .summary import Summary
 from .timeouts import Timeouts
 
-pytest_plugins = ["pytest_gpugate.relaunch", "pytest_gpugate.shards"]
+pytest_plugins = ["pytest_gpugate.coverage", "pytest_gpugate.relaunch", "pytest_gpugate.shards"]
 
 # A process has one lane. A second session in it, as under pytester, runs within the first's task.
 _lane_holder: pytest.Config | None = None

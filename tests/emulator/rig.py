@@ -145,6 +145,7 @@ class Rig:
             "EMULATED_NVML_FAULT": str(self.folder / "nvml-fault"),
             "LD_LIBRARY_PATH": str(self.libraries),
             "PYTHONPATH": str(ROOT / "tests/emulator/python"),
+            "PYTEST_ADDOPTS": "-p no:pytest_cov -p no:hypothesispytest",  # they slow each start
             "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
         }
         self.configure()

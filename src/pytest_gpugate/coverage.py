@@ -1,0 +1,18 @@
+"""Keeps the data that pytest-cov has gathered in workers that are gone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+
+import pytest
+
+from . import board
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """Until its session starts, pytest-cov takes a worker for the controller, and erases it all."""
+    if board.VARIABLE in os.environ:
+        early_config.known_args_namespace.cov_append = True
+    yield
