@@ -28,9 +28,18 @@ class _Attempt:
     spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     fixtures_peak_bytes: int = 0  # its peak when the last shared fixture was ready
     judgement: Judgement = dataclasses.field(default_factory=Judgement)
-    outcome: Outcome = Outcome.PASSED
+    outcome: Outcome = Outcome.PASSED  # by what it raised
+    reported: Outcome = Outcome.PASSED  # after xfail, forks and other plugins' retries
     admitted: bool = False  # a plugin that reruns failures sets the test up again
     counts: bool = False  # it has failed by itself, and that has been reported
+
+    def note(self, report: pytest.TestReport) -> None:
+        if report.when == "setup":
+            self.reported = Outcome.PASSED
+        if report.failed:
+            self.reported = Outcome.FAILED
+        elif report.skipped and self.reported == Outcome.PASSED and not hasattr(report, "context"):
+            self.reported = Outcome.SKIPPED
 
 
 def _failure_text(item: pytest.Item, error: BaseException) -> str:
@@ -70,6 +79,17 @@ class Attempts:
     def _is_doomed(self, attempt: _Attempt) -> bool:
         return not attempt.counts and self._judge(attempt).again
 
+    def _adopt_report(self, attempt: _Attempt, config: pytest.Config) -> None:
+        """Where gpugate has nothing to say, its record agrees with pytest's."""
+        outcome = attempt.reported
+        if config.getoption("setuponly", False) and outcome == Outcome.PASSED:
+            outcome = Outcome.SKIPPED  # or its history would say that it needs no memory
+        if outcome == attempt.outcome:
+            return
+        judgement = self._judge(attempt)
+        if not judgement.again and not judgement.advice:
+            attempt.outcome, attempt.failure, attempt.counts = outcome, "", True
+
     def _end(self, attempt: _Attempt, floor_bytes: int) -> None:
         kept_bytes = self._library.held_bytes() - floor_bytes
         weigh = kept_bytes != 0 or not self._weighed
@@ -88,7 +108,12 @@ class Attempts:
         """A true failure goes out before the teardown, which -x changes and which may crash."""
         attempt.calls.append(call)
         report = call.report
-        if report and report.failed and report.when != "teardown" and not self._is_doomed(attempt):
+        if not report:
+            return
+        attempt.note(report)
+        if hasattr(report, "context"):  # a subtest's: the test goes on, and may yet be a victim
+            return
+        if report.failed and report.when != "teardown" and not self._is_doomed(attempt):
             attempt.counts = True
             calls, attempt.calls = attempt.calls, []
             held.replay(calls)
@@ -120,6 +145,7 @@ class Attempts:
             if undone:
                 internals.reset_for_rerun(item, attempt.spoiled_fixtures)
             caches.release(self._library, floor_bytes)
+            self._adopt_report(attempt, item.config)
             self._end(attempt, floor_bytes)
             if attempt.judgement.again:
                 item.user_properties[:] = properties
@@ -191,7 +217,7 @@ class Attempts:
             attempt.failure += _failure_text(item, error)
             judgement = self._judge(attempt)
             if judgement.again and not attempt.counts:
-                internals.disguise_as_skip(item, call)
+                internals.hide_error(item, call)
         result = yield
         if not result.excinfo:
             verdicts.annotate(item, result.get_result(), judgement)

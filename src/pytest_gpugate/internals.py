@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any, Callable
 
 import pytest
-from _pytest import junitxml, mark
+from _pytest import junitxml, mark, runner
 from _pytest.mark.expression import Expression
 from _pytest.warnings import catch_warnings_for_item
 
@@ -26,10 +27,13 @@ def captured_stderr(item: pytest.Item) -> list[str]:
     return [text for _, stream, text in item._report_sections if stream == "stderr"]
 
 
-def disguise_as_skip(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    """Keeps --pdb and rerun plugins from acting on a failure that nobody will see."""
+def hide_error(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    """Keeps --pdb, plugins and conftests from acting on a failure that nobody will see."""
     vars(item).pop("_excinfo", None)
-    try:
+    call.excinfo = None
+    if call.when != "setup":
+        return
+    try:  # or the test would be called without its fixtures
         raise pytest.skip.Exception("discarded by gpugate")
     except pytest.skip.Exception:
         call.excinfo = pytest.ExceptionInfo.from_current()
@@ -48,6 +52,19 @@ def reset_for_rerun(item: Any, spoiled_fixtures: list[tuple[Any, Any]]) -> None:
     if getattr(item, "cls", None) is not None:
         vars(item).pop("_instance", None)
         item._obj = None
+        _allow_another_instance(item.function)
+
+
+def _allow_another_instance(method: Any) -> None:
+    """Hypothesis fails a method that it has seen called on another instance."""
+    former = getattr(method, "_hypothesis_internal_use_settings", None)
+    hypothesis = sys.modules.get("hypothesis")
+    if former and hypothesis:
+        with contextlib.suppress(AttributeError):
+            checks = {*former.suppress_health_check, hypothesis.HealthCheck.differing_executors}
+            method._hypothesis_internal_use_settings = hypothesis.settings(
+                former, suppress_health_check=checks
+            )
 
 
 def has_teardown_before(session: pytest.Session, upcoming: pytest.Item | None) -> bool:
@@ -80,6 +97,8 @@ def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pyt
         if capture:
             stack.enter_context(capture.item_capture("teardown", previous))
         stack.enter_context(_timed(previous))
+        runner._update_current_test_var(previous, "teardown")
+        stack.callback(os.environ.pop, "PYTEST_CURRENT_TEST", None)
         call = pytest.CallInfo.from_call(
             lambda: previous.session._setupstate.teardown_exact(upcoming),
             when="teardown",

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from xml.etree import ElementTree
 
+from rig import wait_for
+
 # `make test-versions` points this at environments with other versions of pytest and xdist.
 PYTHON = os.environ.get("SUITE_PYTHON", sys.executable)
 
@@ -33,6 +35,14 @@ def meet(name, count):
     note(name)
     until(lambda: notes().count(name) >= count)
 '''
+
+# Passes alone. Beside the rival of run_into_deadlock() it is the victim.
+GROW = """
+def grow():
+    first = torch.empty(8)
+    note("holding")
+    return first, torch.empty(8)
+"""
 
 
 def write_suite(rig, source, name="test_suite.py"):
@@ -80,6 +90,15 @@ def run_bare(rig, *arguments, **options):
 
 def run_gated(rig, *arguments, **options):
     return rig.run(rig.gated(pytest_command(*arguments)), **options)
+
+
+def run_into_deadlock(rig, command):
+    rival = rig.holder(10)
+    process = rig.start(command)
+    wait_for(lambda: (notes(rig) and rig.waiting() == 1) or process.poll() is not None)
+    assert rival.do("linear 10240") == 0
+    rival.finish()
+    return rig.finish(process)
 
 
 def assert_passed(rig, result, count):

@@ -1,8 +1,17 @@
-"""Suites that bring other projects' plugins."""
+"""Suites that bring plugins, or that only the latest pytest runs as they are meant."""
 
 import pytest
 from machine import GIB, Card
-from suite import assert_passed, retired, run_gated, write_suite
+from suite import (
+    GROW,
+    assert_passed,
+    pytest_command,
+    reruns,
+    retired,
+    run_gated,
+    run_into_deadlock,
+    write_suite,
+)
 
 
 @pytest.fixture
@@ -30,3 +39,33 @@ def test_coverage_includes_the_work_of_retired_workers(make_rig):
     result = run_gated(rig, "-n", "1", "--cov=library", "--cov-fail-under=100")
     assert retired(result) >= 1
     assert_passed(rig, result, 7)
+
+
+def test_hypothesis_accepts_the_rerun_of_a_method(rig):
+    source = """
+from hypothesis import given, settings, strategies
+
+class TestIt:
+    @settings(deadline=None, max_examples=1)
+    @given(strategies.none())
+    def test_it(self, value):
+        grow()
+"""
+    write_suite(rig, GROW + source)
+    result = run_into_deadlock(rig, rig.gated(pytest_command()))
+    assert_passed(rig, result, 1)
+    assert reruns(result) == 1
+
+
+def test_a_test_can_be_rerun_after_one_of_its_subtests_has_failed(rig):
+    source = """
+def test_it(subtests):
+    with subtests.test("first"):
+        assert "a bug" == ""
+    with subtests.test("second"):
+        grow()
+"""
+    write_suite(rig, GROW + source)
+    result = run_into_deadlock(rig, rig.gated(pytest_command()))
+    assert (result.stdout.count("SUBFAILED[first]"), reruns(result)) == (1, 1)
+    assert "SUBFAILED[second]" not in result.stdout

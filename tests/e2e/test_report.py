@@ -33,6 +33,33 @@ def report(rig, *arguments):
     return json.loads(result.stdout)
 
 
+def test_the_verdicts_are_pytests_own(rig):
+    source = """
+        @pytest.mark.xfail
+        def test_expected():
+            assert 0
+
+        @pytest.mark.xfail(strict=True)
+        def test_unexpected():
+            pass
+
+        @pytest.mark.flaky(reruns=1)
+        def test_retried():
+            note("ran")
+            assert len(notes()) == 2
+    """
+    write_suite(rig, source)
+    run_gated(rig)
+    assert [test["verdict"] for test in report(rig)["tests"]] == ["skipped", "failed", "passed"]
+
+
+def test_a_run_that_calls_no_test_leaves_their_history(rig):
+    write_suite(rig, "def test_it(): torch.empty(6)")
+    run_gated(rig)
+    run_gated(rig, "--setup-plan")
+    assert rig.history()["test_suite.py::test_it"]["peak_bytes"] == 6 * GIB
+
+
 def test_each_form_tells_what_happened(rig):
     write_suite(rig, SUITE)
     run_gated(rig, "-n", "2")

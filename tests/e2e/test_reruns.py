@@ -2,15 +2,18 @@
 
 import pytest
 from rig import wait_for
-from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, write_suite
-
-# Passes alone. Beside the rival below it deadlocks, and is the only one that can be rerun.
-GROW = """
-def grow():
-    first = torch.empty(8)
-    note("holding")
-    return first, torch.empty(8)
-"""
+from suite import (
+    GROW,
+    assert_passed,
+    notes,
+    outcomes,
+    pytest_command,
+    reruns,
+    run_bare,
+    run_gated,
+    run_into_deadlock,
+    write_suite,
+)
 
 CASES = {
     "plain": ("def test_it():\n    grow()", [], "passed"),
@@ -80,15 +83,6 @@ CASES = {
 }
 
 
-def run_into_deadlock(rig, command):
-    rival = rig.holder(10)
-    process = rig.start(command)
-    wait_for(lambda: (notes(rig) and rig.waiting() == 1) or process.poll() is not None)
-    assert rival.do("linear 10240") == 0
-    rival.finish()
-    return rig.finish(process)
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_a_victim_is_reported_once_with_the_outcome_that_it_has_alone(rig, case):
     source, arguments, expected = CASES[case]
@@ -104,6 +98,17 @@ def test_a_victim_is_reported_once_with_the_outcome_that_it_has_alone(rig, case)
     assert (rig.work / "report.xml").read_text().replace('<property name="gpugate_', "").count(
         "<property "
     ) <= 1
+
+
+def test_a_conftest_does_not_take_a_discarded_attempt_for_a_failure(rig):
+    conftest = """
+def pytest_runtest_makereport(item, call):
+    if call.excinfo is not None:
+        item.session.shouldstop = "a step has failed"
+"""
+    rig.write("conftest.py", conftest)
+    write_suite(rig, GROW + "def test_it(): grow()\ndef test_later(): pass")
+    assert_passed(rig, run_into_deadlock(rig, rig.gated(pytest_command())), 2)
 
 
 def test_the_same_load_fails_without_the_gate(rig):

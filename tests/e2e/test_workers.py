@@ -262,7 +262,7 @@ def test_a_teardown_error_is_charged_to_the_test_before_it(rig):
         @pytest.fixture(scope="module")
         def broken():
             yield
-            print("last words")
+            print("last words", os.environ["PYTEST_CURRENT_TEST"])
             raise ValueError("in teardown")
 
         def test_{}(broken):
@@ -274,6 +274,7 @@ def test_a_teardown_error_is_charged_to_the_test_before_it(rig):
     assert outcomes(rig) == {"test_a": "error", "test_b": "error"}
     assert "2 passed, 2 errors" in result.stdout
     assert result.stdout.count("\nlast words") == 2
+    assert "last words test_a.py::test_a (teardown)" in result.stdout
 
 
 CRASHING = """
