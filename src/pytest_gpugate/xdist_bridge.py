@@ -20,7 +20,7 @@ import pytest
 import xdist
 from xdist.report import report_collection_diff
 
-from . import board, internals, units
+from . import board, internals, last_words, units
 from .attempts import Attempts
 from .crashes import Crashes
 from .library import GateError, Library, Order
@@ -196,8 +196,8 @@ class Scheduler:
             return
         index = self._index_in_hand(node)
         if index is not None and self.collection:
-            last_words = self._board.last_words(node.workerinput[_SERIAL])
-            judgement = self._crashes.judge(node, self.collection[index], last_words)
+            words = self._board.last_words(node.workerinput[_SERIAL])
+            judgement = self._crashes.judge(node, self.collection[index], words)
             if judgement.again:
                 self._board.put_back(index)
                 self._forget(node)
@@ -291,7 +291,7 @@ class Worker:
         self._addressed.wait()
         if self.serial > self._config.workerinput["workercount"]:
             internals.use_own_temporary_folder(self._config, str(self.serial))
-        internals.capture_stderr_in(self._config, self._board.stderr_path(self.serial))
+        last_words.keep_in(self._config, self._board.stderr_path(self.serial))
         loop = WorkerLoop(session, self._library, self._attempts, self._board, self)
         self._config.workeroutput[_LAST_ORDER] = int(loop.run(self._config.workerinput[_MODE]))
         return True

@@ -182,6 +182,20 @@ def test_a_fault_that_aborts_the_worker_gets_its_verdict_and_spends_no_restart(r
     assert junit_properties(rig)["test_aborts[5]"]["gpugate_verdict"] == "GPU fault"
 
 
+def test_an_abort_is_judged_where_only_pythons_streams_are_captured(rig):
+    source = """
+        def test_talks():
+            os.write(2, b"from a library")
+
+        def test_aborts():
+            torch.aperture_violation()
+    """
+    write_suite(rig, source)
+    result = run_gated(rig, "-n", "1", "--capture=sys")
+    assert junit_properties(rig)["test_aborts"]["gpugate_verdict"] == "GPU fault"
+    assert ("from a library" in result.stderr, "from a library" in result.stdout) == (True, False)
+
+
 def test_tests_that_a_reset_killed_are_run_again(rig):
     source = """
         @pytest.mark.parametrize("case", range(2))
