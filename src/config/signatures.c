@@ -13,11 +13,12 @@ static const char *const symptom_names[] = {
     [WIRE_SYMPTOM_RESET] = "reset",
     [WIRE_SYMPTOM_KERNEL_LIMIT] = "kernel_limit",
     [WIRE_SYMPTOM_WRONG_TARGET] = "wrong_target",
+    [WIRE_SYMPTOM_DEADLINE] = "deadline",
 };
 
 /*
- * The first row that matches decides. Memory comes last: the other failures often mention it, or
- * come with a status such as RESOURCE_EXHAUSTED, and no rerun would cure them.
+ * The first row that matches decides. Memory comes late: the failures above it often mention it,
+ * or come with a status such as RESOURCE_EXHAUSTED, and no rerun would cure them.
  */
 static const struct {
     enum wire_symptom symptom;
@@ -80,6 +81,11 @@ static const struct {
     {WIRE_SYMPTOM_OUT_OF_MEMORY, "VK_ERROR_OUT_OF_DEVICE_MEMORY"},
     {WIRE_SYMPTOM_OUT_OF_MEMORY, "radv/amdgpu: Failed to allocate a buffer"},
     {WIRE_SYMPTOM_OUT_OF_MEMORY, "radv/amdgpu: Not enough memory"},
+
+    {WIRE_SYMPTOM_DEADLINE, "TimeoutExpired: "}, /* Python's subprocess */
+    {WIRE_SYMPTOM_DEADLINE, "TimeoutError: "},
+    {WIRE_SYMPTOM_DEADLINE, "DeadlineExceeded: "}, /* Hypothesis */
+    {WIRE_SYMPTOM_DEADLINE, "DEADLINE_EXCEEDED"},  /* IREE, XLA, gRPC */
 };
 
 static bool matches(const char *pattern, const char *text)
@@ -119,8 +125,8 @@ static int find_symptom(const char *name)
         nearest_offer(&nearest, symptom_names[i]);
     }
     return error_set(GPUGATE_EINVAL,
-                     "\"%s\" is not one of out_of_memory, fault, reset, kernel_limit and "
-                     "wrong_target%s",
+                     "\"%s\" is not one of out_of_memory, fault, reset, kernel_limit, "
+                     "wrong_target and deadline%s",
                      name, nearest_hint(&nearest, ""));
 }
 

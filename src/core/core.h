@@ -115,8 +115,9 @@ struct core_start {
 /* How an attempt ended, as its supervisor saw it. */
 struct core_ending {
     enum gpugate_outcome outcome;
-    enum wire_symptom symptom;
-    bool is_final; /* it has been reported, and cannot be discarded */
+    enum wire_symptom symptom; /* of the GPU's */
+    bool missed_deadline;      /* of its own */
+    bool is_final;             /* it has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes;
     int64_t compile_ms, shared_bytes; /* only handed on, in its core_attempt */
@@ -125,7 +126,9 @@ struct core_ending {
 enum core_cause {
     CAUSE_NONE,
     CAUSE_CROWD,
+    CAUSE_FLOORS,
     CAUSE_FOREIGN,
+    CAUSE_DEADLINE,
     CAUSE_NEED,
     CAUSE_UNSEEN_NEED, /* the gate did not see the allocation that failed */
     CAUSE_LIMIT,

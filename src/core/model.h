@@ -180,6 +180,7 @@ struct core_task {
     uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
     uint64_t exposed_serial; /* a reset after this may have hit it */
     int64_t began_ms, grew_ms, running_ms, waited_ms;
+    int64_t halted_ms;  /* the part of waited_ms that came after its admission */
     int64_t counted_ms; /* when a wait of its suite was last added to waited_ms */
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;
@@ -378,6 +379,15 @@ static inline enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outco
 static inline bool lane_in_task(const struct core_lane *lane)
 {
     return lane->task.name != NULL;
+}
+
+/* Its supervisor is asking whether it may start, so nothing of it has run. */
+static inline bool task_awaits_admission(const struct core_lane *lane)
+{
+    const struct core_request *request = lane->oldest_request;
+
+    return request && request->client == lane->owner && lane_in_task(lane) && !lane->task.holder &&
+           (request->ask.kind == WIRE_KIND_TURN || request->ask.kind == WIRE_KIND_RESERVATION);
 }
 
 static inline bool lane_has_context(const struct core_lane *lane)

@@ -207,6 +207,7 @@ void task_age_all(struct core *core, int64_t now_ms)
             continue;
         }
         task->waited_ms += elapsed_ms;
+        task->halted_ms += task_awaits_admission(lane) ? 0 : elapsed_ms;
         core->totals.waited_ms += elapsed_ms;
         episodes_note_wait(task, core->now_ms, now_ms);
         excuse_launcher(core, lane, now_ms);

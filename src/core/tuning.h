@@ -42,6 +42,7 @@
     (4 * GIB) /* a smaller card gets no work beside one four times its size \
                */
 #define FOREIGN_PATIENCE_MS 30000
+#define HALT_NOTICED_MS 50           /* a shorter wait is not blamed for a task's own deadline */
 #define LIMIT_SLACK_BYTES (16 * MIB) /* clients ask for small amounts in larger steps */
 
 /* Workers */

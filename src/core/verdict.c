@@ -118,6 +118,9 @@ static void judge_out_of_memory(struct trial *trial)
         return;
     if (!task->rerunnable && !task->impossible && (crowded || task->beside_intruder))
         rule(trial, GPUGATE_VERDICT_CROWDED_OUT, crowded ? CAUSE_CROWD : CAUSE_FOREIGN);
+    else if (!task->rerunnable && !task->impossible && task->asked_driver && lane->worker &&
+             task->beside_floors)
+        rule(trial, GPUGATE_VERDICT_CROWDED_OUT, CAUSE_FLOORS);
     else
         rule(trial, GPUGATE_VERDICT_TOO_LARGE, task->asked_driver ? CAUSE_NEED : CAUSE_UNSEEN_NEED);
 }
@@ -151,7 +154,16 @@ static bool rerun_after_reset(struct trial *trial, enum wire_symptom symptom)
     return true;
 }
 
-static void judge_failure(struct trial *trial, enum wire_symptom symptom)
+/* Alone, it does all its waiting before it starts. */
+static void judge_deadline(struct trial *trial)
+{
+    if (trial->task->rerunnable)
+        rerun_isolated(trial, ISOLATION_ALONE);
+    else
+        rule(trial, GPUGATE_VERDICT_FAILED, CAUSE_DEADLINE);
+}
+
+static void judge_failure(struct trial *trial, enum wire_symptom symptom, bool missed_deadline)
 {
     const struct core_task *task = trial->task;
     bool memory_or_none = symptom == WIRE_SYMPTOM_OUT_OF_MEMORY || !symptom;
@@ -177,6 +189,8 @@ static void judge_failure(struct trial *trial, enum wire_symptom symptom)
              task->crowded && !task->origin.met_reset ? CAUSE_SHARED_RESET : CAUSE_RESET);
     else if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY)
         judge_out_of_memory(trial);
+    else if (missed_deadline && task->halted_ms >= HALT_NOTICED_MS)
+        judge_deadline(trial);
     else if (trial->lane->uses_cpu) /* ctest's test, whose exit status may mean a skip */
         rerun_avoiding(trial, placement_too_small(trial->core, trial->card, 0));
 }
@@ -250,7 +264,7 @@ struct core_judgement verdict_judge(const struct core *core, const struct core_l
     if (lane->task.victim && !ending->is_final)
         judge_victim(&trial);
     else if (core->pool_count && ending->outcome == GPUGATE_OUTCOME_FAILED)
-        judge_failure(&trial, symptom);
+        judge_failure(&trial, symptom, ending->missed_deadline);
     else if (core->pool_count && ending->outcome == GPUGATE_OUTCOME_SKIPPED)
         judge_skip(&trial, symptom);
     note_denial(&trial);

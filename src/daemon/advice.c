@@ -50,6 +50,13 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
                 "--vram, or let it be rerun",
                 gpu);
         break;
+    case CAUSE_FLOORS:
+        fprintf(
+            out,
+            "it ran out of memory beside what other workers keep on GPU %s. Declare its need in "
+            "its marker, or let it be rerun",
+            gpu);
+        break;
     case CAUSE_FOREIGN:
         fprintf(out, "it ran out of memory on GPU %s, which ", gpu);
         write_capacity(out, vram);
@@ -80,6 +87,12 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         fprintf(out,
                 "its wait for GPU %s ran out, so its allocation failed. See what holds the GPU in "
                 "`gpugate status`, or raise --max-wait",
+                device->id);
+        break;
+    case CAUSE_DEADLINE:
+        fprintf(out,
+                "a deadline of its own passed, and it had been queued for GPU %s in mid-run. "
+                "Declare its need with --vram, or let it be rerun",
                 device->id);
         break;
     case CAUSE_QUARANTINE:

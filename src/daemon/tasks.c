@@ -63,13 +63,15 @@ static struct core_ending ending_in(const struct message *message)
 {
     int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
     int64_t framework_bytes = fields_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
+    enum wire_symptom symptom = signatures_match(&message->daemon->config.signatures,
+                                                 wire_text(message->fields, WIRE_TAG_TEXT));
 
     if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
         outcome = GPUGATE_OUTCOME_FAILED;
     return (struct core_ending){
         .outcome = (enum gpugate_outcome)outcome,
-        .symptom = signatures_match(&message->daemon->config.signatures,
-                                    wire_text(message->fields, WIRE_TAG_TEXT)),
+        .symptom = symptom == WIRE_SYMPTOM_DEADLINE ? WIRE_SYMPTOM_NONE : symptom,
+        .missed_deadline = symptom == WIRE_SYMPTOM_DEADLINE,
         .is_final = wire_number(message->fields, WIRE_TAG_FINAL),
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,

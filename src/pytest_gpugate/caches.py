@@ -45,11 +45,16 @@ def framework_bytes() -> int | None:
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """With the members of exception groups."""
+    pending = [error]
     for _ in range(16):  # a chain can loop
+        error = pending.pop() if pending else None
         if error is None:
             return
         yield error
-        error = error.__cause__ or error.__context__
+        pending.extend(filter(None, [error.__cause__ or error.__context__]))
+        if any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__):
+            pending.extend(getattr(error, "exceptions", ()))
 
 
 def drop_locals(errors: Iterable[BaseException] = ()) -> None:

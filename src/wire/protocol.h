@@ -184,6 +184,7 @@ enum wire_symptom {
     WIRE_SYMPTOM_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
     WIRE_SYMPTOM_KERNEL_LIMIT = 4,
     WIRE_SYMPTOM_WRONG_TARGET = 5,
+    WIRE_SYMPTOM_DEADLINE = 6, /* a clock of its own ran out, which does not stop at the gate */
 };
 
 enum wire_answer {

@@ -171,6 +171,34 @@ def test_a_hidden_allocation_that_fails_in_a_crowd_is_rerun_alone(rig):
     assert (outcomes(rig), notes(rig)) == ({"test_it": "passed"}, ["ran", "ran"])
 
 
+@pytest.mark.parametrize("may_rerun", [True, False])
+def test_a_deadline_of_its_own_that_passed_at_the_gate_does_not_count(rig, may_rerun):
+    source = """
+        def test_it():
+            note("ran")
+            torch.empty(14)
+            if notes() == ["ran"]:
+                raise TimeoutError("too slow")
+    """
+    write_suite(rig, source)
+    holder = rig.holder(14)
+    process = rig.start(rig.gated(pytest_command(), *["--no-rerun"] * (not may_rerun)))
+    wait_for(lambda: any(map(has_been_halted, rig.status()["lanes"])))
+    holder.finish()
+    result = rig.finish(process)
+    assert (result.returncode, len(notes(rig))) == ((0, 2) if may_rerun else (1, 1))
+    assert ("it had been queued for GPU" in result.stdout) != may_rerun
+
+
+def has_been_halted(lane):
+    return lane["wait"] and lane["wait"]["kind"] == "allocation" and lane["wait"]["for_ms"] > 100
+
+
+def test_a_deadline_that_passed_with_no_wait_is_a_plain_failure(rig):
+    write_suite(rig, "def test_it():\n    note('ran')\n    raise TimeoutError('too slow')")
+    assert (run_gated(rig).returncode, notes(rig)) == (1, ["ran"])
+
+
 def test_with_no_rerun_unknown_tests_take_turns(rig):
     write_suite(
         rig,
