@@ -1,8 +1,10 @@
 #include "core/launcher.h"
 
+/* A process of pytest's, or the supervisor of one of ctest's tests. */
 static bool is_suite(const struct core_identity *identity)
 {
-    return (identity->flags & WIRE_LANE_OWNER) && !(identity->flags & WIRE_LANE_ONE_SHOT);
+    return (identity->flags & WIRE_LANE_OWNER) &&
+           (!(identity->flags & WIRE_LANE_ONE_SHOT) || (identity->flags & WIRE_LANE_USES_CPU));
 }
 
 /* Only what is settled before the command starts, so that every worker gets the same answer. */
@@ -62,12 +64,4 @@ struct core_task *launcher_of(const struct core *core, const struct core_lane *l
             if (other->token == lane->launcher && other->uid == lane->uid)
                 return &other->task;
     return NULL;
-}
-
-bool launcher_is_waiting(const struct core *core, const struct core_lane *lane)
-{
-    LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->launcher && other->launcher == lane->token && other->uid == lane->uid)
-            return true;
-    return false;
 }

@@ -17,7 +17,4 @@ void launcher_find(struct core *core, struct core_lane *lane, const struct core_
 /* The task that has launched this lane's suite, or NULL. */
 struct core_task *launcher_of(const struct core *core, const struct core_lane *lane);
 
-/* True while a suite that the lane's task has launched is running. */
-bool launcher_is_waiting(const struct core *core, const struct core_lane *lane);
-
 #endif

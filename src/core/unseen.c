@@ -6,7 +6,6 @@
 #include "core/unseen.h"
 
 #include "core/claims.h"
-#include "core/launcher.h"
 #include "core/ledger.h"
 #include "core/task.h"
 
@@ -75,7 +74,7 @@ void core_tree_reading(struct core *core, struct core_client *client, int p, int
     /* What a HIP process holds shows in DRM's figures too, and has been counted: here, or to the
      * tests of a suite. */
     if (client->lane->shares[vram].context_count || !lane_in_task(client->lane) ||
-        launcher_is_waiting(core, client->lane))
+        client->lane->task.has_launched)
         used_bytes = 0;
     charge(core, client, p, used_bytes);
     check_limit(core, client, p);

@@ -1,4 +1,4 @@
-"""Jobs whose run step starts pytest, and so is no more than a launcher."""
+"""Jobs whose run step starts pytest or ctest, and so is no more than a launcher."""
 
 import shlex
 
@@ -49,6 +49,16 @@ def test_a_suite_inside_a_job_has_its_tests_gated_and_their_waits_not_timed(rig)
     holder.finish()
     assert states(rig) == {"suite": "passed"}
     assert rig.history()["test_suite.py::test_it[1]"]["peak_bytes"] >> 30 == 14
+
+
+@pytest.mark.native
+def test_ctest_inside_a_job_has_its_tests_gated(rig):
+    actor = rig.program()[0]
+    tests = (f'add_test(t{i} {actor} "linear 14336" "sleep 200")\n' for i in range(2))
+    rig.write("CTestTestfile.cmake", "".join(tests))
+    assert run_jobs(rig, {"name": "suite", "run": [str(GPUGATE), "ctest", "-j2"]}).returncode == 0
+    peaks = {name: record["peak_bytes"] for name, record in rig.history().items()}
+    assert peaks == {"t0": 14 * GIB, "t1": 14 * GIB, "suite": 0}
 
 
 def test_a_step_that_has_used_the_gpu_itself_still_has_its_suite_gated(rig):
