@@ -227,6 +227,22 @@ static const struct core_amount *worst_misfit(const struct core *core,
     return misfit ? misfit : request_misfit(core, request, false);
 }
 
+/* The holders that do nothing may be waiting for this one, as they would for a lock that it has. */
+static bool may_hold_up_its_run(const struct core *core, const struct core_request *request, int p)
+{
+    const struct core_lane *own = request->client->lane;
+    const struct core_pool *pool = &core->pools[p];
+    int64_t still_ms = core->now_ms - max64(pool->progress_ms, request->asked_ms);
+
+    if (!can_be_victim(own, p) || pool->busy ||
+        still_ms < min64(STALL_BUSY_MS, own->terms.max_wait_ms / 2))
+        return false;
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane != own && lane->run == own->run && lane->shares[p].holding_bytes)
+            return true;
+    return false;
+}
+
 static bool make_room(struct core *core, struct core_request *request)
 {
     struct core_lane *lane = request->client->lane;
@@ -244,6 +260,8 @@ static bool make_room(struct core *core, struct core_request *request)
 
     struct core_lane *victim = choose_victim(core, lane, p, short_bytes);
 
+    if (!victim && may_hold_up_its_run(core, request, p))
+        victim = lane;
     if (!victim)
         return false;
     victim->task.victim = true;

@@ -199,6 +199,22 @@ def test_a_deadline_that_passed_with_no_wait_is_a_plain_failure(rig):
     assert (run_gated(rig).returncode, notes(rig)) == (1, ["ran"])
 
 
+def test_a_test_that_waits_with_a_lock_that_another_holder_wants_gives_way(rig):
+    source = """
+        import fcntl
+
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            inputs = torch.empty(0.25), torch.empty(8)
+            meet("holding", 2)
+            with open(HERE / "lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                torch.empty(8)
+    """
+    write_suite(rig, source)
+    assert_passed(rig, rig.run(rig.gated(pytest_command("-n", "2"), "--max-wait=24s")), 2)
+
+
 def test_with_no_rerun_unknown_tests_take_turns(rig):
     write_suite(
         rig,
