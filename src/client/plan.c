@@ -24,8 +24,8 @@ static int send_batch(bool last)
     return rc;
 }
 
-int gpugate_private_plan_add(int64_t index, bool ordered, const char *locality, const char *names,
-                             size_t count)
+int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
+                             const char *names, size_t count)
 {
     if (!batch.frame.data)
         wire_begin(&batch.frame, WIRE_PLAN);
@@ -34,6 +34,8 @@ int gpugate_private_plan_add(int64_t index, bool ordered, const char *locality, 
 
     wire_put_number(&batch.frame, WIRE_TAG_INDEX, index);
     wire_put_number(&batch.frame, WIRE_TAG_ORDERED, ordered);
+    if (is_final)
+        wire_put_number(&batch.frame, WIRE_TAG_FINAL, 1);
     if (locality)
         wire_put_number(&batch.frame, WIRE_TAG_LOCALITY,
                         (int64_t)hash_bytes(locality, strlen(locality)));

@@ -56,7 +56,7 @@ struct gpugate_private_judgement {
     enum gpugate_verdict verdict;
     const char *verdict_name;
     bool again;  /* discard the attempt, and begin the task again */
-    bool move;   /* a worker takes no more of its unit */
+    bool move;   /* a worker gives its unit back */
     bool denied; /* its wait ran out, or it met its limit or a quarantine */
     int64_t waited_ms, peak_bytes;
     char advice[1024];
@@ -116,9 +116,10 @@ int gpugate_private_survey(char **settings);
 /* Waits for the worker's next order, and returns an enum wire_answer or an error. */
 int gpugate_private_next(int64_t *index);
 
-/* `names` holds `count` names, each ended by a NUL. `locality` may be NULL. */
-int gpugate_private_plan_add(int64_t index, bool ordered, const char *locality, const char *names,
-                             size_t count);
+/* `names` holds `count` names, each ended by a NUL. `locality` may be NULL. `is_final` says
+ * that one of the tests cannot be rerun. */
+int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
+                             const char *names, size_t count);
 int gpugate_private_plan_seal(void);
 
 #endif

@@ -145,7 +145,7 @@ enum core_cause {
 struct core_judgement {
     enum gpugate_verdict verdict;
     bool again;  /* the attempt is discarded */
-    bool move;   /* the worker takes no more of its unit */
+    bool move;   /* the worker gives its unit back */
     bool denied; /* the gate kept memory from it that a plain run might have had */
     int64_t waited_ms, peak_bytes;
 
@@ -204,7 +204,8 @@ struct core_unit_spec {
     uint64_t locality; /* 0 if it shares no costly fixture */
     uint64_t family;   /* of its first test */
     struct core_footprint footprint;
-    bool ordered; /* the user has chosen the order, which is that of the indices */
+    bool ordered;  /* the user has chosen the order, which is that of the indices */
+    bool is_final; /* one of its tests cannot be rerun */
 };
 
 /* What the machine offers to job steps. */

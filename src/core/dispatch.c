@@ -162,7 +162,8 @@ static bool fits(const struct plan_unit *unit, const struct opening *opening)
 {
     const struct core_footprint *footprint = &unit->spec.footprint;
 
-    if (footprint->peak_bytes > opening->ceiling_bytes)
+    if (footprint->peak_bytes > opening->ceiling_bytes ||
+        (plan_is_blind(unit) && opening->ceiling_bytes != INT64_MAX))
         return false;
     if (opening->anything || !footprint->peak_bytes)
         return true;
@@ -224,7 +225,7 @@ static struct plan_unit *pick(const struct core *core, const struct core_lane *l
     if (longest && longest->spec.footprint.duration_ms * workers * 2 > plan->known_ms &&
         fits(longest, &opening))
         return longest;
-    unit = plan_first(plan, PLAN_UNKNOWN, INT64_MAX);
+    unit = plan_first_unknown(plan, opening.ceiling_bytes == INT64_MAX);
     if (unit)
         return unit;
     if (opening.anything)
@@ -280,10 +281,10 @@ static bool uses_no_gpu(const struct core_lane *lane, const struct plan_unit *un
 static bool has_work_for(const struct core *core, const struct core_lane *lane)
 {
     struct plan *plan = lane->run->plan;
+    int64_t ceiling_bytes = workers_ceiling_bytes(core, lane);
 
-    return plan_first(plan, PLAN_UNKNOWN, INT64_MAX) ||
-           plan_first(plan, PLAN_BY_PEAK, workers_ceiling_bytes(core, lane)) ||
-           pick_returned(core, lane, false) ||
+    return plan_first_unknown(plan, ceiling_bytes == INT64_MAX) ||
+           plan_first(plan, PLAN_BY_PEAK, ceiling_bytes) || pick_returned(core, lane, false) ||
            (!lane->tasks_run && pick_returned(core, lane, true));
 }
 

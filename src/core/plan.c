@@ -6,6 +6,8 @@
 #include "util/hash.h"
 #include "util/must.h"
 
+#define BLIND_KEYS ((int64_t)1 << 61) /* in PLAN_UNKNOWN, from here up */
+
 struct plan *plan_create(void)
 {
     struct plan *plan = must_calloc(1, sizeof *plan);
@@ -33,6 +35,11 @@ void plan_destroy(struct plan *plan)
 int64_t plan_load_bytes(const struct plan_unit *unit)
 {
     return claims_load_bytes(unit->spec.footprint.mean_bytes, unit->spec.footprint.peak_bytes);
+}
+
+bool plan_is_blind(const struct plan_unit *unit)
+{
+    return unit->spec.is_final && !unit->spec.footprint.known && !unit->spec.ordered;
 }
 
 static void count_unit(struct plan *plan, const struct plan_unit *unit, int sign)
@@ -65,7 +72,9 @@ void plan_add(struct plan *plan, const struct core_unit_spec *spec)
     if (spec->locality)
         add_slot(plan, PLAN_BY_LOCALITY, unit, (int64_t)spec->locality);
     if (!spec->footprint.known) {
-        add_slot(plan, PLAN_UNKNOWN, unit, (int64_t)hash_number((uint64_t)spec->index));
+        int64_t key = (int64_t)hash_number((uint64_t)spec->index) / 8;
+
+        add_slot(plan, PLAN_UNKNOWN, unit, plan_is_blind(unit) ? key + 2 * BLIND_KEYS : key);
         return;
     }
     add_slot(plan, PLAN_BY_LOAD, unit, plan_load_bytes(unit));
@@ -125,6 +134,11 @@ struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t k
             high = middle;
     }
     return remaining_from(plan, order, low);
+}
+
+struct plan_unit *plan_first_unknown(struct plan *plan, bool may_be_blind)
+{
+    return plan_first(plan, PLAN_UNKNOWN, may_be_blind ? INT64_MAX : BLIND_KEYS - 1);
 }
 
 struct plan_unit *plan_after(struct plan *plan, enum plan_order order, const struct plan_unit *unit)

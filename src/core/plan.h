@@ -46,6 +46,7 @@ void plan_seal(struct plan *plan);
 
 /* The first remaining unit whose key in this order is at most `key`, or NULL. */
 struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t key);
+struct plan_unit *plan_first_unknown(struct plan *plan, bool may_be_blind);
 struct plan_unit *plan_after(struct plan *plan, enum plan_order order,
                              const struct plan_unit *unit);
 
@@ -54,5 +55,8 @@ void plan_take(struct plan *plan, struct plan_unit *unit);
 void plan_return(struct plan *plan, struct plan_unit *unit);
 
 int64_t plan_load_bytes(const struct plan_unit *unit);
+
+/* Its need is unknown and it gets no second try, so it has to go to the largest card. */
+bool plan_is_blind(const struct plan_unit *unit);
 
 #endif

@@ -362,7 +362,7 @@ struct core_judgement core_task_end(struct core *core, struct core_client *clien
     lane->unwanted |=
         lane->worker && (needs_fresh || lane->task.runaway || has_soiled(core, lane, &judgement));
     judgement.move |= lane->unwanted && (judgement.again || lane->poisoned);
-    lane->moves = judgement.move;
+    lane->moves |= judgement.move;
     if (judgement.again)
         lane->retry = retry;
     finish(core, lane, judgement.verdict, judgement.again, ending);

@@ -234,6 +234,17 @@ bool workers_retire_idle(struct core *core, int p, int64_t bytes)
     return true;
 }
 
+/* A test that has yet to start loses nothing, even if it could not be run twice. */
+static bool can_be_evicted(const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+
+    if (!lane->worker || !lane->request_count || task->holder)
+        return false;
+    return task_can_be_given_up(task) || (task_awaits_admission(lane) && !task->victim &&
+                                          task->origin.attempt < VICTIM_ATTEMPTS_MAX);
+}
+
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
 {
     struct core_lane *idle = best_to_retire(core, p, false);
@@ -243,8 +254,7 @@ bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
         return true;
     }
     LIST_EACH (struct core_lane, other, &core->lanes) {
-        if (other == lane || !other->worker || !other->request_count || other->task.holder ||
-            !task_can_be_given_up(&other->task) || !lane_floor_bytes(core, other, p))
+        if (other == lane || !can_be_evicted(other) || !lane_floor_bytes(core, other, p))
             continue;
         other->task.victim = other->unwanted = true;
         return true;

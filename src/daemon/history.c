@@ -128,6 +128,7 @@ static struct core_unit_spec describe_unit(struct message *message, struct wire_
         .index = wire_number(unit, WIRE_TAG_INDEX),
         .locality = (uint64_t)wire_number(unit, WIRE_TAG_LOCALITY),
         .ordered = wire_number(unit, WIRE_TAG_ORDERED),
+        .is_final = wire_number(unit, WIRE_TAG_FINAL),
         .family = core_family(wire_text(unit, WIRE_TAG_NAME)),
     };
     struct core_footprint whole = {.known = true};

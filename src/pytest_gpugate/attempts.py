@@ -64,6 +64,11 @@ class Attempts:
         # An xdist worker replaces this, to hold a test's last report until the next test is known.
         self.publish: Callable[[list[held.Call]], None] = held.replay
         self.latest = Judgement()  # of the latest test's last attempt in this process
+        self.latest_only_skipped = False  # and did not touch the GPU
+
+    def may_rerun(self, item: pytest.Item) -> bool:
+        """Other kinds of item, doctests among them, use themselves up."""
+        return self._may_rerun and isinstance(item, pytest.Function) and allows_rerun(item)
 
     def waited_seconds(self) -> float:
         """How long the running test, its children included, has been queued."""
@@ -126,11 +131,9 @@ class Attempts:
         floor_bytes = self._library.held_bytes()
         earlier_attempts = 0
         try:
-            # Other kinds of item, doctests among them, use themselves up.
-            rerunnable = (
-                self._may_rerun and isinstance(item, pytest.Function) and allows_rerun(item)
+            earlier_attempts = self._library.begin_task(
+                item.nodeid, rerunnable=self.may_rerun(item)
             )
-            earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
         except GateError as error:
             attempt.obstacle = error
         try:
@@ -177,6 +180,9 @@ class Attempts:
                 raise
             result.force_exception(error)
         self.latest = attempt.judgement
+        self.latest_only_skipped = (
+            attempt.outcome == Outcome.SKIPPED and self.latest.again and not self.latest.peak_bytes
+        )
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after the skip marks are evaluated and before any fixture."""

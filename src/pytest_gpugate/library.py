@@ -109,7 +109,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_summary": (c_int, [c_bool, POINTER(c_char_p)]),
     "private_free": (None, [c_char_p]),
     "private_next": (c_int, [POINTER(c_int64)]),
-    "private_plan_add": (c_int, [c_int64, c_bool, c_char_p, c_char_p, c_size_t]),
+    "private_plan_add": (c_int, [c_int64, c_bool, c_bool, c_char_p, c_char_p, c_size_t]),
     "private_plan_seal": (c_int, []),
 }
 
@@ -211,10 +211,10 @@ class Library:
         return Order(self._call("next", byref(index))), index.value
 
     def add_to_plan(
-        self, index: int, locality: str, names: Sequence[str], *, ordered: bool
+        self, index: int, locality: str, names: Sequence[str], *, ordered: bool, final: bool
     ) -> None:
         packed = b"".join(encode(name) + b"\0" for name in names)
-        self._call("plan_add", index, ordered, encode(locality) or None, packed, len(names))
+        self._call("plan_add", index, ordered, final, encode(locality) or None, packed, len(names))
 
     def seal_plan(self) -> None:
         self._call("plan_seal")

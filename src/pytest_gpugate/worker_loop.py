@@ -82,8 +82,9 @@ class WorkerLoop:
             items = [self._session.items[index] for index in unit if takers[index] == FREE]
             if items:
                 names = [item.nodeid for item in items]
+                final = not all(map(self._attempts.may_rerun, items))
                 self._library.add_to_plan(
-                    number, internals.locality(items[0]), names, ordered=ordered
+                    number, internals.locality(items[0]), names, ordered=ordered, final=final
                 )
         self._library.seal_plan()
 
@@ -103,7 +104,8 @@ class WorkerLoop:
                 self._board.put_back(index)
             else:
                 self._unfinished = (index, time.perf_counter() - began)
-            if self._attempts.latest.move:
+            # A skip is only checked on a larger card. The rest of its group may need this process.
+            if self._attempts.latest.move and not self._attempts.latest_only_skipped:
                 return
 
     def _publish_all_but_teardown(self, calls: list[held.Call]) -> None:

@@ -115,11 +115,12 @@ enum wire_tag {
     WIRE_TAG_OUTCOME = 28,
     WIRE_TAG_SYMPTOM = 29,
     WIRE_TAG_VERDICT = 30,
-    WIRE_TAG_MOVE = 31, /* the worker takes no more of its unit, and any rerun is in another */
+    WIRE_TAG_MOVE = 31, /* the worker gives its unit back, and any rerun is in another */
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
-    WIRE_TAG_UNIT = 35, /* a record: INDEX, LOCALITY, ORDERED, NAME... (tests that stay together) */
+    /* A record: INDEX, LOCALITY, ORDERED, FINAL, NAME... (tests that stay together) */
+    WIRE_TAG_UNIT = 35,
     WIRE_TAG_INDEX = 36,
     WIRE_TAG_LOCALITY = 37, /* equal for units that share costly fixtures */
     WIRE_TAG_LAST = 38,
@@ -135,7 +136,7 @@ enum wire_tag {
     WIRE_TAG_WORKSPACE_BYTES = 47,
     WIRE_TAG_TURN = 48,  /* the task must ask before it starts, though it reserves nothing */
     WIRE_TAG_AGAIN = 49, /* discard the attempt, and begin the task again */
-    WIRE_TAG_FINAL = 50, /* the attempt has been reported, and cannot be discarded */
+    WIRE_TAG_FINAL = 50, /* the attempt, or a unit's first, cannot be discarded */
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
     WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */

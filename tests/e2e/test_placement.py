@@ -270,6 +270,42 @@ def test_tests_that_need_the_larger_card_get_it(make_rig):
     assert reruns(learned) == 0
 
 
+def test_a_test_that_gets_no_second_try_begins_on_the_larger_card(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    source = """
+        meet("collected", 2)
+
+        @pytest.mark.gpugate(rerun=False)
+        @pytest.mark.parametrize("case", range(4))
+        def test_large(case):
+            memory = torch.empty(20)
+            time.sleep(0.2)
+    """
+    write_suite(rig, source)
+    assert_passed(rig, run_gated(rig, "-n", "2"), 4)
+
+
+def test_a_skip_on_the_smaller_card_does_not_split_its_group(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    source = """
+        built = []
+
+        def test_{0}_builds():
+            meet("begun", 2)
+            built.append(torch.empty(0.01))
+
+        def test_{0}_skips():
+            pytest.skip("never")
+
+        def test_{0}_runs():
+            assert built
+    """
+    for name in "ab":
+        write_suite(rig, source.format(name), f"test_{name}.py")
+    result = run_gated(rig, "-n", "2", "--dist=loadfile")
+    assert ("4 passed, 2 skipped" in result.stdout, reruns(result)) == (True, 1), result.stdout
+
+
 @native
 def test_jobs_spread_by_size_and_move_to_a_card_that_holds_them(make_rig):
     rig = make_rig(Card(total=12 * GIB), Card(), cpu_slots=6).start_daemon()

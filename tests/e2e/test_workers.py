@@ -64,6 +64,25 @@ def test_a_test_that_fits_only_alone_runs_once_the_floors_are_gone(make_rig):
     assert_passed(rig, run_gated(rig, "-n", "4"), 4)
 
 
+def test_a_declared_need_gets_the_floors_of_tests_that_have_yet_to_start(make_rig):
+    rig = make_rig(Card(context=2 * GIB), context_size="2G").start_daemon()
+    source = """
+        def both_have_a_floor_and_a_test():
+            torch.cuda.mem_get_info()
+            meet("ready", 2)
+
+        @pytest.mark.skipif("both_have_a_floor_and_a_test()")
+        @pytest.mark.gpugate(vram="21G", rerun=False)
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            note(case)
+            torch.empty(21)
+    """
+    write_suite(rig, source)
+    assert_passed(rig, run_gated(rig, "-n", "2"), 2)
+    assert sorted(filter(str.isdigit, notes(rig))) == ["0", "1"]
+
+
 def test_a_test_that_its_own_workers_floor_blocks_moves_to_a_fresh_process(rig):
     write_suite(
         rig,

@@ -16,9 +16,10 @@ static struct player *plan(const struct row *rows, int count)
     for (int i = 0; i < count; i++) {
         int64_t bytes = rows[i].gib * GIB;
 
-        core_plan_add(worker->client,
-                      &(struct core_unit_spec){
-                          i, rows[i].locality, 0, {true, bytes, bytes, bytes, rows[i].ms}, false});
+        core_plan_add(worker->client, &(struct core_unit_spec){
+                                          .index = i,
+                                          .locality = rows[i].locality,
+                                          .footprint = {true, bytes, bytes, bytes, rows[i].ms}});
     }
     core_plan_seal(worker->client);
     return worker;
