@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "client/cards.h"
 #include "client/private.h"
@@ -190,6 +191,8 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
 {
     struct call call = {0};
 
+    if ((state->lane_flags & WIRE_LANE_WORKER) && !state->has_imported)
+        flags |= WIRE_REQUEST_IMPORTS;
     wire_begin(&call.frame, WIRE_ACQUIRE);
     wire_put_number(&call.frame, WIRE_TAG_KIND, kind);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
@@ -203,6 +206,9 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
 
     int answer = account_ask(state, &call);
 
+    /* It has run no test. An error would reach the controller as a failure of the collection. */
+    if (answer == WIRE_RETIRE)
+        _exit(GPUGATE_PRIVATE_EXIT_RETIRED);
     for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
         wishes[i].account->granted_bytes += max64(wishes[i].bytes, SLACK_BYTES);
     if (answer_grants(answer))

@@ -59,10 +59,12 @@ int gpugate_private_plan_seal(void)
 int gpugate_private_next(int64_t *index)
 {
     struct call call = {0};
+    struct state *state = state_lock();
 
+    state->has_imported = true;
     wire_begin(&call.frame, WIRE_NEXT);
 
-    int rc = connection_call(state_lock(), &call);
+    int rc = connection_call(state, &call);
 
     state_unlock();
     *index = wire_number(call.reply, WIRE_TAG_INDEX);

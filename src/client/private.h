@@ -113,6 +113,9 @@ int gpugate_private_survey(char **settings);
 
 /* Plans (plan.c) */
 
+/* The exit status of a worker that was retired in its imports. */
+#define GPUGATE_PRIVATE_EXIT_RETIRED 183
+
 /* Waits for the worker's next order, and returns an enum wire_answer or an error. */
 int gpugate_private_next(int64_t *index);
 

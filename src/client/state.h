@@ -61,6 +61,7 @@ struct state {
     uint64_t lane;
     bool nested;
     bool has_slot;
+    bool has_imported; /* as a worker, it has asked for a test */
 
     struct {
         char name[WIRE_NAME_MAX + 1]; /* empty between tasks */

@@ -12,6 +12,7 @@
 
 #include "core/admission.h"
 #include "core/claims.h"
+#include "core/imports.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
@@ -38,6 +39,7 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
                       .client = client, .id = id, .answer = WIRE_PLAN_DONE, .pool = -1});
         return;
     }
+    imports_end(lane);
     /* Only now has the worker let go of a test that is to run again elsewhere. */
     if (lane->moves)
         dispatch_return_unit(lane);

@@ -241,6 +241,7 @@ struct core_lane {
     uint32_t idle_id;
     struct plan_unit *unit;
     uint64_t locality; /* of its latest unit */
+    bool has_imported; /* see imports.h */
     bool planned;      /* it has seen the plan with work in it, or has sent it */
     bool unwanted;     /* to be retired when it next asks */
     bool moves;        /* to give its unit back when it next asks */
@@ -278,7 +279,8 @@ struct core_run {
     int references;         /* clients, lanes and inner runs */
     uint64_t served_serial; /* when it was last given a CPU slot */
 
-    struct map families; /* of struct siblings */
+    struct map families;  /* of struct siblings */
+    int64_t import_bytes; /* the most that a worker has kept of its imports */
     struct plan *plan;
     struct core_client *planner; /* the worker that was told to send the plan */
 

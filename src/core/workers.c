@@ -11,6 +11,7 @@
 #include "core/barriers.h"
 #include "core/claims.h"
 #include "core/dispatch.h"
+#include "core/imports.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
@@ -134,7 +135,8 @@ static int leaving_count(const struct core *core, int p)
 static bool card_carries_another(const struct core *core, const struct core_lane *lane, int p)
 {
     const struct core_pool *pool = &core->pools[p];
-    int64_t new_floor_bytes = workers_coming_floor_bytes(core, lane);
+    int64_t new_floor_bytes =
+        workers_coming_floor_bytes(core, lane) + imports_coming_bytes(core, lane, p);
     int64_t reach_bytes = pool->reach_bytes - new_floor_bytes;
 
     if (!mates_of(core, lane))
@@ -168,8 +170,9 @@ bool workers_is_spare(const struct core *core, const struct core_request *reques
 {
     const struct core_lane *lane = request->client->lane;
 
-    return request->ask.kind == WIRE_KIND_CONTEXT && lane->worker && !lane->unit &&
-           !lane_in_task(lane) && workers_count(core, lane->run) > 0;
+    if (request->ask.kind != WIRE_KIND_CONTEXT)
+        return imports_are_spare(core, request);
+    return lane->worker && !lane->unit && !lane_in_task(lane) && workers_count(core, lane->run) > 0;
 }
 
 bool workers_allow_floor(const struct core *core, const struct core_request *request)
@@ -184,7 +187,7 @@ bool workers_allow_floor(const struct core *core, const struct core_request *req
     return floors_stay_modest(&core->pools[p], lane_context_bytes(core, lane, p));
 }
 
-static void retire(struct core *core, struct core_lane *lane)
+static void count_retirement(struct core *core, const struct core_lane *lane)
 {
     struct core_pool *pool = &core->pools[lane->home];
 
@@ -193,7 +196,19 @@ static void retire(struct core *core, struct core_lane *lane)
     core->totals.retired++;
     pool->workers_changed_ms = core->now_ms;
     pool->waiting_average = pool->waiting_average > 1 ? pool->waiting_average - 1 : 0;
+}
+
+static void retire(struct core *core, struct core_lane *lane)
+{
+    count_retirement(core, lane);
     dispatch_answer(core, lane, WIRE_RETIRE, 0);
+}
+
+static void retire_in_import(struct core *core, struct core_request *request)
+{
+    count_retirement(core, request->client->lane);
+    request->client->lane->leaving = true;
+    request_refuse(core, request, WIRE_RETIRE, &request->ask.amounts[0]);
 }
 
 /* The idle worker with the largest floor; if `keep_one`, never its run's last on the card. */
@@ -247,8 +262,13 @@ static bool can_be_evicted(const struct core_lane *lane)
 
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
 {
+    struct core_request *import = imports_to_give_up(core, lane, p);
     struct core_lane *idle = best_to_retire(core, p, false);
 
+    if (import) {
+        retire_in_import(core, import);
+        return true;
+    }
     if (idle) {
         retire(core, idle);
         return true;
@@ -331,6 +351,8 @@ void workers_pass(struct core *core)
         const struct core_pool *pool = &core->pools[p];
         struct core_lane *lane;
 
+        for (struct core_request *import; (import = imports_overdue(core, p));)
+            retire_in_import(core, import);
         if (ledger_exact(core, p))
             retire_up_to(core, p, blocking_floor_bytes(core, p));
         if (pool->spec.max_processes && lacks_a_place(core, p))

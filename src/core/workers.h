@@ -26,15 +26,16 @@ bool workers_may_work(struct core *core, const struct core_lane *lane);
 
 bool workers_allow_floor(const struct core *core, const struct core_request *request);
 
-/* True for the context of a worker that has no test, in a run that gets on without it. */
+/* True for the context or an import of a worker that has no test, in a run that gets on without it.
+ */
 bool workers_is_spare(const struct core *core, const struct core_request *request);
 
 /* Retires idle workers whose floors add up to `bytes`. Retires none, and is false, if they cannot.
  */
 bool workers_retire_idle(struct core *core, int p, int64_t bytes);
 
-/* Clears one floor for `lane`: an idle worker's, or that of one whose test has yet to be admitted.
- */
+/* Clears the floor of a worker that waits in its imports, is idle, or has a test that holds
+ * nothing. */
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p);
 
 /*

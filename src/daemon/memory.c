@@ -65,7 +65,7 @@ static int read_amounts(const struct message *message, struct core_ask *ask)
         return wire_next(&fields, WIRE_TAG_CHOICE, &choice)
                    ? fields_choice(message->daemon, choice, &ask->choice)
                    : error_set(GPUGATE_EPROTOCOL, "the request has no choice of GPUs");
-    ask->flags &= WIRE_REQUEST_NO_WAIT;
+    ask->flags &= WIRE_REQUEST_NO_WAIT | WIRE_REQUEST_IMPORTS;
     WIRE_EACH (amount, fields, WIRE_TAG_AMOUNT)
         if (rc == 0)
             rc = add_amount(message->daemon, amount, ask);

@@ -1,4 +1,4 @@
-"""libgpugate, through ctypes. The numbers here mirror gpugate.h and wire/protocol.h."""
+"""libgpugate, through ctypes. The numbers here mirror gpugate.h, private.h and wire/protocol.h."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import enum
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64
 from typing import Any
+
+EXIT_RETIRED = 183
 
 _TASK_RERUNNABLE = 1
 _LANE_OWNER = 2

@@ -11,6 +11,7 @@ import gc
 import itertools
 import os
 import signal
+import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from xdist.report import report_collection_diff
 from . import board, internals, last_words, units
 from .attempts import Attempts
 from .crashes import Crashes
-from .library import GateError, Library, Order
+from .library import EXIT_RETIRED, GateError, Library, Order
 from .summary import Summary
 from .worker_loop import WorkerLoop
 
@@ -33,6 +34,7 @@ NEWEST_TESTED = (3, 9)
 _SERIAL = "gpugate_serial"
 _MODE = "gpugate_mode"
 _LAST_ORDER = "gpugate_last_order"
+_EXIT_PATIENCE_SECONDS = 30
 
 
 def _obstacle(config: pytest.Config) -> str | None:
@@ -47,6 +49,13 @@ def _obstacle(config: pytest.Config) -> str | None:
         return "some workers are remote"
     if any(maker.plugin_name not in ("dsession", "gpugate-controller") for maker in makers):
         return "another plugin has its own scheduler"
+    return None
+
+
+def _exit_status(node: Any) -> int | None:
+    """Of a worker whose channel has closed."""
+    with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
+        return int(node.gateway._io.popen.wait(_EXIT_PATIENCE_SECONDS))
     return None
 
 
@@ -195,15 +204,15 @@ class Scheduler:
         if self._forget_dismissed(node):
             return
         index = self._index_in_hand(node)
+        if index is None and _exit_status(node) == EXIT_RETIRED:
+            self._replace_quietly(node)
+            return
         if index is not None and self.collection:
             words = self._board.last_words(node.workerinput[_SERIAL])
             judgement = self._crashes.judge(node, self.collection[index], words)
             if judgement.again:
                 self._board.put_back(index)
-                self._forget(node)
-                node.ensure_teardown()
-                if not self._session.shuttingdown:
-                    self._replace(node)
+                self._replace_quietly(node)
                 return
             # xdist gives up after some number of crashes. Those that are understood do not count.
             if judgement.advice and self.config.getoption("maxworkerrestart") is None:
@@ -234,6 +243,13 @@ class Scheduler:
         self._session._active_nodes.add(replacement)
         self._starting.add(replacement)
 
+    def _replace_quietly(self, node: Any) -> None:
+        """For one that has died, and of which xdist is not to hear."""
+        self._forget(node)
+        node.ensure_teardown()
+        if not self._session.shuttingdown:
+            self._replace(node)
+
     def _dismiss_replacements(self) -> None:
         """Collecting can take longer than the rest of the run did."""
         for node in self._starting:
@@ -252,6 +268,7 @@ class Scheduler:
     def _forget_dismissed(self, node: Any) -> bool:
         if node in self._dismissed:
             self._forget(node)
+            node.ensure_teardown()  # another may be waiting at the gate for its floor
         return node in self._dismissed
 
 

@@ -175,6 +175,7 @@ enum wire_request_flag {
     WIRE_REQUEST_EXCLUSIVE = 16, /* no other task runs on its cards; with no task, no other run's */
     WIRE_REQUEST_PAUSE_CPU = 32, /* nor any job step */
     WIRE_REQUEST_PLACES = 64,    /* the client goes where it is told, and could go elsewhere */
+    WIRE_REQUEST_IMPORTS = 128,  /* of a worker that has yet to ask for a test: it may get RETIRE */
 };
 
 /* What a failure looks like, before it is known who is to blame. */

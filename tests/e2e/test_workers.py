@@ -165,6 +165,36 @@ def test_collection_finishes_on_a_card_too_small_for_every_workers_context(make_
     assert figure(result, r"up to (\d+) worker") < 7
 
 
+IMPORTS = """
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    note("starting")
+    FIRST = torch.empty(7)
+    meet("importing", 3)
+    SECOND = torch.empty(7)
+"""
+
+# The run ends while both replacements wait at the gate.
+AFTER_IMPORTS = """
+@pytest.mark.parametrize("case", range(4))
+def test_it(case):
+    torch.empty(8)
+    until(lambda: notes().count("starting") >= 5)
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.parametrize("in_conftest", [True, False])
+def test_workers_whose_imports_do_not_all_fit_are_retired_in_them(rig, in_conftest):
+    write_suite(rig, IMPORTS * in_conftest, "conftest.py")
+    write_suite(rig, IMPORTS * (not in_conftest) + AFTER_IMPORTS)
+    bare = run_bare(rig, "-n", "3", "--max-worker-restart=0")
+    assert "HIP out of memory" in bare.stdout + bare.stderr
+    result = run_gated(rig, "-n", "3", "--max-worker-restart=0")
+    assert_passed(rig, result, 4)
+    assert retired(result) >= 2
+    assert "node down" not in result.stdout
+
+
 GROUPED = """
 @pytest.fixture(scope="module", autouse=True)
 def module():

@@ -1,0 +1,71 @@
+#include "core/imports.h"
+
+void imports_end(struct core_lane *lane)
+{
+    struct core_run *run = lane->run;
+
+    if (!lane->has_imported && !lane->tasks_run)
+        run->import_bytes = max64(run->import_bytes, lane->shares[lane->home].floor_bytes);
+    lane->has_imported = true;
+}
+
+int64_t imports_coming_bytes(const struct core *core, const struct core_lane *lane, int p)
+{
+    int64_t bytes = 0;
+
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other->run == lane->run && other->worker && !other->has_imported && !other->leaving &&
+            (other == lane || other->shares[p].context_count))
+            bytes += max64(0, lane->run->import_bytes - other->shares[p].floor_bytes);
+    return bytes;
+}
+
+static bool is_import(const struct core_request *request, int p)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    return (request->ask.flags & WIRE_REQUEST_IMPORTS) &&
+           request->ask.kind == WIRE_KIND_ALLOCATION && request->ask.amounts[0].pool == p &&
+           lane->worker && !lane->leaving && lane->owner == request->client && !lane->unit &&
+           !lane_in_task(lane);
+}
+
+bool imports_are_spare(const struct core *core, const struct core_request *request)
+{
+    int p = request->ask.amounts[0].pool;
+
+    if (!is_import(request, p))
+        return false;
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other->run == request->client->lane->run && other->worker && other->has_imported &&
+            !other->leaving && other->shares[p].context_count)
+            return true;
+    return false;
+}
+
+struct core_request *imports_overdue(const struct core *core, int p)
+{
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (is_import(request, p) && core->now_ms - request->asked_ms >= BAR_AFTER_MS &&
+            imports_are_spare(core, request))
+            return request;
+    return NULL;
+}
+
+struct core_request *imports_to_give_up(const struct core *core, const struct core_lane *lane,
+                                        int p)
+{
+    struct core_request *least = NULL;
+    bool is_anothers = false;
+
+    LIST_EACH (struct core_request, request, &core->requests) {
+        const struct core_lane *other = request->client->lane;
+
+        if (!is_import(request, p))
+            continue;
+        is_anothers |= other != lane;
+        if (!least || other->shares[p].floor_bytes <= least->client->lane->shares[p].floor_bytes)
+            least = request;
+    }
+    return is_anothers ? least : NULL;
+}
