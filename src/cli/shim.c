@@ -108,6 +108,7 @@ static int run_test(struct supervision *test, const struct handover *handover, c
         return error_set(GPUGATE_EINVAL, "cannot find its program '%s'", command[0]);
     command[0] = program;
     test->arguments = command;
+    test->keeps_devices = handover->has_resources;
     state_lock()->run = handover->run;
     state_unlock();
     output_open(&output, OUTPUT_WITHHELD, NULL);

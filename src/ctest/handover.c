@@ -25,6 +25,9 @@
 /* For one: a term's name, "name" or "after-match" follows. */
 #define ENV_TEST_PREFIX "GPUGATE_TEST_"
 
+/* ctest's own. With a resource file, a test that has no RESOURCE_GROUPS gets 0. */
+#define ENV_GROUP_COUNT "CTEST_RESOURCE_GROUP_COUNT"
+
 #define SECONDS_MAX 1e9
 
 static char *take(const char *field)
@@ -85,6 +88,7 @@ int handover_take(struct handover *handover, struct terms *terms)
     *handover = (struct handover){
         .name = take("name"),
         .after_match = decode_hex(take("after-match")),
+        .has_resources = leading_number(getenv(ENV_GROUP_COUNT)) > 0,
         .run = environment_text(ENV_RUN) ? 0 : leading_number(getenv(ENV_CTEST_RUN)),
         .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
     if (!terms->timeout_ms)

@@ -12,6 +12,7 @@ struct handover {
     char *term_texts[TERM_COUNT];
     uint64_t run; /* what makes plain ctest's tests one run; 0 if there is a run around them */
     int tries;    /* how often it may time out, for --repeat after-timeout */
+    bool has_resources; /* ctest has assigned it some, which may be cards by their ordinals */
 };
 
 /*

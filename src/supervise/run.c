@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "client/cards.h"
 #include "client/connection.h"
 #include "client/environment.h"
 #include "supervise/herald.h"
@@ -73,6 +74,30 @@ int run_count_gpus(void)
     return count;
 }
 
+static bool sees_several_cards(void)
+{
+    struct state *state = state_lock();
+
+    cards_survey(state);
+
+    bool several = state->cards.count > 1;
+
+    state_unlock();
+    return several;
+}
+
+/*
+ * Only the project knows which cards ctest's resources stand for. A reservation could land on the
+ * wrong one, and the test is sure to be alone only if it has them all.
+ */
+static struct gpugate_private_wish on_ctests_cards(struct gpugate_private_wish wish)
+{
+    wish.flags &= ~(unsigned)WIRE_REQUEST_PLACES;
+    wish.gpu_count = wish.flags & WIRE_REQUEST_EXCLUSIVE ? GPUGATE_PRIVATE_ALL_GPUS : 0;
+    wish.vram = NULL;
+    return wish;
+}
+
 /*
  * A plain command is left as it is, since it may name a card by its ordinal. A test that says
  * nothing keeps seeing every card, since it may skip with fewer.
@@ -94,6 +119,8 @@ struct gpugate_private_wish run_wish(const struct supervision *supervision, bool
     if (terms->exclusive)
         wish.flags |=
             WIRE_REQUEST_EXCLUSIVE | (environment_flag(ENV_PAUSE_CPU) ? WIRE_REQUEST_PAUSE_CPU : 0);
+    if (supervision->role == SUPERVISE_TEST && supervision->keeps_devices && sees_several_cards())
+        return on_ctests_cards(wish);
     return wish;
 }
 
