@@ -53,7 +53,7 @@ static void on_ended(uv_process_t *process, int64_t exit_status, int signal)
     struct member *member = process->data;
     struct steward_report report = {.news = STEWARD_ENDED, .broken = !member->dismissed};
 
-    report.result.end.interrupted = member->dismissed;
+    report.result.end.interrupted = member->dismissed || signal == SIGTERM;
     member->has_exited = true;
     kill(-process->pid, SIGKILL); /* its group, should it have had no time for that itself */
     take_reports(member);

@@ -34,8 +34,10 @@ struct crew {
     int lock_fd;
     struct list members;
 
-    /* A steward that ends without a word reports its step as broken, or if dismissed as
-     * interrupted. */
+    /*
+     * A steward that ends without a word reports its step as broken, unless it was dismissed. If it
+     * was, or has died of SIGTERM, the step is interrupted.
+     */
     void (*on_report)(struct member *member, const struct steward_report *report);
 };
 

@@ -240,7 +240,8 @@ static struct job_result result_after(const struct runner *runner, const struct 
         result.verdict = GPUGATE_VERDICT_FAILED;
     if (result.state == JOB_CANCELLED) {
         result.verdict = GPUGATE_VERDICT_UNKNOWN;
-        result.detail = (char *)runner->stopping_cause;
+        if (runner->stopping_cause || !report->broken)
+            result.detail = (char *)runner->stopping_cause;
     }
     return result;
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/environment.h"
@@ -14,6 +15,8 @@
 #include "supervise/slot.h"
 #include "util/clock.h"
 #include "util/must.h"
+
+#define DOUBT_MS 3000
 
 struct steward {
     const char *folder;
@@ -151,11 +154,30 @@ static int await_slot(const struct steward *steward, const struct steward_order 
     return rc;
 }
 
+static bool may_have_been_stopped(const struct child_end *end)
+{
+    int status = end->wait_status;
+
+    if (!status || end->interrupted)
+        return false;
+    return end->sigterm_unheeded ||
+           (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGTERM;
+}
+
+/*
+ * A service is stopped by a SIGTERM to each of its processes, in any order. A step that dies of it
+ * has not failed, but only the runner's getting one too tells that from a step's own doing.
+ */
+static bool is_dismissed_soon(void)
+{
+    return poll(&(struct pollfd){.fd = STEWARD_FD, .events = POLLIN}, 1, DOUBT_MS) > 0;
+}
+
 /* False if it takes no more orders. */
 static bool obey(struct steward *steward, const struct steward_order *order)
 {
     struct steward_report report = {.news = STEWARD_ENDED};
-    const struct child_end *end = &report.result.end;
+    struct child_end *end = &report.result.end;
     int rc = go_home(steward);
 
     steward->log_path = submission_log_path(steward->folder, order->job);
@@ -182,6 +204,8 @@ static bool obey(struct steward *steward, const struct steward_order *order)
         child_end_tree(&steward->output);
         report.has_leftovers = false;
     }
+    if (may_have_been_stopped(end))
+        end->interrupted = is_dismissed_soon();
     tell_runner(&report);
     if (report.has_leftovers) {
         slot_release();

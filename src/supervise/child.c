@@ -31,6 +31,7 @@
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 static pid_t only_sender;
+static bool sigterm_unheeded;
 
 /* The signals that are taken while a command runs, and how things were before. */
 struct signals {
@@ -143,6 +144,7 @@ static bool next_signal(const struct signals *signals, struct signalfd_siginfo *
     while (read(signals->fd, signal, sizeof *signal) == sizeof *signal) {
         if (signal->ssi_signo != SIGCHLD && signal->ssi_signo != SIGPIPE && is_from_outside(signal))
             return true;
+        sigterm_unheeded |= signal->ssi_signo == SIGTERM;
     }
     return false;
 }
@@ -322,6 +324,7 @@ int child_run(char *const *arguments, const struct child_watch *watch, struct ch
     int rc = take_signals(&signals);
 
     *end = (struct child_end){0};
+    sigterm_unheeded = false;
     if (rc < 0)
         return rc;
     tree_adopt_orphans();
@@ -333,6 +336,7 @@ int child_run(char *const *arguments, const struct child_watch *watch, struct ch
     if (watch->output)
         output_drain(watch->output);
     end->interrupted |= release_signals(&signals);
+    end->sigterm_unheeded = sigterm_unheeded;
     return child < 0 ? child : 0;
 }
 

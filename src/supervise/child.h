@@ -26,6 +26,7 @@ struct child_watch {
 struct child_end {
     int wait_status; /* exit codes 126 and 127 if it could not be started */
     bool started, timed_out, interrupted;
+    bool sigterm_unheeded; /* this process got one, but from a sender that does not count */
 };
 
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);

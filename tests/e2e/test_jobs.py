@@ -21,7 +21,7 @@ from jobs import (
     until,
     write_jobs,
 )
-from rig import GPUGATE, is_alive, wait_for
+from rig import GPUGATE, is_alive, stopped, wait_for
 from suite import notes
 
 pytestmark = pytest.mark.native
@@ -271,6 +271,45 @@ def test_a_killed_steward_fails_its_own_job_and_leaves_nothing(rig):
     os.kill(steward, signal.SIGKILL)
     assert "its supervisor ended with signal 9" in results(rig)["a"]["detail"]
     assert not is_alive(step)
+
+
+def start_step(rig, start=""):
+    """Returns the step, its steward and its runner. The job passes if it is run again."""
+    run = f"test -e notes && exit; {start}echo $$ $PPID >>notes; {until('never')}"
+    submit(rig, {"name": "a", "run": run})
+    step, steward = map(int, wait_for(lambda: notes(rig))[0].split())
+    return step, steward, parent_of(steward)
+
+
+@pytest.mark.parametrize(
+    ("start", "steward_too"),
+    [("", False), ("trap 'exit 143' TERM; ", False), ("trap 'exit 1' TERM; ", True)],
+)
+def test_a_step_that_a_service_stop_reaches_first_is_cancelled(rig, start, steward_too):
+    step, steward, runner = start_step(rig, start)
+    with stopped(runner):
+        if steward_too:
+            os.kill(steward, signal.SIGTERM)
+        os.kill(step, signal.SIGTERM)
+        wait_for(lambda: not Path(f"/proc/{step}").exists())
+        rig.status()  # a steward that does not doubt has reported by now
+        os.kill(runner, signal.SIGTERM)
+    assert states(rig) == {"a": "cancelled"}
+    assert rig.gpugate("submit", "--wait", "--resume", "1").returncode == 0
+
+
+def test_a_steward_that_a_service_stop_reaches_first_fails_no_job(rig):
+    rig.holder(14)
+    submit(rig, {"name": "queued", "compile": noting("$PPID"), "run": "true", "vram": "14G"})
+    wait_for(rig.waiting)
+    os.kill(int(notes(rig)[0]), signal.SIGTERM)
+    job = results(rig)["queued"]
+    assert (job["state"], job["detail"]) == ("cancelled", "its supervisor ended with signal 15")
+
+
+def test_a_step_that_alone_gets_sigterm_has_failed(rig):
+    assert "run: signal 15" in run_jobs(rig, {"name": "a", "run": "kill $$"}).stdout
+    assert states(rig) == {"a": "failed"}
 
 
 def test_jobs_outlive_a_daemon_restart(make_rig):
