@@ -224,6 +224,7 @@ int steward_serve(const char *folder)
 
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     child_heed_only(getppid());
+    child_tie_commands();
     prctl(PR_SET_NAME, "gpugate-steward");
     steward.folder = folder;
     steward.jobs_fd = open(jobs, O_RDONLY | O_CLOEXEC);

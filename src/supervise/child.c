@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -31,6 +32,7 @@
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 static pid_t only_sender;
+static pid_t tied_to; /* this process, if commands are to die with it */
 static bool sigterm_unheeded;
 
 /* The signals that are taken while a command runs, and how things were before. */
@@ -128,6 +130,11 @@ static void restore_signals(const struct signals *signals)
 void child_heed_only(pid_t sender)
 {
     only_sender = sender;
+}
+
+void child_tie_commands(void)
+{
+    tied_to = getpid();
 }
 
 /* A test that signals its own process group means no harm to the supervisor. */
@@ -269,6 +276,9 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
 static _Noreturn void become_command(char *const *arguments, const struct signals *signals,
                                      const struct output *output, int output_fd, int failure_fd)
 {
+    /* No signal comes if the supervisor has died already. */
+    if (tied_to && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != tied_to)
+        _exit(126);
     restore_signals(signals);
     if (output && output_takes_stdout(output))
         dup2(output_fd, STDOUT_FILENO);

@@ -35,6 +35,9 @@ int child_run(char *const *arguments, const struct child_watch *watch, struct ch
  * traced. */
 void child_heed_only(pid_t sender);
 
+/* From now on, a command's first process is killed should this one die. Its others are not. */
+void child_tie_commands(void);
+
 /* True if something that a command started is still running. */
 bool child_has_leftovers(void);
 

@@ -312,6 +312,15 @@ def test_a_step_that_alone_gets_sigterm_has_failed(rig):
     assert states(rig) == {"a": "failed"}
 
 
+def test_a_step_dies_with_its_steward_and_runner(rig):
+    step, steward, runner = start_step(rig)
+    rig.on_close(lambda: is_alive(step) and os.kill(step, signal.SIGKILL))
+    os.kill(runner, signal.SIGSTOP)  # so that neither can act on the other's death
+    os.kill(steward, signal.SIGKILL)
+    os.kill(runner, signal.SIGKILL)
+    wait_for(lambda: not is_alive(step), "the step to die")
+
+
 def test_jobs_outlive_a_daemon_restart(make_rig):
     rig = make_rig(cpu_slots=1)
     rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
