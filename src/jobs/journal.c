@@ -156,29 +156,33 @@ int journal_go_on(int fd)
     return append(fd, "\n", 1);
 }
 
+static json_t *describe_progress(const struct job_result *result)
+{
+    return json_pack("{ss ss sI}", "state", job_state_names[result->state], "step",
+                     job_step_names[result->step], "compile_ms", (json_int_t)result->compile_ms);
+}
+
 json_t *journal_describe(const struct job_result *result)
 {
-    json_t *object =
-        json_pack("{ss ss sI}", "state", job_state_names[result->state], "step",
-                  job_step_names[result->step], "compile_ms", (json_int_t)result->compile_ms);
+    json_t *object = describe_progress(result);
     bool has_status = result->exit_status || result->state == JOB_PASSED;
 
-    if (job_has_ended(result->state))
-        json_object_update_new(
-            object,
-            json_pack("{ss so so si sI sI sI so}", "verdict", verdict_name(result->verdict),
-                      "exit_status", has_status ? json_integer(result->exit_status) : json_null(),
-                      "signal", result->signal ? json_integer(result->signal) : json_null(),
-                      "reruns", result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
-                      (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
-                      "detail", text_json(result->detail ? result->detail : "")));
+    json_object_update_new(
+        object,
+        json_pack("{ss so so si sI sI sI so}", "verdict", verdict_name(job_verdict(result)),
+                  "exit_status", has_status ? json_integer(result->exit_status) : json_null(),
+                  "signal", result->signal ? json_integer(result->signal) : json_null(), "reruns",
+                  result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
+                  (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
+                  "detail", text_json(result->detail ? result->detail : "")));
     return object;
 }
 
 int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result)
 {
     char text[8 * ERROR_MESSAGE_MAX]; /* room for a detail in which every byte is escaped */
-    json_t *line = journal_describe(result);
+    json_t *line =
+        job_has_ended(result->state) ? journal_describe(result) : describe_progress(result);
 
     json_object_set_new(line, "job", json_integer((json_int_t)job + 1));
 

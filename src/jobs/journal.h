@@ -47,6 +47,11 @@ struct job_result {
     char *detail; /* a line on the cause, or NULL */
 };
 
+static inline enum gpugate_verdict job_verdict(const struct job_result *result)
+{
+    return job_has_ended(result->state) ? result->verdict : GPUGATE_VERDICT_UNKNOWN;
+}
+
 struct journal {
     FILE *file;
     struct job_result *results; /* by job */
@@ -74,7 +79,7 @@ int journal_go_on(int fd);
 /* Applies the result even if it cannot be written. The detail is copied. */
 int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result);
 
-/* The fields that the journal and `wait --json` share. */
+/* The fields of `wait --json`. The journal has them all once the job has ended. */
 json_t *journal_describe(const struct job_result *result);
 
 #endif

@@ -154,7 +154,7 @@ json_t *jobs_describe(const struct submission *submission)
     json_t *jobs = json_array();
 
     for (int state = 0; state < JOB_STATES; state++)
-        json_object_set_new(counts, job_state_names[state],
+        json_object_set_new(counts, state == JOB_TIMED_OUT ? "timed_out" : job_state_names[state],
                             json_integer((json_int_t)journal->counts[state]));
     for (size_t i = 0; i < journal->count; i++) {
         const struct graph_node *node = submission->graph.nodes[i];

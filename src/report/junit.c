@@ -9,9 +9,7 @@
 static void write_properties(FILE *out, const struct job_result *result)
 {
     fputs("      <properties>\n", out);
-    xml_write_property(
-        out, "verdict",
-        verdict_name(job_has_ended(result->state) ? result->verdict : GPUGATE_VERDICT_UNKNOWN));
+    xml_write_property(out, "verdict", verdict_name(job_verdict(result)));
     xml_write_figure(out, "peak_bytes", result->peak_bytes);
     xml_write_figure(out, "waited_ms", result->waited_ms);
     if (result->detail && job_has_failed(result->state))

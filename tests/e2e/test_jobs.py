@@ -321,6 +321,23 @@ def test_a_step_dies_with_its_steward_and_runner(rig):
     wait_for(lambda: not is_alive(step), "the step to die")
 
 
+def test_an_unfinished_job_has_every_key_of_a_finished_one(rig):
+    submit(
+        rig,
+        {"name": "done", "run": "true"},
+        {"name": "cut", "run": f"{noting('$PPID')}; {until('never')}", "after": "done"},
+        {"name": "last", "run": "true", "after": "cut"},
+    )
+    os.kill(parent_of(int(wait_for(lambda: notes(rig))[0])), signal.SIGKILL)
+    document = json.loads(rig.gpugate("wait", "--json").stdout)
+    done, *unfinished = document["jobs"]
+    for job in unfinished:
+        assert job.keys() == done.keys()
+        assert (job["verdict"], job["exit_status"], job["signal"]) == ("unknown", None, None)
+    assert document["counts"]["timed_out"] == 0
+    assert all(key.isidentifier() for key in document["counts"])
+
+
 def test_jobs_outlive_a_daemon_restart(make_rig):
     rig = make_rig(cpu_slots=1)
     rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
