@@ -143,7 +143,7 @@ const struct cli_command cli_logs = {
     .name = "logs",
     .operands = "[ID [JOB]]",
     .summary = "Show the output of a submission's jobs",
-    .details = "Without an ID, it takes your latest.\n\n"
+    .details = "Without an ID, it takes your latest from this folder.\n\n"
                "    gpugate logs -f 7 gemm",
     .options = options,
     .operands_max = 2,

@@ -1,6 +1,9 @@
+#include <inttypes.h>
+
 #include "cli/cli.h"
 #include "cli/cluster.h"
 #include "cli/follow.h"
+#include "util/log.h"
 
 enum {
     JUNIT,
@@ -19,8 +22,11 @@ static int run(const struct cli_arguments *arguments)
     struct submission submission = {0};
     int rc = following.junit ? cli_blame(&options[JUNIT], cli_check_writable(following.junit)) : 0;
 
-    if (rc == 0 && (rc = submission_open(&submission, arguments->operands[0])) == 0 &&
-        (rc = cluster_rejoin(&submission)) == 0)
+    if (rc == 0)
+        rc = submission_open(&submission, arguments->operands[0]);
+    if (rc == 0 && !arguments->operand_count)
+        log_line("submission %" PRId64 ", the latest from this folder", submission.id);
+    if (rc == 0 && (rc = cluster_rejoin(&submission)) == 0)
         rc = follow(&submission, &following);
     submission_close(&submission);
     return rc;
@@ -30,9 +36,10 @@ const struct cli_command cli_wait = {
     .name = "wait",
     .operands = "[ID]",
     .summary = "Follow a submission to its end, and show its results",
-    .details = "Without an ID, it takes your latest. It exits with 1 unless every job passed.\n"
-               "Ctrl-C ends only the waiting.\n\n"
-               "    gpugate wait --junit results.xml 7",
+    .details =
+        "Without an ID, it takes your latest from this folder. It exits with 1 unless every\n"
+        "job passed. Ctrl-C ends only the waiting.\n\n"
+        "    gpugate wait --junit results.xml 7",
     .options = options,
     .operands_max = 1,
     .run = run,

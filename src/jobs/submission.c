@@ -56,13 +56,28 @@ static int64_t id_in(const char *text)
     return valid ? (int64_t)leading_number(text) : 0;
 }
 
-static int64_t latest_id(const char *home)
+static bool came_from(const char *home, int64_t id, const char *cwd)
+{
+    char *link = must_format("%s/%" PRId64 "/cwd", home, id);
+    char target[PATH_MAX] = "";
+    bool same = readlink(link, target, sizeof target - 1) > 0 && strcmp(target, cwd) == 0;
+
+    free(link);
+    return same;
+}
+
+/* Of those that were submitted from `cwd`, or of all if that is NULL. */
+static int64_t latest_id(const char *home, const char *cwd)
 {
     DIR *folder = opendir(home);
     int64_t latest = 0;
 
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        latest = max64(latest, id_in(entry->d_name));
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        int64_t id = id_in(entry->d_name);
+
+        if (id > latest && (!cwd || came_from(home, id, cwd)))
+            latest = id;
+    }
     if (folder)
         closedir(folder);
     return latest;
@@ -79,7 +94,7 @@ static int make_folder(struct submission *submission, const char *home)
 {
     if (mkdir(home, 0700) < 0 && errno != EEXIST)
         return error_system("cannot create %s", home);
-    for (int64_t id = latest_id(home) + 1;; id++) {
+    for (int64_t id = latest_id(home, NULL) + 1;; id++) {
         name_folder(submission, home, id);
         if (mkdir(submission->folder, 0700) == 0)
             return 0;
@@ -224,6 +239,16 @@ static int read_folder(struct submission *submission)
     return rc < 0 ? rc : open_journal(submission);
 }
 
+/* Pipelines that share a user and a machine still have working folders of their own. */
+static int64_t latest_id_from_here(const char *home)
+{
+    char *cwd = getcwd(NULL, 0);
+    int64_t id = cwd ? latest_id(home, cwd) : 0;
+
+    free(cwd);
+    return id;
+}
+
 int submission_open(struct submission *submission, const char *id)
 {
     char *home;
@@ -231,13 +256,14 @@ int submission_open(struct submission *submission, const char *id)
 
     if (rc < 0)
         return rc;
-    name_folder(submission, home, id ? id_in(id) : latest_id(home));
+    name_folder(submission, home, id ? id_in(id) : latest_id_from_here(home));
     if (access(submission->folder, F_OK) == 0)
         rc = read_folder(submission);
     else if (id)
         rc = error_set(GPUGATE_EINVAL, "you have no submission '%.40s' in %s", id, home);
     else
-        rc = error_set(GPUGATE_EINVAL, "you have no submission in %s", home);
+        rc = error_set(GPUGATE_EINVAL,
+                       "you have no submission from this folder in %s; name one by its id", home);
     free(home);
     return rc;
 }

@@ -55,7 +55,10 @@ struct submission_lease {
 /* Stores the graph that the submission has. */
 int submission_create(struct submission *submission);
 
-/* `id` is as the user typed it, or NULL for the latest. The journal is left unread. */
+/*
+ * `id` is as the user typed it, or NULL for the latest from the working folder. The journal is left
+ * unread.
+ */
 int submission_open(struct submission *submission, const char *id);
 
 void submission_close(struct submission *submission);

@@ -55,6 +55,20 @@ def test_a_submission_returns_at_once_and_can_be_waited_for(rig):
     assert "run: exit status 3" in waited.stdout
 
 
+def test_the_latest_submission_is_the_latest_from_this_folder(rig):
+    other = rig.folder / "other"
+    other.mkdir()
+    run_jobs(rig, {"name": "a", "run": "echo ours; false"})
+    refused = rig.gpugate("wait", cwd=other)
+    assert (refused.returncode, "no submission from this folder" in refused.stderr) == (2, True)
+    run_jobs(rig, {"name": "a", "run": "echo theirs"}, cwd=other)
+    waited = rig.gpugate("wait")
+    assert waited.returncode == 1
+    assert waited.stderr == "gpugate: submission 1, the latest from this folder\n"
+    assert rig.gpugate("logs").stdout == "ours\n"
+    assert rig.gpugate("logs", "2").stdout == "theirs\n"
+
+
 def test_compile_steps_see_no_gpu(rig):
     use = rig.program("linear 1")
     run_jobs(rig, {"name": "compiles", "compile": use}, {"name": "runs", "run": use})
