@@ -139,14 +139,17 @@ static void cancel_all(struct runner *runner, const char *cause)
         cancel_job(runner, job);
 }
 
-/* What gpugate cannot start has not failed. It is cancelled, and so can be resumed. */
-static void give_up(struct runner *runner, const char *cause)
+/* What gpugate cannot start has not failed. It is cancelled. */
+static void give_up(struct runner *runner, const char *cause, bool resumable)
 {
     if (runner->stopping_cause)
         return;
     snprintf(runner->trouble, sizeof runner->trouble, "%s", cause);
-    log_line("%s. `gpugate submit --resume %" PRId64 "` runs the rest", cause,
-             runner->submission->id);
+    if (resumable)
+        log_line("%s. `gpugate submit --resume %" PRId64 "` runs the rest", cause,
+                 runner->submission->id);
+    else
+        log_line("%s; the rest is cancelled", cause);
     cancel_all(runner, runner->trouble);
 }
 
@@ -194,7 +197,7 @@ static void proceed(struct runner *runner, struct member *finisher)
         if (member)
             crew_order(member, &order);
         else
-            give_up(runner, error_message());
+            give_up(runner, error_message(), true);
     }
     if (finisher)
         crew_order(finisher, &(struct steward_order){.rest = true});
@@ -252,7 +255,7 @@ static void on_report(struct member *member, const struct steward_report *report
     struct job_result result = *result_of(runner, member->order.job);
 
     if (report->unserved) {
-        give_up(runner, report->result.advice);
+        give_up(runner, report->result.advice, !report->lost_folder);
         cancel_job(runner, member->order.job);
         proceed(runner, NULL);
         return;

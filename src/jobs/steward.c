@@ -1,9 +1,11 @@
 #include "jobs/steward.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -154,6 +156,14 @@ static int await_slot(const struct steward *steward, const struct steward_order 
     return rc;
 }
 
+/* By the journal and not by the path, which a later submission may have taken. */
+static bool has_lost_folder(const struct steward *steward)
+{
+    struct stat journal;
+
+    return steward->jobs_fd < 0 || (fstat(STEWARD_LOCK_FD, &journal) == 0 && !journal.st_nlink);
+}
+
 static bool may_have_been_stopped(const struct child_end *end)
 {
     int status = end->wait_status;
@@ -184,6 +194,9 @@ static bool obey(struct steward *steward, const struct steward_order *order)
     output_open(&steward->output, OUTPUT_LOGGED, steward->log_path);
     if (rc == 0)
         rc = await_slot(steward, order);
+    report.lost_folder = has_lost_folder(steward);
+    if (report.lost_folder)
+        rc = error_set(GPUGATE_ESTORE, "the submission's folder, %s, was removed", steward->folder);
     report.unserved = rc < 0;
     if (rc == 0) {
         report.ms = -clock_now_ms();
@@ -228,10 +241,13 @@ int steward_serve(const char *folder)
     prctl(PR_SET_NAME, "gpugate-steward");
     steward.folder = folder;
     steward.jobs_fd = open(jobs, O_RDONLY | O_CLOEXEC);
+
+    bool unreadable = steward.jobs_fd < 0 && errno != ENOENT; /* obey() reports that one */
+
     steward.cwd_fd = open(".", O_PATH | O_CLOEXEC);
     steward.cpu_count = host_cpu_count("");
     free(jobs);
-    if (steward.jobs_fd < 0 || steward.cwd_fd < 0 || fcntl(STEWARD_FD, F_SETFD, FD_CLOEXEC) < 0 ||
+    if (unreadable || steward.cwd_fd < 0 || fcntl(STEWARD_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         fcntl(STEWARD_LOCK_FD, F_SETFD, FD_CLOEXEC) < 0)
         return error_system("only a submission's runner can start a steward");
     keep_environment(&steward);

@@ -35,6 +35,7 @@ struct steward_report {
     bool broken;   /* gpugate failed, not the step; the advice says why */
     bool unserved; /* it failed before the step could start, and the next step would fare no better
                     */
+    bool lost_folder;   /* that is why it is unserved, and so nothing can be resumed */
     bool has_leftovers; /* it stays with what the step left running, and takes no more orders */
     int64_t ms;
     struct supervise_result result;

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -277,6 +278,25 @@ def test_jobs_that_cannot_start_for_want_of_a_daemon_can_be_resumed(make_rig):
     assert states(rig) == {"first": "passed", "a": "cancelled", "b": "cancelled"}
     assert rig.start_daemon().gpugate("submit", "--resume", "1", "--wait").returncode == 0
     assert "cancelled" not in rig.gpugate("wait").stdout
+
+
+@pytest.mark.parametrize("start", ["", "sleep 600 & "], ids=["same steward", "new steward"])
+def test_deleting_a_submissions_folder_cancels_what_has_not_started(rig, start):
+    first = {"name": "first", "run": f"{start}touch on; {until('go')}"}
+    rest = ({"name": name, "run": noting(name), "after": "first"} for name in "ab")
+    process = start_waiting(
+        rig, {"name": "begun", "run": "true"}, first | {"after": "begun"}, *rest
+    )
+    assert b"passed" in process.stdout.readline()  # so it has the submission's files open
+    folder = rig.folder / "state/submissions/1"
+    wait_for((rig.work / "on").exists)
+    shutil.rmtree(folder)
+    release(rig, "go")
+    result = rig.finish(process)
+    assert (result.returncode, notes(rig)) == (1, [])
+    assert result.stdout.endswith("4 jobs: 2 passed, 2 cancelled\n")
+    assert f"{folder}, was removed" in result.stderr
+    assert "--resume" not in result.stderr
 
 
 def test_a_killed_steward_fails_its_own_job_and_leaves_nothing(rig):
