@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/environment.h"
@@ -27,8 +28,8 @@ struct cli_option cli_option_at(const struct cli_command *command, int index)
         return command->options[index];
     if (!command->takes_terms || term >= TERM_COUNT)
         return (struct cli_option){0};
-    return (struct cli_option){term_rows[term].name, term_rows[term].value_name,
-                               term_rows[term].help, 0, false};
+    return (struct cli_option){
+        term_rows[term].name, term_rows[term].value_name, term_rows[term].help, 0, false, false};
 }
 
 /* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
@@ -57,6 +58,8 @@ static int store_value(const struct cli_command *command, int index, const char 
     struct cli_option option = cli_option_at(command, index);
     int term = index - own_option_count(command);
 
+    if (option.only_once && arguments->values[index])
+        return error_set(GPUGATE_EINVAL, "--%s can be given only once", option.name);
     if (term < 0) {
         arguments->values[index] = value;
         return 0;
@@ -147,6 +150,13 @@ int cli_blame(const struct cli_option *option, int rc)
 
 int cli_check_writable(const char *path)
 {
+    struct stat status;
+
+    if (strcmp(path, "-") == 0)
+        return 0;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return error_set(GPUGATE_EINVAL, "%s is a folder; name a file", path);
+
     char *folder = must_strdup(path);
     char *slash = strrchr(folder, '/');
 

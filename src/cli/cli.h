@@ -20,6 +20,7 @@ struct cli_option {
     const char *help;
     char letter;        /* of its short form, or 0 */
     bool takes_options; /* its value is another program's options, and so may start with "--" */
+    bool only_once;     /* a second value would silently drop work that the first asks for */
 };
 
 struct cli_arguments {

@@ -46,7 +46,8 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [SLURM] = CLUSTER_SLURM_OPTION,
     [SBATCH] = CLUSTER_SBATCH_OPTION,
     [SHARED_DIR] = CLUSTER_SHARED_DIR_OPTION,
-    [COMPILE] = {"compile", "COMMAND", "with one job: a shell command that goes before it"},
+    [COMPILE] = {"compile", "COMMAND", "with one job: a shell command that goes before it",
+                 .only_once = true},
     [NAME] = {"name", "KEY", "with one job: its name, under which its history is kept"},
     [PRIORITY] = {"priority", "N", "go before your jobs of lower priority (the default is 0)"},
 };
@@ -210,24 +211,28 @@ static int run(const struct cli_arguments *arguments)
     static struct shard_receipt receipt;
     struct submission submission = {0};
     const char *junit = arguments->values[JUNIT];
+    bool to_stdout = junit && strcmp(junit, "-") == 0;
     int rc;
 
     if (arguments->values[KEEP_GOING] && arguments->values[FAIL_FAST])
         return error_set(GPUGATE_EINVAL,
                          "--keep-going and --fail-fast contradict each other; give one");
+    if (to_stdout && !arguments->values[WAIT])
+        return error_set(GPUGATE_EINVAL, "--junit - is standard output, which needs --wait");
     if ((junit && (rc = cli_blame(&options[JUNIT], cli_check_writable(junit)))) ||
         (rc = cli_check_config()))
         return rc;
 
     /* The runner works in the folder that the jobs were first submitted from. */
-    char *junit_path = junit ? files_absolute(junit) : NULL;
+    char *absolute = junit && !to_stdout ? files_absolute(junit) : NULL;
+    const char *junit_path = absolute ? absolute : junit;
 
     rc = arguments->values[RESUME] ? reopen(arguments, &submission)
                                    : create(arguments, &submission, &receipt);
     if (rc == 0 && (rc = shard_sign(&receipt, junit_path)) == 0)
         rc = start(arguments, &submission, receipt.report ? receipt.report : junit_path);
     submission_close(&submission);
-    free(junit_path);
+    free(absolute);
     return rc;
 }
 

@@ -78,6 +78,9 @@ def test_a_bad_command_line_is_explained(rig):
         ("submit", "absent.json"): "cannot open absent.json",
         ("submit", "empty.json"): "empty.json has no jobs",
         ("submit", "--junit", "/no/folder/r.xml", "--", "true"): "--junit: cannot write",
+        ("submit", "--junit", ".", "--", "true"): "--junit: . is a folder",
+        ("submit", "--junit", "-", "--", "true"): "needs --wait",
+        ("submit", "--compile", "false", "--compile", "true"): "--compile can be given only once",
         ("submit", "--priority", "high", "--", "true"): "not a whole number",
         ("submit", "--resume", "1", "empty.json"): "as they were submitted",
         ("wait", "../1"): "you have no submission '../1'",
@@ -86,6 +89,7 @@ def test_a_bad_command_line_is_explained(rig):
         result = rig.gpugate(*arguments)
         assert result.returncode in (1, 2)
         assert message in result.stderr
+    assert not (rig.folder / "state/submissions").exists()
 
 
 def run_example(rig, name, compiler):

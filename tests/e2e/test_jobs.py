@@ -452,6 +452,12 @@ def test_names_and_output_stay_text(rig, options):
     assert sorted(path.name for path in rig.work.iterdir()) == ["jobs.json", "report.xml"]
 
 
+def test_junit_can_go_to_standard_output(rig):
+    result = run_jobs(rig, {"name": "a", "run": "true"}, options=["--junit", "-"])
+    assert result.stdout.endswith("</testsuites>\n")
+    assert [path.name for path in rig.work.iterdir()] == ["jobs.json"]
+
+
 def test_a_terminal_gets_one_live_line(rig):
     ours, theirs = pty.openpty()
     jobs = {"name": "quick", "run": "true"}, {"name": "slow", "compile": until("go")}
