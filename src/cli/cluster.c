@@ -1,6 +1,5 @@
 #include "cli/cluster.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 #include "cli/export.h"
@@ -138,31 +137,17 @@ static void keep_learned(const struct submission *submission)
     free(path);
 }
 
-/* Through the link, since this need not be the dispatcher that was told of the file. */
-static int finish(const struct submission *submission, const char *unused)
+static int finish(const struct submission *submission, const char *junit)
 {
-    char *link = submission_path(submission, "junit");
-    char junit[PATH_MAX] = "";
-
-    (void)unused;
     keep_learned(submission);
     if (submission->slurm.is_command && shards_write_wanted(submission) < 0)
         log_line("%s", error_message());
-    if (readlink(link, junit, sizeof junit - 1) > 0)
-        unlink(link);
-    free(link);
-    return *junit ? follow_write_junit(submission, junit) : 0;
+    return junit ? follow_write_junit(submission, junit) : 0;
 }
 
 int cluster_start(struct submission *submission, bool tied, const char *junit)
 {
-    char *link = submission_path(submission, "junit");
-    int rc = junit && !submission_has_runner(submission) ? files_link(link, junit) : 0;
-
-    free(link);
-    return rc < 0 ? rc
-                  : detach_runner(submission,
-                                  &(struct detachment){dispatcher_run, tied, finish, NULL});
+    return detach_runner(submission, &(struct detachment){dispatcher_run, tied, finish, junit});
 }
 
 /* That of the first shard that failed, unless one has no result. */
@@ -192,9 +177,9 @@ static int write_learned(const struct submission *submission, const char *path)
 
 int cluster_await_command(struct submission *submission, const char *junit, const char *trace)
 {
-    int rc = cluster_start(submission, true, NULL);
+    int rc = follow_choose_junit(submission, &junit);
 
-    if (rc < 0) {
+    if (rc < 0 || (rc = cluster_start(submission, true, NULL)) < 0) {
         submission_remove(submission);
         return rc;
     }
@@ -221,8 +206,8 @@ int cluster_rejoin(struct submission *submission)
     if (!has_spool)
         return arrays_abandon(submission);
 
-    int rc =
-        detach_runner(submission, &(struct detachment){dispatcher_rejoin, false, finish, NULL});
+    int rc = detach_runner(
+        submission, &(struct detachment){dispatcher_rejoin, false, finish, submission->junit});
 
     return rc < 0 && !submission_has_runner(submission) ? rc : 0;
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -13,6 +14,7 @@
 #include "report/shards.h"
 #include "supervise/child.h"
 #include "util/descriptors.h"
+#include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
 
@@ -110,6 +112,29 @@ static void await_end(struct submission *submission, const struct follow_options
         close(log_fd);
     if (runner_fd >= 0)
         close(runner_fd);
+}
+
+int follow_clear_junit(const char *path)
+{
+    struct stat status;
+    int rc = cli_check_writable(path);
+
+    if (rc < 0)
+        return error_set(rc, "--junit: %s", error_message());
+    if (strcmp(path, "-") != 0 && lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+        unlink(path);
+    return 0;
+}
+
+int follow_choose_junit(struct submission *submission, const char **path)
+{
+    if (*path && strcmp(*path, "-") == 0)
+        return 0;
+
+    int rc = *path ? submission_keep_junit(submission, *path) : 0;
+
+    *path = submission->junit;
+    return rc == 0 && *path && !submission_has_runner(submission) ? follow_clear_junit(*path) : rc;
 }
 
 static void write_junit(FILE *out, const void *submission)

@@ -13,6 +13,15 @@ struct follow_options {
 /* Returns the exit status, or an error. */
 int follow(struct submission *submission, const struct follow_options *options);
 
+/* Checks the path, and removes an earlier run's file: this run may end before it writes one. */
+int follow_clear_junit(const char *path);
+
+/*
+ * Before a runner is started. Keeps `*path` with the submission, or if it is NULL takes the one
+ * that was kept, and clears it. It is then absolute, "-" or still NULL.
+ */
+int follow_choose_junit(struct submission *submission, const char **path);
+
 int follow_write_junit(const struct submission *submission, const char *path);
 
 #endif

@@ -12,7 +12,6 @@
 #include "jobs/portion.h"
 #include "jobs/runner.h"
 #include "util/error.h"
-#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
@@ -180,15 +179,24 @@ static int create(const struct cli_arguments *arguments, struct submission *subm
                          : submission_create(submission);
 }
 
-static int start(const struct cli_arguments *arguments, struct submission *submission,
-                 const char *junit)
+static int launch(struct submission *submission, bool waits, const char *junit)
 {
-    bool waits = arguments->values[WAIT];
     const char *late_junit = waits ? NULL : junit;
     struct detachment how = {runner_run, waits, late_junit ? follow_write_junit : NULL, late_junit};
-    int rc = submission->slurm.shard_count ? cluster_start(submission, waits, late_junit)
-                                           : detach_runner(submission, &how);
 
+    return submission->slurm.shard_count ? cluster_start(submission, waits, late_junit)
+                                         : detach_runner(submission, &how);
+}
+
+static int start(const struct cli_arguments *arguments, struct submission *submission,
+                 const struct shard_receipt *receipt)
+{
+    bool waits = arguments->values[WAIT];
+    const char *junit = arguments->values[JUNIT];
+    int rc = follow_choose_junit(submission, &junit);
+
+    if (rc == 0 && (rc = shard_sign(receipt, junit)) == 0)
+        rc = launch(submission, waits, junit);
     if (rc < 0) {
         if (!arguments->values[RESUME])
             submission_remove(submission);
@@ -197,6 +205,7 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
     submission_prune();
     if (waits) {
         log_line("submission %" PRId64, submission->id);
+        junit = receipt->report ? receipt->report : junit;
         return follow(submission, &(struct follow_options){junit, arguments->values[JSON], true});
     }
     if (arguments->values[JSON])
@@ -206,33 +215,34 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
     return EXIT_SUCCESS;
 }
 
+/* Without jobs, the file may be the job file, after a --junit whose value was left out. */
+static int check_junit(const struct cli_arguments *arguments)
+{
+    const char *const *values = arguments->values;
+
+    if (!values[JUNIT] || !(arguments->operand_count || values[COMPILE] || values[RESUME]))
+        return 0;
+    if (strcmp(values[JUNIT], "-") == 0 && !values[WAIT])
+        return error_set(GPUGATE_EINVAL, "--junit - is standard output, which needs --wait");
+    return follow_clear_junit(values[JUNIT]);
+}
+
 static int run(const struct cli_arguments *arguments)
 {
     static struct shard_receipt receipt;
     struct submission submission = {0};
-    const char *junit = arguments->values[JUNIT];
-    bool to_stdout = junit && strcmp(junit, "-") == 0;
     int rc;
 
+    if ((rc = check_junit(arguments)) || (rc = cli_check_config()))
+        return rc;
     if (arguments->values[KEEP_GOING] && arguments->values[FAIL_FAST])
         return error_set(GPUGATE_EINVAL,
                          "--keep-going and --fail-fast contradict each other; give one");
-    if (to_stdout && !arguments->values[WAIT])
-        return error_set(GPUGATE_EINVAL, "--junit - is standard output, which needs --wait");
-    if ((junit && (rc = cli_blame(&options[JUNIT], cli_check_writable(junit)))) ||
-        (rc = cli_check_config()))
-        return rc;
-
-    /* The runner works in the folder that the jobs were first submitted from. */
-    char *absolute = junit && !to_stdout ? files_absolute(junit) : NULL;
-    const char *junit_path = absolute ? absolute : junit;
-
     rc = arguments->values[RESUME] ? reopen(arguments, &submission)
                                    : create(arguments, &submission, &receipt);
-    if (rc == 0 && (rc = shard_sign(&receipt, junit_path)) == 0)
-        rc = start(arguments, &submission, receipt.report ? receipt.report : junit_path);
+    if (rc == 0)
+        rc = start(arguments, &submission, &receipt);
     submission_close(&submission);
-    free(absolute);
     return rc;
 }
 

@@ -20,7 +20,7 @@ static int run(const struct cli_arguments *arguments)
 {
     struct follow_options following = {arguments->values[JUNIT], arguments->values[JSON], false};
     struct submission submission = {0};
-    int rc = following.junit ? cli_blame(&options[JUNIT], cli_check_writable(following.junit)) : 0;
+    int rc = following.junit ? follow_clear_junit(following.junit) : 0;
 
     if (rc == 0)
         rc = submission_open(&submission, arguments->operands[0]);

@@ -56,13 +56,22 @@ static int64_t id_in(const char *text)
     return valid ? (int64_t)leading_number(text) : 0;
 }
 
-static bool came_from(const char *home, int64_t id, const char *cwd)
+/* Frees `link`. NULL if there is none. */
+static char *target_of(char *link)
 {
-    char *link = must_format("%s/%" PRId64 "/cwd", home, id);
     char target[PATH_MAX] = "";
-    bool same = readlink(link, target, sizeof target - 1) > 0 && strcmp(target, cwd) == 0;
+    bool found = readlink(link, target, sizeof target - 1) > 0;
 
     free(link);
+    return found ? must_strdup(target) : NULL;
+}
+
+static bool came_from(const char *home, int64_t id, const char *cwd)
+{
+    char *origin = target_of(must_format("%s/%" PRId64 "/cwd", home, id));
+    bool same = origin && strcmp(origin, cwd) == 0;
+
+    free(origin);
     return same;
 }
 
@@ -229,6 +238,7 @@ static int read_folder(struct submission *submission)
     int rc = read_header(submission);
 
     submission->cwd = must_calloc(PATH_MAX, 1);
+    submission->junit = target_of(submission_path(submission, "junit"));
     submission->graph.may_be_empty = submission->shard;
     if (rc == 0 && readlink(link, submission->cwd, PATH_MAX - 1) < 0)
         rc = error_system("cannot read %s", link);
@@ -268,6 +278,22 @@ int submission_open(struct submission *submission, const char *id)
     return rc;
 }
 
+int submission_keep_junit(struct submission *submission, const char *path)
+{
+    if (submission_has_runner(submission))
+        return 0;
+
+    char *link = submission_path(submission, "junit");
+
+    free(submission->junit);
+    submission->junit = files_absolute(path);
+
+    int rc = files_link(link, submission->junit);
+
+    free(link);
+    return rc;
+}
+
 void submission_close(struct submission *submission)
 {
     journal_close(&submission->journal);
@@ -276,6 +302,7 @@ void submission_close(struct submission *submission)
     free(submission->slurm.sbatch);
     free(submission->slurm.folder);
     free(submission->cwd);
+    free(submission->junit);
     free(submission->folder);
     *submission = (struct submission){0};
 }

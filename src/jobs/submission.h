@@ -3,6 +3,7 @@
  *
  *     submission.json  the format's version, and the options that hold for all the jobs
  *     cwd              a link to the folder that it was submitted from
+ *     junit            a link to where the JUnit is to go, if anywhere
  *     jobs.jsonl       the jobs, one on each line
  *     journal.jsonl    see journal.h; its lock is held by the runner and its stewards
  *     control          a FIFO that the runner reads, and by which others see that there is one
@@ -14,7 +15,6 @@
  *     history.jsonl    what its shards are balanced by, and begin with
  *     spool            while Slurm has work of it, a link to the folder of slurm/spool.h
  *     arrays.json      meanwhile, each shard's latest job array
- *     junit            meanwhile, a link to where the JUnit is to go, if anywhere
  *     learned.jsonl    the records that its shards have brought back
  *     reports/N/       for a command: the receipts and the JUnit of shard N
  *
@@ -40,6 +40,7 @@ struct submission {
     int64_t id;
     char *folder;
     char *cwd;
+    char *junit; /* an absolute path, or NULL */
     bool fail_fast;
     char *shard; /* its label, if the jobs are one shard of a file; or NULL */
     struct submission_slurm slurm;
@@ -60,6 +61,9 @@ int submission_create(struct submission *submission);
  * unread.
  */
 int submission_open(struct submission *submission, const char *id);
+
+/* For later runners too. Does nothing while it has one, which has been told of its own. */
+int submission_keep_junit(struct submission *submission, const char *path);
 
 void submission_close(struct submission *submission);
 void submission_remove(const struct submission *submission);

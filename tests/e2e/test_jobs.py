@@ -452,6 +452,38 @@ def test_names_and_output_stay_text(rig, options):
     assert sorted(path.name for path in rig.work.iterdir()) == ["jobs.json", "report.xml"]
 
 
+def test_an_earlier_junit_file_does_not_outlast_a_run_that_writes_none(rig):
+    options = ["--junit", "report.xml"]
+    report = rig.write("report.xml", "<testsuites/>")
+    assert run_jobs(rig, {"name": "a", "rn": "true"}, options=options).returncode == 2
+    assert not report.exists()
+
+    report.write_text("<testsuites/>")
+    job = {"name": "a", "run": f"{noting('on')}; {until('never')}"}
+    process = start_waiting(rig, job, options=options)
+    wait_for(lambda: notes(rig))
+    rig.kill(process)
+    assert (states(rig), report.exists()) == ({"a": "cancelled"}, False)
+
+    assert rig.gpugate("submit", "--junit", "jobs.json").returncode == 2
+    assert (rig.work / "jobs.json").exists()
+
+
+@pytest.mark.parametrize("options", [["--wait"], []])
+def test_a_resumed_submission_writes_the_junit_file_that_it_was_given(rig, options):
+    submit(rig, {"name": "a", "run": f"{until('go')}; false"}, options=["--junit", "report.xml"])
+    rig.gpugate("cancel", "1")
+    report = rig.work / "report.xml"
+    assert report.exists()
+    process = rig.start([GPUGATE, "submit", *options, "--resume", "1"], cwd=rig.folder)
+    (process.stderr if options else process.stdout).readline()
+    assert not report.exists()
+    release(rig, "go")
+    rig.finish(process)
+    rig.gpugate("wait")
+    assert ElementTree.parse(report).find("testsuite").get("failures") == "1"
+
+
 def test_junit_can_go_to_standard_output(rig):
     result = run_jobs(rig, {"name": "a", "run": "true"}, options=["--junit", "-"])
     assert result.stdout.endswith("</testsuites>\n")
