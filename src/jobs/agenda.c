@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "jobs/revival.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/must.h"
@@ -117,6 +118,26 @@ void agenda_record(struct agenda *agenda, size_t job, const struct job_result *r
     follow_up(agenda, job);
 }
 
+static void revive_servers(struct agenda *agenda)
+{
+    const struct graph *graph = &agenda->submission->graph;
+
+    /* First, since a job that is skipped again needs no server. */
+    for (size_t job = 0; job < graph->count; job++)
+        if (job_has_failed(result_of(agenda, job)->state))
+            skip_dependents(agenda, job);
+
+    bool *chosen = revival_choose(graph, agenda->submission->journal.results);
+
+    for (size_t job = 0; job < graph->count; job++) {
+        struct job_result reopened = job_reopened(result_of(agenda, job));
+
+        if (chosen[job])
+            write_down(agenda, job, &reopened);
+    }
+    free(chosen);
+}
+
 int agenda_open(struct agenda *agenda, struct submission *submission, int journal_fd)
 {
     size_t count = submission->graph.count;
@@ -128,6 +149,7 @@ int agenda_open(struct agenda *agenda, struct submission *submission, int journa
     if (rc < 0)
         return rc;
     *agenda = (struct agenda){.submission = submission, .journal_fd = journal_fd};
+    revive_servers(agenda);
     agenda->awaited = must_calloc(count, sizeof *agenda->awaited);
     for (int step = 0; step < JOB_STEPS; step++)
         agenda->ready[step].jobs = must_calloc(count, sizeof(size_t));

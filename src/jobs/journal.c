@@ -50,12 +50,8 @@ static void reopen_unfinished(struct journal *journal)
     for (size_t i = 0; i < journal->count; i++) {
         const struct job_result *result = &journal->results[i];
 
-        if (result->state == JOB_PASSED || job_has_failed(result->state))
-            continue;
-        apply(journal, i,
-              (struct job_result){.state = result->step == JOB_RUN ? JOB_COMPILED : JOB_PENDING,
-                                  .step = result->step,
-                                  .compile_ms = result->compile_ms});
+        if (result->state != JOB_PASSED && !job_has_failed(result->state))
+            apply(journal, i, job_reopened(result));
     }
 }
 
@@ -91,6 +87,7 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
         .run_ms = number_at(line, "run_ms"),
         .waited_ms = number_at(line, "waited_ms"),
         .peak_bytes = number_at(line, "peak_bytes"),
+        .has_leftovers = json_is_true(json_object_get(line, "leftovers")),
         .detail = (char *)json_string_value(json_object_get(line, "detail")),
     };
     return true;
@@ -185,6 +182,8 @@ int journal_write(struct journal *journal, int fd, size_t job, const struct job_
         job_has_ended(result->state) ? journal_describe(result) : describe_progress(result);
 
     json_object_set_new(line, "job", json_integer((json_int_t)job + 1));
+    if (result->has_leftovers)
+        json_object_set_new(line, "leftovers", json_true());
 
     size_t length = json_dumpb(line, text, sizeof text - 1, JSON_COMPACT);
 

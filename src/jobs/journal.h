@@ -44,12 +44,21 @@ struct job_result {
     int64_t compile_ms, run_ms; /* not counting queue time */
     int64_t waited_ms;          /* for a GPU */
     int64_t peak_bytes;
-    char *detail; /* a line on the cause, or NULL */
+    bool has_leftovers; /* it has passed, and its last step left something running */
+    char *detail;       /* a line on the cause, or NULL */
 };
 
 static inline enum gpugate_verdict job_verdict(const struct job_result *result)
 {
     return job_has_ended(result->state) ? result->verdict : GPUGATE_VERDICT_UNKNOWN;
+}
+
+/* Where the job stands if the latest step that it came to is to run again. */
+static inline struct job_result job_reopened(const struct job_result *result)
+{
+    return (struct job_result){.state = result->step == JOB_RUN ? JOB_COMPILED : JOB_PENDING,
+                               .step = result->step,
+                               .compile_ms = result->compile_ms};
 }
 
 struct journal {

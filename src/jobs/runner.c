@@ -236,6 +236,7 @@ static struct job_result result_after(const struct runner *runner, const struct 
     result.reruns = outcome->reruns;
     result.waited_ms = outcome->waited_ms;
     result.peak_bytes = outcome->peak_bytes;
+    result.has_leftovers = result.state == JOB_PASSED && report->has_leftovers;
     result.detail = (char *)outcome->advice;
     *(member->order.step == JOB_RUN ? &result.run_ms : &result.compile_ms) =
         max64(0, report->ms - outcome->waited_ms);

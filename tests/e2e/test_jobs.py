@@ -255,6 +255,34 @@ def test_a_submission_is_resumed_without_repeating_anything_finished(rig):
     assert sorted(notes(rig)) == ["compiled", "cut", "done", "failed", "last"]
 
 
+def test_a_resumed_job_gets_the_server_that_it_comes_after(rig):
+    def server(name):
+        return {"name": name, "run": f"sleep 600 & echo $! >{name}; {noting(name)}"}
+
+    def job(name, *after, then="true"):
+        return {"name": name, "run": f"{noting(name)}; {then}", "after": after}
+
+    submit(
+        rig,
+        server("server") | {"compile": noting("compiled")},
+        server("spare"),
+        job("plain"),
+        job("ready", "server", "plain"),
+        job("done", "server", "spare"),
+        job("fails", "spare", then="false"),
+        job("skipped", "spare", "fails"),
+        job("client", "ready", then=f"{until('go')}; kill -0 $(cat server)"),
+    )
+    journal = rig.folder / "state/submissions/1/journal.jsonl"
+    wait_for(lambda: "client" in notes(rig) and journal.read_text().count('"verdict"') == 7)
+    rig.gpugate("cancel", "1")
+    (rig.work / "notes").unlink()
+    release(rig, "go")
+    resumed = rig.gpugate("submit", "--wait", "--resume", "1")
+    assert resumed.stdout.endswith("8 jobs: 6 passed, 1 failed, 1 skipped\n")
+    assert notes(rig) == ["server", "ready", "client"]
+
+
 def test_a_resumed_step_does_not_start_beside_its_dying_predecessor(rig):
     run = "test -e pid && ! kill -0 $(cat pid) && exit; trap '' TERM; echo $$ >pid; "
     run += "echo $PPID >>notes; exec sleep 600"
