@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,7 @@ void output_open(struct output *output, enum output_kind kind, const char *path)
     output->kind = kind;
     output->path = path;
     output->fd = kind == OUTPUT_RELAYED ? STDERR_FILENO : -1;
+    output->overflow_fd = -1;
     output->pipe_fd = -1;
     output->error = 0;
     output->attempt_bytes = 0;
@@ -39,6 +41,9 @@ static void close_pipe(struct output *output)
 
 static void close_file(struct output *output)
 {
+    if (output->overflow_fd >= 0)
+        close(output->overflow_fd);
+    output->overflow_fd = -1;
     if (output->kind == OUTPUT_RELAYED || output->fd < 0)
         return;
     close(output->fd);
@@ -64,13 +69,28 @@ static int open_spool(void)
     return fd >= 0 ? fd : open_spool_in("/tmp");
 }
 
+/* Any part may decide a test by a pattern, so a full disk must lose none. */
+static bool withhold(struct output *output, const char *bytes, size_t length)
+{
+    if (output->overflow_fd < 0) {
+        if (output->fd < 0)
+            output->fd = open_spool();
+        if (output->fd >= 0 && descriptors_write(output->fd, bytes, length))
+            return true;
+        if (output->fd >= 0 && ftruncate(output->fd, output->attempt_bytes - (int64_t)length) < 0)
+            return false;
+        output->overflow_fd = memfd_create("gpugate-output", MFD_CLOEXEC);
+    }
+    return output->overflow_fd >= 0 && descriptors_write(output->overflow_fd, bytes, length);
+}
+
 static void pass_on(struct output *output, const char *bytes, size_t length)
 {
     if (output->fd < 0 && output->kind == OUTPUT_LOGGED)
         output->fd = open(output->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    else if (output->fd < 0)
-        output->fd = open_spool();
-    if (output->fd >= 0 && descriptors_write(output->fd, bytes, length))
+    if (output->kind == OUTPUT_WITHHELD
+            ? withhold(output, bytes, length)
+            : output->fd >= 0 && descriptors_write(output->fd, bytes, length))
         return;
     output->error = errno;
     /* The command would have met the closed pipe itself. */
@@ -233,11 +253,15 @@ char *output_text(const struct output *output)
     return text;
 }
 
+static bool copy_whole(int from_fd, int to_fd)
+{
+    return from_fd < 0 || (lseek(from_fd, 0, SEEK_SET) == 0 && descriptors_copy(from_fd, to_fd));
+}
+
 int output_release(struct output *output, int fd)
 {
     errno = output->error;
-    if (output->error || (output->fd >= 0 && (lseek(output->fd, 0, SEEK_SET) < 0 ||
-                                              !descriptors_copy(output->fd, fd))))
+    if (output->error || !copy_whole(output->fd, fd) || !copy_whole(output->overflow_fd, fd))
         return error_system("cannot pass on the command's output");
     return 0;
 }

@@ -1,6 +1,6 @@
 /*
  * A command's output on its way through the supervisor, which keeps its start and its end for the
- * verdict. However much there is, it costs the same memory.
+ * verdict. However much there is, it costs the same memory, unless it is withheld on a full disk.
  */
 #ifndef SUPERVISE_OUTPUT_H
 #define SUPERVISE_OUTPUT_H
@@ -21,6 +21,7 @@ struct output {
     enum output_kind kind;
     const char *path; /* of the log */
     int fd;           /* where it goes, or -1 if that is not open yet */
+    int overflow_fd;  /* in memory, for what is withheld once the disk is full; or -1 */
     int pipe_fd;      /* where it comes from, or -1 */
     int error;        /* the errno for which some of it was lost */
     int64_t attempt_bytes;

@@ -1,6 +1,7 @@
 """`gpugate ctest` beside plain ctest, in the system's version and in a current one."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -450,6 +451,23 @@ def test_what_cannot_be_gated_is_refused_and_nothing_runs(rig):
     assert not tree.temporary_files()
     assert "--gpugate-vram 4G" in rig.gpugate("ctest", "--help").stdout
     assert rig.run([GPUGATE, "ctest"], env={"PATH": "/nowhere"}).returncode == 127
+
+
+def test_a_full_tmpdir_changes_no_verdict_and_loses_no_output(rig):
+    small = rig.folder / "small"
+    small.mkdir()
+    script = 'mount -t tmpfs -o size=256k tmpfs "$0"; TMPDIR=$0 exec "$@"'
+    confined = ["unshare", "-m" if os.geteuid() == 0 else "-Urm", "sh", "-ec", script, small]
+    if rig.run([*confined, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    tree = Tree(rig).write_tests("""
+        add_test(passes seq 100000)
+        add_test(fails sh -c "seq 100000; false")
+        add_test(pattern seq 100000)
+        set_tests_properties(pattern PROPERTIES FAIL_REGULAR_EXPRESSION 70000)""")
+    result = rig.run([*confined, GPUGATE, "ctest", "--output-on-failure"], cwd=tree.build)
+    assert verdicts(result) == {"passes": "Passed", "fails": "Failed", "pattern": "Failed"}
+    assert result.stdout.count("".join(f"{i + 1}\n" for i in range(100000))) == 2
 
 
 def test_a_folder_with_no_tests_gets_ctests_own_answer(rig, tree):
