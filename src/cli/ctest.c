@@ -56,9 +56,11 @@ static int parse_terms(const struct words *own, struct terms *terms)
     return rc < 0 ? error_set(rc, "in a " WORDS_OWN_PREFIX " option: %s", error_message()) : 0;
 }
 
+/* A tree that has the package may need the program's path, should its own gpugate be gone. */
 static int run_plain(struct words_sorted *sorted)
 {
-    unsetenv(ENV_PROGRAM);
+    if (environment_flag(ENV_DISABLE))
+        unsetenv(ENV_PROGRAM);
     words_add_all(&sorted->ctest, &sorted->for_tests);
     return child_exec(sorted->ctest.items);
 }

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from rig import BUILD, GPUGATE, wait_for
-from test_ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
+from test_ctest_trees import FOLDERS, Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native
@@ -127,10 +127,15 @@ def test_a_bad_declaration_or_version_stops_the_configuration(rig):
         assert message in result.stderr
 
 
-def test_a_moved_copy_is_found_by_version_and_runs_its_own_program(rig):
+def install_copy(rig):
     prefix = rig.folder / "my tools"
     for part in ("bin", "lib", "include"):
         shutil.copytree(BUILD / part, prefix / part, symlinks=True)
+    return prefix
+
+
+def test_a_moved_copy_is_found_by_version_and_runs_its_own_program(rig):
+    prefix = install_copy(rig)
     release = rig.gpugate("--version").stdout.split()[1]
     tree = Tree(rig).configure(
         f"""find_package(gpugate {release} EXACT REQUIRED)
@@ -141,3 +146,32 @@ def test_a_moved_copy_is_found_by_version_and_runs_its_own_program(rig):
     )
     assert commands(tree)["t"].count(str(prefix / "bin/gpugate")) == 2
     assert verdicts(tree.plain()) == {"t": "Passed"}
+
+
+def test_a_tree_outlasts_the_gpugate_that_it_was_configured_with(rig, tree, version):
+    prefix = install_copy(rig)
+    tree.configure(
+        """find_package(gpugate REQUIRED)
+        add_test(NAME fits COMMAND /bin/touch ran)
+        add_test(NAME too_large COMMAND /bin/true)
+        gpugate_declare(too_large VRAM 30G)""",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    shutil.rmtree(prefix)
+    links = rig.folder / "links"
+    links.mkdir()
+    (links / "ctest").symlink_to(FOLDERS[version] / "ctest")
+    env = {"PATH": str(links)}
+
+    refused = tree.plain(env=env)
+    assert refused.returncode != 0
+    assert "Put gpugate on PATH" in " ".join(refused.stderr.split())
+    assert not (tree.build / "ran").exists()
+
+    gated = {"fits": "Passed", "too_large": "SIGUSR1"}
+    assert verdicts(tree.gated(env=env)) == gated
+    assert verdicts(tree.gated("--shard=1/1", env=env)) == gated
+    assert "Total Tests: 2" in tree.gated("-N", env=env).stdout
+    assert tree.plain(env=env | {"GPUGATE_DISABLE": "1"}).returncode == 0
+    (links / "gpugate").symlink_to(GPUGATE)
+    assert verdicts(tree.plain(env=env)) == gated

@@ -47,6 +47,7 @@ function(_gpugate_include_first folder file)
   endforeach()
 endfunction()
 
+# The tree may be tested where this installation is not, so the way to another goes into the tree.
 function(_gpugate_finish)
   get_property(hook GLOBAL PROPERTY _gpugate_hook)
   get_property(rules GLOBAL PROPERTY _gpugate_rules)
@@ -55,7 +56,27 @@ function(_gpugate_finish)
     "# Written by find_package(gpugate).\n"
     "include_guard(GLOBAL)\n"
     "cmake_policy(VERSION 3.22...3.25)\n"
-    "include(${hook})\n"
+    "set(_gpugate_configured ${hook})\n"
+    [[
+if(NOT "$ENV{GPUGATE_DISABLE}" MATCHES "^0?$")
+  return()
+elseif(COMMAND _gpugate_rule) # `gpugate ctest` has brought its own
+elseif(EXISTS "${_gpugate_configured}")
+  include("${_gpugate_configured}")
+else()
+  get_filename_component(_gpugate_bin "$ENV{GPUGATE_PROGRAM}" DIRECTORY)
+  find_program(_gpugate_other gpugate PATHS "${_gpugate_bin}" ENV PATH NO_DEFAULT_PATH NO_CACHE)
+  get_filename_component(_gpugate_other "${_gpugate_other}" REALPATH)
+  get_filename_component(_gpugate_hook
+    "${_gpugate_other}/../../lib/cmake/gpugate/gpugate-ctest.cmake" ABSOLUTE)
+  if(NOT EXISTS "${_gpugate_other}" OR NOT EXISTS "${_gpugate_hook}")
+    message(FATAL_ERROR "gpugate: this build's tests run through gpugate, but "
+      "${_gpugate_configured} is gone and PATH leads to no other installation. "
+      "Put gpugate on PATH, or set GPUGATE_DISABLE=1 to run the tests ungated")
+  endif()
+  include("${_gpugate_hook}")
+endif()
+]]
     "${rules}")
   _gpugate_include_first("${CMAKE_BINARY_DIR}" "${CMAKE_BINARY_DIR}/gpugate-tests.cmake")
 endfunction()
