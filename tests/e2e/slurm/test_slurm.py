@@ -252,6 +252,19 @@ def test_a_shard_that_slurm_cancels_is_reported_and_can_be_resumed(cluster, logi
     assert outcomes(login) == dict.fromkeys(HEAVY_NAMES, "passed")
 
 
+def test_a_resumed_shard_starts_its_server_again_and_writes_the_same_junit(login):
+    server = job("server", "sleep 600 & echo $! >pid")
+    client = job("client", noting("on"), until("go"), "kill -0 $(cat pid)", after="server")
+    submit(login, server, client, options=["--slurm=1", "--junit=all.xml"])
+    journal = login.folder / "state/submissions/1/journal.jsonl"
+    wait_for(lambda: notes(login) and '"passed"' in journal.read_text())
+    login.gpugate("cancel", "1")
+    release(login, "go")
+    assert login.gpugate("submit", "--resume=1").returncode == 0
+    assert states(login) == {"server": "passed", "client": "passed"}
+    assert cases(login.work / "all.xml") == {("server",): 1, ("client",): 1}
+
+
 def test_a_shard_that_cannot_begin_is_tried_three_times_and_then_reported(cluster, login):
     config = cluster.nodes["n1"].folder / "config.json"
     good = config.read_text()
