@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -116,13 +115,12 @@ static void await_end(struct submission *submission, const struct follow_options
 
 int follow_clear_junit(const char *path)
 {
-    struct stat status;
     int rc = cli_check_writable(path);
 
     if (rc < 0)
         return error_set(rc, "--junit: %s", error_message());
-    if (strcmp(path, "-") != 0 && lstat(path, &status) == 0 && S_ISREG(status.st_mode))
-        unlink(path);
+    if (strcmp(path, "-") != 0)
+        files_remove_stale(path);
     return 0;
 }
 

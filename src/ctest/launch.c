@@ -151,15 +151,6 @@ static void print_notes(const struct view *view)
     close(fd);
 }
 
-/* ctest may stop before it writes one, and an earlier run's must not pass for this one's. */
-static void remove_earlier_report(const char *path)
-{
-    struct stat status;
-
-    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
-        unlink(path);
-}
-
 /* `junit` is the preset's file, or NULL, and becomes the one that ctest is to write. */
 static int choose_junit(struct words *command, const struct shard_receipt *receipt, char **junit)
 {
@@ -169,7 +160,7 @@ static int choose_junit(struct words *command, const struct shard_receipt *recei
     int rc = shard_sign(receipt, wanted);
 
     if (wanted)
-        remove_earlier_report(wanted);
+        files_remove_stale(wanted);
     add_option(command, "--output-junit", receipt->report);
     free(*junit);
     *junit = copy;

@@ -172,6 +172,14 @@ int files_copy(const char *from, const char *to)
     return rc < 0 ? rc : files_append(from, &offset, to);
 }
 
+void files_remove_stale(const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+        unlink(path);
+}
+
 bool files_are_remote(const char *path)
 {
     struct statfs system;

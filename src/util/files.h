@@ -34,6 +34,9 @@ int files_append(const char *from, int64_t *offset, const char *to);
 /* The same from its start, in place of what `to` has. */
 int files_copy(const char *from, const char *to);
 
+/* An earlier run's report must not pass for this one's. A link or a device is left alone. */
+void files_remove_stale(const char *path);
+
 /* True for NFS, Lustre and their like, where locks and shared memory stop at the host. */
 bool files_are_remote(const char *path);
 

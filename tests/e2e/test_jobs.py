@@ -354,7 +354,7 @@ def test_a_step_that_a_service_stop_reaches_first_is_cancelled(rig, start, stewa
             os.kill(steward, signal.SIGTERM)
         os.kill(step, signal.SIGTERM)
         wait_for(lambda: not Path(f"/proc/{step}").exists())
-        rig.status()  # a steward that does not doubt has reported by now
+        time.sleep(0.05)  # a steward that does not doubt has reported by now
         os.kill(runner, signal.SIGTERM)
     assert states(rig) == {"a": "cancelled"}
     assert rig.gpugate("submit", "--wait", "--resume", "1").returncode == 0
