@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "supervise/run.h"
 #include "util/descriptors.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"
 
