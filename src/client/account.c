@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "client/cards.h"
 #include "client/private.h"
@@ -206,9 +205,7 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
 
     int answer = account_ask(state, &call);
 
-    /* It has run no test. An error would reach the controller as a failure of the collection. */
-    if (answer == WIRE_RETIRE)
-        _exit(GPUGATE_PRIVATE_EXIT_RETIRED);
+    state->is_retired |= answer == WIRE_RETIRE;
     for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
         wishes[i].account->granted_bytes += max64(wishes[i].bytes, SLACK_BYTES);
     if (answer_grants(answer))

@@ -56,6 +56,15 @@ int gpugate_private_plan_seal(void)
     return send_batch(true);
 }
 
+bool gpugate_private_is_retired(void)
+{
+    const struct state *state = state_lock();
+    bool is_retired = state->is_retired && !state->has_imported;
+
+    state_unlock();
+    return is_retired;
+}
+
 int gpugate_private_next(int64_t *index)
 {
     struct call call = {0};

@@ -113,8 +113,8 @@ int gpugate_private_survey(char **settings);
 
 /* Plans (plan.c) */
 
-/* The exit status of a worker that was retired in its imports. */
-#define GPUGATE_PRIVATE_EXIT_RETIRED 183
+/* True for a worker that has been refused memory in its imports, and is to exit. */
+bool gpugate_private_is_retired(void);
 
 /* Waits for the worker's next order, and returns an enum wire_answer or an error. */
 int gpugate_private_next(int64_t *index);

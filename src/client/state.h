@@ -62,6 +62,7 @@ struct state {
     bool nested;
     bool has_slot;
     bool has_imported; /* as a worker, it has asked for a test */
+    bool is_retired;   /* before that */
 
     struct {
         char name[WIRE_NAME_MAX + 1]; /* empty between tasks */

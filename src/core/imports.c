@@ -1,5 +1,7 @@
 #include "core/imports.h"
 
+#include "core/request.h"
+
 void imports_end(struct core_lane *lane)
 {
     struct core_run *run = lane->run;
@@ -34,7 +36,7 @@ bool imports_are_spare(const struct core *core, const struct core_request *reque
 {
     int p = request->ask.amounts[0].pool;
 
-    if (!is_import(request, p))
+    if (!is_import(request, p) || !request_misfit(core, request, false))
         return false;
     LIST_EACH (struct core_lane, other, &core->lanes)
         if (other->run == request->client->lane->run && other->worker && other->has_imported &&
@@ -43,12 +45,25 @@ bool imports_are_spare(const struct core *core, const struct core_request *reque
     return false;
 }
 
-struct core_request *imports_overdue(const struct core *core, int p)
+static bool a_task_waits(const struct core *core, int p)
 {
     LIST_EACH (struct core_request, request, &core->requests)
+        if (lane_in_task(request->client->lane) && request->ask.amounts[0].pool == p)
+            return true;
+    return false;
+}
+
+/* Where nothing moves, a test may be waiting for a lock that the import has. */
+struct core_request *imports_overdue(const struct core *core, int p)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        int64_t still_ms = core->now_ms - max64(core->pools[p].progress_ms, request->asked_ms);
+
         if (is_import(request, p) && core->now_ms - request->asked_ms >= BAR_AFTER_MS &&
-            imports_are_spare(core, request))
+            imports_are_spare(core, request) &&
+            (still_ms >= STALL_BUSY_MS || a_task_waits(core, p)))
             return request;
+    }
     return NULL;
 }
 

@@ -14,10 +14,11 @@ void imports_end(struct core_lane *lane);
 /* What the lane, and its mates that have a context already, have yet to import. */
 int64_t imports_coming_bytes(const struct core *core, const struct core_lane *lane, int p);
 
-/* True for an import's allocation, on a card where the run has a worker that is past its own. */
+/* True for an import that does not fit, on a card where the run has a worker that is past its own.
+ */
 bool imports_are_spare(const struct core *core, const struct core_request *request);
 
-/* One that has waited long for a spare import, or NULL. */
+/* A spare import that has waited long, and may be in a task's way; or NULL. */
 struct core_request *imports_overdue(const struct core *core, int p);
 
 /*

@@ -208,6 +208,7 @@ static void retire_in_import(struct core *core, struct core_request *request)
 {
     count_retirement(core, request->client->lane);
     request->client->lane->leaving = true;
+    request->client->lane->refusal = WIRE_RETIRE;
     request_refuse(core, request, WIRE_RETIRE, &request->ask.amounts[0]);
 }
 

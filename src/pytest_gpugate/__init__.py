@@ -13,6 +13,7 @@ import pytest
 
 from . import board
 from .attempts import Attempts
+from .imports import Imports
 from .library import GateError, Library
 from .placement import Placement
 from .summary import Summary
@@ -49,6 +50,9 @@ def _open_lane(config: pytest.Config) -> None:
     if board_path:
         config.stash[_BOARD_PATH] = board_path
         config.pluginmanager.register(Placement(library), "gpugate-placement")
+        imports = Imports(library)
+        config.pluginmanager.register(imports, "gpugate-imports")
+        config.add_cleanup(imports.leave_if_retired)  # which is all that follows a conftest's error
 
 
 def _release_lane() -> None:

@@ -1,4 +1,4 @@
-"""libgpugate, through ctypes. The numbers here mirror gpugate.h, private.h and wire/protocol.h."""
+"""libgpugate, through ctypes. The numbers here mirror gpugate.h and wire/protocol.h."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import enum
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64
 from typing import Any
-
-EXIT_RETIRED = 183
 
 _TASK_RERUNNABLE = 1
 _LANE_OWNER = 2
@@ -110,6 +108,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_held_bytes": (c_int64, []),
     "private_summary": (c_int, [c_bool, POINTER(c_char_p)]),
     "private_free": (None, [c_char_p]),
+    "private_is_retired": (c_bool, []),
     "private_next": (c_int, [POINTER(c_int64)]),
     "private_plan_add": (c_int, [c_int64, c_bool, c_bool, c_char_p, c_char_p, c_size_t]),
     "private_plan_seal": (c_int, []),
@@ -207,6 +206,9 @@ class Library:
 
     def summary(self) -> list[str]:
         return self._lines("summary", False)
+
+    def is_retired(self) -> bool:
+        return bool(self._call("is_retired"))
 
     def next_order(self) -> tuple[Order, int]:
         index = c_int64()

@@ -21,10 +21,10 @@ import pytest
 import xdist
 from xdist.report import report_collection_diff
 
-from . import board, internals, last_words, units
+from . import board, imports, internals, last_words, units
 from .attempts import Attempts
 from .crashes import Crashes
-from .library import EXIT_RETIRED, GateError, Library, Order
+from .library import GateError, Library, Order
 from .summary import Summary
 from .worker_loop import WorkerLoop
 
@@ -57,6 +57,16 @@ def _exit_status(node: Any) -> int | None:
     with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
         return int(node.gateway._io.popen.wait(_EXIT_PATIENCE_SECONDS))
     return None
+
+
+def _dismiss(process: subprocess.Popen[bytes], *, has_session: bool) -> None:
+    """Once its session has begun, it should get to run its clean-up."""
+    if has_session:
+        process.send_signal(signal.SIGINT)
+    elif process.poll() is None:
+        process.send_signal(signal.SIGSTOP)
+        imports.kill_descendants(process.pid)
+        process.kill()
 
 
 class Controller:
@@ -204,7 +214,7 @@ class Scheduler:
         if self._forget_dismissed(node):
             return
         index = self._index_in_hand(node)
-        if index is None and _exit_status(node) == EXIT_RETIRED:
+        if index is None and _exit_status(node) == imports.EXIT_STATUS:
             self._replace_quietly(node)
             return
         if index is not None and self.collection:
@@ -253,10 +263,8 @@ class Scheduler:
     def _dismiss_replacements(self) -> None:
         """Collecting can take longer than the rest of the run did."""
         for node in self._starting:
-            # Once its session has begun, it should get to run its clean-up.
-            number = signal.SIGINT if node in self.nodes else signal.SIGTERM
             with contextlib.suppress(AttributeError, OSError):
-                node.gateway._io.popen.send_signal(number)
+                _dismiss(node.gateway._io.popen, has_session=node in self.nodes)
         self._dismissed |= self._starting
         self._starting.clear()
 

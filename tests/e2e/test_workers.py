@@ -167,10 +167,15 @@ def test_collection_finishes_on_a_card_too_small_for_every_workers_context(make_
 
 IMPORTS = """
 if os.environ.get("PYTEST_XDIST_WORKER"):
+    import multiprocessing
+    multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True).start()
     note("starting")
     FIRST = torch.empty(7)
     meet("importing", 3)
-    SECOND = torch.empty(7)
+    try:
+        SECOND = torch.empty(7)
+    finally:
+        note("unwound")
 """
 
 # The run ends while both replacements wait at the gate.
@@ -192,6 +197,7 @@ def test_workers_whose_imports_do_not_all_fit_are_retired_in_them(rig, in_confte
     result = run_gated(rig, "-n", "3", "--max-worker-restart=0")
     assert_passed(rig, result, 4)
     assert retired(result) >= 2
+    assert notes(rig).count("unwound") >= 3
     assert "node down" not in result.stdout
 
 
