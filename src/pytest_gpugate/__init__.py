@@ -78,7 +78,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if library is None:
         return
     plugins = config.pluginmanager
-    attempts = Attempts(library, may_rerun=not os.environ.get("GPUGATE_NO_RERUN"))
+    attempts = Attempts(
+        library,
+        may_rerun=not os.environ.get("GPUGATE_NO_RERUN"),
+        stops_early=bool(config.getoption("maxfail", 0)),
+    )
     summary = Summary(library)
     plugins.register(attempts, "gpugate-attempts")
     plugins.register(summary, "gpugate-summary")

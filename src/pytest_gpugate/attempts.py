@@ -31,6 +31,7 @@ class _Attempt:
     outcome: Outcome = Outcome.PASSED  # by what it raised
     reported: Outcome = Outcome.PASSED  # after xfail, forks and other plugins' retries
     admitted: bool = False  # a plugin that reruns failures sets the test up again
+    hidden: bool = False  # one of its errors was kept from pytest
     counts: bool = False  # it has failed by itself, and that has been reported
 
     def note(self, report: pytest.TestReport) -> None:
@@ -54,12 +55,14 @@ def _failure_text(item: pytest.Item, error: BaseException) -> str:
 
 
 class Attempts:
-    def __init__(self, library: Library, *, may_rerun: bool) -> None:
+    def __init__(self, library: Library, *, may_rerun: bool, stops_early: bool) -> None:
         self._library = library
         self._may_rerun = may_rerun
+        self._stops_early = stops_early
         self._marks = Marks()
         self._weighed = False  # the daemon has been told what the framework holds
         self._waited_ms = 0  # over the present test's attempts in this process
+        self._is_last_try = False
         self._current: _Attempt | None = None
         # An xdist worker replaces this, to hold a test's last report until the next test is known.
         self.publish: Callable[[list[held.Call]], None] = held.replay
@@ -82,14 +85,14 @@ class Attempts:
         return Judgement()
 
     def _is_doomed(self, attempt: _Attempt) -> bool:
-        return not attempt.counts and self._judge(attempt).again
+        return attempt.hidden or (not attempt.counts and self._judge(attempt).again)
 
     def _adopt_report(self, attempt: _Attempt, config: pytest.Config) -> None:
         """Where gpugate has nothing to say, its record agrees with pytest's."""
         outcome = attempt.reported
         if config.getoption("setuponly", False) and outcome == Outcome.PASSED:
             outcome = Outcome.SKIPPED  # or its history would say that it needs no memory
-        if outcome == attempt.outcome:
+        if outcome == attempt.outcome or attempt.hidden:
             return
         judgement = self._judge(attempt)
         if not judgement.again and not judgement.advice:
@@ -106,6 +109,9 @@ class Attempts:
                 framework_bytes=caches.framework_bytes() if weigh else None,
                 shared_bytes=max(attempt.fixtures_peak_bytes, kept_bytes),
             )
+        # The daemon has restarted, or changed its mind at the teardown. One more try is the last.
+        if attempt.hidden and not attempt.judgement.again:
+            attempt.judgement.again = self._is_last_try = True
         self._weighed = caches.has_started()
         self._waited_ms += attempt.judgement.waited_ms
 
@@ -116,7 +122,8 @@ class Attempts:
         if not report:
             return
         attempt.note(report)
-        if hasattr(report, "context"):  # a subtest's: the test goes on, and may yet be a victim
+        # After a subtest the test goes on, and may yet be a victim.
+        if hasattr(report, "context") and not self._stops_early:
             return
         if report.failed and report.when != "teardown" and not self._is_doomed(attempt):
             attempt.counts = True
@@ -131,13 +138,14 @@ class Attempts:
         floor_bytes = self._library.held_bytes()
         earlier_attempts = 0
         try:
-            earlier_attempts = self._library.begin_task(
-                item.nodeid, rerunnable=self.may_rerun(item)
-            )
+            rerunnable = self.may_rerun(item) and not self._is_last_try
+            earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
         except GateError as error:
             attempt.obstacle = error
         try:
-            with held.holding(item.session, hold, announce=not earlier_attempts):
+            with held.holding(
+                item.session, hold, announce=not (earlier_attempts or self._is_last_try)
+            ):
                 yield attempt
         finally:
             self._current = None
@@ -168,7 +176,7 @@ class Attempts:
         if self._current is not None:
             yield
             return
-        self._waited_ms = 0
+        self._waited_ms, self._is_last_try = 0, False
         with self._attempt(item) as attempt:
             result = yield
         try:
@@ -222,7 +230,8 @@ class Attempts:
             attempt.errors.append(error)
             attempt.failure += _failure_text(item, error)
             judgement = self._judge(attempt)
-            if judgement.again and not attempt.counts:
+            attempt.hidden |= judgement.again and not attempt.counts
+            if attempt.hidden:
                 internals.hide_error(item, call)
         result = yield
         if not result.excinfo:

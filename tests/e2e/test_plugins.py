@@ -5,6 +5,7 @@ from machine import GIB, Card
 from suite import (
     GROW,
     assert_passed,
+    notes,
     pytest_command,
     reruns,
     retired,
@@ -55,6 +56,18 @@ class TestIt:
     result = run_into_deadlock(rig, rig.gated(pytest_command()))
     assert_passed(rig, result, 1)
     assert reruns(result) == 1
+
+
+def test_exitfirst_stops_at_the_first_failed_subtest(rig):
+    source = """
+        def test_it(subtests):
+            for case in range(3):
+                with subtests.test(case=case):
+                    note(case)
+                    assert 0
+    """
+    write_suite(rig, source)
+    assert (run_gated(rig, "-x").returncode, notes(rig)) == (1, ["0"])
 
 
 def test_a_test_can_be_rerun_after_one_of_its_subtests_has_failed(rig):

@@ -194,6 +194,32 @@ def has_been_halted(lane):
     return lane["wait"] and lane["wait"]["kind"] == "allocation" and lane["wait"]["for_ms"] > 100
 
 
+def test_an_error_that_was_hidden_is_no_pass_if_the_daemon_forgets_the_rerun(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    rig.start_daemon()
+    source = """
+        @pytest.fixture
+        def pause():
+            yield
+            note("tearing down")
+            until((HERE / "go").exists)
+
+        def test_it(pause):
+            torch.empty(14)
+            raise TimeoutError("always")
+    """
+    write_suite(rig, source)
+    holder = rig.holder(14)
+    process = rig.start(rig.gated(pytest_command()))
+    wait_for(lambda: any(map(has_been_halted, rig.status()["lanes"])))
+    holder.finish()
+    wait_for(lambda: notes(rig))
+    rig.stop_daemon()
+    rig.start_daemon().write("go", "")
+    assert (rig.finish(process).returncode, outcomes(rig)) == (1, {"test_it": "failure"})
+
+
 def test_a_deadline_that_passed_with_no_wait_is_a_plain_failure(rig):
     write_suite(rig, "def test_it():\n    note('ran')\n    raise TimeoutError('too slow')")
     assert (run_gated(rig).returncode, notes(rig)) == (1, ["ran"])
