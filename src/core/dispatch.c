@@ -160,12 +160,17 @@ static struct opening opening_for(const struct core *core, const struct core_lan
     return opening;
 }
 
+static bool needs_larger_card(const struct plan_unit *unit, int64_t ceiling_bytes)
+{
+    return unit->spec.footprint.peak_bytes > ceiling_bytes ||
+           (plan_is_blind(unit) && ceiling_bytes != INT64_MAX);
+}
+
 static bool fits(const struct plan_unit *unit, const struct opening *opening)
 {
     const struct core_footprint *footprint = &unit->spec.footprint;
 
-    if (footprint->peak_bytes > opening->ceiling_bytes ||
-        (plan_is_blind(unit) && opening->ceiling_bytes != INT64_MAX))
+    if (needs_larger_card(unit, opening->ceiling_bytes))
         return false;
     if (opening->anything || !footprint->peak_bytes)
         return true;
@@ -195,6 +200,8 @@ static bool needs_fresh_process(const struct plan_unit *unit)
 static bool belongs_elsewhere(const struct core *core, const struct core_lane *lane,
                               const struct plan_unit *unit)
 {
+    if (unit->spec.is_final && needs_larger_card(unit, workers_ceiling_bytes(core, lane)))
+        return true;
     return unit->retry.key && (unit->retry.avoided & card_bit(core->pools[lane->home].card)) &&
            placement_has_other(core, lane, unit->retry.avoided);
 }

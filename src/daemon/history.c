@@ -146,6 +146,9 @@ static struct core_unit_spec describe_unit(struct message *message, struct wire_
         byte_ms += (double)part.mean_bytes * (double)clamp64(part.duration_ms, 1, INT32_MAX);
     }
     whole.mean_bytes = (int64_t)(byte_ms / (double)max64(weight_ms, 1));
+    /* It may only have been skipped, and would get no second try on a larger card. */
+    if (spec.is_final && !whole.peak_bytes && message->daemon->core->card_count > 1)
+        whole.known = false;
     if (whole.known)
         spec.footprint = whole;
     return spec;

@@ -89,6 +89,7 @@ class WorkerLoop:
         self._library.seal_plan()
 
     def _run_unit(self, unit: list[int]) -> None:
+        has_begun = False
         for index in unit:
             item = self._session.items[index]
             self._finish_previous(item)
@@ -104,9 +105,11 @@ class WorkerLoop:
                 self._board.put_back(index)
             else:
                 self._unfinished = (index, time.perf_counter() - began)
-            # A skip is only checked on a larger card. The rest of its group may need this process.
-            if self._attempts.latest.move and not self._attempts.latest_only_skipped:
+            # A skip is tried again on a larger card, but its group stays with what it has built.
+            stays = has_begun and self._attempts.latest_only_skipped
+            if self._attempts.latest.move and not stays:
                 return
+            has_begun = True
 
     def _publish_all_but_teardown(self, calls: list[held.Call]) -> None:
         whens = [call.report.when if call.report else None for call in calls]

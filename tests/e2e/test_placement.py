@@ -284,6 +284,48 @@ def test_a_test_that_gets_no_second_try_begins_on_the_larger_card(make_rig):
     write_suite(rig, source)
     assert_passed(rig, run_gated(rig, "-n", "2"), 4)
 
+    rig.gpugate("history", "forget", "test_suite")
+    run_gated(rig, "--setup-plan")
+    assert {record["peak_bytes"] for record in rig.history().values()} == {0}
+    (rig.work / "notes").unlink()
+    assert_passed(rig, run_gated(rig, "-n", "2"), 4)
+
+
+def test_a_skip_on_the_smaller_card_whose_teardown_fails_is_reported(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    source = """
+        @pytest.fixture
+        def broken():
+            yield
+            raise ValueError("in teardown")
+
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(broken, case):
+            meet("begun", 2)
+            pytest.skip("never")
+    """
+    write_suite(rig, source)
+    assert "2 skipped, 2 errors" in run_gated(rig, "-n", "2").stdout
+
+
+def test_a_group_whose_first_test_skips_on_the_smaller_card_moves_whole(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    source = """
+        built = []
+
+        def test_{0}_builds():
+            meet("begun", 2)
+            if torch.cuda.mem_get_info()[1] < 20 << 30:
+                pytest.skip("too small")
+            built.append(True)
+
+        def test_{0}_runs():
+            assert built
+    """
+    for name in "ab":
+        write_suite(rig, source.format(name), f"test_{name}.py")
+    assert_passed(rig, run_gated(rig, "-n", "2", "--dist=loadfile"), 4)
+
 
 def test_a_skip_on_the_smaller_card_does_not_split_its_group(make_rig):
     rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
