@@ -25,6 +25,7 @@
 #define POLL_MS 10
 #define RECHECK_MS 50
 #define TICK_MS 100
+#define TICK_SLOWEST_MS 1000
 #define LOOK_EVERY_MS \
     1000 /* at the time in the queue, whose count a daemon takes with it if it dies */
 #define PAUSE_MAX_MS 3600000
@@ -244,13 +245,15 @@ static bool has_run_out(struct clock *clock, const struct child_watch *watch)
 static bool await_end(pid_t child, const struct signals *signals, struct clock clock,
                       const struct child_watch *watch, struct child_end *end)
 {
-    int64_t tick_ms = watch->on_tick ? clock_now_ms() + TICK_MS : INT64_MAX;
+    int64_t began_ms = clock_now_ms();
+    int64_t tick_ms = watch->on_tick ? began_ms + TICK_MS : INT64_MAX;
     struct signalfd_siginfo signal;
 
     do {
         if (watch->on_tick && clock_now_ms() >= tick_ms) {
-            watch->on_tick();
-            tick_ms = clock_now_ms() + TICK_MS;
+            int64_t pause_ms = watch->on_tick() ? 0 : (clock_now_ms() - began_ms) / 10;
+
+            tick_ms = clock_now_ms() + clamp64(pause_ms, TICK_MS, TICK_SLOWEST_MS);
         }
         end->timed_out = has_run_out(&clock, watch);
         if (end->timed_out)

@@ -19,8 +19,8 @@ struct child_watch {
      */
     void (*on_interrupt)(void);
 
-    /* Called a few times a second. May be NULL. */
-    void (*on_tick)(void);
+    /* Called ten times a second, and less often while it returns false. May be NULL. */
+    bool (*on_tick)(void);
 };
 
 struct child_end {

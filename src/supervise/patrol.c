@@ -60,9 +60,10 @@ static void report(const struct fdinfo_use *uses, size_t count)
     call_free(&call);
 }
 
-void patrol_limits(void)
+bool patrol_limits(void)
 {
     report(NULL, 0);
+    return true;
 }
 
 static bool has_amd_gpu(void)
@@ -76,7 +77,7 @@ static bool has_amd_gpu(void)
     return has;
 }
 
-void patrol_task(void)
+bool patrol_task(void)
 {
     static pid_t pids[PIDS_MAX];
     static struct fdinfo_use uses[DEVICES_MAX];
@@ -90,4 +91,5 @@ void patrol_task(void)
     if (count || reported_some || environment_text(ENV_LIMIT))
         report(uses, count);
     reported_some = count > 0;
+    return reported_some || environment_text(ENV_LIMIT);
 }

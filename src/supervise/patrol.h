@@ -3,10 +3,13 @@
 #ifndef SUPERVISE_PATROL_H
 #define SUPERVISE_PATROL_H
 
-/* Ends the processes under this one whose task the driver shows to be past its limit. */
-void patrol_limits(void);
+#include <stdbool.h>
 
-/* The same, having reported what DRM charges to those processes. For the supervisor of a task. */
-void patrol_task(void);
+/* Ends the processes under this one whose task the driver shows to be past its limit. */
+bool patrol_limits(void);
+
+/* The same, having reported what DRM charges to those processes. For the supervisor of a task.
+ * False if there is neither that nor a limit to watch. */
+bool patrol_task(void);
 
 #endif
