@@ -129,6 +129,8 @@ class Scheduler:
         self._dismissed: set[Any] = set()
         self._xdist_on_finished = self._session.worker_workerfinished
         self._xdist_on_crashed = self._session.worker_errordown
+        self._xdist_on_collect_report = self._session.worker_collectreport
+        self._session.worker_collectreport = self._on_collect_report
         self._session.worker_workerfinished = self._on_finished
         self._session.worker_errordown = self._on_crashed
 
@@ -208,6 +210,11 @@ class Scheduler:
                 terminal.write_line(line)
         status._isatty = False
         terminal.write_line("")
+
+    def _on_collect_report(self, node: Any, rep: pytest.CollectReport) -> None:
+        """pytest 7 reports the interrupt that dismisses a worker as an error in the suite."""
+        if node not in self._dismissed:
+            self._xdist_on_collect_report(node, rep)
 
     def _on_crashed(self, node: Any, error: object) -> None:
         self._starting.discard(node)
