@@ -50,3 +50,8 @@ def states(rig, *submission):
 
 def await_cpu(rig, **figures):
     wait_for(lambda: figures.items() <= rig.status()["cpu"].items(), f"the CPU slots at {figures}")
+
+
+def tally(result):
+    """The summary's counts. Any job may be queued for a moment, which adds to that line."""
+    return result.stdout.splitlines()[-1].partition(";")[0]

@@ -19,6 +19,7 @@ from jobs import (
     start_waiting,
     states,
     submit,
+    tally,
     until,
     write_jobs,
 )
@@ -41,7 +42,7 @@ def test_a_job_compiles_and_then_runs_with_its_own_settings(rig):
     assert result.returncode == 0, result.stdout
     assert notes(rig) == [f"{rig.work}/inner|a b|i|unset"] * 2 + [f"{rig.work}||i|u"]
     assert re.findall(r"^\[\d/2\] passed +(\w+)", result.stdout, re.M) == ["own", "plain"]
-    assert result.stdout.endswith("2 jobs: 2 passed\n")
+    assert tally(result) == "2 jobs: 2 passed"
 
 
 def test_a_submission_returns_at_once_and_can_be_waited_for(rig):
@@ -251,7 +252,7 @@ def test_a_submission_is_resumed_without_repeating_anything_finished(rig):
     assert f"gpugate submit --resume {submission}" in waited.stderr
     release(rig, "go")
     resumed = rig.gpugate("submit", "--wait", "--resume", submission, cwd=rig.folder)
-    assert resumed.stdout.endswith("5 jobs: 3 passed, 1 failed, 1 skipped\n")
+    assert tally(resumed) == "5 jobs: 3 passed, 1 failed, 1 skipped"
     assert sorted(notes(rig)) == ["compiled", "cut", "done", "failed", "last"]
 
 
@@ -279,7 +280,7 @@ def test_a_resumed_job_gets_the_server_that_it_comes_after(rig):
     (rig.work / "notes").unlink()
     release(rig, "go")
     resumed = rig.gpugate("submit", "--wait", "--resume", "1")
-    assert resumed.stdout.endswith("8 jobs: 6 passed, 1 failed, 1 skipped\n")
+    assert tally(resumed) == "8 jobs: 6 passed, 1 failed, 1 skipped"
     assert notes(rig) == ["server", "ready", "client"]
 
 
@@ -322,7 +323,7 @@ def test_deleting_a_submissions_folder_cancels_what_has_not_started(rig, start):
     release(rig, "go")
     result = rig.finish(process)
     assert (result.returncode, notes(rig)) == (1, [])
-    assert result.stdout.endswith("4 jobs: 2 passed, 2 cancelled\n")
+    assert tally(result) == "4 jobs: 2 passed, 2 cancelled"
     assert f"{folder}, was removed" in result.stderr
     assert "--resume" not in result.stderr
 

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 from cluster import Cluster
-from jobs import noting, release, until, write_jobs
+from jobs import noting, release, tally, until, write_jobs
 from machine import GIB
 from rig import GPUGATE, is_alive, wait_for
 from suite import PYTHON, notes, outcomes, pytest_command, write_suite
@@ -227,7 +227,7 @@ def test_a_job_file_survives_and_repeats_no_finished_job(cluster, login, mishap)
         wait_for(lambda: len(notes(login)) == 3, "the job to begin again")
     release(login, "go")
     result = login.gpugate("wait")
-    assert result.stdout.endswith("4 jobs: 4 passed\n"), result.stdout + result.stderr
+    assert tally(result) == "4 jobs: 4 passed", result.stdout + result.stderr
     assert ("ended as NODE_FAIL on n1" in result.stderr) == (mishap == "killed")
     assert cases(login.work / "all.xml") == {(job["name"],): 1 for job in jobs}
     assert sorted((login.work / "finished").read_text().split()) == ["a", "b"]
