@@ -54,7 +54,7 @@ static bool is_taken(const struct core *core, const struct core_request *request
 
 static int64_t still_ms(const struct core *core, const struct core_request *request, int card)
 {
-    return core->now_ms - max64(card_vram(core, card)->progress_ms, request->asked_ms);
+    return request_still_ms(core, request, core->cards[card].pool);
 }
 
 static bool is_kept_off(const struct core *core, const struct core_request *request, int card)

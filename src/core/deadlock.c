@@ -19,10 +19,10 @@
 static bool stalled(const struct core *core, const struct core_request *request)
 {
     for (int i = 0; i < request->ask.amount_count; i++) {
-        const struct core_pool *pool = &core->pools[request->ask.amounts[i].pool];
-        int64_t still_ms = core->now_ms - max64(pool->progress_ms, request->asked_ms);
+        int p = request->ask.amounts[i].pool;
 
-        if (still_ms < (pool->busy ? STALL_BUSY_MS : STALL_IDLE_MS))
+        if (request_still_ms(core, request, p) <
+            (core->pools[p].busy ? STALL_BUSY_MS : STALL_IDLE_MS))
             return false;
     }
     return true;
@@ -231,11 +231,9 @@ static const struct core_amount *worst_misfit(const struct core *core,
 static bool may_hold_up_its_run(const struct core *core, const struct core_request *request, int p)
 {
     const struct core_lane *own = request->client->lane;
-    const struct core_pool *pool = &core->pools[p];
-    int64_t still_ms = core->now_ms - max64(pool->progress_ms, request->asked_ms);
 
-    if (!can_be_victim(own, p) || pool->busy ||
-        still_ms < min64(STALL_BUSY_MS, own->terms.max_wait_ms / 2))
+    if (!can_be_victim(own, p) || core->pools[p].busy ||
+        !request_has_waited_in_vain(core, request, p))
         return false;
     LIST_EACH (struct core_lane, lane, &core->lanes)
         if (lane != own && lane->run == own->run && lane->shares[p].holding_bytes)

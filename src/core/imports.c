@@ -57,11 +57,9 @@ static bool a_task_waits(const struct core *core, int p)
 struct core_request *imports_overdue(const struct core *core, int p)
 {
     LIST_EACH (struct core_request, request, &core->requests) {
-        int64_t still_ms = core->now_ms - max64(core->pools[p].progress_ms, request->asked_ms);
-
         if (is_import(request, p) && core->now_ms - request->asked_ms >= BAR_AFTER_MS &&
             imports_are_spare(core, request) &&
-            (still_ms >= STALL_BUSY_MS || a_task_waits(core, p)))
+            (request_still_ms(core, request, p) >= STALL_BUSY_MS || a_task_waits(core, p)))
             return request;
     }
     return NULL;

@@ -192,12 +192,11 @@ static bool is_jammed(const struct core *core, const struct core_request *reques
 {
     const struct core_lane *lane = request->client->lane;
     const struct core_pool *home = &core->pools[lane->home];
-    int64_t still_ms = core->now_ms - max64(home->progress_ms, request->asked_ms);
 
     /* If it has left this card before, its suite chooses the card, and would do so again. */
     if (lane->card_count != 1 || (request->ask.flags & WIRE_REQUEST_PLACES) ||
         (lane->task.origin.avoided & card_bit(home->card)) ||
-        still_ms < min64(STALL_BUSY_MS, lane->terms.max_wait_ms / 2))
+        !request_has_waited_in_vain(core, request, lane->home))
         return false;
 
     const struct core_amount *misfit = request_misfit(core, request, false);

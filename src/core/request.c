@@ -109,6 +109,17 @@ uint64_t request_cards(const struct core *core, const struct core_request *reque
     return cards;
 }
 
+int64_t request_still_ms(const struct core *core, const struct core_request *request, int p)
+{
+    return core->now_ms - max64(core->pools[p].progress_ms, request->asked_ms);
+}
+
+bool request_has_waited_in_vain(const struct core *core, const struct core_request *request, int p)
+{
+    return request_still_ms(core, request, p) >=
+           min64(STALL_BUSY_MS, request->client->lane->terms.max_wait_ms / 2);
+}
+
 bool request_only_places(const struct core_request *request)
 {
     return request->ask.kind == WIRE_KIND_TURN && !lane_in_task(request->client->lane) &&

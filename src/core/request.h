@@ -50,4 +50,10 @@ struct core_decision request_refusal(const struct core *core, const struct core_
 void request_drop(struct core_request *request);
 void request_post_decision(struct core *core, struct core_decision decision);
 
+/* For how long it has waited with nothing granted or freed in the pool. */
+int64_t request_still_ms(const struct core *core, const struct core_request *request, int p);
+
+/* That has been long enough to be worth a rerun: at the latest, half of its max_wait. */
+bool request_has_waited_in_vain(const struct core *core, const struct core_request *request, int p);
+
 #endif
