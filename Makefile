@@ -28,7 +28,7 @@ SHARED_FLAGS := -fPIC -include src/util/glibc.h
 SHARED_LINK := -shared -Wl,-z,defs,-z,nodelete,-Bsymbolic-functions
 SHARED_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
 
-PROGRAM_SOURCES := $(filter-out src/gate/%,$(wildcard src/*/*.c))
+PROGRAM_SOURCES := $(filter-out src/gate/%,$(wildcard src/*/*.c src/*/*/*.c))
 CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) src/util/error.c src/util/units.c
 GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) src/util/log.c src/util/map.c
 

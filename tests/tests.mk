@@ -126,7 +126,7 @@ $(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c
 bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(VENV)/ready
 	BUILD=$(BUILD) $(VENV)/bin/python scripts/bench.py
 
-C_FILES = $(wildcard include/*.h src/*/*.[ch] tests/*/*.[ch])
+C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch])
 SHELL_FILES = .ci/run scripts/setup scripts/test-versions scripts/build-deb \
 	scripts/completion.bash debian/prerm debian/postrm tests/e2e/packages/boot
 

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "config/config.h"
 #include "store/trace.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/must.h"
 #include "util/nearest.h"

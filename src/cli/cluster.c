@@ -4,7 +4,6 @@
 
 #include "cli/export.h"
 #include "cli/follow.h"
-#include "client/environment.h"
 #include "client/project.h"
 #include "jobs/detach.h"
 #include "report/shards.h"
@@ -12,6 +11,7 @@
 #include "slurm/dispatcher.h"
 #include "slurm/spool.h"
 #include "slurm/tools.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"

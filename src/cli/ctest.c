@@ -2,12 +2,12 @@
 
 #include "cli/cli.h"
 #include "cli/fetch.h"
-#include "client/environment.h"
 #include "config/text.h"
 #include "ctest/launch.h"
 #include "ctest/selection.h"
 #include "report/amend.h"
 #include "supervise/supervise.h"
+#include "util/environment.h"
 #include "util/files.h"
 #include "util/log.h"
 #include "util/must.h"

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "client/environment.h"
 #include "report/jobs.h"
 #include "report/junit.h"
 #include "report/shards.h"
 #include "supervise/child.h"
 #include "util/descriptors.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"

@@ -5,16 +5,16 @@
 #include "cli/cli.h"
 #include "cli/export.h"
 #include "cli/snapshot.h"
-#include "client/environment.h"
 #include "report/document.h"
 #include "slurm/node.h"
 #include "slurm/relay.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
 
-#define DAEMON_PATIENCE_MS 2000
+#define DAEMON_PATIENCE_MS TIMER_MS(NODE_DAEMON, 2000)
 
 static const struct cli_option options[] = {{0}};
 

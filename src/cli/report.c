@@ -3,8 +3,8 @@
 
 #include "cli/cli.h"
 #include "cli/fetch.h"
-#include "client/environment.h"
 #include "config/text.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 

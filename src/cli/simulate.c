@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "client/environment.h"
 #include "report/document.h"
 #include "shard/split.h"
 #include "sim/sim.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/units.h"
 

@@ -9,11 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 
-#define RESTART_PATIENCE_MS 5000
+#define RESTART_PATIENCE_MS TIMER_MS(SERVICE_RESTART, 5000)
 #define RETRY_MS 10
 
 /* The system call itself: the stat symbols are newer than glibc 2.28. */

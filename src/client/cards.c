@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/hash.h"
 
 #define LIST_MAX_BYTES (STATE_GPUS_MAX * STATE_GPU_ID_MAX)

@@ -15,12 +15,13 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "client/environment.h"
 #include "client/launch.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 
-#define PATIENCE_MS 30000 /* for a daemon that is starting or restarting */
+/* for a daemon that is starting or restarting */
+#define PATIENCE_MS TIMER_MS(DAEMON_RETURN, 30000)
 #define RETRY_MS 20
 #define READ_BYTES 4096
 

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/error.h"
 
 #define MESSAGE_PREFIX "gpugate: "

@@ -6,8 +6,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/hash.h"
 
 #define STAT_FIELDS_FROM_STATE_TO_START 19

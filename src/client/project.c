@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 
 #define LINE_MAX_BYTES 1024
 

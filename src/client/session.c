@@ -3,9 +3,9 @@
 
 #include "client/account.h"
 #include "client/cards.h"
-#include "client/environment.h"
 #include "client/lineage.h"
 #include "client/private.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/units.h"
 #include "wire/names.h"

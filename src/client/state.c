@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "client/environment.h"
 #include "client/lineage.h"
 #include "client/project.h"
+#include "util/environment.h"
 #include "util/hash.h"
 
 #define ANCESTORS_MAX 32

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "client/environment.h"
 #include "config/text.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/must.h"
 #include "util/nearest.h"

@@ -48,7 +48,7 @@ static bool leaves_enough(const struct core *core, const struct core_request *re
 
 static void bar_newcomers(struct core *core, const struct core_request *request)
 {
-    bool overdue = core->now_ms - request->asked_ms >= BAR_AFTER_MS;
+    bool overdue = core->now_ms - request->asked_ms >= core->times.overtake_ms;
 
     if (!request->client->lane->task.holder && !overdue)
         return;

@@ -64,7 +64,7 @@ static bool is_kept_off(const struct core *core, const struct core_request *requ
     if (is_taken(core, request, card))
         return true;
     /* What the exclusive task waits for may itself be waiting for this one, as a server does. */
-    if (client->lane->task.holder || still_ms(core, request, card) >= STALL_BUSY_MS)
+    if (client->lane->task.holder || still_ms(core, request, card) >= core->times.stall_busy_ms)
         return false;
     EACH_EXCLUSIVE (struct core_request, other, core->exclusive_requests) {
         /* A task inside a run that has the card must not wait for those that wait for that run. */
@@ -177,7 +177,7 @@ static bool adds_one_too_many(const struct core *core, const struct core_request
 
     if (!most || count < most || !adds || lane_processes(core, lane, card))
         return false;
-    return count > most || still_ms(core, request, card) < STALL_IDLE_MS ||
+    return count > most || still_ms(core, request, card) < core->times.stall_idle_ms ||
            core->cards[card].place_will_open;
 }
 
@@ -188,7 +188,7 @@ static bool awaits_foreign(const struct core *core, const struct core_request *r
     return lane->task.origin.met_foreign && !lane->task.holder &&
            ledger_has_intruder(card_vram(core, card)) &&
            core->now_ms - lane->task.began_ms <
-               min64(FOREIGN_PATIENCE_MS, lane->terms.max_wait_ms / 2);
+               min64(core->times.foreign_ms, lane->terms.max_wait_ms / 2);
 }
 
 enum barrier barriers_on_card(const struct core *core, const struct core_request *request, int card)
@@ -241,7 +241,8 @@ bool barriers_may_apply(const struct core *core, const struct core_lane *lane)
 static bool waits_in_vain(const struct core *core, const struct core_request *request)
 {
     EACH_CARD (card, core)
-        if (asks_for_card(core, request, card) && still_ms(core, request, card) >= STALL_BUSY_MS &&
+        if (asks_for_card(core, request, card) &&
+            still_ms(core, request, card) >= core->times.stall_busy_ms &&
             has_company_on_card(core, request->client->lane, card))
             return true;
     return false;

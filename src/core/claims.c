@@ -199,7 +199,8 @@ void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_
 void claims_relax(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (lane->request_count || core->now_ms - lane->task.grew_ms < STOPPED_GROWING_MS)
+        if (lane->request_count ||
+            core->now_ms - lane->task.grew_ms < core->times.stopped_growing_ms)
             continue;
         EACH_POOL (p, core) {
             struct core_share *share = &lane->shares[p];

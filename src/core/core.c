@@ -18,12 +18,23 @@
 #include "core/workers.h"
 #include "util/must.h"
 
-struct core *core_create(const struct core_pool_spec *specs, int pool_count, int64_t now_ms,
-                         int64_t open_ms)
+const struct core_times core_default_times = {
+    .overtake_ms = 5000,
+    .stall_idle_ms = 10000,
+    .stall_busy_ms = 60000,
+    .stopped_growing_ms = 10000,
+    .context_settle_ms = 10000,
+    .unreadable_ms = 30000,
+    .foreign_ms = 30000,
+};
+
+struct core *core_create(const struct core_pool_spec *specs, int pool_count,
+                         const struct core_times *times, int64_t now_ms, int64_t open_ms)
 {
     /* One spare pool, so that a lane has a home on a machine with no GPU. */
     struct core *core = must_calloc(1, sizeof *core + (pool_count + 1u) * sizeof core->pools[0]);
 
+    core->times = *times;
     core->now_ms = now_ms;
     core->open_ms = open_ms;
     core->pool_count = pool_count;

@@ -46,6 +46,19 @@ struct core_pool_spec {
     uint64_t architecture; /* equal for cards that run the same code */
 };
 
+/* How long the policy waits. docs/admission.md explains the rules that these times belong to. */
+struct core_times {
+    int64_t overtake_ms;        /* newcomers may overtake a waiting request for this long */
+    int64_t stall_idle_ms;      /* with no grant and no free for this long, a GPU is stalled... */
+    int64_t stall_busy_ms;      /* ...or this, if it is busy: a rank may spin in a collective */
+    int64_t stopped_growing_ms; /* a task that claims everything then claims only its peak */
+    int64_t context_settle_ms;  /* a context has then reached its full size */
+    int64_t unreadable_ms;      /* a request waits this long for a GPU that cannot be read */
+    int64_t foreign_ms;         /* a rerun waits this long for foreign use to go */
+};
+
+extern const struct core_times core_default_times;
+
 /* What a task is known to need. */
 struct core_footprint {
     bool known;
@@ -223,8 +236,8 @@ struct core_slot_ask {
 };
 
 /* Until `open_ms` nothing is granted, so that the clients of an earlier daemon can report. */
-struct core *core_create(const struct core_pool_spec *specs, int pool_count, int64_t now_ms,
-                         int64_t open_ms);
+struct core *core_create(const struct core_pool_spec *specs, int pool_count,
+                         const struct core_times *times, int64_t now_ms, int64_t open_ms);
 void core_destroy(struct core *core);
 
 void core_advance(struct core *core, int64_t now_ms);

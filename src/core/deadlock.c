@@ -22,7 +22,7 @@ static bool stalled(const struct core *core, const struct core_request *request)
         int p = request->ask.amounts[i].pool;
 
         if (request_still_ms(core, request, p) <
-            (core->pools[p].busy ? STALL_BUSY_MS : STALL_IDLE_MS))
+            (core->pools[p].busy ? core->times.stall_busy_ms : core->times.stall_idle_ms))
             return false;
     }
     return true;
@@ -371,7 +371,7 @@ static const struct core_amount *overdue_amount(const struct core *core,
         int64_t blind_ms = core->now_ms - max64(core->pools[amount->pool].read_ms, since_ms);
 
         if (!ledger_current(core, amount->pool) &&
-            blind_ms >= min64(max_wait_ms, UNREADABLE_PATIENCE_MS))
+            blind_ms >= min64(max_wait_ms, core->times.unreadable_ms))
             return amount;
     }
     if (!request_needs_foreign(core, request))

@@ -100,9 +100,9 @@ void dispatch_return_unit(struct core_lane *lane)
  * A test that runs far beyond its time may be waiting for an idle worker, whose fixture has a lock
  * or a port. That worker lets go only when it has been given another test, or has none left.
  */
-static bool is_overdue(const struct core_lane *lane)
+static bool is_overdue(const struct core *core, const struct core_lane *lane)
 {
-    return lane->task.running_ms > STALL_IDLE_MS + 2 * lane->task.history.duration_ms;
+    return lane->task.running_ms > core->times.stall_idle_ms + 2 * lane->task.history.duration_ms;
 }
 
 /* It waits for other tasks to end, and so may itself be waiting for an overdue one. */
@@ -128,7 +128,7 @@ static struct company company_of(const struct core *core, const struct core_lane
             continue;
         if (awaits_its_turn(other))
             company.queued++;
-        else if (is_overdue(other))
+        else if (is_overdue(core, other))
             company.overdue++;
         else
             company.in_time++;

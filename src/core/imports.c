@@ -57,9 +57,10 @@ static bool a_task_waits(const struct core *core, int p)
 struct core_request *imports_overdue(const struct core *core, int p)
 {
     LIST_EACH (struct core_request, request, &core->requests) {
-        if (is_import(request, p) && core->now_ms - request->asked_ms >= BAR_AFTER_MS &&
+        if (is_import(request, p) && core->now_ms - request->asked_ms >= core->times.overtake_ms &&
             imports_are_spare(core, request) &&
-            (request_still_ms(core, request, p) >= STALL_BUSY_MS || a_task_waits(core, p)))
+            (request_still_ms(core, request, p) >= core->times.stall_busy_ms ||
+             a_task_waits(core, p)))
             return request;
     }
     return NULL;

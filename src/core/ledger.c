@@ -152,7 +152,7 @@ void ledger_open_context(struct core *core, struct core_client *client, int p)
     account->context_paid_bytes =
         min64(account->context_bytes, share_unused_bytes(&client->lane->shares[p]));
     account->context = CONTEXT_GROWING;
-    account->context_grown_ms = core->now_ms + CONTEXT_SETTLE_MS;
+    account->context_grown_ms = core->now_ms + core->times.context_settle_ms;
 }
 
 static void settle_grown_contexts(struct core *core, int p)

@@ -312,6 +312,7 @@ struct core_totals {
 };
 
 struct core {
+    struct core_times times;
     int64_t now_ms, open_ms;
     uint64_t youngest_age;
     uint64_t serial; /* orders events that fall into one millisecond */

@@ -117,7 +117,7 @@ int64_t request_still_ms(const struct core *core, const struct core_request *req
 bool request_has_waited_in_vain(const struct core *core, const struct core_request *request, int p)
 {
     return request_still_ms(core, request, p) >=
-           min64(STALL_BUSY_MS, request->client->lane->terms.max_wait_ms / 2);
+           min64(core->times.stall_busy_ms, request->client->lane->terms.max_wait_ms / 2);
 }
 
 bool request_only_places(const struct core_request *request)

@@ -13,13 +13,10 @@
 #define READING_LAZY_MS 50
 #define READING_STALE_MS 250
 #define READING_OVERDUE_MS 5000
-#define UNREADABLE_PATIENCE_MS 30000
 #define DRAIN_MAX_MS 6000 /* freed memory that the device shows for longer is taken as in use */
 #define DRAIN_MIN_MS 400
-#define CONTEXT_SETTLE_MS 10000 /* a context has then done its growing */
 
 /* Admission */
-#define BAR_AFTER_MS 5000
 #define FILL_PERCENT 85
 #define REMAINING_PEAK_PERCENT 10
 #define FLOORS_MAX_PERCENT 75
@@ -29,19 +26,15 @@
 #define CLAIM_RAISE_PERCENT 150
 #define BLIND_PEAK_PER_FIRST 6 /* with no sibling to go by */
 #define SIBLINGS_KEPT 32
-#define STOPPED_GROWING_MS 10000
 
 /* Deadlocks */
-#define STALL_IDLE_MS 10000
-#define STALL_BUSY_MS 60000   /* a rank that spins in a collective looks busy */
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, giving the task up is evidently no cure */
 #define FOREIGN_NOISE_PERCENT 5
 
 /* Placement and verdicts */
-#define TOKEN_CARD_BYTES                                                    \
-    (4 * GIB) /* a smaller card gets no work beside one four times its size \
-               */
-#define FOREIGN_PATIENCE_MS 30000
+#define TOKEN_CARD_BYTES                                                                           \
+    (4 * GIB)                        /* a smaller card gets no work beside one four times its size \
+                                      */
 #define HALT_NOTICED_MS 50           /* a shorter wait is not blamed for a task's own deadline */
 #define LIMIT_SLACK_BYTES (16 * MIB) /* clients ask for small amounts in larger steps */
 

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "config/text.h"
 #include "util/descriptors.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/must.h"
 

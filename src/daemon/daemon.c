@@ -13,11 +13,12 @@
 #include "daemon/recorder.h"
 #include "daemon/residence.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/log.h"
 #include "util/must.h"
 
-#define RECONNECT_GRACE_MS 2000
-#define REST_AFTER_MS 1500
+#define RECONNECT_GRACE_MS TIMER_MS(RECONNECT_GRACE, 2000)
+#define REST_AFTER_MS TIMER_MS(REST_AFTER, 1500)
 
 static void stop(struct daemon *daemon)
 {

@@ -5,9 +5,10 @@
 #include "core/request.h"
 #include "core/workers.h"
 #include "daemon/refusal.h"
+#include "util/environment.h"
 #include "util/must.h"
 
-#define NOTICE_AFTER_MS 5000
+#define NOTICE_AFTER_MS TIMER_MS(NOTICE_AFTER, 5000)
 #define LOOK_EVERY_MS 100
 #define NOTICES_AT_ONCE 8 /* each names the holders, and hundreds can fall due together */
 

@@ -6,6 +6,7 @@
 #include "config/host.h"
 #include "core/slots.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/hash.h"
 #include "util/log.h"
 
@@ -236,6 +237,21 @@ void readings_configure(struct daemon *daemon)
     apply_host(daemon);
 }
 
+static struct core_times policy_times(void)
+{
+    const struct core_times *usual = &core_default_times;
+
+    return (struct core_times){
+        .overtake_ms = TIMER_MS(OVERTAKE, usual->overtake_ms),
+        .stall_idle_ms = TIMER_MS(STALL_IDLE, usual->stall_idle_ms),
+        .stall_busy_ms = TIMER_MS(STALL_BUSY, usual->stall_busy_ms),
+        .stopped_growing_ms = TIMER_MS(STOPPED_GROWING, usual->stopped_growing_ms),
+        .context_settle_ms = TIMER_MS(CONTEXT_SETTLE, usual->context_settle_ms),
+        .unreadable_ms = TIMER_MS(UNREADABLE, usual->unreadable_ms),
+        .foreign_ms = TIMER_MS(FOREIGN, usual->foreign_ms),
+    };
+}
+
 void readings_open(struct daemon *daemon, int64_t open_after_ms)
 {
     const struct device_list *list = &daemon->sampler.list;
@@ -250,8 +266,9 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
                 specs[count++] = spec_for(&daemon->config, &list->devices[i], heap);
 
     int64_t now_ms = clock_now_ms();
+    struct core_times times = policy_times();
 
-    daemon->core = core_create(specs, count, now_ms, now_ms + open_after_ms);
+    daemon->core = core_create(specs, count, &times, now_ms, now_ms + open_after_ms);
     daemon->readings.has_host_pids =
         stat("/proc/self/ns/pid", &space) == 0 && space.st_ino == INITIAL_PID_NAMESPACE;
     core_reading_begin(daemon->core);

@@ -9,8 +9,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "util/descriptors.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/must.h"

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/must.h"

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 
 #define KFD_FOLDER "%s/class/kfd/kfd"
 

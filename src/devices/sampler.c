@@ -13,11 +13,12 @@
 #include "devices/handle.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
+#include "util/environment.h"
 #include "util/log.h"
 #include "util/must.h"
 
 #define CHILD_FD 3
-#define RESTART_PAUSE_MS 500
+#define RESTART_PAUSE_MS TIMER_MS(SAMPLER_RESTART, 500)
 
 static size_t reading_size(const struct sampler_reading *reading)
 {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "devices/kfd.h"
+#include "util/environment.h"
 
 #define AMD_VENDOR "0x1002"
 

@@ -4,9 +4,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "config/text.h"
 #include "doctor/exam.h"
+#include "util/environment.h"
 #include "util/must.h"
 
 /* The document goes into bug reports, so it has these variables and no others. */

@@ -2,10 +2,10 @@
 
 #include <stdarg.h>
 
-#include "client/environment.h"
 #include "client/private.h"
 #include "config/text.h"
 #include "report/canvas.h"
+#include "util/environment.h"
 #include "util/must.h"
 
 #define TEXT_COLUMN 21

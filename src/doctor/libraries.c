@@ -1,12 +1,12 @@
 /* The gate, and the vendors' libraries, found as the rest of gpugate finds them. */
 #include <dlfcn.h>
 
-#include "client/environment.h"
 #include "config/text.h"
 #include "devices/backend.h"
 #include "devices/rocm.h"
 #include "doctor/exam.h"
 #include "supervise/setting.h"
+#include "util/environment.h"
 
 #define VERSION_SIZE 96
 

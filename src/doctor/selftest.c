@@ -13,13 +13,13 @@
 
 #include "client/account.h"
 #include "client/address.h"
-#include "client/environment.h"
 #include "client/private.h"
 #include "config/text.h"
 #include "devices/checkup.h"
 #include "doctor/exam.h"
 #include "supervise/setting.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/must.h"
 
 /* So large that no real context comes near it, and so can make the allocation look hopeless. */

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/environment.h"
 #include "client/private.h"
 #include "gate/pools.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/log.h"

@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 
 extern void Py_Initialize(void) __attribute__((weak, visibility("default")));
 

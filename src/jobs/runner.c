@@ -10,12 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "config/host.h"
 #include "core/tuning.h"
 #include "jobs/agenda.h"
 #include "jobs/crew.h"
 #include "supervise/tree.h"
+#include "util/environment.h"
 #include "util/log.h"
 #include "util/must.h"
 

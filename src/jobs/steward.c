@@ -9,16 +9,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "client/private.h"
 #include "config/host.h"
 #include "jobs/submission.h"
 #include "supervise/setting.h"
 #include "supervise/slot.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/must.h"
 
-#define DOUBT_MS 3000
+#define DOUBT_MS TIMER_MS(SIGTERM_GRACE, 3000)
 
 struct steward {
     const char *folder;

@@ -11,11 +11,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "config/config.h"
 #include "shard/shard.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/must.h"

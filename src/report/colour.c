@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 
 /* The terminal's own palette, which suits a light background as well as a dark one. */
 static const char *const codes[] = {

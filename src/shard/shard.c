@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/must.h"

@@ -265,7 +265,7 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
 {
     struct sim sim = {.trace = trace,
                       .setup = setup,
-                      .core = core_create(&setup->card, 1, 0, 0),
+                      .core = core_create(&setup->card, 1, &core_default_times, 0, 0),
                       .workers = must_calloc((size_t)setup->workers, sizeof *sim.workers)};
     struct core_client *controller = core_client_open(sim.core, NULL);
     bool plan_sent = false;

@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "shard/shard.h"
 #include "supervise/child.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/must.h"
 #include "util/words.h"

@@ -9,14 +9,15 @@
 #include "slurm/arrays.h"
 #include "slurm/collector.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/log.h"
 #include "util/must.h"
 
 #define LAUNCHES_MAX 3
 #define LOOK_EVERY_MS 100 /* at the spool, and a little less often for each shard */
-#define QUERY_SOONEST_MS 1000
+#define QUERY_SOONEST_MS TIMER_MS(SLURM_QUERY, 1000)
 #define QUERY_LATEST_MS 30000 /* the controller serves a whole cluster */
-#define NEWS_AFTER_MS 5000
+#define NEWS_AFTER_MS TIMER_MS(SLURM_NEWS, 5000)
 #define NEWS_EVERY_MS 60000
 #define REQUEUE_PATIENCE_MS 1000 /* a task that is being requeued may seem to have ended */
 #define FILES_PATIENCE_MS 90000  /* NFS may hide a new file for a minute */

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "client/environment.h"
 #include "config/host.h"
 #include "supervise/setting.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 

@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "jobs/detach.h"
 #include "jobs/portion.h"
 #include "jobs/runner.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/must.h"

@@ -4,11 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "client/project.h"
 #include "config/text.h"
 #include "jobs/portion.h"
 #include "report/document.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/must.h"

@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <wordexp.h>
 
-#include "client/environment.h"
 #include "util/capture.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/must.h"
 

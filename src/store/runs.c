@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/must.h"
 
 static int compare_ids(const void *a, const void *b)

@@ -17,10 +17,11 @@
 
 #include "supervise/tree.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
 
-#define GRACE_MS 3000
+#define GRACE_MS TIMER_MS(KILL_GRACE, 3000)
 #define KILL_PATIENCE_MS 10000 /* a process that is stuck in the driver may never go */
 #define POLL_MS 10
 #define RECHECK_MS 50

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/environment.h"
+#include "util/environment.h"
 #include "util/must.h"
 
 #define DRM_FOLDER "/dev/dri/"

@@ -5,9 +5,10 @@
 
 #include "client/connection.h"
 #include "util/clock.h"
+#include "util/environment.h"
 #include "util/log.h"
 
-#define QUIET_MS 30000
+#define QUIET_MS TIMER_MS(NOTICE_EVERY, 30000)
 
 static void *announce(void *unused)
 {

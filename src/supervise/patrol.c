@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "client/connection.h"
-#include "client/environment.h"
 #include "client/lineage.h"
 #include "supervise/fdinfo.h"
 #include "supervise/tree.h"
+#include "util/environment.h"
 
 #define PIDS_MAX 4096
 

@@ -5,11 +5,11 @@
 
 #include "client/cards.h"
 #include "client/connection.h"
-#include "client/environment.h"
 #include "supervise/herald.h"
 #include "supervise/patrol.h"
 #include "supervise/program.h"
 #include "supervise/slot.h"
+#include "util/environment.h"
 #include "util/log.h"
 
 /* A number from the run's summary, or `fallback` if the daemon cannot say. */

@@ -1,5 +1,4 @@
 /* A command as one task: its admission, its attempts and its verdict. */
-#include "client/environment.h"
 #include "client/lineage.h"
 #include "client/private.h"
 #include "client/state.h"
@@ -8,6 +7,7 @@
 #include "supervise/run.h"
 #include "supervise/setting.h"
 #include "supervise/supervise.h"
+#include "util/environment.h"
 
 struct admission {
     char name[WIRE_NAME_MAX + 1];

@@ -2,8 +2,8 @@
 
 #include <strings.h>
 
-#include "client/environment.h"
 #include "client/private.h"
+#include "util/environment.h"
 #include "util/error.h"
 #include "util/units.h"
 #include "wire/names.h"

@@ -7,8 +7,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "client/environment.h"
 #include "client/lineage.h"
+#include "util/environment.h"
 
 #define DEPTH_MAX 4096
 

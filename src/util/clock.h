@@ -12,7 +12,6 @@ static inline int64_t clock_now_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* May return early, after a signal. */
 /* The time of day, since 1970. */
 static inline int64_t clock_wall_ms(void)
 {
@@ -22,6 +21,7 @@ static inline int64_t clock_wall_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/* May return early, after a signal. */
 static inline void clock_sleep_ms(int64_t ms)
 {
     struct timespec pause = {.tv_sec = ms / 1000, .tv_nsec = ms % 1000 * 1000000};

@@ -55,7 +55,7 @@ def test_every_command_has_a_section_with_its_options():
 
 
 def test_every_variable_that_users_set_is_described():
-    users = (ROOT / "src/client/environment.h").read_text().split("/* Set by ")[1]
+    users = (ROOT / "src/util/environment.h").read_text().split("/* Set by ")[1]
     described = re.findall(r"^\.It Ev (GPUGATE_\w+)", manual("gpugate.1"), re.M)
     assert sorted(described) == sorted(re.findall(r'"(GPUGATE_\w+)"', users))
 

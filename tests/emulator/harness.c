@@ -12,10 +12,10 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "client/environment.h"
 #include "devices/checkup.h"
 #include "devices/sampler.h"
 #include "supervise/fdinfo.h"
+#include "util/environment.h"
 
 extern const struct cli_command cli_probe;
 

@@ -12,7 +12,7 @@ void stage_set_up(void)
     const struct core_pool_spec card = {.total_bytes = 24 * GIB, .context_bytes = GIB};
     const struct core_pool_spec cards[] = {card, card};
 
-    stage = (struct stage){.core = core_create(cards, 2, 0, 0)};
+    stage = (struct stage){.core = core_create(cards, 2, &core_default_times, 0, 0)};
     stage_pass(1);
 }
 

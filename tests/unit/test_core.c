@@ -259,7 +259,7 @@ START_TEST(a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends)
                                     .amount_count = 1});
     core_slot_ask(stage.core, client->client, &(struct core_slot_ask){0});
     client->answer = WAITING;
-    stage_pass(STALL_BUSY_MS - 100);
+    stage_pass(core_default_times.stall_busy_ms - 100);
     ck_assert_int_eq(client->answer, WAITING);
     stage_pass(200);
     ck_assert_int_eq(client->answer, WIRE_GRANTED);

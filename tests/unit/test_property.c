@@ -123,7 +123,7 @@ static void invent_world(struct world *world, uint64_t seed)
         invent_job(world, &world->jobs[i], i);
     for (int i = 0; i < world->actor_count; i++)
         world->actors[i].worker = i == 0 || (i > 1 && below(world, 3));
-    world->core = core_create(world->specs, world->card_count, 0, 0);
+    world->core = core_create(world->specs, world->card_count, &core_default_times, 0, 0);
 }
 
 static void give_back(struct world *world, int card, int64_t bytes)

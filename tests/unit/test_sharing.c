@@ -191,12 +191,12 @@ static void run_schedule(uint64_t seed)
     for (int card = 0; card < card_count; card++)
         specs[card] = (struct core_pool_spec){.total_bytes = (8 + below(&world, 17)) * GIB,
                                               .max_processes = world.max_processes};
-    world.core = core_create(specs, card_count, 0, 0);
+    world.core = core_create(specs, card_count, &core_default_times, 0, 0);
     for (int i = 0; i < COMMANDS; i++)
         invent(&world, &world.commands[i]);
     /* Far below the wait after which an exclusive task's place in the queue lapses. */
     while (tick(&world))
-        require(&world, world.now_ms < STALL_BUSY_MS, "a command never ends");
+        require(&world, world.now_ms < core_default_times.stall_busy_ms, "a command never ends");
     core_destroy(world.core);
 }
 

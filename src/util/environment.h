@@ -1,6 +1,6 @@
 /* The variables through which gpugate's processes find each other. docs/cli.md describes them. */
-#ifndef CLIENT_ENVIRONMENT_H
-#define CLIENT_ENVIRONMENT_H
+#ifndef UTIL_ENVIRONMENT_H
+#define UTIL_ENVIRONMENT_H
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,8 +49,7 @@ static inline bool environment_flag(const char *name)
     return value && strcmp(value, "0") != 0;
 }
 
-/* The decimal number that `text` starts with. Not strtoull, which new headers bind to glibc 2.38.
- */
+/* The decimal number at the start of `text`. New headers would bind strtoull to glibc 2.38. */
 static inline uint64_t leading_number(const char *text)
 {
     uint64_t number = 0;
@@ -59,5 +58,18 @@ static inline uint64_t leading_number(const char *text)
         number = number * 10 + (uint64_t)(*text - '0');
     return number;
 }
+
+static inline int64_t environment_number(const char *name, int64_t fallback)
+{
+    const char *value = environment_text(name);
+
+    return value ? (int64_t)leading_number(value) : fallback;
+}
+
+/*
+ * A wait that an end-to-end test would otherwise have to sit out. GPUGATE_TIMER_<name> replaces its
+ * default, in milliseconds. These variables are for gpugate's own tests, and may change.
+ */
+#define TIMER_MS(name, default_ms) environment_number("GPUGATE_TIMER_" #name, default_ms)
 
 #endif
