@@ -1,27 +1,34 @@
 #!/usr/bin/env python3
-"""Times pytest suites on a real GPU, bare and gated, side by side.
+"""Times a pytest suite on a machine with one real GPU, bare and gated, side by side.
 
     scripts/bench_gpu.py --runs roomy,bare16,gated,history -- tests/suites/test_heavy.py
+    scripts/bench_gpu.py --runs gated,history --gpugate old=PATH --gpugate new=PATH -- tests/
 
-Everything after `--` goes to pytest. Each run starts with an empty compile cache. The runs are:
+Everything after `--` goes to pytest, which needs pytest-xdist. The kinds of run are:
 
-    roomy     the whole card, no gate, caches emptied between tests: memory is no limit
-    ample     the whole card, gated: what the gate costs when nothing has to wait
-    bareN     --free GiB left on the card, no gate, `-n N`
+    roomy     the whole GPU, no gate, PyTorch's cache emptied between tests: memory is no limit
+    ample     the whole GPU, gated: what the gate costs when nothing has to wait
+    bareN     --free GiB left on the GPU, no gate, `-n N`
     serial    the same with no workers
     gated     --free GiB left, gated, no history
-    history   the same again, with the history that the run before it left
+    history   the same, with the history that the same build's latest `gated` run left
 
-`differ` counts the tests whose outcome is not the one that they had in the first run.
-For a gated run, `use` has the card's peak and mean use in GiB: by `gpugate report`, and by
-nvidia-smi over the same time. The report's page is kept beside the logs.
-It needs PyTorch, which holds the ballast, and pytest-xdist.
+Untimed runs first warm the file and bytecode caches. Each repeat then makes one run of each kind
+and build, and starts one place further down the list than the repeat before. Every run has empty
+compile caches, starts its own daemon, and meets no process of an earlier run.
+
+Each run prints a line of JSON, and a table follows at the end. `differ` counts the tests whose
+outcome is not the one that they had in the first run. `use` has the GPU's peak and mean use in
+GiB, by `gpugate report` and by nvidia-smi. A run that was killed, broke, or left tests out has
+a `problem` and no time, and makes the script exit with 1.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
+import dataclasses
 import json
 import os
 import re
@@ -33,7 +40,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -42,6 +49,18 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 
 GATED = ("ample", "gated", "history")
+WHOLE_GPU = ("roomy", "ample")
+COMPILE_CACHES = (
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "CUPY_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
+DROPPED_VARIABLES = ("PYTHONDONTWRITEBYTECODE", "GPUGATE_SOCKET", "GPUGATE_DISABLE")
+PR_SET_CHILD_SUBREAPER = 36
+SIGTERM_GRACE_S = 5
 
 EMPTY_CACHES = """
 import pytest, torch
@@ -53,170 +72,441 @@ def pytest_runtest_protocol():
 """
 
 
-@contextlib.contextmanager
-def ballast(free_gib: float) -> Iterator[None]:
-    probe = f"import sys, torch; sys.exit(torch.cuda.mem_get_info()[0] > {free_gib + 1} * 2**30)"
-    if subprocess.call([sys.executable, "-c", probe]) == 0:  # the card is no larger as it is
-        yield
-        return
-    command = [sys.executable, str(ROOT / "tests/suites/ballast.py"), str(free_gib)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            if not (process.stdout and process.stdout.readline().startswith("ready")):
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """One row of the table."""
+
+    kind: str
+    build: str = ""  # the label of a gpugate build; empty for a run with no gate
+
+    def __str__(self) -> str:
+        return f"{self.kind}-{self.build}" if self.build else self.kind
+
+
+@dataclasses.dataclass
+class Result:
+    variant: Variant
+    repeat: int  # from 1; 0 for an untimed run
+    seconds: float
+    status: int | None  # None if the run was killed at the limit
+    outcomes: dict[str, str]
+    problem: str = ""
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def count(self, outcome: str) -> int:
+        return Counter(self.outcomes.values())[outcome]
+
+
+def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
+    """Returns what a command prints, or nothing if the command is missing or fails."""
+    try:
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return result.stdout.strip() if result.returncode == 0 else ""
+
+
+def children() -> set[int]:
+    found = set()
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.add(int(stat.parent.name))
+    return found
+
+
+def end_descendants(spared: int | None = None) -> None:
+    """The script is a subreaper, so daemons and orphans become its children and end here too."""
+    deadline = time.monotonic() + SIGTERM_GRACE_S
+    warned: set[int] = set()
+    while pids := children() - {spared}:
+        for pid in pids:
+            if time.monotonic() > deadline:
+                os.kill(pid, signal.SIGKILL)
+            elif pid not in warned:
+                os.kill(pid, signal.SIGTERM)
+                warned.add(pid)
+            os.waitpid(pid, os.WNOHANG)
+        time.sleep(0.01)
+
+
+def time_command(
+    command: list[str], env: dict[str, str], log: Path, limit: float
+) -> tuple[float, int | None]:
+    """Returns the seconds and the exit status, which is None if the limit passed first."""
+    with log.open("w") as output:
+        began = time.monotonic()
+        process = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+    while process.returncode is None and time.monotonic() - began < limit:
+        pid, status = os.waitpid(-1, os.WNOHANG)  # reaps orphans too, as init would
+        if pid == process.pid:
+            process.returncode = os.waitstatus_to_exitcode(status)
+        elif pid == 0:
+            time.sleep(0.01)
+    return time.monotonic() - began, process.returncode
+
+
+class Ballast:
+    """The process that holds all but `free_gib` of the GPU. No process is left while it is off."""
+
+    def __init__(self, free_gib: float) -> None:
+        self.command = [sys.executable, str(ROOT / "tests/suites/ballast.py"), str(free_gib)]
+        self.process: subprocess.Popen[str] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    def has_died(self) -> bool:
+        return self.process is not None and self.process.poll() is not None
+
+    def switch(self, on: bool) -> None:
+        if self.process and (not on or self.has_died()):
+            self.process.kill()
+            self.process.communicate()
+            self.process = None
+        if on and not self.process:
+            self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
+            answer = self.process.stdout.readline() if self.process.stdout else ""
+            if not answer.startswith("ready"):
                 sys.exit("the ballast did not start")
-            yield
-        finally:
-            process.kill()
+            if "no ballast" in answer:
+                self.switch(False)
+
+
+def nvidia_smi(fields: str) -> list[str]:
+    return ["nvidia-smi", "--id=0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
 
 
 @contextlib.contextmanager
 def sampling(path: Path) -> Iterator[None]:
+    """Every kind of run is sampled, though only gated ones use the samples, so all pay alike."""
     if not shutil.which("nvidia-smi"):
         yield
         return
-    query = ["--query-gpu=timestamp,memory.used,memory.reserved", "--format=csv,noheader,nounits"]
-    with path.open("w") as file:
-        process = subprocess.Popen(["nvidia-smi", "--id=0", *query, "--loop-ms=20"], stdout=file)
+    command = [*nvidia_smi("timestamp,memory.used,memory.reserved"), "--loop-ms=20"]
+    with path.open("w") as file, subprocess.Popen(command, stdout=file) as process:
         try:
             yield
         finally:
             process.terminate()
-            process.wait()
 
 
 def compare_use(report: dict[str, Any], samples: Path) -> dict[str, list[float]]:
     """What nvidia-smi calls reserved is no room either, so gpugate counts it as used."""
+    text = samples.read_text() if samples.exists() else ""
     used = []
-    for line in samples.read_text().splitlines()[:-1] if samples.exists() else ():
-        when, *mib = line.split(", ")
+    for when, *mib in re.findall(r"^([\d/]+ [\d:]+\.\d+), (\d+), (\d+)\n", text, re.M):
         at_ms = datetime.strptime(when, "%Y/%m/%d %H:%M:%S.%f").timestamp() * 1000
         if 0 <= at_ms - report["began"] <= report["wall_ms"]:
             used.append(sum(map(int, mib)) / 1024)
-    card = report["cards"][0]
-    return {
-        "report": [round(card[f"{kind}_used_bytes"] / 2**30, 2) for kind in ("peak", "mean")],
-        "nvidia-smi": [round(kind(used or [0]), 2) for kind in (max, statistics.fmean)],
-    }
+    use = {}
+    for gpu in report["cards"][:1]:
+        use["report"] = [round(gpu[f"{kind}_used_bytes"] / 2**30, 2) for kind in ("peak", "mean")]
+    if used:
+        use["nvidia-smi"] = [round(max(used), 2), round(statistics.fmean(used), 2)]
+    return use
 
 
-def end_group(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def read_outcomes(report: Path) -> dict[str, str]:
+def read_outcomes(junit: Path) -> dict[str, str]:
+    try:
+        cases = ElementTree.parse(junit).iter("testcase")
+    except (OSError, ElementTree.ParseError):
+        return {}
     outcomes = {}
-    for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
-        kinds = {child.tag for child in case}
-        outcome = "skipped" if "skipped" in kinds else "passed"
+    for case in cases:
         name = f"{case.get('classname')}::{case.get('name')}"
-        outcomes[name] = "failed" if kinds & {"failure", "error"} else outcome
+        tags = {child.tag for child in case}
+        if case.find("error[@message='collection failure']") is not None:
+            outcomes[name] = "uncollected"
+        elif tags & {"failure", "error"}:
+            outcomes[name] = "failed"
+        else:
+            outcomes[name] = "skipped" if "skipped" in tags else "passed"
     return outcomes
 
 
+def find_problem(result: Result) -> str:
+    """Says why a run's time means nothing. Tests that fail are a result, not a problem."""
+    if result.status is None:
+        return "killed at the limit"
+    if result.count("uncollected"):
+        return "collection failed"
+    if result.status != (1 if result.count("failed") else 0):
+        return f"exit status {result.status}"
+    if not result.outcomes:
+        return "no test ran"
+    if result.variant.build and not result.details.get("tasks"):
+        return "no test reached the gate"
+    return ""
+
+
+def describe_build(program: str) -> str:
+    """The commit is known only for a program in the build folder of a git checkout."""
+    version = output_of(program, "--version") or sys.exit(f"cannot run {program}")
+    checkout = Path(program).parent.parent.parent
+    if (checkout / ".git").exists() and (
+        commit := output_of("git", "-C", checkout, "describe", "--always", "--dirty", "--exclude=*")
+    ):
+        return f"{version} at {commit}"
+    return version
+
+
 class Bench:
-    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+    def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.scratch = scratch
-        self.reference: dict[str, str] | None = None
-        self.count = 0
-        (scratch / "empty_caches.py").write_text(EMPTY_CACHES)
-
-    def command(self, run: str, kept: Path) -> list[str]:
-        workers = {"serial": "0"}.get(run) or run.partition("bare")[2] or str(self.options.workers)
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
-        command += ["-n", workers, f"--junitxml={kept}.xml", *self.options.pytest]
-        if run == "roomy":
-            command += ["-p", "empty_caches"]
-        if run in GATED:
-            return [self.options.gpugate, "run", "--trace", f"{kept}.jsonl", "--", *command]
-        return command
-
-    def measure(self, run: str) -> None:
-        self.count += 1
-        folder = self.scratch / str(self.count)
-        path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(self.scratch))))
-        environment = os.environ | {
-            "OMP_NUM_THREADS": "1",
-            "PYTHONPATH": path,
-            "TRITON_CACHE_DIR": str(folder / "triton"),
-            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
-            # A daemon of its own, so that each gated run pays for starting one.
-            "GPUGATE_STATE_DIR": str(folder / "state"),
+        self.builds: dict[str, str] = options.builds
+        self.variants = [
+            Variant(kind, build)
+            for kind in options.runs
+            for build in (self.builds if kind in GATED else [""])
+        ]
+        self.folder: Path = options.keep.resolve() / options.name
+        self.ballast = Ballast(options.free)
+        self.results: list[Result] = []
+        gpu = output_of(*nvidia_smi("name,driver_version")).replace(", ", ", driver ")
+        gated = [build for build in self.builds if any(v.build == build for v in self.variants)]
+        self.setup: dict[str, Any] = {
+            "gpu": gpu or "unknown GPU",
+            "cores": len(os.sched_getaffinity(0)),
+            "boot": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            "builds": {build: describe_build(self.builds[build]) for build in gated},
+            **{key: vars(options)[key] for key in ("runs", "free", "workers", "pytest")},
         }
-        if run == "history":
-            earlier = max(
-                self.options.keep.glob(f"{self.options.name}-*.jsonl"), key=os.path.getmtime
-            )
-            importing = [self.options.gpugate, "history", "import", str(earlier)]
-            subprocess.run(importing, env=environment, check=True, stdout=subprocess.DEVNULL)
-        kept = self.options.keep / f"{self.options.name}-{self.count}-{run}"
-        log = Path(f"{kept}.log")
-        began = time.monotonic()
-        with log.open("w") as output, sampling(Path(f"{kept}.csv")):
-            process = subprocess.Popen(
-                self.command(run, kept),
-                env=environment,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            with contextlib.suppress(subprocess.TimeoutExpired), contextlib.ExitStack() as stack:
-                stack.callback(end_group, process)  # a survivor would spoil every later figure
-                process.wait(self.options.limit)
-            seconds = time.monotonic() - began
-        self.report(run, seconds, read_outcomes(Path(f"{kept}.xml")), log)
-        asking = [self.options.gpugate, "report", "--json", "--html", f"{kept}.html"]
-        if run in GATED and (
-            told := subprocess.run(asking, env=environment, stdout=subprocess.PIPE).stdout
-        ):
-            print(
-                json.dumps({"use": compare_use(json.loads(told), Path(f"{kept}.csv"))}), flush=True
-            )
 
-    def report(self, run: str, seconds: float, outcomes: dict[str, str], log: Path) -> None:
-        row: dict[str, object] = {"suite": self.options.name, "run": run}
-        row |= {"seconds": round(seconds, 1), **Counter(outcomes.values())}
-        if self.reference is not None:
-            row["differ"] = len(set(self.reference.items()) - set(outcomes.items()))
-        elif outcomes:
-            self.reference = outcomes
-        row["gpugate"] = re.findall(r"^gpugate: (.*)", log.read_text(errors="replace"), re.M)[-4:]
-        print(json.dumps(row), flush=True)
+    def save(self) -> None:
+        results = [dataclasses.asdict(result) for result in self.results]
+        document = json.dumps({"setup": self.setup, "results": results})
+        (self.folder / "results.json").write_text(document)
+
+    def load(self) -> None:
+        path = self.folder / "results.json"
+        if not path.exists():
+            sys.exit(f"there is nothing to resume in {self.folder}")
+        saved = json.loads(path.read_text())
+        if changed := [key for key in self.setup if saved["setup"][key] != self.setup[key]]:
+            sys.exit(f"cannot resume, because these have changed: {', '.join(changed)}")
+        for fields in saved["results"]:
+            self.results.append(Result(**fields | {"variant": Variant(**fields["variant"])}))
+
+    def command(self, variant: Variant, kept: Path) -> list[str]:
+        workers = {"serial": "0"}.get(variant.kind) or variant.kind.partition("bare")[2]
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
+        command += ["-n", workers or str(self.options.workers), f"--junitxml={kept}/junit.xml"]
+        if variant.kind == "roomy":
+            command += ["-p", "empty_caches"]
+        if variant.build:
+            files = ["--trace", f"{kept}/trace.jsonl", "--summary", f"{kept}/summary.json"]
+            command = [self.builds[variant.build], "run", *files, "--", *command]
+        return [*command, *self.options.pytest]
+
+    def environment(self, kept: Path, scratch: Path) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if name not in DROPPED_VARIABLES}
+        if not env.get("PYTHONPYCACHEPREFIX"):
+            env["PYTHONPYCACHEPREFIX"] = str(self.folder.parent / "pycache")
+        for name in (*COMPILE_CACHES, "TMPDIR"):
+            (scratch / name).mkdir()
+            env[name] = str(scratch / name)
+        (scratch / "empty_caches.py").write_text(EMPTY_CACHES)
+        return env | {
+            "OMP_NUM_THREADS": "1",
+            "PYTHONPATH": os.pathsep.join(filter(None, (env.get("PYTHONPATH"), str(scratch)))),
+            "GPUGATE_STATE_DIR": str(kept / "state"),
+        }
+
+    def kept_folder(self, variant: Variant, repeat: int) -> Path:
+        return self.folder / f"{repeat}-{variant}"
+
+    def learned_state(self, build: str) -> Path:
+        """The state folder of the build's latest sound `gated` run, which is made if need be."""
+        gated = Variant("gated", build)
+        sound = [r for r in self.results if r.variant == gated and not r.problem]
+        latest = sound[-1] if sound else self.run_untimed(gated)
+        return self.kept_folder(gated, latest.repeat) / "state"
+
+    def gated_details(self, build: str, kept: Path, env: dict[str, str]) -> dict[str, Any]:
+        details: dict[str, Any] = {}
+        with contextlib.suppress(OSError, ValueError):
+            summary = json.loads((kept / "summary.json").read_text())
+            details = {key: summary[key] for key in ("tasks", "waited_ms", "reruns")}
+        asking = [self.builds[build], "report", "--json", "--html", f"{kept}/report.html"]
+        if report := output_of(*asking, env=env):
+            details["use"] = compare_use(json.loads(report), kept / "samples.csv")
+        return details
+
+    def run(self, variant: Variant, repeat: int, *arguments: str) -> Result:
+        kept = self.kept_folder(variant, repeat)
+        shutil.rmtree(kept, ignore_errors=True)
+        kept.mkdir(parents=True)
+        if variant.kind == "history":
+            sockets = shutil.ignore_patterns("gpugate.sock*")
+            shutil.copytree(self.learned_state(variant.build), kept / "state", ignore=sockets)
+        self.ballast.switch(variant.kind not in WHOLE_GPU)
+        with contextlib.ExitStack() as stack:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-"))
+            stack.callback(end_descendants, self.ballast.pid)
+            env = self.environment(kept, Path(scratch))
+            command = [*self.command(variant, kept), *arguments]
+            with sampling(kept / "samples.csv"):
+                # This query also keeps the sampler's start-up out of the timing.
+                free_mib = output_of(*nvidia_smi("memory.free"))
+                seconds, status = time_command(command, env, kept / "log", self.options.limit)
+            result = Result(variant, repeat, seconds, status, read_outcomes(kept / "junit.xml"))
+            if free_mib.isdigit():
+                result.details["free_gib"] = round(int(free_mib) / 1024, 1)
+            if variant.build and status is not None:
+                result.details |= self.gated_details(variant.build, kept, env)
+        result.problem = "the ballast died" if self.ballast.has_died() else find_problem(result)
+        return result
+
+    def give_up(self, result: Result) -> None:
+        log = self.kept_folder(result.variant, result.repeat) / "log"
+        end = log.read_text(errors="replace")[-3000:]
+        sys.exit(f"{end}\nthe untimed run of {result.variant} failed: {result.problem}; see {log}")
+
+    def run_untimed(self, variant: Variant) -> Result:
+        result = self.run(variant, 0)
+        if result.problem:
+            self.give_up(result)
+        print(f"warmed up with a whole run of {variant} in {result.seconds:.0f} s", flush=True)
+        self.results.append(result)
+        return result
+
+    def warm_up(self) -> None:
+        """Only a whole run warms the lazy imports, the GPU libraries and the compilers."""
+        for build in dict.fromkeys(variant.build for variant in self.variants):
+            result = self.run(Variant("ample" if build else "serial", build), 0, "--collect-only")
+            if result.status != 0:
+                self.give_up(result)
+            print(f"collected {build or 'bare'} in {result.seconds:.0f} s", flush=True)
+        if self.options.warm_up == "run":
+            # A gated run goes furthest into each test, where a bare one may run out of memory.
+            first = next((v for v in self.variants if v.build), self.variants[0])
+            self.run_untimed(Variant("gated", first.build) if first.kind == "history" else first)
+
+    def problem(self, result: Result) -> str:
+        missing = max(len(other.outcomes) for other in self.results) - len(result.outcomes)
+        return result.problem or (f"left out {missing} of the tests" if missing else "")
+
+    def differ(self, result: Result) -> int:
+        first = next((r for r in self.results if r.repeat and not self.problem(r)), result)
+        return len(first.outcomes.items() - result.outcomes.items())
+
+    def print_row(self, result: Result) -> None:
+        row: dict[str, Any] = {"repeat": result.repeat, "run": str(result.variant)}
+        if problem := self.problem(result):
+            row["problem"] = problem
+            row["log"] = str(self.kept_folder(result.variant, result.repeat) / "log")
+        else:
+            row["seconds"] = round(result.seconds, 1)
+        row |= Counter(result.outcomes.values())
+        print(json.dumps(row | {"differ": self.differ(result)} | result.details), flush=True)
+
+    def measure(self) -> None:
+        done = {(result.variant, result.repeat) for result in self.results}
+        for repeat in range(1, self.options.repeats + 1):
+            start = (repeat - 1) % len(self.variants)
+            for variant in self.variants[start:] + self.variants[:start]:
+                if (variant, repeat) not in done:
+                    result = self.run(variant, repeat)
+                    self.results.append(result)
+                    self.save()
+                    self.print_row(result)
+
+    def table_row(self, variant: Variant) -> list[str]:
+        made = [r for r in self.results if r.repeat and r.variant == variant]
+        sound = [result for result in made if not self.problem(result)]
+        seconds = [result.seconds for result in sound]
+        return [
+            variant.kind,
+            variant.build or "-",
+            f"{len(sound)} of {len(made)}",
+            f"{statistics.median(seconds):.1f} s" if seconds else "-",
+            f"{min(seconds):.1f}-{max(seconds):.1f} s" if seconds else "-",
+            *(span([r.count(each) for r in sound]) for each in ("passed", "failed", "skipped")),
+            span([r.details["reruns"] for r in sound if variant.build]),
+            span([self.differ(result) for result in sound]),
+        ]
+
+    def print_summary(self) -> None:
+        options = self.options
+        print(f"\n{options.name}: {self.setup['gpu']}, {self.setup['cores']} cores, ", end="")
+        print(f"{options.workers} workers, at most {options.free:g} GiB free under the ballast")
+        for build, description in self.setup["builds"].items():
+            print(f"{build}: {description}")
+        heads = ["Run", "Build", "Timed", "Median", "Range"]
+        heads += ["Passed", "Failed", "Skipped", "Reruns", "Differ"]
+        print_table([heads, *map(self.table_row, self.variants)])
 
 
-def main() -> None:
+def span(counts: Sequence[int]) -> str:
+    return "-".join(map(str, sorted({min(counts), max(counts)}))) if counts else "-"
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    print()
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
+        print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--runs", default="roomy,bare16,gated,history")
-    parser.add_argument("--free", type=float, default=24, help="GiB that the ballast leaves")
-    parser.add_argument("--workers", type=int, default=16)
-    parser.add_argument("--limit", type=float, default=600, help="seconds before a run is killed")
-    parser.add_argument("--name", default="suite")
-    parser.add_argument(
-        "--keep", type=Path, default=ROOT / "build/bench", help="for logs and traces"
+    add = parser.add_argument
+    add("--runs", default="roomy,bare16,gated,history", help="kinds of run (%(default)s)")
+    add("--repeats", type=int, default=3, help="timed runs of each kind (%(default)s)")
+    add("--gpugate", action="append", metavar="[LABEL=]PATH", help="a build; give one or several")
+    add(
+        "--warm-up",
+        choices=("run", "collect"),
+        default="run",
+        help="collect with each build and then make one whole run (the default), or only collect",
     )
-    parser.add_argument("--gpugate", default=str(ROOT / "build/bin/gpugate"))
-    parser.add_argument("pytest", nargs="+")
+    add("--free", type=float, default=24, help="GiB that the ballast leaves (%(default)s)")
+    add("--workers", type=int, default=16, help="pytest's -n (%(default)s)")
+    add("--limit", type=float, default=600, help="seconds before a run is killed (%(default)s)")
+    add("--name", default="suite", help="the table's title, and the folder under --keep")
+    add("--keep", type=Path, default=ROOT / "build/bench", help="for logs, traces and reports")
+    add("--resume", action="store_true", help="make only the runs that --keep does not have yet")
+    add("pytest", nargs="+", help="pytest's arguments")
     options = parser.parse_args()
-    runs = options.runs.split(",")
-    for run in runs:
-        if not re.fullmatch(r"roomy|ample|serial|gated|history|bare\d+", run):
-            parser.error(f"unknown run '{run}'")
-    options.keep = options.keep.resolve()
-    options.keep.mkdir(parents=True, exist_ok=True)
-    unballasted = [run for run in runs if run in ("roomy", "ample")]
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options, Path(scratch))
-        for run in unballasted:
-            bench.measure(run)
-        with ballast(options.free) if len(unballasted) < len(runs) else contextlib.nullcontext():
-            for run in runs:
-                if run not in unballasted:
-                    bench.measure(run)
+    options.runs = list(dict.fromkeys(options.runs.split(",")))
+    for kind in options.runs:
+        if not re.fullmatch(r"roomy|ample|serial|gated|history|bare\d+", kind):
+            parser.error(f"unknown run '{kind}'")
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    options.builds = {}
+    for text in options.gpugate or [str(ROOT / "build/bin/gpugate")]:
+        label, path = text.split("=", 1) if "=" in text else ("gpugate", text)
+        if label in options.builds or not re.fullmatch(r"[\w.+-]+", label):
+            parser.error("give each build a plain label of its own: --gpugate LABEL=PATH")
+        options.builds[label] = os.path.abspath(shutil.which(path) or path)
+    return options
+
+
+def main() -> int:
+    bench = Bench(parse_options())
+    if bench.options.resume:
+        bench.load()
+    if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) != 0:
+        sys.exit("cannot adopt the processes that a run leaves behind")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    bench.save()
+    try:
+        bench.warm_up()
+        bench.measure()
+    finally:
+        end_descendants()
+        if any(result.repeat for result in bench.results):
+            bench.print_summary()
+    return int(any(bench.problem(result) for result in bench.results if result.repeat))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

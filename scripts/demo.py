@@ -23,7 +23,8 @@ def on_real_gpu(python: str) -> int:
     print("On this machine's real GPU, with at most 24 GiB of it left free.", flush=True)
     script = ROOT / "scripts/bench_gpu.py"
     suite = ROOT / "tests/suites/test_kernels.py"
-    return subprocess.call([python, script, "--gpugate", GPUGATE, "--runs", "bare16,gated", suite])
+    options = ["--runs", "bare16,gated", "--repeats", "1", "--warm-up", "collect"]
+    return subprocess.call([python, script, "--gpugate", GPUGATE, *options, suite])
 
 
 def on_emulated_gpu() -> int:
