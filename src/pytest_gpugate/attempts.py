@@ -12,8 +12,8 @@ from typing import Any, Callable
 
 import pytest
 
-from . import caches, held, internals, verdicts
-from .library import GateError, Judgement, Library, Outcome
+from . import caches, pytest_private, report_buffer, verdicts
+from .libgpugate import GateError, Library, Outcome, VerdictInfo
 from .marks import Marks, allows_rerun
 
 _FAILURE_TEXT_MAX = 1 << 16
@@ -21,18 +21,18 @@ _FAILURE_TEXT_MAX = 1 << 16
 
 @dataclasses.dataclass
 class _Attempt:
-    calls: list[held.Call] = dataclasses.field(default_factory=list)
+    calls: list[report_buffer.Call] = dataclasses.field(default_factory=list)
     errors: list[BaseException] = dataclasses.field(default_factory=list)
     failure: str = ""
-    obstacle: GateError | None = None  # why the test must not start
-    spoiled_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
-    fixtures_peak_bytes: int = 0  # its peak when the last shared fixture was ready
-    judgement: Judgement = dataclasses.field(default_factory=Judgement)
-    outcome: Outcome = Outcome.PASSED  # by what it raised
+    start_error: GateError | None = None  # why the test must not start
+    stale_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
+    fixtures_peak_bytes: int = 0  # the peak when the last shared fixture was ready
+    verdict: VerdictInfo = dataclasses.field(default_factory=VerdictInfo)
+    outcome: Outcome = Outcome.PASSED  # by what the test raised
     reported: Outcome = Outcome.PASSED  # after xfail, forks and other plugins' retries
-    admitted: bool = False  # a plugin that reruns failures sets the test up again
-    hidden: bool = False  # one of its errors was kept from pytest
-    counts: bool = False  # it has failed by itself, and that has been reported
+    admitted: bool = False  # asked once only, though another plugin may repeat the setup
+    error_hidden: bool = False  # an error was kept from pytest, so the test must run again
+    is_final: bool = False  # the outcome has been reported, so the attempt cannot be discarded
 
     def note(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
@@ -44,8 +44,8 @@ class _Attempt:
 
 
 def _failure_text(item: pytest.Item, error: BaseException) -> str:
-    """The messages alone: a traceback quotes source, which may mention any error."""
-    parts = internals.captured_stderr(item)
+    """Returns stderr and the messages, but no traceback: quoted source may mention any error."""
+    parts = pytest_private.captured_stderr(item)
     for cause in caches.causes(error):
         with contextlib.suppress(Exception):
             parts.append(f"{type(cause).__name__}: {cause}")
@@ -60,17 +60,18 @@ class Attempts:
         self._may_rerun = may_rerun
         self._stops_early = stops_early
         self._marks = Marks()
-        self._weighed = False  # the daemon has been told what the framework holds
-        self._waited_ms = 0  # over the present test's attempts in this process
-        self._is_last_try = False
+        self._framework_measured = False  # the daemon has been told what the framework holds
+        self._waited_ms = 0  # summed over the current test's attempts in this process
+        self._is_last_attempt = False
         self._current: _Attempt | None = None
-        # An xdist worker replaces this, to hold a test's last report until the next test is known.
-        self.publish: Callable[[list[held.Call]], None] = held.replay
-        self.latest = Judgement()  # of the latest test's last attempt in this process
-        self.latest_only_skipped = False  # and did not touch the GPU
+        # An xdist worker replaces `publish`, to delay a test's last report until the next is known.
+        self.publish: Callable[[list[report_buffer.Call]], None] = report_buffer.replay
+        # These two describe the latest attempt in this process.
+        self.last_verdict = VerdictInfo()
+        self.skipped_without_gpu = False  # and the daemon wants the test tried on a larger GPU
 
     def may_rerun(self, item: pytest.Item) -> bool:
-        """Other kinds of item, doctests among them, use themselves up."""
+        """Only functions are rerun, because a run uses up a doctest or another kind of item."""
         return self._may_rerun and isinstance(item, pytest.Function) and allows_rerun(item)
 
     def waited_seconds(self) -> float:
@@ -79,125 +80,132 @@ class Attempts:
             return self._library.judge(Outcome.PASSED).waited_ms / 1000
         return 0
 
-    def _judge(self, attempt: _Attempt) -> Judgement:
+    def _judge(self, attempt: _Attempt) -> VerdictInfo:
         with contextlib.suppress(GateError):
             return self._library.judge(attempt.outcome, attempt.failure)
-        return Judgement()
+        return VerdictInfo()
 
-    def _is_doomed(self, attempt: _Attempt) -> bool:
-        return attempt.hidden or (not attempt.counts and self._judge(attempt).again)
+    def _will_rerun(self, attempt: _Attempt) -> bool:
+        return attempt.error_hidden or (not attempt.is_final and self._judge(attempt).again)
 
-    def _adopt_report(self, attempt: _Attempt, config: pytest.Config) -> None:
-        """Where gpugate has nothing to say, its record agrees with pytest's."""
+    def _take_reported_outcome(self, attempt: _Attempt, config: pytest.Config) -> None:
+        """The history gets the outcome that pytest reported, unless the daemon has a finding."""
         outcome = attempt.reported
         if config.getoption("setuponly", False) and outcome == Outcome.PASSED:
-            outcome = Outcome.SKIPPED  # or its history would say that it needs no memory
-        if outcome == attempt.outcome or attempt.hidden:
+            outcome = Outcome.SKIPPED  # as a pass, the test would seem to need no memory
+        if outcome == attempt.outcome or attempt.error_hidden:
             return
-        judgement = self._judge(attempt)
-        if not judgement.again and not judgement.advice:
-            attempt.outcome, attempt.failure, attempt.counts = outcome, "", True
+        verdict = self._judge(attempt)
+        if not verdict.again and not verdict.advice:
+            attempt.outcome, attempt.failure, attempt.is_final = outcome, "", True
 
     def _end(self, attempt: _Attempt, floor_bytes: int) -> None:
         kept_bytes = self._library.held_bytes() - floor_bytes
-        weigh = kept_bytes != 0 or not self._weighed
+        measure = kept_bytes != 0 or not self._framework_measured
         with contextlib.suppress(GateError):  # the next test will say that the daemon is gone
-            attempt.judgement = self._library.end_task(
+            attempt.verdict = self._library.end_task(
                 attempt.outcome,
                 attempt.failure,
-                reported=attempt.counts,
-                framework_bytes=caches.framework_bytes() if weigh else None,
+                reported=attempt.is_final,
+                framework_bytes=caches.framework_bytes() if measure else None,
                 shared_bytes=max(attempt.fixtures_peak_bytes, kept_bytes),
             )
-        # The daemon has restarted, or changed its mind at the teardown. One more try is the last.
-        if attempt.hidden and not attempt.judgement.again:
-            attempt.judgement.again = self._is_last_try = True
-        self._weighed = caches.has_started()
-        self._waited_ms += attempt.judgement.waited_ms
+        # An attempt with a hidden error has no true report, so the test gets one last attempt even
+        # if the daemon asks for none, as after a restart or a new verdict at the teardown.
+        if attempt.error_hidden and not attempt.verdict.again:
+            attempt.verdict.again = self._is_last_attempt = True
+        self._framework_measured = caches.torch_has_started()
+        self._waited_ms += attempt.verdict.waited_ms
 
-    def _hold(self, attempt: _Attempt, call: held.Call) -> None:
-        """A true failure goes out before the teardown, which -x changes and which may crash."""
+    def _buffer(self, attempt: _Attempt, call: report_buffer.Call) -> None:
+        """Keeps a hook call until the attempt is known to count.
+
+        A failure that counts is published at once, because -x changes what the teardown does, and
+        because the teardown may crash.
+        """
         attempt.calls.append(call)
         report = call.report
         if not report:
             return
         attempt.note(report)
-        # After a subtest the test goes on, and may yet be a victim.
+        # A subtest's report stays in the buffer, because the test goes on and may yet be a victim.
         if hasattr(report, "context") and not self._stops_early:
             return
-        if report.failed and report.when != "teardown" and not self._is_doomed(attempt):
-            attempt.counts = True
+        if report.failed and report.when != "teardown" and not self._will_rerun(attempt):
+            attempt.is_final = True
             calls, attempt.calls = attempt.calls, []
-            held.replay(calls)
+            report_buffer.replay(calls)
 
     @contextlib.contextmanager
     def _attempt(self, item: pytest.Item) -> Iterator[_Attempt]:
         attempt = self._current = _Attempt()
-        hold = functools.partial(self._hold, attempt)
+        buffer = functools.partial(self._buffer, attempt)
         properties = list(item.user_properties)
         floor_bytes = self._library.held_bytes()
         earlier_attempts = 0
         try:
-            rerunnable = self.may_rerun(item) and not self._is_last_try
+            rerunnable = self.may_rerun(item) and not self._is_last_attempt
             earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
         except GateError as error:
-            attempt.obstacle = error
+            attempt.start_error = error
         try:
-            with held.holding(
-                item.session, hold, announce=not (earlier_attempts or self._is_last_try)
+            with report_buffer.buffering(
+                item.session, buffer, announce=not (earlier_attempts or self._is_last_attempt)
             ):
                 yield attempt
         finally:
             self._current = None
             caches.drop_locals(attempt.errors)
             attempt.errors.clear()
-            # Its memory has to go before the task ends, or it would count as the worker's floor.
-            undone = attempt.outcome != Outcome.PASSED and self._is_doomed(attempt)
-            if undone:
-                internals.reset_for_rerun(item, attempt.spoiled_fixtures)
+            # The attempt's memory is freed before the task ends, or it would count as the floor.
+            was_reset = attempt.outcome != Outcome.PASSED and self._will_rerun(attempt)
+            if was_reset:
+                pytest_private.reset_for_rerun(item, attempt.stale_fixtures)
             caches.release(self._library, floor_bytes)
-            self._adopt_report(attempt, item.config)
+            self._take_reported_outcome(attempt, item.config)
             self._end(attempt, floor_bytes)
-            if attempt.judgement.again:
+            if attempt.verdict.again:
                 item.user_properties[:] = properties
-                if not undone:
-                    internals.reset_for_rerun(item, attempt.spoiled_fixtures)
+                if not was_reset:
+                    pytest_private.reset_for_rerun(item, attempt.stale_fixtures)
                     caches.release(self._library, floor_bytes)
             else:
                 reports = (call.report for call in attempt.calls)
-                verdicts.add_figures(reports, attempt.judgement.peak_bytes, self._waited_ms)
+                verdicts.add_figures(reports, attempt.verdict.peak_bytes, self._waited_ms)
                 self.publish(attempt.calls)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, Any, None]:
-        """Outermost, so that a rerun passes through every other plugin afresh."""
+        """This wrapper is the outermost, so that a rerun passes through every other plugin."""
         if self._current is not None:
             yield
             return
-        self._waited_ms, self._is_last_try = 0, False
+        self._waited_ms, self._is_last_attempt = 0, False
         with self._attempt(item) as attempt:
             result = yield
         try:
-            while attempt.judgement.again and not attempt.judgement.move and not result.excinfo:
+            while attempt.verdict.again and not attempt.verdict.move and not result.excinfo:
                 with self._attempt(item) as attempt:
                     item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         except BaseException as error:
             if not hasattr(result, "force_exception"):  # pluggy before 1.1 lets a wrapper raise
                 raise
             result.force_exception(error)
-        self.latest = attempt.judgement
-        self.latest_only_skipped = (
-            attempt.outcome == Outcome.SKIPPED and self.latest.again and not self.latest.peak_bytes
+        self.last_verdict = attempt.verdict
+        self.skipped_without_gpu = (
+            attempt.outcome == Outcome.SKIPPED
+            and self.last_verdict.again
+            and not self.last_verdict.peak_bytes
         )
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Runs after the skip marks are evaluated and before any fixture."""
-        error = self._current.obstacle if self._current else None
+        """Waits for admission, after the skip marks are evaluated and before any fixture."""
+        error = self._current.start_error if self._current else None
         try:
             if self._current and not error and not self._current.admitted:
-                self._library.admit(self._marks.wish_of(item))
+                self._library.admit(self._marks.request_of(item))
                 self._current.admitted = True
         except GateError as caught:
             error = caught
@@ -210,29 +218,30 @@ class Attempts:
         attempt = self._current
         if not attempt or fixturedef.scope == "function":
             return
-        judgement = self._judge(attempt)
-        attempt.fixtures_peak_bytes = judgement.peak_bytes
-        # One that met a refusal may have failed, or made do with less.
-        if result.excinfo or (judgement.again and not attempt.counts):
-            attempt.spoiled_fixtures.append((fixturedef, request))
+        verdict = self._judge(attempt)
+        attempt.fixtures_peak_bytes = verdict.peak_bytes
+        # A rerun rebuilds a shared fixture that failed or was refused memory, because a refused
+        # fixture may have made do with less.
+        if result.excinfo or (verdict.again and not attempt.is_final):
+            attempt.stale_fixtures.append((fixturedef, request))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, Any, None]:
         attempt = self._current
-        error = internals.error_of(item, call)
-        judgement = Judgement()
+        error = pytest_private.error_of(item, call)
+        verdict = VerdictInfo()
         if attempt and error is not None:
             if attempt.outcome != Outcome.FAILED:
                 skipped = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
                 attempt.outcome = Outcome.SKIPPED if skipped else Outcome.FAILED
             attempt.errors.append(error)
             attempt.failure += _failure_text(item, error)
-            judgement = self._judge(attempt)
-            attempt.hidden |= judgement.again and not attempt.counts
-            if attempt.hidden:
-                internals.hide_error(item, call)
+            verdict = self._judge(attempt)
+            attempt.error_hidden |= verdict.again and not attempt.is_final
+            if attempt.error_hidden:
+                pytest_private.hide_error(item, call)
         result = yield
         if not result.excinfo:
-            verdicts.annotate(item, result.get_result(), judgement)
+            verdicts.annotate(item, result.get_result(), verdict)

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 
-from .library import Library
+from .libgpugate import Library
 
 # Less than this is not worth a garbage collection, which takes 0.1 s once PyTorch is imported.
 _COLLECT_ABOVE_BYTES = 8 << 20
@@ -17,17 +17,17 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 
 def _empty_framework_caches() -> None:
-    """Touches only what the suite has imported and started. A poisoned context makes these fail."""
+    """Empties the caches of the frameworks in use. Errors are ignored: the context may be lost."""
     cupy = sys.modules.get("cupy")
     with contextlib.suppress(Exception):
-        if has_started():
+        if torch_has_started():
             sys.modules["torch"].cuda.empty_cache()
     with contextlib.suppress(Exception):
         if cupy is not None:
             cupy.get_default_memory_pool().free_all_blocks()
 
 
-def has_started() -> bool:
+def torch_has_started() -> bool:
     torch = sys.modules.get("torch")
     with contextlib.suppress(Exception):
         return torch is not None and bool(torch.cuda.is_initialized())
@@ -36,16 +36,16 @@ def has_started() -> bool:
 
 def framework_bytes() -> int | None:
     """What PyTorch's allocator holds, if that is the only framework here."""
-    if not has_started() or "cupy" in sys.modules or "jax" in sys.modules:
+    if not torch_has_started() or "cupy" in sys.modules or "jax" in sys.modules:
         return None
     cuda = sys.modules["torch"].cuda
     with contextlib.suppress(Exception):
-        return sum(int(cuda.memory_reserved(device)) for device in range(cuda.device_count()))
+        return sum(int(cuda.memory_reserved(gpu)) for gpu in range(cuda.device_count()))
     return None
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """With the members of exception groups."""
+    """Yields the error, the errors that led to it, and the members of exception groups."""
     pending = [error]
     for _ in range(16):  # a chain can loop
         error = pending.pop() if pending else None
@@ -58,21 +58,21 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def drop_locals(errors: Iterable[BaseException] = ()) -> None:
-    """pytest and its plugins keep tracebacks, and with them the locals of a test that failed."""
+    """Clears a failed test's locals, which pytest and its plugins keep alive in tracebacks."""
     for cause in (cause for error in errors for cause in causes(error)):
         for frame, _ in traceback.walk_tb(cause.__traceback__):
             if frame.f_code.co_flags & _RESUMABLE:  # clearing would close a live fixture
                 continue
-            with contextlib.suppress(RuntimeError):  # it is still running
+            with contextlib.suppress(RuntimeError):  # the frame is still running
                 frame.clear()
-                frame.f_locals  # noqa: B018 (before Python 3.13 this refreshes a copy of them)
+                frame.f_locals  # noqa: B018 (before Python 3.13, refreshes a copy of the locals)
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         if hasattr(sys, name):
             delattr(sys, name)
 
 
 def release(library: Library, floor_bytes: int) -> None:
-    """Collects garbage too, young first, while more is held than `floor_bytes`."""
+    """Empties the caches, then collects garbage while more is held than `floor_bytes`."""
     if not library.held_bytes():
         return
     _empty_framework_caches()

@@ -7,12 +7,12 @@ from collections.abc import Generator
 
 import pytest
 
-from . import board
+from . import assignments
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    """Until its session starts, pytest-cov takes a worker for the controller, and erases it all."""
-    if board.VARIABLE in os.environ:
+    """Sets --cov-append in a worker, or pytest-cov would erase the data as the worker starts."""
+    if assignments.VARIABLE in os.environ:
         early_config.known_args_namespace.cov_append = True
     yield

@@ -1,4 +1,4 @@
-"""The verdict on a test whose worker has died, as one does of a fault on an AMD GPU."""
+"""Gets the verdict on a test whose worker has died, such as by a GPU fault."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from . import internals, verdicts
-from .library import GateError, Judgement, Library
+from . import pytest_private, verdicts
+from .libgpugate import GateError, Library, VerdictInfo
 
 
 class Crashes:
@@ -18,25 +18,25 @@ class Crashes:
         self._config = config
         self._library = library
         self._last_reported: dict[Any, str] = {}  # by worker
-        self._findings: dict[str, tuple[Judgement, str]] = {}  # by test
+        self._verdicts: dict[str, tuple[VerdictInfo, str]] = {}  # by test
 
-    def judge(self, node: Any, test: str, last_words: str) -> Judgement:
-        judgement = Judgement()
+    def judge(self, node: Any, test: str, crash_stderr: str) -> VerdictInfo:
+        verdict = VerdictInfo()
         reported = self._last_reported.pop(node, None) == test
         with contextlib.suppress(GateError):
-            judgement = self._library.autopsy(test, last_words, reported=reported)
-        if not judgement.again:
-            self._findings[test] = judgement, last_words
-        return judgement
+            verdict = self._library.judge_lost_task(test, crash_stderr, reported=reported)
+        if not verdict.again:
+            self._verdicts[test] = verdict, crash_stderr
+        return verdict
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._last_reported[getattr(report, "node", None)] = report.nodeid
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
-        judgement, last_words = self._findings.pop(crashitem, (Judgement(), ""))
-        if last_words:
-            report.sections.append(("Captured stderr call", last_words))
-        if judgement.advice:
-            report.longrepr = f"{report.longrepr}\n{verdicts.line(judgement)}"
-            internals.add_junit_properties(self._config, report, verdicts.properties(judgement))
+        verdict, crash_stderr = self._verdicts.pop(crashitem, (VerdictInfo(), ""))
+        if crash_stderr:
+            report.sections.append(("Captured stderr call", crash_stderr))
+        if verdict.advice:
+            report.longrepr = f"{report.longrepr}\n{verdicts.line(verdict)}"
+            pytest_private.add_junit_properties(self._config, report, verdicts.properties(verdict))

@@ -1,6 +1,7 @@
-"""Ends a worker that the daemon has retired in its imports, before anyone hears of their failure.
+"""Ends a worker that the daemon retires during its imports, before the failed import is reported.
 
-By then the refused allocation has unwound the suite's code, and with it any lock that it held.
+The worker exits from a hook and not from the refused allocation, so that the suite's code has
+unwound and released its locks.
 """
 
 from __future__ import annotations
@@ -13,21 +14,21 @@ from pathlib import Path
 
 import pytest
 
-from .library import Library
+from .libgpugate import Library
 
 EXIT_STATUS = 183
 
 
 def kill_descendants(ancestor: int) -> None:
-    """A fork would keep a worker's GPU memory, and the pipe whose end tells xdist of its exit."""
+    """Kills a worker's forks, which would keep its GPU memory and hide its exit from xdist."""
     children = collections.defaultdict(list)
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):
             parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
             children[parent].append(int(stat.parent.name))
-    doomed = children.pop(ancestor, [])
-    for pid in doomed:
-        doomed.extend(children.pop(pid, ()))
+    descendants = children.pop(ancestor, [])
+    for pid in descendants:
+        descendants.extend(children.pop(pid, ()))
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
 
@@ -36,19 +37,19 @@ class Imports:
     def __init__(self, library: Library) -> None:
         self._library = library
 
-    def leave_if_retired(self) -> None:
+    def exit_if_retired(self) -> None:
         if self._library.is_retired():
             kill_descendants(os.getpid())
             os._exit(EXIT_STATUS)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self) -> None:
-        self.leave_if_retired()
+        self.exit_if_retired()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        self.leave_if_retired()
+        self.exit_if_retired()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self) -> None:
-        self.leave_if_retired()
+        self.exit_if_retired()

@@ -7,14 +7,14 @@ from typing import Any
 
 import pytest
 
-from . import internals
-from .library import GateError, Wish
+from . import pytest_private
+from .libgpugate import AdmitRequest, GateError
 
 _KEYS = ("vram", "gpus", "exclusive", "rerun")
 
 
 def _keywords(item: pytest.Item) -> dict[str, Any]:
-    """Of all its markers. For each keyword, the closest to the test wins."""
+    """Merges the keywords of a test's markers. The marker closest to the test wins."""
     markers = reversed(list(item.iter_markers("gpugate")))
     return {key: value for marker in markers for key, value in marker.kwargs.items()}
 
@@ -27,12 +27,12 @@ class Marks:
     def __init__(self) -> None:
         expression = os.environ.get("GPUGATE_EXCLUSIVE_MARKER")
         try:
-            self._is_benchmark = internals.mark_filter(expression) if expression else None
+            self._is_benchmark = pytest_private.mark_filter(expression) if expression else None
         except ValueError as error:
             raise pytest.UsageError(f"gpugate: --exclusive-marker: {error}") from None
         self._pause_cpu = bool(os.environ.get("GPUGATE_PAUSE_CPU"))
 
-    def wish_of(self, item: pytest.Item) -> Wish:
+    def request_of(self, item: pytest.Item) -> AdmitRequest:
         given = _keywords(item)
         if any(marker.args for marker in item.iter_markers("gpugate")):
             raise GateError('the marker takes keywords only, as in gpugate(vram="4G")')
@@ -44,7 +44,7 @@ class Marks:
         vram, gpus = given.get("vram"), given.get("gpus", 1)
         if not isinstance(gpus, int) or not 1 <= gpus <= 64:
             raise GateError(f"the marker's gpus must be a number from 1 to 64, not {gpus!r}")
-        return Wish.for_test(
+        return AdmitRequest.for_test(
             None if vram is None else str(vram),
             gpus if gpus > 1 else 0,
             exclusive=bool(

@@ -1,4 +1,4 @@
-"""Puts a worker on a GPU, by making that its first. It still sees the others."""
+"""Puts a worker on a GPU, by making that GPU the first. The worker still sees the other GPUs."""
 
 from __future__ import annotations
 
@@ -7,25 +7,25 @@ import os
 
 import pytest
 
-from .library import GateError, Library
+from .libgpugate import GateError, Library
 
 _OUTER = "ROCR_VISIBLE_DEVICES"
 _INNER = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 class Placement:
-    """Made before any conftest is imported, since one may start the runtime."""
+    """A worker is placed before any conftest is imported, because one may start the runtime."""
 
     def __init__(self, library: Library) -> None:
         self._outer_before = os.environ.get(_OUTER)
-        # With no healthy GPU it stays where it is, and its tests are told why they cannot run.
+        # With no healthy GPU the worker is not placed, and each test is told why it cannot run.
         with contextlib.suppress(GateError):
             os.environ.update(library.place_worker())
         self._outer = os.environ.get(_OUTER)
         self._inner = [os.environ.get(name) for name in _INNER]
 
-    def yield_to_suite(self) -> None:
-        """A suite that picks its own card counts among the cards in their usual order."""
+    def undo_if_suite_chose(self) -> None:
+        """Restores the GPUs' order if the suite picks a GPU, as its ordinal assumes that order."""
         chose = self._inner != [os.environ.get(name) for name in _INNER]
         if not chose or os.environ.get(_OUTER) != self._outer:
             return
@@ -35,7 +35,7 @@ class Placement:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self) -> None:
-        self.yield_to_suite()
+        self.undo_if_suite_chose()
 
     def pytest_collectreport(self) -> None:
-        self.yield_to_suite()
+        self.undo_if_suite_chose()

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def _is_due(options: object) -> bool:
+def _needs_relaunch(options: object) -> bool:
     """`gpugate run` sets GPUGATE_RUN even where it finds no GPU, so this is true only once."""
     disabled = os.environ.get("GPUGATE_DISABLE", "") not in ("", "0")
     only_asking = getattr(options, "help", False) or getattr(options, "version", False)
@@ -31,7 +31,7 @@ def _is_due(options: object) -> bool:
 
 
 def _installed_programs() -> Iterator[Path]:
-    """Where the program that came with this copy of the plugin may be. It need not be on PATH."""
+    """Yields where the program installed with this plugin may be, which need not be on PATH."""
     from importlib import metadata
 
     site = Path(__file__).parents[1]
@@ -48,16 +48,16 @@ def find_program() -> str:
 
 
 def _pytest_is_the_program(config: pytest.Config) -> bool:
-    """To start any other again would repeat whatever it did before it called pytest.main()."""
+    """Only pytest itself is relaunched: another program would repeat its work before main()."""
     module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
     by_name = module == "pytest.__main__" or Path(sys.argv[0]).name in ("pytest", "py.test")
     return by_name and list(config.invocation_params.args) == sys.argv[1:]
 
 
 def _command_line() -> list[str]:
-    """With the interpreter's own options, which sys.argv leaves out."""
-    words = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
-    return [sys.executable, *map(os.fsdecode, words)]
+    """Reads the command line from /proc, because sys.argv lacks the interpreter's own options."""
+    arguments = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
+    return [sys.executable, *map(os.fsdecode, arguments)]
 
 
 def _relaunch() -> None:
@@ -72,15 +72,15 @@ def _relaunch() -> None:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
-    """The outermost wrapper: no conftest has run yet, and the standard streams are not captured."""
-    if _is_due(early_config.known_args_namespace) and _pytest_is_the_program(early_config):
+    """This wrapper is the outermost, so that no conftest has run and no stream is captured yet."""
+    if _needs_relaunch(early_config.known_args_namespace) and _pytest_is_the_program(early_config):
         _relaunch()
     yield
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
-    if _is_due(config.option):
+    if _needs_relaunch(config.option):
         raise pytest.UsageError(
             "gpugate: --gpugate cannot start this process again, since another program called "
             "pytest or a conftest loaded the plugin; put `gpugate run --` before the command, or "

@@ -1,6 +1,6 @@
 """Deselects the tests of other shards. `gpugate split` says which those are.
 
-It needs neither the gate nor a GPU: shards that ran everything on some machines would overlap.
+Splitting works without the gate or a GPU, or shards on different machines could overlap.
 src/shard/shard.h describes the variables and the receipt.
 """
 
@@ -17,14 +17,14 @@ from typing import Any
 
 import pytest
 
-from . import internals, relaunch, units
-from .library import encode
+from . import groups, pytest_private, relaunch
+from .libgpugate import encode
 
 _VARIABLES = tuple(f"GPUGATE_SHARD{end}" for end in ("", "_HISTORY", "_FOLDER", "_COLLECTS"))
 _TAKEN = "GPUGATE_SHARD_TAKEN"
 _OFFER = pytest.StashKey[dict[str, str]]()
-_ORDERS = "gpugate_shard"
-_SHARE = "gpugate_share"
+_SPLIT_INPUT = "gpugate_shard"
+_SPLIT_OUTPUT = "gpugate_share"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _take_offer(config: pytest.Config) -> dict[str, str]:
-    """Out of the environment for the session's length, so that a test's own pytest is not split."""
+    """Removes the shard's variables for the session, so that a test's own pytest is not split."""
     if _OFFER not in config.stash:
         offer = {name: os.environ.pop(name) for name in _VARIABLES if name in os.environ}
         config.stash[_OFFER] = offer
@@ -47,14 +47,14 @@ def _take_offer(config: pytest.Config) -> dict[str, str]:
 
 
 def _junit_path(options: object) -> str:
-    """As the JUnit plugin resolves it, or "" for none."""
+    """Returns the report's path as the JUnit plugin resolves it, or "" for none."""
     wanted = getattr(options, "xmlpath", None)
     return os.path.abspath(os.path.expanduser(os.path.expandvars(wanted))) if wanted else ""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A shard that crashes writes no report, and an earlier run's must not pass for its own."""
+    """Removes an old report, which would pass for this shard's if the shard crashed."""
     options = early_config.known_args_namespace
     is_shard = _take_offer(early_config) or getattr(options, "gpugate_shard", None)
     report = _junit_path(options)
@@ -64,18 +64,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
                 os.unlink(report)
 
 
-def _sign(config: pytest.Config, folder: Path, collects: bool) -> None:
+def _sign_receipt(config: pytest.Config, folder: Path, collects: bool) -> None:
     stem = f"{len(list(folder.glob('*.taken'))):04}-{os.getpid()}"
     (folder / f"{stem}.taken").write_bytes(os.fsencode(_junit_path(config.option)))
     if collects:
         config.option.xmlpath = str(folder / f"{stem}.xml")
 
 
-def _end_taking() -> None:
+def _unset_taken() -> None:
     os.environ.pop(_TAKEN, None)
 
 
-def _read_orders(config: pytest.Config) -> dict[str, Any] | None:
+def _read_split_input(config: pytest.Config) -> dict[str, Any] | None:
     offer = _take_offer(config)
     shard, history = config.option.gpugate_shard, config.option.gpugate_shard_history
     typed = any(str(word).startswith("--gpugate-shard") for word in config.invocation_params.args)
@@ -90,24 +90,25 @@ def _read_orders(config: pytest.Config) -> dict[str, Any] | None:
     command = [os.environ.get("GPUGATE_PROGRAM") or relaunch.find_program(), "split"]
     command += [f"--shard={shard}"] if shard else []
     command += [f"--shard-history={os.path.abspath(history)}"] if history else []
-    _split(command, [])  # a bad value should not have to wait for the collection
+    _split(command, [])  # reports a bad value before the collection
     if "GPUGATE_SHARD_FOLDER" in offer:
-        _sign(config, Path(offer["GPUGATE_SHARD_FOLDER"]), "GPUGATE_SHARD_COLLECTS" in offer)
+        folder = Path(offer["GPUGATE_SHARD_FOLDER"])
+        _sign_receipt(config, folder, "GPUGATE_SHARD_COLLECTS" in offer)
     if _TAKEN not in os.environ:
         os.environ[_TAKEN] = "1"
-        config.add_cleanup(_end_taking)
-    # As it was given: xdist drops it where there are no workers, which may hold for one shard only.
+        config.add_cleanup(_unset_taken)
+    # --dist is read as typed, because xdist clears it in a shard that happens to have no workers.
     mode = getattr(config.known_args_namespace, "dist", "no")
     return {"command": command, "mode": mode}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    """Before the JUnit plugin looks at its path."""
+    """This hook runs first, to change the report's path before the JUnit plugin reads it."""
     worker = getattr(config, "workerinput", None)
-    orders = _read_orders(config) if worker is None else worker.get(_ORDERS)
-    if orders:
-        config.pluginmanager.register(Shard(config, orders), "gpugate-shard")
+    split_input = _read_split_input(config) if worker is None else worker.get(_SPLIT_INPUT)
+    if split_input:
+        config.pluginmanager.register(Shard(config, split_input), "gpugate-shard")
 
 
 def _split(command: list[str], tests: Sequence[Sequence[str]]) -> dict[str, Any]:
@@ -118,49 +119,53 @@ def _split(command: list[str], tests: Sequence[Sequence[str]]) -> dict[str, Any]
         raise pytest.UsageError(f"gpugate: cannot run {command[0]}: {error.strerror}") from None
     if result.returncode:
         raise pytest.UsageError(result.stderr.decode(errors="replace").strip())
-    share: dict[str, Any] = json.loads(result.stdout)
-    return share
+    part: dict[str, Any] = json.loads(result.stdout)
+    return part
 
 
 def _describe(item: pytest.Item, mode: str) -> list[str]:
-    groups = (units.GROUPINGS[key](item) for key in {mode, "loadgroup"} & set(units.GROUPINGS))
-    return [encode(text).decode() for text in (item.nodeid, *filter(None, groups))]
+    names = (groups.GROUPINGS[key](item) for key in {mode, "loadgroup"} & set(groups.GROUPINGS))
+    return [encode(text).decode() for text in (item.nodeid, *filter(None, names))]
 
 
-def _twins(items: Sequence[pytest.Item]) -> int:
+def _count_duplicates(items: Sequence[pytest.Item]) -> int:
     """How many tests have another's id, as when a file is named twice."""
     return len(items) - len({item.nodeid for item in items})
 
 
 class Shard:
-    def __init__(self, config: pytest.Config, orders: dict[str, Any]) -> None:
+    def __init__(self, config: pytest.Config, split_input: dict[str, Any]) -> None:
         self._config = config
-        self._orders = orders
-        self._share: dict[str, Any] = {}
+        self._split_input = split_input
+        self._part: dict[str, Any] = {}
         self._finished: set[str] = set()
 
     def pytest_sessionstart(self) -> None:
-        internals.collect_despite_last_failed(self._config)
+        pytest_private.collect_despite_last_failed(self._config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[_ORDERS] = self._orders
+        node.workerinput[_SPLIT_INPUT] = self._split_input
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Iterator[None]:
-        """After -k, -m and the suite's own hooks; before --lf, whose cache differs by machine."""
+        """Splits after -k, -m and the suite's hooks, but before --lf, which differs by machine."""
         yield
-        tests = [_describe(item, self._orders["mode"]) for item in items]
-        share = _split(self._orders["command"], tests)
-        own = set(share.pop("tests"))
+        tests = [_describe(item, self._split_input["mode"]) for item in items]
+        part = _split(self._split_input["command"], tests)
+        own = set(part.pop("tests"))
         self._config.hook.pytest_deselected(items=[t for i, t in enumerate(items) if i not in own])
         items[:] = [item for index, item in enumerate(items) if index in own]
-        self._share = {**share, "is_empty": bool(tests) and not own, "twins": _twins(items)}
-        getattr(self._config, "workeroutput", {})[_SHARE] = self._share
+        self._part = {
+            **part,
+            "is_empty": bool(tests) and not own,
+            "twins": _count_duplicates(items),
+        }
+        getattr(self._config, "workeroutput", {})[_SPLIT_OUTPUT] = self._part
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._share = self._share or getattr(node, "workeroutput", {}).get(_SHARE, {})
+        self._part = self._part or getattr(node, "workeroutput", {}).get(_SPLIT_OUTPUT, {})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "teardown" or report.failed:
@@ -168,15 +173,15 @@ class Shard:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._share:
+        if not self._part:
             return
-        unfinished = max(0, session.testscollected - self._share["twins"] - len(self._finished))
-        for name, value in (("shard", self._share["label"]), ("unfinished", unfinished)):
-            internals.add_junit_suite_property(self._config, f"gpugate_{name}", str(value))
+        unfinished = max(0, session.testscollected - self._part["twins"] - len(self._finished))
+        for name, value in (("shard", self._part["label"]), ("unfinished", unfinished)):
+            pytest_private.add_junit_suite_property(self._config, f"gpugate_{name}", str(value))
         # With more shards than tests, some have nothing to do. That is no failure.
-        if self._share["is_empty"] and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if self._part["is_empty"] and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._share:
-            terminalreporter.write_line(f"gpugate: {self._share['line']}")
+        if self._part:
+            terminalreporter.write_line(f"gpugate: {self._part['line']}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from .library import GateError, Library
+from .libgpugate import GateError, Library
 
 _USED_JAX = "gpugate_used_jax"
 

@@ -15,7 +15,7 @@ from .attempts import Attempts
 
 _RECHECK_SECONDS = 0.05
 
-# Bound now, and inside an object that freezegun does not search: a test may replace the clock.
+# A test may replace the clock, so the real one is kept in an object that freezegun does not search.
 _now = functools.partial(time.monotonic)
 
 

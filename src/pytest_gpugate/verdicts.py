@@ -1,4 +1,4 @@
-"""Puts a verdict and its advice where pytest shows a failure, and those and figures into JUnit."""
+"""Adds a verdict and its advice to a failure's report, and a test's figures to JUnit."""
 
 from __future__ import annotations
 
@@ -6,35 +6,36 @@ from collections.abc import Iterable
 
 import pytest
 
-from .library import Judgement
+from .libgpugate import VerdictInfo
 
 
-def properties(judgement: Judgement) -> list[tuple[str, object]]:
-    return [("gpugate_verdict", judgement.name), ("gpugate_advice", judgement.advice_text)]
+def properties(verdict: VerdictInfo) -> list[tuple[str, object]]:
+    return [("gpugate_verdict", verdict.name), ("gpugate_advice", verdict.advice_text)]
 
 
-def line(judgement: Judgement) -> str:
-    return f"gpugate: {judgement.name}: {judgement.advice_text}"
+def line(verdict: VerdictInfo) -> str:
+    return f"gpugate: {verdict.name}: {verdict.advice_text}"
 
 
-def annotate(item: pytest.Item, report: pytest.TestReport, judgement: Judgement) -> None:
-    if judgement.denied and report.skipped:  # which it might not have been without gpugate
+def annotate(item: pytest.Item, report: pytest.TestReport, verdict: VerdictInfo) -> None:
+    # A test that skips after gpugate denied it memory fails, as it might not have skipped alone.
+    if verdict.denied and report.skipped:
         vars(report).pop("wasxfail", None)
-        report.outcome, report.longrepr = "failed", line(judgement)
-    if not judgement.advice or not report.failed:
+        report.outcome, report.longrepr = "failed", line(verdict)
+    if not verdict.advice or not report.failed:
         return
     if not any(name == "gpugate_verdict" for name, _ in item.user_properties):
-        item.user_properties.extend(properties(judgement))
-        report.user_properties.extend(properties(judgement))
+        item.user_properties.extend(properties(verdict))
+        report.user_properties.extend(properties(verdict))
     add_section = getattr(report.longrepr, "addsection", None)
     if add_section:
-        add_section("gpugate", f"{judgement.name}: {judgement.advice_text}")
+        add_section("gpugate", f"{verdict.name}: {verdict.advice_text}")
 
 
 def add_figures(
     reports: Iterable[pytest.TestReport | None], peak_bytes: int, waited_ms: int
 ) -> None:
-    """JUnit takes a test's properties from the report on its teardown."""
+    """Adds the figures to the teardown's report, from which JUnit takes a test's properties."""
     for report in reports:
         if report and report.when == "teardown":
             report.user_properties += [

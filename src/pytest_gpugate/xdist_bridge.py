@@ -21,10 +21,10 @@ import pytest
 import xdist
 from xdist.report import report_collection_diff
 
-from . import board, imports, internals, last_words, units
+from . import assignments, crash_stderr, groups, imports, pytest_private
 from .attempts import Attempts
 from .crashes import Crashes
-from .library import GateError, Library, Order
+from .libgpugate import GateError, Library, Order
 from .summary import Summary
 from .worker_loop import WorkerLoop
 
@@ -34,16 +34,16 @@ NEWEST_TESTED = (3, 9)
 _SERIAL = "gpugate_serial"
 _MODE = "gpugate_mode"
 _LAST_ORDER = "gpugate_last_order"
-_EXIT_PATIENCE_SECONDS = 30
+_EXIT_TIMEOUT_SECONDS = 30
 
 
-def _obstacle(config: pytest.Config) -> str | None:
-    """Why xdist has to schedule by itself, if it has to."""
+def _reason_not_to_schedule(config: pytest.Config) -> str | None:
+    """Returns why xdist has to keep its own scheduler, or None."""
     version = tuple(int(part) for part in xdist.__version__.split(".")[:2] if part.isdigit())
     makers = config.hook.pytest_xdist_make_scheduler.get_hookimpls()
     if not OLDEST_TESTED <= version <= NEWEST_TESTED:
         return f"xdist {xdist.__version__} is untested"
-    if config.getoption("dist") not in units.GROUPINGS:
+    if config.getoption("dist") not in groups.GROUPINGS:
         return f"of --dist {config.getoption('dist')}"
     if not all(spec.split("*")[-1].split("//")[0] == "popen" for spec in config.getoption("tx")):
         return "some workers are remote"
@@ -53,14 +53,14 @@ def _obstacle(config: pytest.Config) -> str | None:
 
 
 def _exit_status(node: Any) -> int | None:
-    """Of a worker whose channel has closed."""
+    """Waits for the exit status of a worker whose channel has closed."""
     with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
-        return int(node.gateway._io.popen.wait(_EXIT_PATIENCE_SECONDS))
+        return int(node.gateway._io.popen.wait(_EXIT_TIMEOUT_SECONDS))
     return None
 
 
 def _dismiss(process: subprocess.Popen[bytes], *, has_session: bool) -> None:
-    """Once its session has begun, it should get to run its clean-up."""
+    """Ends a worker. One whose session has begun is interrupted, so that its clean-up runs."""
     if has_session:
         process.send_signal(signal.SIGINT)
     elif process.poll() is None:
@@ -74,7 +74,7 @@ class Controller:
         self._library = library
         self._crashes = Crashes(config, library)
         self._summary = summary
-        self._board: board.Board | None = None
+        self._assignments: assignments.Assignments | None = None
         self._serials = itertools.count(1)
 
     @pytest.hookimpl(tryfirst=True)
@@ -82,24 +82,24 @@ class Controller:
         config = session.config
         if not config.pluginmanager.has_plugin("dsession"):
             return
-        obstacle = _obstacle(config)
-        if obstacle:
+        reason = _reason_not_to_schedule(config)
+        if reason:
             self._summary.notes.append(
-                f"tests were gated, but not ordered and no worker was retired, because {obstacle}"
+                f"tests were gated, but not ordered and no worker was retired, because {reason}"
             )
             return
         folder = tempfile.TemporaryDirectory(prefix="gpugate-board-")
-        os.environ[board.VARIABLE] = os.path.join(folder.name, "board")
-        self._board = board.Board(os.environ[board.VARIABLE])
-        with contextlib.suppress(GateError):  # each worker then looks for itself
-            os.environ.update(self._library.survey())
+        os.environ[assignments.VARIABLE] = os.path.join(folder.name, "board")
+        self._assignments = assignments.Assignments(os.environ[assignments.VARIABLE])
+        with contextlib.suppress(GateError):  # on an error, each worker probes for itself
+            os.environ.update(self._library.list_gpus())
         config.pluginmanager.register(self._crashes, "gpugate-crashes")
         config.add_cleanup(folder.cleanup)
-        config.add_cleanup(self._board.close)
-        config.add_cleanup(self._forget_board)
+        config.add_cleanup(self._assignments.close)
+        config.add_cleanup(self._unset_variable)
 
-    def _forget_board(self) -> None:
-        os.environ.pop(board.VARIABLE, None)
+    def _unset_variable(self) -> None:
+        os.environ.pop(assignments.VARIABLE, None)
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_SERIAL] = next(self._serials)
@@ -107,7 +107,7 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
-        return Scheduler(config, self._board, self._crashes) if self._board else None
+        return Scheduler(config, self._assignments, self._crashes) if self._assignments else None
 
 
 class Scheduler:
@@ -116,10 +116,12 @@ class Scheduler:
     # xdist reprints its banner for each new worker unless it believes that tests are out.
     has_pending = True
 
-    def __init__(self, config: pytest.Config, shared: board.Board, crashes: Crashes) -> None:
+    def __init__(
+        self, config: pytest.Config, shared: assignments.Assignments, crashes: Crashes
+    ) -> None:
         self.config = config
         self._crashes = crashes
-        self._board = shared
+        self._assignments = shared
         self._session = cast(Any, config.pluginmanager.get_plugin("dsession"))
         self.nodes: list[Any] = []
         self.collection: list[str] | None = None
@@ -136,7 +138,7 @@ class Scheduler:
 
     @property
     def collection_is_completed(self) -> bool:
-        """One worker is enough: the others may be waiting for a context until it has finished."""
+        """One worker's collection is enough, as the others may be waiting for its memory."""
         return self.collection is not None
 
     @property
@@ -154,7 +156,7 @@ class Scheduler:
         if self.collection is None:
             self.collection = list(collection)
             self._first_id = node.gateway.id
-            self._board.resize(len(collection))
+            self._assignments.resize(len(collection))
             self._print_banner(len(collection))
         difference = report_collection_diff(
             self.collection, list(collection), self._first_id, node.gateway.id
@@ -164,39 +166,39 @@ class Scheduler:
             self.config.hook.pytest_collectreport(report=report)
             self._session.shouldstop = "the workers collected different tests"
         else:
-            node.sendcommand("runtests_all")  # which a gated worker takes as leave to begin
+            node.sendcommand("runtests_all")  # a gated worker takes this as its signal to start
 
     def schedule(self) -> None:
-        """The daemon does."""
+        """Does nothing, because the workers get their tests from the daemon."""
 
     def mark_test_complete(self, node: Any, index: int, duration: float = 0) -> None:
         self._completed.add(index)
 
     def mark_test_pending(self, item: str) -> None:
-        """A plugin wants a crashed test run again."""
+        """Makes a crashed test run again, at another plugin's request."""
         index = (self.collection or []).index(item)
         self._completed.discard(index)
-        self._board.put_back(index)
+        self._assignments.put_back(index)
 
     def remove_node(self, node: Any) -> str | None:
-        """Returns the test that the node was in."""
+        """Returns the test that the node was running."""
         if node not in self.nodes:
             raise KeyError(node)
         self.nodes.remove(node)
-        index = self._index_in_hand(node)
+        index = self._running_index(node)
         if index is None:
             return None
         self._completed.add(index)
         return (self.collection or [])[index]
 
-    def _index_in_hand(self, node: Any) -> int | None:
-        for index, taker in enumerate(self._board.takers()):
-            if taker == node.workerinput[_SERIAL] and index not in self._completed:
+    def _running_index(self, node: Any) -> int | None:
+        for index, serial in enumerate(self._assignments.owners()):
+            if serial == node.workerinput[_SERIAL] and index not in self._completed:
                 return index
         return None
 
     def _print_banner(self, tests: int) -> None:
-        """xdist's own would go on counting workers as they come, across the tests' output."""
+        """Prints the banner once, as xdist would rewrite it over the tests' output."""
         terminal, option = self._session.terminal, self.config.option
         if not terminal:
             return
@@ -212,7 +214,7 @@ class Scheduler:
         terminal.write_line("")
 
     def _on_collect_report(self, node: Any, rep: pytest.CollectReport) -> None:
-        """pytest 7 reports the interrupt that dismisses a worker as an error in the suite."""
+        """Ignores a dismissed worker, whose interrupt pytest 7 reports as a collection error."""
         if node not in self._dismissed:
             self._xdist_on_collect_report(node, rep)
 
@@ -220,19 +222,19 @@ class Scheduler:
         self._starting.discard(node)
         if self._forget_dismissed(node):
             return
-        index = self._index_in_hand(node)
+        index = self._running_index(node)
         if index is None and _exit_status(node) == imports.EXIT_STATUS:
             self._replace_quietly(node)
             return
         if index is not None and self.collection:
-            words = self._board.last_words(node.workerinput[_SERIAL])
-            judgement = self._crashes.judge(node, self.collection[index], words)
-            if judgement.again:
-                self._board.put_back(index)
+            stderr = self._assignments.stderr_tail(node.workerinput[_SERIAL])
+            verdict = self._crashes.judge(node, self.collection[index], stderr)
+            if verdict.again:
+                self._assignments.put_back(index)
                 self._replace_quietly(node)
                 return
-            # xdist gives up after some number of crashes. Those that are understood do not count.
-            if judgement.advice and self.config.getoption("maxworkerrestart") is None:
+            # A crash with a known cause does not count towards xdist's default limit on restarts.
+            if verdict.advice and self.config.getoption("maxworkerrestart") is None:
                 self._session._failed_nodes_count -= 1
         self._xdist_on_crashed(node, error)
 
@@ -241,7 +243,7 @@ class Scheduler:
         if self._forget_dismissed(node):
             return
         self._xdist_on_finished(node)
-        node.ensure_teardown()  # the process, and with it the floor, stays until this
+        node.ensure_teardown()  # ends the process, which frees its floor
         order = node.workeroutput.get(_LAST_ORDER)
         # Tests can be left over after a crash. A new worker offers them to the daemon again.
         was_last = order == Order.PLAN_DONE and not self._session._active_nodes
@@ -249,26 +251,29 @@ class Scheduler:
         if (
             (order == Order.RETIRE or was_last)
             and not stopping
-            and board.FREE in self._board.takers()
+            and assignments.UNASSIGNED in self._assignments.owners()
         ):
             self._replace(node)
 
     def _replace(self, node: Any) -> None:
-        """Keeps the id, from which suites derive devices and folders. Spends no restart."""
+        """Starts a worker in the node's place, which xdist does not count as a restart.
+
+        The worker keeps the node's id, because suites derive GPUs and folders from the id.
+        """
         manager = self._session.nodemanager
         replacement = manager.setup_node(node.gateway.spec, self._session.queue.put)
         self._session._active_nodes.add(replacement)
         self._starting.add(replacement)
 
     def _replace_quietly(self, node: Any) -> None:
-        """For one that has died, and of which xdist is not to hear."""
+        """Replaces a dead worker without reporting a crash to xdist."""
         self._forget(node)
         node.ensure_teardown()
         if not self._session.shuttingdown:
             self._replace(node)
 
     def _dismiss_replacements(self) -> None:
-        """Collecting can take longer than the rest of the run did."""
+        """Ends the replacements that are still collecting, so that the run need not wait."""
         for node in self._starting:
             with contextlib.suppress(AttributeError, OSError):
                 _dismiss(node.gateway._io.popen, has_session=node in self.nodes)
@@ -283,7 +288,7 @@ class Scheduler:
     def _forget_dismissed(self, node: Any) -> bool:
         if node in self._dismissed:
             self._forget(node)
-            node.ensure_teardown()  # another may be waiting at the gate for its floor
+            node.ensure_teardown()  # another worker may be waiting for this one's floor
         return node in self._dismissed
 
 
@@ -291,14 +296,14 @@ class Worker:
     """Takes the place of xdist's loop, which will not run a test before it has the next one."""
 
     def __init__(
-        self, config: Any, library: Library, attempts: Attempts, shared: board.Board
+        self, config: Any, library: Library, attempts: Attempts, shared: assignments.Assignments
     ) -> None:
         self.serial: int = config.workerinput[_SERIAL]
         self._config = config
         self._library = library
         self._attempts = attempts
-        self._board = shared
-        self._addressed = threading.Event()
+        self._assignments = shared
+        self._got_command = threading.Event()
         self._stop = False
         self._interactor: Any = None
 
@@ -313,23 +318,23 @@ class Worker:
 
     def _on_command(self, command: tuple[str, object] | None) -> None:
         self._stop |= command is None or command[0] == "shutdown"
-        self._addressed.set()
+        self._got_command.set()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         plugins = self._config.pluginmanager.get_plugins()
         self._interactor = next(p for p in plugins if type(p).__name__ == "WorkerInteractor")
         self._interactor.channel.setcallback(self._on_command, endmarker=None)
-        self._addressed.wait()
+        self._got_command.wait()
         if self.serial > self._config.workerinput["workercount"]:
-            internals.use_own_temporary_folder(self._config, str(self.serial))
-        last_words.keep_in(self._config, self._board.stderr_path(self.serial))
-        loop = WorkerLoop(session, self._library, self._attempts, self._board, self)
+            pytest_private.use_own_temporary_folder(self._config, str(self.serial))
+        crash_stderr.keep_in(self._config, self._assignments.stderr_path(self.serial))
+        loop = WorkerLoop(session, self._library, self._attempts, self._assignments, self)
         self._config.workeroutput[_LAST_ORDER] = int(loop.run(self._config.workerinput[_MODE]))
         return True
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        """Others wait for this worker's floor, and the collections at exit take seconds."""
+        """Spares Python its slow garbage collections at exit, while others wait for this floor."""
         gc.collect()
         gc.freeze()

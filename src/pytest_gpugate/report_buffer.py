@@ -1,7 +1,7 @@
-"""Holds an attempt's reports back until it is known to count.
+"""Buffers an attempt's reports until the attempt is known to count.
 
 Everything that reacts to a result (the terminal, JUnit, -x, xdist) listens to these hooks, so an
-attempt whose calls are dropped here has never happened.
+attempt whose calls are dropped here leaves no trace.
 """
 
 from __future__ import annotations
@@ -14,7 +14,11 @@ from typing import Any, Callable, NamedTuple
 
 import pytest
 
-_HELD_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_logfinish", "pytest_warning_recorded")
+_BUFFERED_HOOKS = (
+    "pytest_runtest_logreport",
+    "pytest_runtest_logfinish",
+    "pytest_warning_recorded",
+)
 
 
 class Call(NamedTuple):
@@ -27,41 +31,45 @@ class Call(NamedTuple):
 
 
 class _Hook:
-    def __init__(self, real: Any, hold: Callable[[Call], None]) -> None:
+    def __init__(self, real: Any, buffer: Callable[[Call], None]) -> None:
         self._real = real
-        self._hold = hold
+        self._buffer = buffer
 
     def __call__(self, **keywords: Any) -> list[object]:
-        if "report" in keywords:  # a plugin may go on to change it, and log it again
+        if "report" in keywords:  # a plugin may change the report later, and log it again
             keywords["report"] = copy.copy(keywords["report"])
-        self._hold(Call(self._real, keywords))
+        self._buffer(Call(self._real, keywords))
         return []
 
     def call_historic(self, *arguments: Any, **keywords: Any) -> None:
-        self._hold(Call(functools.partial(self._real.call_historic, *arguments), keywords))
+        self._buffer(Call(functools.partial(self._real.call_historic, *arguments), keywords))
 
 
 class _Hooks:
-    def __init__(self, real: Any, hold: Callable[[Call], None], announce: bool) -> None:
+    def __init__(self, real: Any, buffer: Callable[[Call], None], announce: bool) -> None:
         self._real = real
-        self._hold = hold
+        self._buffer = buffer
         self._announce = announce
 
     def __getattr__(self, name: str) -> Any:
         hook = getattr(self._real, name)
         if name == "pytest_runtest_logstart" and not self._announce:
             return _Hook(hook, lambda call: None)
-        return _Hook(hook, self._hold) if name in _HELD_HOOKS else hook
+        return _Hook(hook, self._buffer) if name in _BUFFERED_HOOKS else hook
 
 
 @contextlib.contextmanager
-def holding(
-    session: pytest.Session, hold: Callable[[Call], None], *, announce: bool
+def buffering(
+    session: pytest.Session, buffer: Callable[[Call], None], *, announce: bool
 ) -> Iterator[None]:
-    """The test's start is not held, so that a hung test can be seen; `announce` lets it out."""
+    """Passes the reporting hooks' calls to `buffer`, in place of making them.
+
+    A test's start is never buffered, so that a hung test can be seen. The start is reported at once
+    with `announce`, and dropped without.
+    """
     real = session.gethookproxy
     # Each node's `ihook` comes from this method, whichever plugin runs the test.
-    vars(session)["gethookproxy"] = lambda path: _Hooks(real(path), hold, announce)
+    vars(session)["gethookproxy"] = lambda path: _Hooks(real(path), buffer, announce)
     try:
         yield
     finally:

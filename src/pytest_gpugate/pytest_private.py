@@ -1,4 +1,4 @@
-"""What rerunning a test and deferring its teardown need from inside pytest 7 to 9."""
+"""Every use of pytest's private names. They are known to work in pytest 7 to 9."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SHARED_SCOPES = ("class", "module", "package")
 
 
 def error_of(item: pytest.Item, call: pytest.CallInfo[None]) -> BaseException | None:
-    """unittest's failures do not pass through the call: they are left on the item."""
+    """Returns a phase's error. unittest leaves its failures on the item, not in the call."""
     pending = getattr(item, "_excinfo", None)
     info = pending[0] if pending else call.excinfo
     return None if info is None else info.value
@@ -33,19 +33,19 @@ def hide_error(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     call.excinfo = None
     if call.when != "setup":
         return
-    try:  # or the test would be called without its fixtures
+    try:  # a failed setup becomes a skip, or the test would be called without its fixtures
         raise pytest.skip.Exception("discarded by gpugate")
     except pytest.skip.Exception:
         call.excinfo = pytest.ExceptionInfo.from_current()
 
 
-def reset_for_rerun(item: Any, spoiled_fixtures: list[tuple[Any, Any]]) -> None:
+def reset_for_rerun(item: Any, stale_fixtures: list[tuple[Any, Any]]) -> None:
     """Undoes what a discarded attempt left behind, above all errors that pytest has cached."""
     state = item.session._setupstate
     with contextlib.suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
         if any(error for _, error in state.stack.values()):
             state.teardown_exact(None)
-    for fixture, request in reversed(spoiled_fixtures):
+    for fixture, request in reversed(stale_fixtures):
         with contextlib.suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
             fixture.finish(request)
     item._report_sections.clear()
@@ -56,7 +56,7 @@ def reset_for_rerun(item: Any, spoiled_fixtures: list[tuple[Any, Any]]) -> None:
 
 
 def _allow_another_instance(method: Any) -> None:
-    """Hypothesis fails a method that it has seen called on another instance."""
+    """Turns off the check by which Hypothesis fails a method called on a second instance."""
     former = getattr(method, "_hypothesis_internal_use_settings", None)
     hypothesis = sys.modules.get("hypothesis")
     if former and hypothesis:
@@ -111,14 +111,14 @@ def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pyt
 
 
 def use_own_temporary_folder(config: Any, suffix: str) -> None:
-    """pytest empties the folder that it is given, and a retired worker's files are in that one."""
+    """Gives a replacement worker a new folder, or pytest would erase the retired worker's files."""
     factory = getattr(config, "_tmp_path_factory", None)
     if factory is not None and factory._given_basetemp is not None:
         factory._given_basetemp = factory._given_basetemp.with_suffix(f".{suffix}")
 
 
 def locality(item: Any) -> str:
-    """Equal for tests that share fixtures which would be rebuilt if others ran between them."""
+    """Returns a key that tests share if running others between them would rebuild a fixture."""
     fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     scopes = {name: definitions[-1].scope for name, definitions in fixtures.items() if definitions}
     indices = getattr(getattr(item, "callspec", None), "indices", {})
@@ -132,7 +132,7 @@ def mark_filter(text: str) -> Callable[[pytest.Item], bool]:
     """Tells which tests `-m text` would select. Raises ValueError if it is no such expression."""
     try:
         expression = Expression.compile(text)
-    except Exception as error:  # its class differs between versions
+    except Exception as error:  # the error's class differs between versions of pytest
         raise ValueError(f"'{text}': {getattr(error, 'msg', error)}") from None
     matcher: Any = vars(mark)["MarkMatcher"]
     if hasattr(matcher, "from_item"):
@@ -141,7 +141,7 @@ def mark_filter(text: str) -> Callable[[pytest.Item], bool]:
 
 
 def capture_stderr_in(config: pytest.Config, path: str) -> None:
-    """pytest's own file for that has no name, so a crash would take the test's last words along."""
+    """Captures stderr in a named file, because pytest's own has no name and is lost in a crash."""
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
     with contextlib.suppress(AttributeError, OSError), open(path, "w+b") as file:
         os.dup2(file.fileno(), capture._global_capturing.err.tmpfile.fileno(), inheritable=False)
@@ -150,7 +150,7 @@ def capture_stderr_in(config: pytest.Config, path: str) -> None:
 def add_junit_properties(
     config: pytest.Config, report: pytest.TestReport, properties: list[tuple[str, object]]
 ) -> None:
-    """For a test that never gets to its teardown, whose report would have carried them."""
+    """Adds properties to a crashed test, which has no teardown report to carry them."""
     writer = config.stash.get(junitxml.xml_key, None)
     if writer:
         for name, value in properties:
@@ -164,6 +164,6 @@ def add_junit_suite_property(config: pytest.Config, name: str, value: str) -> No
 
 
 def collect_despite_last_failed(config: pytest.Config) -> None:
-    """--lf then only deselects, where it would have left files and tests uncollected."""
+    """Makes --lf collect every test and only deselect, so that all shards split the same list."""
     if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
         config.pluginmanager.unregister(name="lfplugin-collwrapper")

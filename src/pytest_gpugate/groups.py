@@ -1,4 +1,4 @@
-"""Splits a collection into the units that the user's --dist mode keeps on one worker."""
+"""Splits a collection into the groups that the user's --dist mode keeps on one worker."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ GROUPINGS: dict[str, Callable[[pytest.Item], str | None]] = {
 
 
 def split(items: Sequence[pytest.Item], mode: str) -> list[list[int]]:
-    """The indices in each unit. Every worker arrives at the same list."""
-    units: dict[int | str, list[int]] = {}
+    """Returns the indices of each group's tests. Every worker arrives at the same list."""
+    groups: dict[int | str, list[int]] = {}
     for index, item in enumerate(items):
-        group = GROUPINGS[mode](item)
-        units.setdefault(index if group is None else group, []).append(index)
-    return list(units.values())
+        name = GROUPINGS[mode](item)
+        groups.setdefault(index if name is None else name, []).append(index)
+    return list(groups.values())

@@ -1,4 +1,7 @@
-"""libgpugate, through ctypes. The numbers here mirror gpugate.h and wire/protocol.h."""
+"""libgpugate, through ctypes.
+
+The numbers, structures and signatures mirror gpugate.h, wire/protocol.h and client/private.h.
+"""
 
 from __future__ import annotations
 
@@ -29,13 +32,13 @@ class Outcome(enum.IntEnum):
 
 class Order(enum.IntEnum):
     INTERRUPTED = 5
-    RUN_UNIT = 7
+    RUN_GROUP = 7
     SEND_PLAN = 8
     RETIRE = 9
     PLAN_DONE = 10
 
 
-class Wish(ctypes.Structure):
+class AdmitRequest(ctypes.Structure):
     _fields_ = (
         ("vram", c_char_p),
         ("heap", c_int),
@@ -48,15 +51,15 @@ class Wish(ctypes.Structure):
     @classmethod
     def for_test(
         cls, vram: str | None, gpu_count: int, *, exclusive: bool, pause_cpu: bool
-    ) -> Wish:
-        """A test settles for as much as the machine has, and then fails or skips by itself."""
+    ) -> AdmitRequest:
+        """A test that declares more than the GPU has gets what there is, and may fail or skip."""
         flags = _REQUEST_OR_LESS
         if exclusive:
             flags |= _REQUEST_EXCLUSIVE | (_REQUEST_PAUSE_CPU if pause_cpu else 0)
         return cls(vram=None if vram is None else encode(vram), gpu_count=gpu_count, flags=flags)
 
 
-class _Ending(ctypes.Structure):
+class _TaskResult(ctypes.Structure):
     _fields_ = (
         ("outcome", c_int),
         ("failure", c_char_p),
@@ -68,7 +71,7 @@ class _Ending(ctypes.Structure):
     )
 
 
-class Judgement(ctypes.Structure):
+class VerdictInfo(ctypes.Structure):
     _fields_ = (
         ("verdict", c_int),
         ("verdict_name", c_char_p),
@@ -101,10 +104,10 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_begin_run": (c_uint64, []),
     "private_join": (c_int, [c_uint, POINTER(c_uint64)]),
     "private_task_begin": (c_int, [c_char_p, c_uint]),
-    "private_admit": (c_int, [POINTER(Wish), POINTER(c_char_p)]),
+    "private_admit": (c_int, [POINTER(AdmitRequest), POINTER(c_char_p)]),
     "private_survey": (c_int, [POINTER(c_char_p)]),
-    "private_task_judge": (c_int, [c_bool, POINTER(_Ending), POINTER(Judgement)]),
-    "private_autopsy": (c_int, [c_char_p, POINTER(_Ending), POINTER(Judgement)]),
+    "private_task_judge": (c_int, [c_bool, POINTER(_TaskResult), POINTER(VerdictInfo)]),
+    "private_autopsy": (c_int, [c_char_p, POINTER(_TaskResult), POINTER(VerdictInfo)]),
     "private_held_bytes": (c_int64, []),
     "private_summary": (c_int, [c_bool, POINTER(c_char_p)]),
     "private_free": (None, [c_char_p]),
@@ -137,41 +140,43 @@ class Library:
         return self._call("begin_run")
 
     def join(self, *, worker: bool) -> int | None:
-        """Opens this process's lane. Gives None if the process is part of another's task."""
+        """Opens this process's lane. Returns None if the process is inside another's task."""
         token = c_uint64()
         self._call("join", _LANE_OWNER | (_LANE_WORKER if worker else 0), byref(token))
         return token.value or None
 
-    def _lines(self, name: str, *arguments: object) -> list[str]:
+    def _call_for_lines(self, name: str, *arguments: object) -> list[str]:
         text = c_char_p()
         self._call(name, *arguments, byref(text))
         lines = (text.value or b"").decode(errors="replace").splitlines()
         self._functions["private_free"](text)
         return lines
 
-    def _settings(self, name: str, *arguments: object) -> dict[str, str]:
-        return dict(line.split("=", 1) for line in self._lines(name, *arguments))
+    def _call_for_variables(self, name: str, *arguments: object) -> dict[str, str]:
+        return dict(line.split("=", 1) for line in self._call_for_lines(name, *arguments))
 
-    def survey(self) -> dict[str, str]:
-        """Variables that spare each worker finding out for itself how the GPUs are numbered."""
-        return self._settings("survey")
+    def list_gpus(self) -> dict[str, str]:
+        """Returns variables that tell how the GPUs are numbered, so that no worker has to probe."""
+        return self._call_for_variables("survey")
 
     def place_worker(self) -> dict[str, str]:
-        """Variables that make the GPU that this worker should use its first."""
-        return self._settings("admit", byref(Wish(flags=_REQUEST_PLACES)))
+        """Returns variables that make the GPU chosen for this worker the first that it sees."""
+        return self._call_for_variables("admit", byref(AdmitRequest(flags=_REQUEST_PLACES)))
 
     def begin_task(self, name: str, *, rerunnable: bool) -> int:
         """Returns how many attempts came before."""
         return self._call("task_begin", encode(name), _TASK_RERUNNABLE if rerunnable else 0)
 
-    def admit(self, wish: Wish) -> None:
+    def admit(self, request: AdmitRequest) -> None:
         """Waits until the task may start."""
-        self._call("admit", byref(wish), None)
+        self._call("admit", byref(request), None)
 
-    def judge(self, outcome: Outcome, failure: str = "") -> Judgement:
-        judgement = Judgement()
-        self._call("task_judge", False, byref(_Ending(outcome, encode(failure))), byref(judgement))
-        return judgement
+    def judge(self, outcome: Outcome, failure: str = "") -> VerdictInfo:
+        verdict = VerdictInfo()
+        self._call(
+            "task_judge", False, byref(_TaskResult(outcome, encode(failure))), byref(verdict)
+        )
+        return verdict
 
     def end_task(
         self,
@@ -181,9 +186,9 @@ class Library:
         reported: bool,
         framework_bytes: int | None,
         shared_bytes: int,
-    ) -> Judgement:
-        judgement = Judgement()
-        ending = _Ending(
+    ) -> VerdictInfo:
+        verdict = VerdictInfo()
+        result = _TaskResult(
             outcome,
             encode(failure),
             reported,
@@ -191,21 +196,21 @@ class Library:
             framework_bytes=framework_bytes or 0,
             shared_bytes=shared_bytes,
         )
-        self._call("task_judge", True, byref(ending), byref(judgement))
-        return judgement
+        self._call("task_judge", True, byref(result), byref(verdict))
+        return verdict
 
-    def autopsy(self, name: str, last_words: str, *, reported: bool) -> Judgement:
+    def judge_lost_task(self, name: str, crash_stderr: str, *, reported: bool) -> VerdictInfo:
         """Judges a test whose worker has died."""
-        judgement = Judgement()
-        ending = _Ending(Outcome.FAILED, encode(last_words), reported)
-        self._call("autopsy", encode(name), byref(ending), byref(judgement))
-        return judgement
+        verdict = VerdictInfo()
+        result = _TaskResult(Outcome.FAILED, encode(crash_stderr), reported)
+        self._call("autopsy", encode(name), byref(result), byref(verdict))
+        return verdict
 
     def held_bytes(self) -> int:
         return self._call("held_bytes")
 
     def summary(self) -> list[str]:
-        return self._lines("summary", False)
+        return self._call_for_lines("summary", False)
 
     def is_retired(self) -> bool:
         return bool(self._call("is_retired"))

@@ -8,14 +8,17 @@ from collections.abc import Generator
 
 import pytest
 
-from . import internals
+from . import pytest_private
 
 _STDERR = 2
 _CHUNK_BYTES = 1 << 16
 
 
-class _Detour:
-    """--capture=sys leaves the descriptor alone. Its output is passed on after each test."""
+class _Redirect:
+    """Sends descriptor 2 to the file during a test, and copies the file to stderr afterwards.
+
+    This serves --capture=sys, under which pytest does not capture the descriptor.
+    """
 
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
@@ -37,12 +40,12 @@ class _Detour:
         self._pass_on()
 
     def pytest_unconfigure(self) -> None:
-        """A fixture's child may have written on."""
+        """Copies the file once more, because a fixture's child may write after the last test."""
         self._pass_on()
 
 
 def keep_in(config: pytest.Config, path: str) -> None:
     if config.getoption("capture", None) == "sys":
-        config.pluginmanager.register(_Detour(path), "gpugate-stderr")
+        config.pluginmanager.register(_Redirect(path), "gpugate-stderr")
     else:
-        internals.capture_stderr_in(config, path)
+        pytest_private.capture_stderr_in(config, path)
