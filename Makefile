@@ -65,7 +65,7 @@ $(BUILD)/objects/%.c.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(PACKAGE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/objects/src/report/page.c.o: src/report/page.html
+$(BUILD)/objects/src/report/html.c.o: src/report/page.html
 
 $(BUILD)/bin/gpugate: $(PROGRAM_OBJECTS)
 	@mkdir -p $(@D)

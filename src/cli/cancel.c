@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/cluster.h"
+#include "cli/slurm.h"
 #include "jobs/submission.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -58,7 +58,7 @@ static int run(const struct cli_arguments *arguments)
 
     int rc = submission_open(&submission, arguments->operands[0]);
 
-    if (rc == 0 && (rc = cluster_rejoin(&submission)) == 0)
+    if (rc == 0 && (rc = cli_slurm_rejoin(&submission)) == 0)
         rc = cancel(&submission, arguments->operands + 1);
     submission_close(&submission);
     return rc;

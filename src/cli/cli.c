@@ -8,8 +8,8 @@
 #include "store/trace.h"
 #include "util/environment.h"
 #include "util/error.h"
-#include "util/must.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/xalloc.h"
 
 static int own_option_count(const struct cli_command *command)
 {
@@ -22,14 +22,18 @@ static int own_option_count(const struct cli_command *command)
 
 struct cli_option cli_option_at(const struct cli_command *command, int index)
 {
-    int term = index - own_option_count(command);
+    int task_option = index - own_option_count(command);
 
-    if (term < 0)
+    if (task_option < 0)
         return command->options[index];
-    if (!command->takes_terms || term >= TERM_COUNT)
+    if (!command->takes_task_options || task_option >= TASK_OPTION_COUNT)
         return (struct cli_option){0};
-    return (struct cli_option){
-        term_rows[term].name, term_rows[term].value_name, term_rows[term].help, 0, false, false};
+    return (struct cli_option){task_option_rows[task_option].name,
+                               task_option_rows[task_option].value_name,
+                               task_option_rows[task_option].help,
+                               0,
+                               false,
+                               false};
 }
 
 /* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
@@ -37,7 +41,7 @@ static int find_option(const struct cli_command *command, const char *argument)
 {
     char name[64];
     const char *bare = argument + strspn(argument, "-");
-    struct nearest nearest = {.typed = name};
+    struct suggestion suggestion = {.typed = name};
     struct cli_option option;
 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(bare, "="), bare);
@@ -46,26 +50,27 @@ static int find_option(const struct cli_command *command, const char *argument)
             return i;
         if (bare == argument + 1 && bare[0] == option.letter && !bare[1])
             return i;
-        nearest_offer(&nearest, option.name);
+        suggest_offer(&suggestion, option.name);
     }
     return error_set(GPUGATE_EINVAL, "unknown option '%s'%s; see `gpugate %s --help`", argument,
-                     nearest_hint(&nearest, "--"), command->name);
+                     suggest_hint(&suggestion, "--"), command->name);
 }
 
 static int store_value(const struct cli_command *command, int index, const char *value,
                        struct cli_arguments *arguments)
 {
     struct cli_option option = cli_option_at(command, index);
-    int term = index - own_option_count(command);
+    int task_option = index - own_option_count(command);
 
     if (option.only_once && arguments->values[index])
         return error_set(GPUGATE_EINVAL, "--%s can be given only once", option.name);
-    if (term < 0) {
+    if (task_option < 0) {
         arguments->values[index] = value;
         return 0;
     }
-    arguments->term_values[term] = value;
-    return cli_blame(&option, terms_set(&arguments->terms, (enum term)term, value));
+    arguments->task_option_values[task_option] = value;
+    return cli_blame(&option,
+                     task_options_set(&arguments->options, (enum task_option)task_option, value));
 }
 
 /* Advances `*argv` to the last word that the option takes. */
@@ -124,7 +129,7 @@ int cli_parse(const struct cli_command *command, char **argv, struct cli_argumen
         arguments->operand_count > command->operands_max)
         return error_set(GPUGATE_EINVAL, "unexpected argument '%s'; see `gpugate %s --help`",
                          arguments->operands[command->operands_max], command->name);
-    return terms_check(&arguments->terms);
+    return task_options_check(&arguments->options);
 }
 
 void cli_print_help(const struct cli_command *command)
@@ -157,7 +162,7 @@ int cli_check_writable(const char *path)
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return error_set(GPUGATE_EINVAL, "%s is a folder; name a file", path);
 
-    char *folder = must_strdup(path);
+    char *folder = xstrdup(path);
     char *slash = strrchr(folder, '/');
 
     if (slash)

@@ -6,7 +6,7 @@
 
 #include "client/connection.h"
 #include "shard/shard.h"
-#include "supervise/terms.h"
+#include "supervise/task_options.h"
 
 #define CLI_OPTIONS_MAX 16
 
@@ -26,9 +26,9 @@ struct cli_option {
 struct cli_arguments {
     const char
         *values[CLI_OPTIONS_MAX]; /* by option: NULL if absent, "" for a flag that is given */
-    struct terms terms;
-    const char *term_values[TERM_COUNT]; /* as they were given */
-    char **operands;                     /* ends with NULL */
+    struct task_options options;
+    const char *task_option_values[TASK_OPTION_COUNT]; /* as they were given */
+    char **operands;                                   /* ends with NULL */
     int operand_count;
     int dashes_at; /* how many operands came before "--", or -1 if there was none */
 };
@@ -40,19 +40,21 @@ struct cli_command {
     const char *details;
     const struct cli_option *options; /* ends with a nameless one */
     int operands_max;
-    bool takes_terms;    /* the options of supervise/terms.h come after its own */
-    bool passes_options; /* they are another program's, and so arrive as operands */
-    bool internal;       /* gpugate runs it for itself, so the overview leaves it out */
-    bool wraps_command;  /* options end at the first operand, and every failure exits with 125 */
+    bool takes_task_options; /* the options of supervise/task_options.h come after its own */
+    bool passes_options;     /* they are another program's, and so arrive as operands */
+    bool internal;           /* gpugate runs it for itself, so the overview leaves it out */
+    bool wraps_command; /* options end at the first operand, and every failure exits with 125 */
 
     /* Returns an exit status, or an error for main() to report. */
     int (*run)(const struct cli_arguments *arguments);
 };
 
 extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
-extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_steward, cli_probe;
+extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_step_supervisor,
+    cli_probe;
 extern const struct cli_command cli_ctest, cli_shim, cli_report, cli_complete;
-extern const struct cli_command cli_top, cli_metrics, cli_doctor, cli_merge, cli_split, cli_outpost;
+extern const struct cli_command cli_top, cli_metrics, cli_doctor, cli_merge, cli_split,
+    cli_slurm_task;
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 
 /* NULL if there is none of that name. */

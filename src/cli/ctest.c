@@ -1,16 +1,16 @@
 #include <sys/wait.h>
 
 #include "cli/cli.h"
-#include "cli/fetch.h"
-#include "config/text.h"
-#include "ctest/launch.h"
+#include "cli/fetch_report.h"
+#include "ctest/junit_annotate.h"
+#include "ctest/run_ctest.h"
 #include "ctest/selection.h"
-#include "report/amend.h"
 #include "supervise/supervise.h"
 #include "util/environment.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define JUNIT_MAX_BYTES GIB
 
@@ -36,32 +36,32 @@ struct part {
 };
 
 /* The words stay as they are, for the shims. */
-static int parse_terms(const struct words *own, struct terms *terms)
+static int parse_task_options(const struct argv *own, struct task_options *task_options)
 {
     static const struct cli_command command = {
-        .name = "ctest", .options = &options[OPTION_COUNT], .takes_terms = true};
+        .name = "ctest", .options = &options[OPTION_COUNT], .takes_task_options = true};
     struct cli_arguments arguments;
     bool wants_help = false;
-    char **copy = must_calloc(own->count + 1, sizeof *copy);
+    char **copy = xcalloc(own->count + 1, sizeof *copy);
 
     for (size_t i = 0; i < own->count; i++)
         copy[i] = own->items[i];
 
     int rc = cli_parse(&command, copy, &arguments, &wants_help);
 
-    *terms = arguments.terms;
+    *task_options = arguments.options;
     free(copy);
     if (rc == 0 && wants_help)
         rc = error_set(GPUGATE_EINVAL, "see `gpugate ctest --help`");
-    return rc < 0 ? error_set(rc, "in a " WORDS_OWN_PREFIX " option: %s", error_message()) : 0;
+    return rc < 0 ? error_set(rc, "in a " ARGS_OWN_PREFIX " option: %s", error_message()) : 0;
 }
 
 /* A tree that has the package may need the program's path, should its own gpugate be gone. */
-static int run_plain(struct words_sorted *sorted)
+static int run_plain(struct args_sorted *sorted)
 {
     if (environment_flag(ENV_DISABLE))
         unsetenv(ENV_PROGRAM);
-    words_add_all(&sorted->ctest, &sorted->for_tests);
+    argv_add_all(&sorted->ctest, &sorted->for_tests);
     return child_exec(sorted->ctest.items);
 }
 
@@ -77,7 +77,7 @@ static void print_summary(void)
 }
 
 /* Should anything be amiss, the file stays as ctest wrote it. */
-static void amend_junit(const char *path, const struct part *part)
+static void annotate_junit(const char *path, const struct part *part)
 {
     bool is_gated = !environment_flag(ENV_DISABLE);
     char *summary_text = is_gated ? supervise_summary(true) : NULL;
@@ -89,10 +89,10 @@ static void amend_junit(const char *path, const struct part *part)
     if (is_gated)
         fetch_report(FETCH_OWN, &report, &trace);
     if (text_read_file(path, JUNIT_MAX_BYTES, &junit) == 0 &&
-        files_write(path, amend_write,
-                    &(struct amendment){junit, report, summary,
-                                        *part->label.text ? part->label.text : NULL, part->tests}) <
-            0)
+        files_write(path, junit_annotate,
+                    &(struct annotation){junit, report, summary,
+                                         *part->label.text ? part->label.text : NULL,
+                                         part->tests}) < 0)
         log_line("%s", error_message());
     free(junit);
     json_decref(report);
@@ -101,14 +101,14 @@ static void amend_junit(const char *path, const struct part *part)
     free(summary_text);
 }
 
-static int run_wrapped(const struct words_sorted *sorted, const struct part *part)
+static int run_wrapped(const struct args_sorted *sorted, const struct part *part)
 {
     int wait_status = 0;
     char *junit = NULL;
-    int rc = launch_ctest(sorted, &part->receipt, &wait_status, &junit);
+    int rc = run_ctest(sorted, &part->receipt, &wait_status, &junit);
 
     if (rc == 0 && junit && WIFEXITED(wait_status))
-        amend_junit(junit, part);
+        annotate_junit(junit, part);
     free(junit);
     if (rc < 0)
         return rc;
@@ -120,7 +120,7 @@ static int run_wrapped(const struct words_sorted *sorted, const struct part *par
 }
 
 /* A shard's JUnit gets its label even where there is no gate. */
-static int run_tests(struct words_sorted *sorted, const struct terms *terms,
+static int run_tests(struct args_sorted *sorted, const struct task_options *task_options,
                      const struct part *part)
 {
     int gpu_count = 0;
@@ -128,7 +128,7 @@ static int run_tests(struct words_sorted *sorted, const struct terms *terms,
     if (!environment_flag(ENV_DISABLE)) {
         int rc = cli_check_config();
 
-        if (rc < 0 || (gpu_count = supervise_open_run(terms)) < 0)
+        if (rc < 0 || (gpu_count = supervise_open_run(task_options)) < 0)
             return rc < 0 ? rc : gpu_count;
         if (!gpu_count)
             log_line("no GPU found; running ctest ungated");
@@ -140,7 +140,7 @@ static int run_tests(struct words_sorted *sorted, const struct terms *terms,
     return run_wrapped(sorted, part);
 }
 
-static int narrow(struct words_sorted *sorted, const struct shard *shard, struct part *part)
+static int narrow(struct args_sorted *sorted, const struct shard *shard, struct part *part)
 {
     struct split split = {0};
     int rc = selection_narrow(&sorted->ctest, shard, &split);
@@ -153,14 +153,14 @@ static int narrow(struct words_sorted *sorted, const struct shard *shard, struct
     return rc;
 }
 
-static int run_sorted(struct words_sorted *sorted)
+static int run_sorted(struct args_sorted *sorted)
 {
     static struct part part;
     struct shard shard;
-    struct terms terms;
+    struct task_options task_options;
     int rc;
 
-    if ((rc = parse_terms(&sorted->own, &terms)) ||
+    if ((rc = parse_task_options(&sorted->own, &task_options)) ||
         (rc = cli_read_shard(sorted->shard, sorted->shard_history, &shard)) ||
         (rc = shard_take(&shard, &part.receipt)))
         return rc;
@@ -174,17 +174,17 @@ static int run_sorted(struct words_sorted *sorted)
         return rc;
     if (sorted->runs_nothing)
         return (rc = shard_sign(&part.receipt, NULL)) < 0 ? rc : run_plain(sorted);
-    return run_tests(sorted, &terms, &part);
+    return run_tests(sorted, &task_options, &part);
 }
 
 static int run(const struct cli_arguments *arguments)
 {
-    struct words_sorted sorted;
-    int rc = words_sort(arguments->operands, &sorted);
+    struct args_sorted sorted;
+    int rc = args_sort(arguments->operands, &sorted);
 
     if (rc == 0)
         rc = run_sorted(&sorted);
-    words_free_sorted(&sorted);
+    args_free_sorted(&sorted);
     return rc;
 }
 

@@ -3,8 +3,8 @@
 #include <signal.h>
 
 #include "cli/cli.h"
-#include "report/document.h"
 #include "util/error.h"
+#include "util/json_get.h"
 
 #define PATIENCE_MS 30000
 
@@ -32,7 +32,7 @@ static int run(const struct cli_arguments *arguments)
     signal(SIGCHLD, SIG_DFL); /* were it ignored, no child's exit status would be kept */
 
     json_t *document = doctor_examine(patience_ms, arguments->values[JSON] ? NULL : stdout);
-    bool ok = document_flag(document, "ok");
+    bool ok = json_get_flag(document, "ok");
 
     if (arguments->values[JSON])
         cli_print_json(json_incref(document));

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "report/jobs.h"
-#include "report/junit.h"
-#include "report/shards.h"
+#include "jobs/junit.h"
+#include "jobs/results.h"
+#include "jobs/shard_results.h"
 #include "supervise/child.h"
 #include "util/descriptors.h"
 #include "util/environment.h"
@@ -66,7 +66,7 @@ static void show_past(struct submission *submission)
     for (size_t job = 0; job < submission->journal.count; job++) {
         ended += job_has_ended(submission->journal.results[job].state);
         if (is_worth_a_line(submission->journal.results[job].state, columns))
-            jobs_write_result(stdout, submission, job, ended);
+            results_write_result(stdout, submission, job, ended);
     }
 }
 
@@ -80,9 +80,9 @@ static void show_news(struct submission *submission, int log_fd, bool last)
     descriptors_copy(log_fd, STDERR_FILENO);
     for (size_t job; journal_read(&submission->journal, &job);)
         if (is_worth_a_line(submission->journal.results[job].state, columns))
-            jobs_write_result(stdout, submission, job, jobs_ended(&submission->journal));
+            results_write_result(stdout, submission, job, results_ended(&submission->journal));
     if (columns && !last)
-        jobs_write_progress(stdout, submission, columns);
+        results_write_progress(stdout, submission, columns);
     fflush(stdout);
 }
 
@@ -147,7 +147,7 @@ int follow_write_junit(const struct submission *submission, const char *path)
     if (!submission->slurm.is_command)
         return files_write(path, write_junit, submission);
     merge_open(&merge);
-    shards_gather(submission, NULL, &merge);
+    shard_results_gather(submission, NULL, &merge);
 
     int rc = files_write(path, merge_write, &merge);
 
@@ -159,20 +159,20 @@ int follow_write_junit(const struct submission *submission, const char *path)
 static bool show_results(const struct submission *submission, bool as_json)
 {
     bool has_tests = submission->slurm.is_command;
-    json_t *document = as_json ? jobs_describe(submission) : NULL;
+    json_t *document = as_json ? results_describe(submission) : NULL;
     struct merge tests;
 
     merge_open(&tests);
     if (has_tests)
-        shards_gather(submission, NULL, &tests);
+        shard_results_gather(submission, NULL, &tests);
     if (as_json && has_tests)
-        json_object_set_new(document, "tests", shards_describe(&tests));
+        json_object_set_new(document, "tests", shard_results_describe(&tests));
     if (as_json)
         cli_print_json(document);
     else
-        jobs_write_summary(stdout, submission);
+        results_write_summary(stdout, submission);
     if (!as_json && has_tests)
-        shards_write_summary(stdout, &tests);
+        shard_results_write_summary(stdout, &tests);
     fflush(stdout);
 
     bool is_sound = !json_array_size(tests.gaps);
@@ -193,7 +193,7 @@ int follow(struct submission *submission, const struct follow_options *options)
 
     bool is_sound = show_results(submission, options->json);
 
-    if (jobs_ended(journal) < journal->count || journal->counts[JOB_LOST])
+    if (results_ended(journal) < journal->count || journal->counts[JOB_LOST])
         log_line("%s; `gpugate submit --resume %" PRId64 "` runs the rest",
                  journal->counts[JOB_LOST] ? "work was lost" : "the runner ended early",
                  submission->id);

@@ -4,9 +4,9 @@
 #include "cli/cli.h"
 #include "cli/export.h"
 #include "client/project.h"
-#include "config/text.h"
 #include "util/error.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/text.h"
 #include "util/units.h"
 
 enum {
@@ -145,7 +145,7 @@ static const struct action {
 static int run(const struct cli_arguments *arguments)
 {
     const char *name = arguments->operand_count ? arguments->operands[0] : "list";
-    struct nearest nearest = {.typed = name};
+    struct suggestion suggestion = {.typed = name};
     char project[PROJECT_NAME_MAX];
     struct request request = {
         .project = arguments->values[PROJECT] ? arguments->values[PROJECT] : project,
@@ -158,7 +158,7 @@ static int run(const struct cli_arguments *arguments)
     if (arguments->values[ALL_PROJECTS] && arguments->values[PROJECT])
         return error_set(GPUGATE_EINVAL, "give --project or --all-projects, not both");
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
-        nearest_offer(&nearest, actions[i].name);
+        suggest_offer(&suggestion, actions[i].name);
         if (strcmp(name, actions[i].name) != 0)
             continue;
         if (arguments->values[ALL_PROJECTS] && actions[i].run != import)
@@ -166,7 +166,7 @@ static int run(const struct cli_arguments *arguments)
         return actions[i].run(&request);
     }
     return error_set(GPUGATE_EINVAL, "unknown action '%s'%s; use list, forget, export or import",
-                     name, nearest_hint(&nearest, ""));
+                     name, suggest_hint(&suggestion, ""));
 }
 
 const struct cli_command cli_history = {

@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/cluster.h"
-#include "config/text.h"
+#include "cli/slurm.h"
 #include "jobs/submission.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define LOOK_EVERY_MS 50
 #define SHOWN_WHOLE (-1)
@@ -117,7 +117,7 @@ static int view(struct submission *submission, const struct cli_arguments *argum
     int runner_fd = arguments->values[FOLLOW] ? submission_reach_runner(submission) : -1;
     bool last_look;
 
-    viewer.shown_bytes = must_calloc(viewer.end, sizeof *viewer.shown_bytes);
+    viewer.shown_bytes = xcalloc(viewer.end, sizeof *viewer.shown_bytes);
     do {
         last_look = submission_await_runner(runner_fd, LOOK_EVERY_MS);
         journal_catch_up(&submission->journal);
@@ -133,7 +133,7 @@ static int run(const struct cli_arguments *arguments)
     struct submission submission = {0};
     int rc = submission_open(&submission, arguments->operands[0]);
 
-    if (rc == 0 && (rc = cluster_rejoin(&submission)) == 0)
+    if (rc == 0 && (rc = cli_slurm_rejoin(&submission)) == 0)
         rc = view(&submission, arguments);
     submission_close(&submission);
     return rc;

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "config/text.h"
-#include "supervise/setting.h"
+#include "supervise/child_env.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/text.h"
 
 static void print_overview(FILE *out)
 {
@@ -23,14 +23,14 @@ static void print_overview(FILE *out)
 static const struct cli_command *find_command(const char *name)
 {
     const struct cli_command *found = cli_find(name);
-    struct nearest nearest = {.typed = name};
+    struct suggestion suggestion = {.typed = name};
 
     if (found)
         return found;
     for (const struct cli_command *const *command = cli_commands; *command; command++)
         if (!(*command)->internal)
-            nearest_offer(&nearest, (*command)->name);
-    log_line("unknown command '%s'%s; see `gpugate --help`", name, nearest_hint(&nearest, ""));
+            suggest_offer(&suggestion, (*command)->name);
+    log_line("unknown command '%s'%s; see `gpugate --help`", name, suggest_hint(&suggestion, ""));
     return NULL;
 }
 
@@ -39,7 +39,7 @@ static int run_command(const struct cli_command *command, char **argv, bool want
     struct cli_arguments arguments;
     int rc = cli_parse(command, argv, &arguments, &wants_help);
 
-    setting_prepare_client();
+    child_env_prepare_client();
     if (rc == 0 && wants_help)
         cli_print_help(command);
     else if (rc == 0)

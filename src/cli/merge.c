@@ -2,13 +2,13 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "config/text.h"
 #include "report/merge.h"
 #include "store/trace.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 enum {
     OUTPUT,

@@ -1,4 +1,4 @@
-#include "probe/probe.h"
+#include "gpu/probe.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -53,16 +53,16 @@ static int leave(int status)
 
 static int list(const char *runtime)
 {
-    struct probe_cards cards;
+    struct probe_gpus gpus;
 
     start_alarm();
 
-    int rc = probe_list(runtime, &cards);
+    int rc = probe_list(runtime, &gpus);
 
     if (rc < 0)
         return rc;
-    for (int i = 0; i < cards.count; i++)
-        puts(cards.ids[i]);
+    for (int i = 0; i < gpus.count; i++)
+        puts(gpus.ids[i]);
     return leave(EXIT_SUCCESS);
 }
 
@@ -72,7 +72,7 @@ static int check(const char *runtime, const char *address)
 
     if (result < 0)
         return result;
-    if (result == CHECKUP_HEALTHY)
+    if (result == HEALTH_OK)
         printf("%s is healthy\n", address);
     else
         log_line("%s", error_message());

@@ -2,11 +2,11 @@
 #include <time.h>
 
 #include "cli/cli.h"
-#include "cli/fetch.h"
-#include "config/text.h"
+#include "cli/fetch_report.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
+#include "util/text.h"
 
 enum {
     HTML,
@@ -34,10 +34,10 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
 static json_t *describe_run(const char *line)
 {
     json_t *header = json_loads(line, 0, NULL);
-    json_t *run = json_pack("{sI ss sI ss}", "id", (json_int_t)document_number(header, "id"),
-                            "project", document_text(header, "project"), "began",
-                            (json_int_t)document_number(header, "at"), "first_task",
-                            document_text(header, "first_task"));
+    json_t *run = json_pack("{sI ss sI ss}", "id", (json_int_t)json_get_number(header, "id"),
+                            "project", json_get_text(header, "project"), "began",
+                            (json_int_t)json_get_number(header, "at"), "first_task",
+                            json_get_text(header, "first_task"));
 
     json_decref(header);
     return run;
@@ -45,15 +45,15 @@ static json_t *describe_run(const char *line)
 
 static void print_run(const json_t *run)
 {
-    time_t began = (time_t)(document_number(run, "began") / 1000);
-    char *project = text_printable(document_text(run, "project"));
-    char *task = text_printable(document_text(run, "first_task"));
+    time_t began = (time_t)(json_get_number(run, "began") / 1000);
+    char *project = text_printable(json_get_text(run, "project"));
+    char *task = text_printable(json_get_text(run, "first_task"));
     struct tm local;
     char when[32] = "";
 
     if (localtime_r(&began, &local))
         strftime(when, sizeof when, "%F %T", &local);
-    printf("%5" PRId64 "  %s  %s  %.80s\n", document_number(run, "id"), when, project, task);
+    printf("%5" PRId64 "  %s  %s  %.80s\n", json_get_number(run, "id"), when, project, task);
     free(task);
     free(project);
 }
@@ -88,16 +88,16 @@ static bool takes_stdout(const char *path)
 static int write_forms(const struct cli_arguments *arguments, json_t *report)
 {
     const char *const *values = arguments->values;
-    int rc = values[HTML] ? files_write(values[HTML], page_write, report) : 0;
+    int rc = values[HTML] ? files_write(values[HTML], html_write, report) : 0;
 
     if (rc == 0 && values[TRACE])
-        rc = files_write(values[TRACE], chrome_write, report);
+        rc = files_write(values[TRACE], chrome_trace_write, report);
     if (rc < 0 || takes_stdout(values[HTML]) || takes_stdout(values[TRACE]))
         return rc;
     if (values[JSON])
         cli_print_json(json_incref(report));
     else
-        (values[MARKDOWN] ? digest_write_markdown : digest_write_text)(stdout, report);
+        (values[MARKDOWN] ? text_report_write_markdown : text_report_write)(stdout, report);
     return 0;
 }
 
@@ -122,7 +122,7 @@ static int run(const struct cli_arguments *arguments)
                                       &trace)) == 0) {
         bool passed = fetch_compare(report, &baseline);
 
-        outlook_add(report, &trace);
+        what_if_add(report, &trace);
         rc = write_forms(arguments, report);
         rc = rc < 0 || passed ? rc : EXIT_FAILURE;
     }

@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/cluster.h"
 #include "cli/export.h"
-#include "cli/fetch.h"
-#include "supervise/run.h"
+#include "cli/fetch_report.h"
+#include "cli/slurm.h"
+#include "supervise/scope.h"
 #include "util/environment.h"
 #include "util/files.h"
 #include "util/log.h"
@@ -37,9 +37,9 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
     [SHARD] = CLI_SHARD_OPTION,
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
-    [SLURM] = CLUSTER_SLURM_OPTION,
-    [SBATCH] = CLUSTER_SBATCH_OPTION,
-    [SHARED_DIR] = CLUSTER_SHARED_DIR_OPTION,
+    [SLURM] = CLI_SLURM_OPTION,
+    [SBATCH] = CLI_SBATCH_OPTION,
+    [SHARED_DIR] = CLI_SHARED_DIR_OPTION,
 };
 
 static int write_trace(const char *path)
@@ -86,7 +86,7 @@ static bool had_no_task(void)
 {
     char *text = supervise_summary(true);
     json_t *summary = text ? json_loads(text, 0, NULL) : NULL;
-    bool none = summary && !document_number(summary, "tasks");
+    bool none = summary && !json_get_number(summary, "tasks");
 
     json_decref(summary);
     free(text);
@@ -115,17 +115,17 @@ static int compare(const struct fetch_baseline *baseline)
 static int supervise(const struct cli_arguments *arguments, struct supervise_result *result)
 {
     static struct output output;
-    struct supervision supervision = {.role = SUPERVISE_COMMAND,
-                                      .arguments = arguments->operands,
-                                      .name = arguments->values[NAME],
-                                      .terms = arguments->terms,
-                                      .output = isatty(STDERR_FILENO) ? NULL : &output};
+    struct command_spec spec = {.role = SUPERVISE_COMMAND,
+                                .arguments = arguments->operands,
+                                .name = arguments->values[NAME],
+                                .options = arguments->options,
+                                .output = isatty(STDERR_FILENO) ? NULL : &output};
 
     if (arguments->values[SHARD])
-        supervision.before_rerun = shard_forget_takers;
+        spec.before_rerun = shard_forget_takers;
     output_open(&output, OUTPUT_RELAYED, NULL);
 
-    int rc = supervise_command(&supervision, result);
+    int rc = supervise_command(&spec, result);
 
     output_close(&output);
     return rc;
@@ -134,7 +134,7 @@ static int supervise(const struct cli_arguments *arguments, struct supervise_res
 static int run_ungated(const struct cli_arguments *arguments, struct supervise_result *result)
 {
     *result = (struct supervise_result){0};
-    return child_run(arguments->operands, &(struct child_watch){.on_interrupt = run_end_waits},
+    return child_run(arguments->operands, &(struct child_watch){.on_interrupt = scope_end_waits},
                      &result->end);
 }
 
@@ -146,7 +146,7 @@ static int run_shard(const struct cli_arguments *arguments, const struct shard *
 
     if (rc < 0)
         return rc;
-    setting_add_plugin();
+    child_env_add_plugin();
     rc = environment_flag(ENV_DISABLE) ? run_ungated(arguments, result)
                                        : supervise(arguments, result);
     if (!shard_withdraw() && rc == 0 && !result->end.wait_status && !result->end.timed_out)
@@ -185,7 +185,7 @@ static int run_here(const struct cli_arguments *arguments, const struct shard *s
         log_line("%s", error_message());
     if (end->timed_out) {
         log_line("the command timed out after %s of running",
-                 duration_text(arguments->terms.timeout_ms).text);
+                 duration_text(arguments->options.timeout_ms).text);
         return EXIT_TIMED_OUT;
     }
     /* A shell stops its script or loop only if it sees the signal itself. */
@@ -195,47 +195,48 @@ static int run_here(const struct cli_arguments *arguments, const struct shard *s
 }
 
 /* What each shard's own `run` is given. */
-static void list_for_shards(const struct cli_arguments *arguments, struct words *words)
+static void list_for_shards(const struct cli_arguments *arguments, struct argv *words)
 {
     static const int passed_on[] = {NAME, BASELINE, MAX_GROWTH};
 
     for (size_t i = 0; i < COUNT_OF(passed_on); i++)
         if (arguments->values[passed_on[i]])
-            words_add_format(words, "--%s=%s", options[passed_on[i]].name,
-                             arguments->values[passed_on[i]]);
-    for (int term = 0; term < TERM_COUNT; term++)
-        if (arguments->term_values[term])
-            words_add_format(words, "--%s%s%s", term_rows[term].name,
-                             term_rows[term].value_name ? "=" : "", arguments->term_values[term]);
-    words_add(words, "--");
+            argv_add_format(words, "--%s=%s", options[passed_on[i]].name,
+                            arguments->values[passed_on[i]]);
+    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
+        if (arguments->task_option_values[task_option])
+            argv_add_format(words, "--%s%s%s", task_option_rows[task_option].name,
+                            task_option_rows[task_option].value_name ? "=" : "",
+                            arguments->task_option_values[task_option]);
+    argv_add(words, "--");
     for (char **word = arguments->operands; *word; word++)
-        words_add(words, *word);
+        argv_add(words, *word);
 }
 
 static int run_on_slurm(const struct cli_arguments *arguments, const char *history,
                         struct submission *submission)
 {
-    struct words words = {0};
+    struct argv words = {0};
 
     if (arguments->values[SUMMARY])
         return error_set(GPUGATE_EINVAL,
                          "--summary is for one machine; with --slurm, see `gpugate wait --json`");
     list_for_shards(arguments, &words);
 
-    int rc = cluster_shard_command(submission, &words);
+    int rc = cli_slurm_shard_command(submission, &words);
 
-    words_free(&words);
-    if (rc < 0 || (rc = cluster_create(submission, history)) < 0)
+    argv_free(&words);
+    if (rc < 0 || (rc = cli_slurm_create(submission, history)) < 0)
         return rc;
-    return cluster_await_command(submission, arguments->values[JUNIT], arguments->values[TRACE]);
+    return cli_slurm_await_command(submission, arguments->values[JUNIT], arguments->values[TRACE]);
 }
 
 static int run(const struct cli_arguments *arguments)
 {
     static struct fetch_baseline baseline;
     const char *const *values = arguments->values;
-    struct cluster_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
-                                      values[SBATCH], values[SHARED_DIR]};
+    struct cli_slurm_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                        values[SBATCH], values[SHARED_DIR]};
     struct submission submission = {0};
     struct shard shard;
     int rc;
@@ -247,7 +248,7 @@ static int run(const struct cli_arguments *arguments)
         return error_set(GPUGATE_EINVAL, "plain ctest cannot be split; write `-- gpugate ctest`");
     if ((rc = check_files(arguments)) == 0 &&
         (rc = fetch_baseline(values[BASELINE], values[MAX_GROWTH], &baseline)) == 0 &&
-        (rc = cluster_read_options(&cluster, &shard, &submission.slurm)) == 0) {
+        (rc = cli_slurm_read_options(&cluster, &shard, &submission.slurm)) == 0) {
         baseline.may_be_unmet = shard.count > 1;
         rc = values[SLURM] ? run_on_slurm(arguments, shard.history, &submission)
                            : run_here(arguments, &shard, &baseline);
@@ -269,7 +270,7 @@ const struct cli_command cli_run = {
         "The exit status is the command's own; 124 if it timed out, 125 if gpugate failed,\n"
         "126 if it could not be run, 127 if it was not found.",
     .options = options,
-    .takes_terms = true,
+    .takes_task_options = true,
     .wraps_command = true,
     .run = run,
 };

@@ -10,8 +10,8 @@
 
 #include "cli/cli.h"
 #include "client/state.h"
-#include "ctest/handover.h"
 #include "ctest/match.h"
+#include "ctest/shim_env.h"
 #include "supervise/supervise.h"
 #include "util/clock.h"
 #include "util/units.h"
@@ -47,7 +47,7 @@ static int watch_for_match(const char *property)
 {
     const char *space = property ? strchr(property, ' ') : NULL;
 
-    after_match_ms = handover_parse_ms(property);
+    after_match_ms = shim_env_parse_ms(property);
     if (!space || after_match_ms <= 0)
         return 0;
 
@@ -57,13 +57,13 @@ static int watch_for_match(const char *property)
     return rc;
 }
 
-static int64_t timeout_now_ms(const struct terms *terms)
+static int64_t timeout_now_ms(const struct task_options *task_options)
 {
-    return match.found && output.attempt_bytes ? after_match_ms : terms->timeout_ms;
+    return match.found && output.attempt_bytes ? after_match_ms : task_options->timeout_ms;
 }
 
 /* To ctest, a test goes on while anything that it started can still write to its output. */
-static void await_stragglers(const struct terms *terms, struct child_end *end)
+static void await_stragglers(const struct task_options *task_options, struct child_end *end)
 {
     int64_t since_ms = clock_now_ms();
 
@@ -73,7 +73,7 @@ static void await_stragglers(const struct terms *terms, struct child_end *end)
         if (poll(&readable, 1, STRAGGLER_POLL_MS) > 0 && output_pump(&output) > 0)
             since_ms = clock_now_ms();
 
-        int64_t timeout_ms = timeout_now_ms(terms);
+        int64_t timeout_ms = timeout_now_ms(task_options);
 
         if (output.pipe_fd >= 0 && timeout_ms && clock_now_ms() - since_ms > timeout_ms) {
             end->timed_out = true;
@@ -83,40 +83,40 @@ static void await_stragglers(const struct terms *terms, struct child_end *end)
 }
 
 /* ctest cannot tell that a test timed out here, and so cannot repeat it for that. */
-static int try_test(const struct supervision *test, int tries, struct supervise_result *result)
+static int try_test(const struct command_spec *test, int tries, struct supervise_result *result)
 {
     do {
         int rc = supervise_task(test, result);
 
         if (rc < 0)
             return rc;
-        await_stragglers(&test->terms, &result->end);
+        await_stragglers(&test->options, &result->end);
         if (result->end.timed_out)
-            handover_note(test->name, "timed out after %s of running (%s)",
-                          duration_text(timeout_now_ms(&test->terms)).text,
+            shim_env_note(test->name, "timed out after %s of running (%s)",
+                          duration_text(timeout_now_ms(&test->options)).text,
                           tries > 1 ? "it runs again" : "ctest shows that as SIGALRM");
     } while (result->end.timed_out && !result->end.interrupted && --tries);
     return 0;
 }
 
-static int run_test(struct supervision *test, const struct handover *handover, char **command,
+static int run_test(struct command_spec *test, const struct shim_env *shim_env, char **command,
                     struct supervise_result *result)
 {
-    char *program = handover_find_program(command[0]);
+    char *program = shim_env_find_program(command[0]);
 
     if (!program)
         return error_set(GPUGATE_EINVAL, "cannot find its program '%s'", command[0]);
     command[0] = program;
     test->arguments = command;
-    test->keeps_devices = handover->has_resources;
-    state_lock()->run = handover->run;
+    test->keeps_visible_gpus = shim_env->has_resources;
+    state_lock()->run = shim_env->run;
     state_unlock();
     output_open(&output, OUTPUT_WITHHELD, NULL);
 
-    int rc = watch_for_match(handover->after_match);
+    int rc = watch_for_match(shim_env->after_match);
 
     if (rc == 0)
-        rc = try_test(test, handover->tries, result);
+        rc = try_test(test, shim_env->tries, result);
     if (rc == 0 && !result->end.started)
         rc = error_set(GPUGATE_ESYSTEM, "'%s' cannot be executed", program);
     if (rc == 0)
@@ -130,7 +130,7 @@ static int run_test(struct supervision *test, const struct handover *handover, c
 
 static _Noreturn void end_without_result(const char *name, const char *cause)
 {
-    handover_note(name, "has no result (ctest shows that as SIGUSR1): %s", cause);
+    shim_env_note(name, "has no result (ctest shows that as SIGUSR1): %s", cause);
     child_die_by(SIGNAL_OWN_FAILURE);
 }
 
@@ -140,8 +140,8 @@ static int end_like(const char *name, const struct supervise_result *result)
         child_die_by(SIGINT);
     if (result->denied && !result->end.timed_out)
         end_without_result(name, result->advice);
-    if (*result->advice && handover_is_alone())
-        handover_note(name, "failed: %s", result->advice);
+    if (*result->advice && shim_env_is_alone())
+        shim_env_note(name, "failed: %s", result->advice);
     if (result->end.timed_out)
         child_die_by(SIGNAL_TIMED_OUT);
     if (WIFSIGNALED(result->end.wait_status))
@@ -153,7 +153,7 @@ static int end_like(const char *name, const struct supervise_result *result)
 static int parse(char **words, struct cli_arguments *arguments)
 {
     static const struct cli_command command = {
-        .name = "shim", .options = options, .takes_terms = true, .wraps_command = true};
+        .name = "shim", .options = options, .takes_task_options = true, .wraps_command = true};
     bool wants_help = false;
     int rc = cli_parse(&command, words, arguments, &wants_help);
 
@@ -165,22 +165,23 @@ static int parse(char **words, struct cli_arguments *arguments)
 static int run(const struct cli_arguments *unparsed)
 {
     struct cli_arguments arguments;
-    struct handover handover = {0};
+    struct shim_env shim_env = {0};
     struct supervise_result result = {0};
     int rc = parse(unparsed->operands, &arguments);
-    struct supervision test = {.role = SUPERVISE_TEST, .terms = arguments.terms, .output = &output};
+    struct command_spec test = {
+        .role = SUPERVISE_TEST, .options = arguments.options, .output = &output};
 
     if (rc == 0)
-        rc = handover_take(&handover, &test.terms);
-    test.name = handover.name ? handover.name : arguments.values[NAME];
+        rc = shim_env_take(&shim_env, &test.options);
+    test.name = shim_env.name ? shim_env.name : arguments.values[NAME];
     if (rc == 0 && !test.name && arguments.values[LISTS])
         return child_exec(arguments.operands);
     if (!test.name)
         test.name = arguments.operand_count ? arguments.operands[0] : "";
-    if (rc < 0 || run_test(&test, &handover, arguments.operands, &result) < 0)
+    if (rc < 0 || run_test(&test, &shim_env, arguments.operands, &result) < 0)
         end_without_result(test.name, error_message());
     rc = end_like(test.name, &result);
-    handover_free(&handover);
+    shim_env_free(&shim_env);
     return rc;
 }
 
@@ -189,7 +190,7 @@ const struct cli_command cli_shim = {
     .operands = "[--] COMMAND [ARGUMENT]...",
     .summary = "Run one test for ctest",
     .options = options,
-    .takes_terms = true,
+    .takes_task_options = true,
     .passes_options = true,
     .internal = true,
     .wraps_command = true,

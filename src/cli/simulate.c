@@ -1,17 +1,17 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "report/document.h"
 #include "shard/split.h"
 #include "sim/sim.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/units.h"
 
 #define WORKERS_MAX 1024
 
 enum {
-    CARD,
+    GPU,
     WORKERS,
     FLOOR,
     HEADROOM,
@@ -24,7 +24,7 @@ enum {
 };
 
 static const struct cli_option options[OPTION_COUNT + 1] = {
-    [CARD] = {"card", "SIZE", "the card's free memory (24G)"},
+    [GPU] = {"card", "SIZE", "the card's free memory (24G)"},
     [WORKERS] = {"workers", "N", "what -n would be (16)"},
     [FLOOR] = {"floor", "SIZE", "what each worker on the GPU keeps between tests (780M)"},
     [HEADROOM] = {"headroom", "SIZE", "memory that is never granted (512M)"},
@@ -58,17 +58,17 @@ static int read_time(const struct cli_arguments *arguments, int option, const ch
 
 static int read_setup(const struct cli_arguments *arguments, struct sim_setup *setup)
 {
-    struct core_pool_spec *card = &setup->card;
+    struct core_pool_spec *gpu = &setup->gpu;
     const char *workers = value_of(arguments, WORKERS, "16");
     int rc;
 
-    if ((rc = read_size(arguments, CARD, "24G", 0, &card->total_bytes)) ||
-        (rc = read_size(arguments, FLOOR, "780M", card->total_bytes, &card->context_bytes)) ||
-        (rc = read_size(arguments, HEADROOM, "512M", card->total_bytes, &card->headroom_bytes)) ||
+    if ((rc = read_size(arguments, GPU, "24G", 0, &gpu->total_bytes)) ||
+        (rc = read_size(arguments, FLOOR, "780M", gpu->total_bytes, &gpu->context_bytes)) ||
+        (rc = read_size(arguments, HEADROOM, "512M", gpu->total_bytes, &gpu->headroom_bytes)) ||
         (rc = read_time(arguments, RESTART, "10s", &setup->restart_ms)) ||
         (rc = read_time(arguments, WARM_UP, "0", &setup->warm_up_ms)))
         return rc;
-    if (card->total_bytes <= card->context_bytes + card->headroom_bytes)
+    if (gpu->total_bytes <= gpu->context_bytes + gpu->headroom_bytes)
         return error_set(
             GPUGATE_EINVAL,
             "--card must be a size such as 24G, above --floor and --headroom together");
@@ -94,7 +94,7 @@ static json_t *describe(size_t tests, const struct sim_result *result)
 static void print_text(size_t tests, const struct sim_setup *setup, const struct sim_result *result)
 {
     printf("%zu tests on a %s card with %d workers, %s history\n", tests,
-           size_text(setup->card.total_bytes).text, setup->workers,
+           size_text(setup->gpu.total_bytes).text, setup->workers,
            setup->history ? "with" : "without");
     printf("  wall time   %s (lower bound %s)\n", duration_text(result->wall_ms).text,
            duration_text(result->lower_bound_ms).text);
@@ -137,8 +137,8 @@ static json_t *replay_shards(const struct trace *trace, int count, const struct 
     for (int number = 1; number <= count; number++) {
         json_t *shard = replay_shard(trace, &split, number, setup);
 
-        slowest_ms = max64(slowest_ms, document_number(shard, "wall_ms"));
-        total_ms += document_number(shard, "wall_ms");
+        slowest_ms = max64(slowest_ms, json_get_number(shard, "wall_ms"));
+        total_ms += json_get_number(shard, "wall_ms");
         json_array_append_new(shards, shard);
     }
     split_free(&split);
@@ -155,9 +155,9 @@ static void print_shards(const json_t *result)
 
     json_array_foreach (shards, i, shard)
         printf("shard %zu/%zu: %" PRId64 " tests in %s\n", i + 1, json_array_size(shards),
-               document_number(shard, "tests"), document_time(shard, "wall_ms").text);
-    printf("The slowest takes %s, and the mean is %s.\n", document_time(result, "wall_ms").text,
-           document_time(result, "mean_wall_ms").text);
+               json_get_number(shard, "tests"), json_get_time(shard, "wall_ms").text);
+    printf("The slowest takes %s, and the mean is %s.\n", json_get_time(result, "wall_ms").text,
+           json_get_time(result, "mean_wall_ms").text);
 }
 
 static void replay(const struct trace *trace, const struct sim_setup *setup, int shard_count,

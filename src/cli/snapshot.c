@@ -1,9 +1,9 @@
 #include "cli/snapshot.h"
 
 #include "cli/cli.h"
-#include "report/document.h"
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/json_get.h"
 
 #define FRESH_READING_MS 100
 #define FRESH_READING_PATIENCE_MS 500
@@ -30,7 +30,7 @@ int snapshot_take(json_t **status)
 
     /* An idle daemon leaves the GPUs alone, and reads them again once somebody connects. */
     while ((rc = fetch(status)) == 0 &&
-           document_number(*status, "reading_age_ms") >= FRESH_READING_MS &&
+           json_get_number(*status, "reading_age_ms") >= FRESH_READING_MS &&
            clock_now_ms() < deadline_ms) {
         json_decref(*status);
         clock_sleep_ms(2);

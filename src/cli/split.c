@@ -1,8 +1,8 @@
 /* The pytest plugin's way to the split, which it must not work out for itself. */
 #include "shard/split.h"
 #include "cli/cli.h"
-#include "report/document.h"
 #include "util/error.h"
+#include "util/json_get.h"
 
 enum {
     SHARD,
@@ -21,10 +21,10 @@ static void add_tests(struct split *split, const json_t *tests)
     size_t i;
 
     json_array_foreach (tests, i, entry) {
-        size_t test = split_add(split, document_string(json_array_get(entry, 0)));
+        size_t test = split_add(split, json_as_text(json_array_get(entry, 0)));
 
         for (size_t tie = 1; tie < json_array_size(entry); tie++)
-            split_tie(split, test, "group", document_string(json_array_get(entry, tie)));
+            split_tie(split, test, "group", json_as_text(json_array_get(entry, tie)));
     }
 }
 

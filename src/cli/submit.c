@@ -4,16 +4,16 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "cli/cluster.h"
 #include "cli/follow.h"
-#include "client/lineage.h"
-#include "config/text.h"
+#include "cli/slurm.h"
+#include "client/ancestry.h"
 #include "jobs/detach.h"
-#include "jobs/portion.h"
+#include "jobs/job_shards.h"
 #include "jobs/runner.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 enum {
     WAIT,
@@ -42,9 +42,9 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [RESUME] = {"resume", "ID", "run the jobs that a submission has not finished"},
     [SHARD] = CLI_SHARD_OPTION,
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
-    [SLURM] = CLUSTER_SLURM_OPTION,
-    [SBATCH] = CLUSTER_SBATCH_OPTION,
-    [SHARED_DIR] = CLUSTER_SHARED_DIR_OPTION,
+    [SLURM] = CLI_SLURM_OPTION,
+    [SBATCH] = CLI_SBATCH_OPTION,
+    [SHARED_DIR] = CLI_SHARED_DIR_OPTION,
     [COMPILE] = {"compile", "COMMAND", "with one job: a shell command that goes before it",
                  .only_once = true},
     [NAME] = {"name", "KEY", "with one job: its name, under which its history is kept"},
@@ -67,9 +67,10 @@ static int put_priority(json_t *defaults, const char *text)
 
 static int read_defaults(const struct cli_arguments *arguments, json_t *defaults)
 {
-    for (int term = 0; term < TERM_COUNT; term++)
-        if (arguments->term_values[term])
-            job_put_term(defaults, (enum term)term, arguments->term_values[term]);
+    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
+        if (arguments->task_option_values[task_option])
+            job_put_option(defaults, (enum task_option)task_option,
+                           arguments->task_option_values[task_option]);
     return arguments->values[PRIORITY] ? put_priority(defaults, arguments->values[PRIORITY]) : 0;
 }
 
@@ -80,7 +81,7 @@ static json_t *name_of_single(const struct cli_arguments *arguments)
     if (arguments->values[NAME])
         return text_json(arguments->values[NAME]);
     if (arguments->operand_count)
-        lineage_command_name(arguments->operands, name, sizeof name);
+        ancestry_command_name(arguments->operands, name, sizeof name);
     else
         snprintf(name, sizeof name, "%s", arguments->values[COMPILE]);
     return text_json(name);
@@ -102,7 +103,7 @@ static int read_single(const struct cli_arguments *arguments, const json_t *defa
 
     char *text = json_dumps(job, 0);
 
-    must_succeed(text);
+    xalloc_check(text);
 
     int rc = failures
                  ? error_set(GPUGATE_EINVAL, "a job's command must be UTF-8; put it in a script")
@@ -142,8 +143,8 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
 
     for (int option = SHARD; option < OPTION_COUNT; option++)
         changes_jobs |= arguments->values[option] && option != SBATCH;
-    for (int term = 0; term < TERM_COUNT; term++)
-        changes_jobs |= arguments->term_values[term] != NULL;
+    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
+        changes_jobs |= arguments->task_option_values[task_option] != NULL;
     if (changes_jobs)
         return error_set(GPUGATE_EINVAL,
                          "--resume takes the jobs as they were submitted; leave out "
@@ -156,7 +157,7 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
     submission->fail_fast =
         arguments->values[FAIL_FAST] || (submission->fail_fast && !arguments->values[KEEP_GOING]);
     if (rc == 0 && arguments->values[SBATCH])
-        rc = cluster_change_sbatch(&submission->slurm, arguments->values[SBATCH]);
+        rc = cli_slurm_change_sbatch(&submission->slurm, arguments->values[SBATCH]);
     return rc;
 }
 
@@ -164,18 +165,18 @@ static int create(const struct cli_arguments *arguments, struct submission *subm
                   struct shard_receipt *receipt)
 {
     const char *const *values = arguments->values;
-    struct cluster_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
-                                      values[SBATCH], values[SHARED_DIR]};
+    struct cli_slurm_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                        values[SBATCH], values[SHARED_DIR]};
     struct shard shard;
     int rc;
 
     submission->fail_fast = values[FAIL_FAST];
-    if ((rc = cluster_read_options(&cluster, &shard, &submission->slurm)) ||
+    if ((rc = cli_slurm_read_options(&cluster, &shard, &submission->slurm)) ||
         (values[WAIT] && !values[SLURM] && (rc = shard_take(&shard, receipt))) ||
         (rc = read_jobs(arguments, &submission->graph)) ||
-        (shard.count && (rc = portion_keep(&submission->graph, &shard, &submission->shard))))
+        (shard.count && (rc = job_shards_keep(&submission->graph, &shard, &submission->shard))))
         return rc;
-    return values[SLURM] ? cluster_create(submission, shard.history)
+    return values[SLURM] ? cli_slurm_create(submission, shard.history)
                          : submission_create(submission);
 }
 
@@ -184,7 +185,7 @@ static int launch(struct submission *submission, bool waits, const char *junit)
     const char *late_junit = waits ? NULL : junit;
     struct detachment how = {runner_run, waits, late_junit ? follow_write_junit : NULL, late_junit};
 
-    return submission->slurm.shard_count ? cluster_start(submission, waits, late_junit)
+    return submission->slurm.shard_count ? cli_slurm_start(submission, waits, late_junit)
                                          : detach_runner(submission, &how);
 }
 
@@ -258,6 +259,6 @@ const struct cli_command cli_submit = {
         "    gpugate submit --compile 'hipcc gemm.hip -o gemm' -- ./gemm",
     .options = options,
     .operands_max = INT_MAX,
-    .takes_terms = true,
+    .takes_task_options = true,
     .run = run,
 };

@@ -13,11 +13,11 @@
 
 #include "cli/cli.h"
 #include "cli/snapshot.h"
-#include "config/text.h"
 #include "report/screen.h"
 #include "report/status.h"
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/text.h"
 
 #define INTERVAL_MS 1000
 #define INTERVAL_MIN_MS 50

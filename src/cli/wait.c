@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "cli/cluster.h"
 #include "cli/follow.h"
+#include "cli/slurm.h"
 #include "util/log.h"
 
 enum {
@@ -26,7 +26,7 @@ static int run(const struct cli_arguments *arguments)
         rc = submission_open(&submission, arguments->operands[0]);
     if (rc == 0 && !arguments->operand_count)
         log_line("submission %" PRId64 ", the latest from this folder", submission.id);
-    if (rc == 0 && (rc = cluster_rejoin(&submission)) == 0)
+    if (rc == 0 && (rc = cli_slurm_rejoin(&submission)) == 0)
         rc = follow(&submission, &following);
     submission_close(&submission);
     return rc;

@@ -9,16 +9,16 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/cards.h"
 #include "client/private.h"
+#include "client/visible_gpus.h"
 #include "util/error.h"
 
 #define SLACK_BYTES (8 * MIB)
 
 static int first_visible(struct state *state)
 {
-    cards_survey(state);
-    return state->cards.count ? state->cards.gpus[0] : -1;
+    visible_gpus_refresh(state);
+    return state->visible.count ? state->visible.gpus[0] : -1;
 }
 
 int account_no_such_gpu(const struct state *state, const char *gpu)
@@ -163,7 +163,7 @@ int account_error_of(int answer)
 {
     switch (answer) {
     case WIRE_GRANTED:
-    case WIRE_OVERDRAWN:
+    case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER:
         return 0;
     case WIRE_VICTIM:
@@ -180,12 +180,12 @@ int account_error_of(int answer)
     }
 }
 
-struct wish {
+struct wanted {
     struct account *account;
     int64_t bytes;
 };
 
-static int ask_for(struct state *state, enum wire_kind kind, const struct wish *wishes,
+static int ask_for(struct state *state, enum wire_kind kind, const struct wanted *requests,
                    size_t count, unsigned flags, int refusals)
 {
     struct call call = {0};
@@ -197,9 +197,9 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     wire_put_number(&call.frame, WIRE_TAG_REFUSALS, refusals);
     for (size_t i = 0; i < count; i++) {
-        size_t record = state_open_amount(wishes[i].account, &call.frame);
+        size_t record = state_open_amount(requests[i].account, &call.frame);
 
-        wire_put_number(&call.frame, WIRE_TAG_BYTES, max64(wishes[i].bytes, SLACK_BYTES));
+        wire_put_number(&call.frame, WIRE_TAG_BYTES, max64(requests[i].bytes, SLACK_BYTES));
         wire_close_record(&call.frame, record);
     }
 
@@ -207,37 +207,38 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wish *
 
     state->is_retired |= answer == WIRE_RETIRE;
     for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
-        wishes[i].account->granted_bytes += max64(wishes[i].bytes, SLACK_BYTES);
+        requests[i].account->granted_bytes += max64(requests[i].bytes, SLACK_BYTES);
     if (answer_grants(answer))
-        wishes[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
+        requests[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
     call_free(&call);
     return answer;
 }
 
-static int take(struct state *state, const struct wish *wishes, size_t count, unsigned flags,
+static int take(struct state *state, const struct wanted *requests, size_t count, unsigned flags,
                 int refusals)
 {
     bool covered = !refusals;
 
     for (size_t i = 0; i < count; i++) {
-        const struct account *account = wishes[i].account;
+        const struct account *account = requests[i].account;
 
-        covered &= account->held_bytes + account->pending_bytes + wishes[i].bytes <=
+        covered &= account->held_bytes + account->pending_bytes + requests[i].bytes <=
                    allowed_bytes(account);
     }
 
     int answer = covered ? WIRE_GRANTED
-                         : ask_for(state, WIRE_KIND_ALLOCATION, wishes, count, flags, refusals);
+                         : ask_for(state, WIRE_KIND_ALLOCATION, requests, count, flags, refusals);
 
     for (size_t i = 0; i < count && answer_lets_pass(answer); i++)
-        wishes[i].account->pending_bytes += wishes[i].bytes;
+        requests[i].account->pending_bytes += requests[i].bytes;
     return answer;
 }
 
 int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusals)
 {
     struct state *state = state_lock();
-    int answer = take(state, &(struct wish){&state->accounts[account], bytes}, 1, flags, refusals);
+    int answer =
+        take(state, &(struct wanted){&state->accounts[account], bytes}, 1, flags, refusals);
 
     state_unlock();
     return answer;
@@ -250,7 +251,7 @@ int gpugate_private_open_context(int number, int refusals)
     int answer = WIRE_GRANTED;
 
     if (!account->context)
-        answer = ask_for(state, WIRE_KIND_CONTEXT, &(struct wish){account, 0}, 1, 0, refusals);
+        answer = ask_for(state, WIRE_KIND_CONTEXT, &(struct wanted){account, 0}, 1, 0, refusals);
     account->context |= answer_grants(answer);
     state_unlock();
     return answer;
@@ -297,8 +298,8 @@ int64_t gpugate_private_held_bytes(void)
 }
 
 /* Merges amounts that share an account. Returns how many wishes there are. */
-static int make_wishes(struct state *state, const struct gpugate_amount *amounts, size_t count,
-                       struct wish *wishes)
+static int make_requests(struct state *state, const struct gpugate_amount *amounts, size_t count,
+                         struct wanted *requests)
 {
     int merged = 0;
 
@@ -310,23 +311,23 @@ static int make_wishes(struct state *state, const struct gpugate_amount *amounts
 
         if (number < 0)
             return number;
-        while (at < merged && wishes[at].account != &state->accounts[number])
+        while (at < merged && requests[at].account != &state->accounts[number])
             at++;
         if (at == merged)
-            wishes[merged++] = (struct wish){&state->accounts[number], 0};
-        wishes[at].bytes += bytes_from(amounts[i].bytes);
+            requests[merged++] = (struct wanted){&state->accounts[number], 0};
+        requests[at].bytes += bytes_from(amounts[i].bytes);
     }
     return merged;
 }
 
 int gpugate_acquire(const struct gpugate_amount *amounts, size_t count)
 {
-    struct wish wishes[WIRE_AMOUNTS_MAX];
+    struct wanted requests[WIRE_AMOUNTS_MAX];
     struct state *state = state_lock();
-    int rc = make_wishes(state, amounts, count, wishes);
+    int rc = make_requests(state, amounts, count, requests);
 
     if (rc > 0)
-        rc = account_error_of(take(state, wishes, (size_t)rc, 0, 0));
+        rc = account_error_of(take(state, requests, (size_t)rc, 0, 0));
     state_unlock();
     return rc;
 }
@@ -335,18 +336,19 @@ int gpugate_acquire(const struct gpugate_amount *amounts, size_t count)
 static int settle_amounts(const struct gpugate_amount *amounts, size_t count, int pending_sign,
                           int held_sign)
 {
-    struct wish wishes[WIRE_AMOUNTS_MAX];
-    int merged = make_wishes(state_lock(), amounts, count, wishes);
+    struct wanted requests[WIRE_AMOUNTS_MAX];
+    int merged = make_requests(state_lock(), amounts, count, requests);
 
     for (int i = 0; i < merged; i++) {
-        const struct account *account = wishes[i].account;
+        const struct account *account = requests[i].account;
 
-        if (wishes[i].bytes > (pending_sign ? account->pending_bytes : account->held_bytes))
+        if (requests[i].bytes > (pending_sign ? account->pending_bytes : account->held_bytes))
             merged = error_set(GPUGATE_EINVAL, "that is more than has been %s",
                                pending_sign ? "acquired" : "committed");
     }
     for (int i = 0; i < merged; i++)
-        settle(wishes[i].account, -pending_sign * wishes[i].bytes, held_sign * wishes[i].bytes);
+        settle(requests[i].account, -pending_sign * requests[i].bytes,
+               held_sign * requests[i].bytes);
     state_unlock();
     return merged < 0 ? merged : 0;
 }

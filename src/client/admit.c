@@ -3,58 +3,59 @@
 #include <string.h>
 
 #include "client/account.h"
-#include "client/cards.h"
 #include "client/private.h"
+#include "client/visible_gpus.h"
 #include "util/error.h"
 #include "util/units.h"
 
 /* The ordinals, as bits, of the first `count` cards that the daemon knows. */
-static uint64_t first_cards(const struct cards *cards, int count)
+static uint64_t first_gpus(const struct visible_gpus *visible, int count)
 {
     uint64_t ordinals = 0;
 
-    for (int i = 0; i < cards->count && __builtin_popcountll(ordinals) < count; i++)
-        ordinals |= (uint64_t)(cards->gpus[i] >= 0) << i;
+    for (int i = 0; i < visible->count && __builtin_popcountll(ordinals) < count; i++)
+        ordinals |= (uint64_t)(visible->gpus[i] >= 0) << i;
     return ordinals;
 }
 
 static uint64_t ordinal_bit(const struct state *state, const char *gpu)
 {
-    for (int i = 0; i < state->cards.count; i++)
-        if (state->cards.gpus[i] >= 0 && strcmp(state->gpus[state->cards.gpus[i]].id, gpu) == 0)
+    for (int i = 0; i < state->visible.count; i++)
+        if (state->visible.gpus[i] >= 0 && strcmp(state->gpus[state->visible.gpus[i]].id, gpu) == 0)
             return (uint64_t)1 << i;
     return 0;
 }
 
 /* A bit for each of the daemon's GPUs, in place of one for each ordinal. */
-static uint64_t as_gpus(const struct cards *cards, uint64_t ordinals)
+static uint64_t as_gpus(const struct visible_gpus *visible, uint64_t ordinals)
 {
     uint64_t gpus = 0;
 
-    for (int i = 0; i < cards->count; i++)
+    for (int i = 0; i < visible->count; i++)
         if (ordinals >> i & 1)
-            gpus |= (uint64_t)1 << cards->gpus[i];
+            gpus |= (uint64_t)1 << visible->gpus[i];
     return gpus;
 }
 
-static int choose(const struct state *state, const struct gpugate_private_wish *wish,
+static int choose(const struct state *state, const struct gpugate_private_request *wanted,
                   struct choice *choice)
 {
-    const struct cards *cards = &state->cards;
-    uint64_t known = first_cards(cards, STATE_GPUS_MAX);
+    const struct visible_gpus *visible = &state->visible;
+    uint64_t known = first_gpus(visible, STATE_GPUS_MAX);
     int known_count = __builtin_popcountll(known);
-    bool places = wish->flags & WIRE_REQUEST_PLACES;
+    bool places = wanted->flags & WIRE_REQUEST_PLACES;
 
-    choice->count =
-        wish->gpu_count == GPUGATE_PRIVATE_ALL_GPUS ? known_count : (int)max64(wish->gpu_count, 1);
-    choice->gpus = as_gpus(cards, places ? known : first_cards(cards, choice->count));
+    choice->count = wanted->gpu_count == GPUGATE_PRIVATE_ALL_GPUS
+                        ? known_count
+                        : (int)max64(wanted->gpu_count, 1);
+    choice->gpus = as_gpus(visible, places ? known : first_gpus(visible, choice->count));
     if (!state->gpu_count)
         return account_no_such_gpu(state, NULL);
     if (!known_count)
         return error_set(GPUGATE_EDEVICE,
                          "no GPU is visible; check the *_VISIBLE_DEVICES variables");
     /* A marked test then finds too few by itself, and skips or fails as it would have. */
-    if (known_count < choice->count && (wish->flags & WIRE_REQUEST_OR_LESS) && !places)
+    if (known_count < choice->count && (wanted->flags & WIRE_REQUEST_OR_LESS) && !places)
         choice->count = known_count;
     if (known_count < choice->count)
         return error_set(GPUGATE_ETOOLARGE, "%d GPUs are wanted, but only %d %s visible",
@@ -67,7 +68,7 @@ static int choose(const struct state *state, const struct gpugate_private_wish *
 }
 
 static int take_grant(struct state *state, struct wire_view reply, unsigned flags,
-                      struct cards_pin *pin)
+                      struct gpu_pin *pin)
 {
     WIRE_EACH (gpu, reply, WIRE_TAG_GPU)
         pin->shunned |= ordinal_bit(state, wire_as_text(gpu));
@@ -90,21 +91,22 @@ static int take_grant(struct state *state, struct wire_view reply, unsigned flag
     return 0;
 }
 
-static int ask(struct state *state, const struct gpugate_private_wish *wish, struct cards_pin *pin)
+static int ask(struct state *state, const struct gpugate_private_request *wanted,
+               struct gpu_pin *pin)
 {
     bool alone = state->task.name[0] && state->task.alone_flags;
-    unsigned flags = wish->flags | (alone ? state->task.alone_flags : 0);
-    struct choice choice = {.heap = alone ? GPUGATE_HEAP_VRAM : (enum gpugate_heap)wish->heap};
+    unsigned flags = wanted->flags | (alone ? state->task.alone_flags : 0);
+    struct choice choice = {.heap = alone ? GPUGATE_HEAP_VRAM : (enum gpugate_heap)wanted->heap};
     struct call call = {0};
-    int rc = wish->vram ? size_parse(wish->vram, &choice.size) : 0;
+    int rc = wanted->vram ? size_parse(wanted->vram, &choice.size) : 0;
 
-    if (rc < 0 || (rc = choose(state, wish, &choice)) < 0)
+    if (rc < 0 || (rc = choose(state, wanted, &choice)) < 0)
         return rc;
     if (alone)
         choice.size = (struct size){.parts_per_million = 1000000};
     wire_begin(&call.frame, WIRE_ACQUIRE);
     wire_put_number(&call.frame, WIRE_TAG_KIND,
-                    wish->vram || alone ? WIRE_KIND_RESERVATION : WIRE_KIND_TURN);
+                    wanted->vram || alone ? WIRE_KIND_RESERVATION : WIRE_KIND_START);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     state_put_choice(state, &choice, &call.frame);
     rc = account_ask(state, &call);
@@ -115,35 +117,36 @@ static int ask(struct state *state, const struct gpugate_private_wish *wish, str
     return rc;
 }
 
-static bool needs_asking(const struct state *state, const struct gpugate_private_wish *wish)
+static bool needs_asking(const struct state *state, const struct gpugate_private_request *wanted)
 {
-    bool daemon_asks = state->task.name[0] && (state->task.takes_turn || state->task.alone_flags);
+    bool daemon_asks = state->task.name[0] && (state->task.needs_start || state->task.alone_flags);
 
-    return wish->vram || wish->gpu_count > 1 || (wish->flags & WIRE_REQUEST_EXCLUSIVE) ||
+    return wanted->vram || wanted->gpu_count > 1 || (wanted->flags & WIRE_REQUEST_EXCLUSIVE) ||
            (daemon_asks && state->gpu_count) ||
-           ((wish->locates || (wish->flags & WIRE_REQUEST_PLACES)) && cards_leave_a_choice(state));
+           ((wanted->locates || (wanted->flags & WIRE_REQUEST_PLACES)) &&
+            visible_gpus_leave_a_choice(state));
 }
 
-static int render(const struct state *state, const struct cards_pin *pin, char **settings)
+static int render(const struct state *state, const struct gpu_pin *pin, char **settings)
 {
-    *settings = cards_settings(state, pin);
+    *settings = visible_gpus_settings(state, pin);
     return *settings ? 0 : error_set(GPUGATE_ESYSTEM, "out of host memory");
 }
 
-int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settings)
+int gpugate_private_admit(const struct gpugate_private_request *wanted, char **settings)
 {
     struct state *state = state_lock();
-    struct cards_pin pin = {.only = wish->only};
+    struct gpu_pin pin = {.only = wanted->only};
     int rc = connection_open(state);
 
-    if (rc == 0 && needs_asking(state, wish)) {
-        cards_survey(state);
+    if (rc == 0 && needs_asking(state, wanted)) {
+        visible_gpus_refresh(state);
         /* What sees no GPU, and has asked for none, has no turn to wait for. */
-        if (first_cards(&state->cards, 1) || wish->vram || wish->gpu_count ||
-            (wish->flags & WIRE_REQUEST_EXCLUSIVE))
-            rc = ask(state, wish, &pin);
+        if (first_gpus(&state->visible, 1) || wanted->vram || wanted->gpu_count ||
+            (wanted->flags & WIRE_REQUEST_EXCLUSIVE))
+            rc = ask(state, wanted, &pin);
     }
-    if (rc == 0 && settings && pin.chosen && (wish->flags & WIRE_REQUEST_PLACES))
+    if (rc == 0 && settings && pin.chosen && (wanted->flags & WIRE_REQUEST_PLACES))
         rc = render(state, &pin, settings);
     state_unlock();
     return rc;
@@ -155,8 +158,8 @@ int gpugate_private_survey(char **settings)
     int rc = connection_open(state);
 
     if (rc == 0) {
-        cards_survey(state);
-        rc = render(state, &(struct cards_pin){0}, settings);
+        visible_gpus_refresh(state);
+        rc = render(state, &(struct gpu_pin){0}, settings);
     }
     state_unlock();
     return rc;

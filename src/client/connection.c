@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "client/launch.h"
+#include "client/start_daemon.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/error.h"
@@ -156,7 +156,7 @@ static int try_to_open(struct state *state, const struct address *address)
     if (fd < 0 && address->private) {
         state_unlock();
 
-        int rc = launch_daemon();
+        int rc = start_daemon();
 
         state_lock();
         if (rc < 0 || self.open || self.reading)

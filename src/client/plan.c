@@ -4,6 +4,7 @@
 #include "client/connection.h"
 #include "client/private.h"
 #include "util/hash.h"
+#include "wire/names.h"
 
 #define BATCH_BYTES                                                              \
     (64 * KIB) /* small enough that the daemon's other clients hardly notice one \
@@ -30,7 +31,7 @@ int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const c
     if (!batch.frame.data)
         wire_begin(&batch.frame, WIRE_PLAN);
 
-    size_t record = wire_open_record(&batch.frame, WIRE_TAG_UNIT);
+    size_t record = wire_open_record(&batch.frame, WIRE_TAG_GROUP);
 
     wire_put_number(&batch.frame, WIRE_TAG_INDEX, index);
     wire_put_number(&batch.frame, WIRE_TAG_ORDERED, ordered);
@@ -43,7 +44,7 @@ int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const c
     for (size_t i = 0; i < count && batch.frame.length < WIRE_FRAME_MAX / 2; i++) {
         char bounded[WIRE_NAME_MAX + 1];
 
-        state_bound_name(names, bounded);
+        wire_bound_name(names, bounded);
         wire_put_text(&batch.frame, WIRE_TAG_NAME, bounded);
         names += strlen(names) + 1;
     }

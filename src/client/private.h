@@ -14,7 +14,7 @@
 
 static inline bool answer_grants(int answer)
 {
-    return answer == WIRE_GRANTED || answer == WIRE_OVERDRAWN;
+    return answer == WIRE_GRANTED || answer == WIRE_GRANTED_WITHOUT_ROOM;
 }
 
 static inline bool answer_lets_pass(int answer)
@@ -80,7 +80,7 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
                             struct gpugate_private_judgement *judgement);
 
 /* Tells the daemon what the gate has seen the driver answer. */
-void gpugate_private_note(enum wire_symptom symptom);
+void gpugate_private_note(enum wire_failure_kind failure_kind);
 
 /* `refresh` is called before each task ends, to bring the held figures up to date. */
 void gpugate_private_before_task_end(void (*refresh)(void));
@@ -93,7 +93,7 @@ void gpugate_private_free(void *memory);
 
 #define GPUGATE_PRIVATE_ALL_GPUS (-1)
 
-struct gpugate_private_wish {
+struct gpugate_private_request {
     const char *vram; /* to reserve on each card, or NULL */
     int heap;
     int gpu_count;  /* 0 is one, if any is visible */
@@ -106,7 +106,7 @@ struct gpugate_private_wish {
  * Waits until the task, or with none the worker or the run, may start. With WIRE_REQUEST_NO_WAIT,
  * gives GPUGATE_EEXPIRED instead. `settings` may be NULL, and is left alone if nothing is pinned.
  */
-int gpugate_private_admit(const struct gpugate_private_wish *wish, char **settings);
+int gpugate_private_admit(const struct gpugate_private_request *wanted, char **settings);
 
 /* Gives what spares later processes a probe of their own. */
 int gpugate_private_survey(char **settings);

@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #include "client/account.h"
-#include "client/cards.h"
-#include "client/lineage.h"
+#include "client/ancestry.h"
 #include "client/private.h"
+#include "client/visible_gpus.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -22,7 +22,7 @@ const char *gpugate_version(void)
 uint64_t gpugate_private_begin_run(void)
 {
     struct state *state = state_lock();
-    uint64_t token = lineage_random_token();
+    uint64_t token = ancestry_random_token();
 
     state->outer_run = leading_number(getenv(ENV_RUN));
     state->run = token;
@@ -71,7 +71,7 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     if (rc < 0)
         return rc;
     account_close_books(state);
-    state_bound_name(name, bounded);
+    wire_bound_name(name, bounded);
     wire_begin(&call->frame, WIRE_TASK_BEGIN);
     wire_put_text(&call->frame, WIRE_TAG_NAME, bounded);
     wire_put_number(&call->frame, WIRE_TAG_FLAGS, task_flags);
@@ -83,7 +83,7 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     state->task.flags = task_flags;
     state->task.attempt = (int)wire_number(call->reply, WIRE_TAG_ATTEMPT);
     state->task.victim = false;
-    state->task.takes_turn = wire_number(call->reply, WIRE_TAG_TURN);
+    state->task.needs_start = wire_number(call->reply, WIRE_TAG_NEEDS_START);
     state->task.alone_flags = (unsigned)wire_number(call->reply, WIRE_TAG_FLAGS);
     state->task.alone_gpus = 0;
     WIRE_EACH (gpu, call->reply, WIRE_TAG_GPU)
@@ -121,7 +121,8 @@ int gpugate_task_begin(const char *name, const char *vram, unsigned flags)
 
     if (rc == 0)
         rc = gpugate_private_task_begin(name, flags);
-    return rc < 0 ? rc : gpugate_private_admit(&(struct gpugate_private_wish){.vram = vram}, NULL);
+    return rc < 0 ? rc
+                  : gpugate_private_admit(&(struct gpugate_private_request){.vram = vram}, NULL);
 }
 
 void gpugate_private_before_task_end(void (*refresh)(void))
@@ -206,9 +207,9 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
     char bounded[WIRE_NAME_MAX + 1];
     struct call call = {0};
 
-    wire_begin(&call.frame, WIRE_AUTOPSY);
+    wire_begin(&call.frame, WIRE_JUDGE_LOST_TASK);
     if (name) {
-        state_bound_name(name, bounded);
+        wire_bound_name(name, bounded);
         wire_put_text(&call.frame, WIRE_TAG_NAME, bounded);
     }
     put_ending(&call.frame, ending);
@@ -218,10 +219,10 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
 
     /* Only now is it worth a probe to learn where a program that never came to the gate has been.
      */
-    if (rc == 0 && wire_number(call.reply, WIRE_TAG_TURN)) {
-        cards_survey(state);
+    if (rc == 0 && wire_number(call.reply, WIRE_TAG_NEEDS_START)) {
+        visible_gpus_refresh(state);
         wire_put_text(&call.frame, WIRE_TAG_GPU,
-                      state->gpus[state->cards.count ? max64(state->cards.gpus[0], 0) : 0].id);
+                      state->gpus[state->visible.count ? max64(state->visible.gpus[0], 0) : 0].id);
         rc = connection_call(state, &call);
     }
     state_unlock();
@@ -230,13 +231,13 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
 }
 
 /* It waits for the reply, or the news of this process's death could get there first. */
-void gpugate_private_note(enum wire_symptom symptom)
+void gpugate_private_note(enum wire_failure_kind failure_kind)
 {
     struct state *state = state_lock();
     struct call call = {0};
 
     wire_begin(&call.frame, WIRE_NOTE);
-    wire_put_number(&call.frame, WIRE_TAG_SYMPTOM, symptom);
+    wire_put_number(&call.frame, WIRE_TAG_FAILURE_KIND, failure_kind);
     if (connection_is_open())
         connection_call(state, &call);
     state_unlock();

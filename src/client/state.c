@@ -1,13 +1,11 @@
 #include "client/state.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 
-#include "client/lineage.h"
+#include "client/ancestry.h"
 #include "client/project.h"
 #include "util/environment.h"
-#include "util/hash.h"
 
 #define ANCESTORS_MAX 32
 
@@ -62,25 +60,10 @@ void state_on_fork(void (*forget)(void))
     forget_connection = forget;
 }
 
-void state_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1])
-{
-    size_t length = strlen(name);
-    int kept = WIRE_NAME_MAX - 20;
-
-    if (length <= WIRE_NAME_MAX) {
-        memcpy(bounded, name, length + 1);
-        return;
-    }
-    while (kept > 0 && (name[kept] & 0xc0) == 0x80) /* not in the middle of a UTF-8 character */
-        kept--;
-    snprintf(bounded, WIRE_NAME_MAX + 1, "%.*s...%016" PRIx64, kept, name,
-             hash_bytes(name, length));
-}
-
 static void put_lanes(const struct state *state, struct wire_buffer *frame)
 {
     uint64_t tokens[ANCESTORS_MAX];
-    size_t count = lineage_tokens(tokens, COUNT_OF(tokens));
+    size_t count = ancestry_tokens(tokens, COUNT_OF(tokens));
     bool opens_one = (state->lane_flags & WIRE_LANE_OWNER) && !state->nested;
     char name[WIRE_NAME_MAX + 1];
 
@@ -96,7 +79,7 @@ static void put_lanes(const struct state *state, struct wire_buffer *frame)
         /* For a process whose parent has exited, or that is in a container of its own. */
         wire_put_number(frame, WIRE_TAG_LANE, (int64_t)leading_number(getenv(ENV_LANE)));
     }
-    lineage_own_name(name, sizeof name);
+    ancestry_own_name(name, sizeof name);
     wire_put_text(frame, WIRE_TAG_NAME, name);
 }
 
@@ -157,7 +140,7 @@ void state_put_identity(struct state *state, struct wire_buffer *frame)
     if (!state->run)
         state->run = leading_number(getenv(ENV_RUN));
     if (!state->run)
-        state->run = lineage_random_token();
+        state->run = ancestry_random_token();
     wire_put_number(frame, WIRE_TAG_RUN, (int64_t)state->run);
     wire_put_number(frame, WIRE_TAG_OUTER_RUN, (int64_t)state->outer_run);
     wire_put_number(frame, WIRE_TAG_FLAGS, state->lane_flags);
@@ -221,7 +204,7 @@ void state_take_gpus(struct state *state, struct wire_view reply)
     int count_before = state->gpu_count;
 
     state->gpu_count = 0;
-    WIRE_EACH (device, reply, WIRE_TAG_DEVICE) {
+    WIRE_EACH (device, reply, WIRE_TAG_GPU_INFO) {
         if (state->gpu_count == STATE_GPUS_MAX)
             break;
 
@@ -233,6 +216,6 @@ void state_take_gpus(struct state *state, struct wire_view reply)
         gpu->amd = wire_number(device, WIRE_TAG_AMD);
     }
     if (state->gpu_count != count_before)
-        state->cards = (struct cards){0}; /* it has places in the old list */
+        state->visible = (struct visible_gpus){0}; /* it has places in the old list */
     snprintf(state->gpu_trouble, sizeof state->gpu_trouble, "%s", wire_text(reply, WIRE_TAG_TEXT));
 }

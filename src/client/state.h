@@ -37,8 +37,8 @@ struct known_gpu {
     bool amd;
 };
 
-/* See cards.h. */
-struct cards {
+/* See visible_gpus.h. */
+struct visible_gpus {
     int count;
     int gpus[STATE_GPUS_MAX]; /* by ordinal: a place in state->gpus, or -1 if the daemon lacks it */
     bool guessed;
@@ -69,12 +69,12 @@ struct state {
         unsigned flags;
         int attempt;
         bool victim;
-        bool takes_turn;
+        bool needs_start;
         unsigned alone_flags; /* not 0 if it is to reserve all there is... */
         uint64_t alone_gpus;  /* ...on these too */
     } task;
 
-    struct cards cards;
+    struct visible_gpus visible;
     struct choice placement; /* the latest that left it to the daemon */
     char home[STATE_GPU_ID_MAX];
 
@@ -109,8 +109,5 @@ void state_take_gpus(struct state *state, struct wire_view reply);
 
 /* Opens an AMOUNT record for the caller to add to and close. */
 size_t state_open_amount(const struct account *account, struct wire_buffer *frame);
-
-/* Cuts a name to WIRE_NAME_MAX bytes in such a way that different names stay different. */
-void state_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1]);
 
 #endif

@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "client/address.h"
-#include "config/text.h"
 #include "util/environment.h"
 #include "util/error.h"
-#include "util/must.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define CONFIG_MAX_BYTES MIB
 #define SYSTEM_CONFIG "/etc/gpugate/gpugate.json"
@@ -159,12 +159,12 @@ void config_defaults(struct config *config)
 
 static int apply(struct config *config, const char *key, const json_t *value)
 {
-    struct nearest nearest = {.typed = key};
+    struct suggestion suggestion = {.typed = key};
 
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         const struct option *option = &options[i];
 
-        nearest_offer(&nearest, option->name);
+        suggest_offer(&suggestion, option->name);
         if (strcmp(key, option->name) != 0)
             continue;
         if (set_from_json(config, option, value) < 0)
@@ -172,7 +172,7 @@ static int apply(struct config *config, const char *key, const json_t *value)
         return 0;
     }
     return error_set(GPUGATE_EINVAL, "unknown setting \"%s\"%s; remove or correct it", key,
-                     nearest_hint(&nearest, ""));
+                     suggest_hint(&suggestion, ""));
 }
 
 int config_parse(struct config *config, const char *text, const char *origin)
@@ -210,8 +210,8 @@ static char *user_path(const char *variable, const char *under_home, const char 
     const char *home = environment_text("HOME");
 
     if (base && *base == '/')
-        return must_format("%s/%s", base, rest);
-    return home ? must_format("%s/%s/%s", home, under_home, rest) : NULL;
+        return xformat("%s/%s", base, rest);
+    return home ? xformat("%s/%s/%s", home, under_home, rest) : NULL;
 }
 
 int config_load(struct config *config, const char *path)
@@ -242,8 +242,7 @@ int config_load(struct config *config, const char *path)
 int config_state_folder(char **folder)
 {
     const char *named = environment_text(ENV_STATE_DIR);
-    char *path =
-        named ? must_strdup(named) : user_path("XDG_STATE_HOME", ".local/state", "gpugate");
+    char *path = named ? xstrdup(named) : user_path("XDG_STATE_HOME", ".local/state", "gpugate");
     struct address address;
     int rc = path ? address_make_folders(path) : GPUGATE_ESYSTEM;
 
@@ -254,7 +253,7 @@ int config_state_folder(char **folder)
     } else if (!named && (rc = address_private(&address)) == 0) {
         /* A container's user may have no home that it can write. */
         *strrchr(address.path, '/') = '\0';
-        *folder = must_strdup(address.path);
+        *folder = xstrdup(address.path);
     }
     free(path);
     return rc;

@@ -12,7 +12,7 @@
 /* The user's own, which go before the table's. */
 struct signatures {
     struct {
-        enum wire_symptom symptom;
+        enum wire_failure_kind failure_kind;
         char pattern[SIGNATURE_MAX_BYTES + 1];
     } rows[SIGNATURES_MAX];
     size_t count;
@@ -21,6 +21,6 @@ struct signatures {
 /* Takes an object like {"fault": ["pattern", ...]}. */
 int signatures_parse(struct signatures *extra, const json_t *object);
 
-enum wire_symptom signatures_match(const struct signatures *extra, const char *text);
+enum wire_failure_kind signatures_match(const struct signatures *extra, const char *text);
 
 #endif

@@ -148,7 +148,7 @@ static bool may_pass(const struct core *core, const struct core_request *request
     bool open = core->now_ms >= core->open_ms;
 
     /* A task that has its turn is running, and the card may be somebody's who has yet to say so. */
-    if (request->ask.kind == WIRE_KIND_TURN)
+    if (request->ask.kind == WIRE_KIND_START)
         return open || request_only_places(request);
     return costs_nothing(core, request) || (open && allowed(core, request));
 }
@@ -174,7 +174,7 @@ static void consider(struct core *core, struct core_request *request)
     } else if (hopeless) {
         leave_to_driver(core, request, hopeless);
     } else if (request->ask.refusals > REFUSALS_MAX) {
-        request_grant(core, request, WIRE_OVERDRAWN);
+        request_grant(core, request, WIRE_GRANTED_WITHOUT_ROOM);
     } else if (!barrier && may_pass(core, request)) {
         request_grant(core, request, WIRE_GRANTED);
     } else if (lane->refusal != WIRE_GRANTED) {

@@ -9,13 +9,13 @@
 
 #include "core/health.h"
 #include "core/verdict.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define DEPARTED_KEPT 64
 
 static struct core_lane *new_lane(const struct core *core)
 {
-    return must_calloc(1, lane_size(core));
+    return xcalloc(1, lane_size(core));
 }
 
 static void discard(struct core_lane *lane)
@@ -31,7 +31,7 @@ void autopsy_keep(const struct core *core, const struct core_lane *lane)
     struct core_lane *copy = memcpy(new_lane(core), lane, lane_size(core));
     int count = 0;
 
-    copy->task.name = must_strdup(lane->task.name);
+    copy->task.name = xstrdup(lane->task.name);
     list_append(&run->departed, &copy->link);
     LIST_EACH (struct core_lane, departed, &run->departed)
         count++;
@@ -55,11 +55,11 @@ static struct core_lane *find(const struct core *core, struct core_run *run, con
 
 static void plan_rerun(struct core_run *run, const struct core_retry *retry)
 {
-    struct core_retry *kept = must_calloc(1, sizeof *kept);
+    struct core_retry *kept = xcalloc(1, sizeof *kept);
 
     *kept = *retry;
     free(map_remove(&run->retries, retry->key));
-    must_succeed(map_put(&run->retries, retry->key, kept));
+    xalloc_check(map_put(&run->retries, retry->key, kept));
     for (; run; run = run->outer) {
         run->stats.tasks--;
         run->stats.reruns++;

@@ -79,7 +79,8 @@ static bool is_kept_off(const struct core *core, const struct core_request *requ
 static bool is_kept_off_elsewhere(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    bool starts = request->ask.kind == WIRE_KIND_TURN || request->ask.kind == WIRE_KIND_RESERVATION;
+    bool starts =
+        request->ask.kind == WIRE_KIND_START || request->ask.kind == WIRE_KIND_RESERVATION;
 
     if (!starts || lane->task.holder)
         return false;
@@ -110,7 +111,7 @@ static bool may_do_without(const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
 
-    return request->ask.kind == WIRE_KIND_TURN && !(request->ask.flags & WIRE_REQUEST_EXCLUSIVE) &&
+    return request->ask.kind == WIRE_KIND_START && !(request->ask.flags & WIRE_REQUEST_EXCLUSIVE) &&
            !lane->one_shot && !lane->candidates && lane_in_task(lane) && !lane_has_context(lane);
 }
 

@@ -12,7 +12,7 @@
 #include <string.h>
 
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define WHOLE_RUN 1 /* the family that every task of a run also belongs to */
 
@@ -43,8 +43,8 @@ static struct siblings *siblings_of(struct core_run *run, uint64_t family)
     struct siblings *siblings = map_get(&run->families, family);
 
     if (!siblings) {
-        siblings = must_calloc(1, sizeof *siblings);
-        must_succeed(map_put(&run->families, family, siblings));
+        siblings = xcalloc(1, sizeof *siblings);
+        xalloc_check(map_put(&run->families, family, siblings));
     }
     return siblings;
 }
@@ -58,7 +58,7 @@ static void remember(struct siblings *siblings, const struct core_footprint *foo
 {
     if (siblings->seen < SIBLINGS_KEPT) {
         siblings->latest = realloc(siblings->latest, (siblings->seen + 1) * sizeof *footprint);
-        must_succeed(siblings->latest);
+        xalloc_check(siblings->latest);
     }
     siblings->latest[siblings->seen++ % SIBLINGS_KEPT] = *footprint;
 }

@@ -16,7 +16,7 @@
 #include "core/slots.h"
 #include "core/task.h"
 #include "core/workers.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 const struct core_times core_default_times = {
     .overtake_ms = 5000,
@@ -32,7 +32,7 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count,
                          const struct core_times *times, int64_t now_ms, int64_t open_ms)
 {
     /* One spare pool, so that a lane has a home on a machine with no GPU. */
-    struct core *core = must_calloc(1, sizeof *core + (pool_count + 1u) * sizeof core->pools[0]);
+    struct core *core = xcalloc(1, sizeof *core + (pool_count + 1u) * sizeof core->pools[0]);
 
     core->times = *times;
     core->now_ms = now_ms;
@@ -123,7 +123,7 @@ static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token
         }
     }
 
-    struct core_run *run = must_calloc(1, sizeof *run);
+    struct core_run *run = xcalloc(1, sizeof *run);
 
     *run = (struct core_run){.token = token, .uid = uid, .began_ms = core->now_ms, .references = 1};
     list_init(&run->departed);
@@ -178,12 +178,12 @@ static struct core_lane *find_lane(const struct core *core, uint32_t uid, uint64
 static struct core_lane *open_lane(struct core *core, struct core_run *run,
                                    const struct core_identity *identity)
 {
-    struct core_lane *lane = must_calloc(1, lane_size(core));
+    struct core_lane *lane = xcalloc(1, lane_size(core));
 
     lane->token = identity->own_lane;
     lane->uid = identity->uid;
     lane->run = run;
-    lane->project = must_strdup(identity->project);
+    lane->project = xstrdup(identity->project);
     lane->terms = identity->terms;
     lane->one_shot = true;
     run->references++;
@@ -297,7 +297,7 @@ static void free_lane(struct core_lane *lane)
 struct core_client *core_client_open(struct core *core, void *owner)
 {
     struct core_client *client =
-        must_calloc(1, sizeof *client + core->pool_count * sizeof client->accounts[0]);
+        xcalloc(1, sizeof *client + core->pool_count * sizeof client->accounts[0]);
 
     client->owner = owner;
     list_append(&core->observers, &client->link);
@@ -380,8 +380,8 @@ void core_add_finding(const struct core_client *client, const char *task,
 
         if (at >= FINDINGS_KEPT)
             continue;
-        run->findings = must_grow(run->findings, at, sizeof *run->findings);
-        run->findings[at] = (struct core_finding){must_strdup(task), must_strdup(advice), verdict};
+        run->findings = xgrow(run->findings, at, sizeof *run->findings);
+        run->findings[at] = (struct core_finding){xstrdup(task), xstrdup(advice), verdict};
     }
 }
 

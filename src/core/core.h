@@ -128,9 +128,9 @@ struct core_start {
 /* How an attempt ended, as its supervisor saw it. */
 struct core_ending {
     enum gpugate_outcome outcome;
-    enum wire_symptom symptom; /* of the GPU's */
-    bool missed_deadline;      /* of its own */
-    bool is_final;             /* it has been reported, and cannot be discarded */
+    enum wire_failure_kind symptom; /* of the GPU's */
+    bool missed_deadline;           /* of its own */
+    bool is_final;                  /* it has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes;
     int64_t compile_ms, shared_bytes; /* only handed on, in its core_attempt */
@@ -302,7 +302,7 @@ void core_task_restore(struct core *core, struct core_client *client, const char
 /* Once all is restored to a supervisor: the suite that its task started may have been back first.
  */
 void core_find_suites(struct core *core, struct core_client *client);
-void core_task_note(struct core_client *client, enum wire_symptom symptom);
+void core_task_note(struct core_client *client, enum wire_failure_kind symptom);
 struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
                                       const struct core_ending *ending);
 struct core_judgement core_task_end(struct core *core, struct core_client *client,

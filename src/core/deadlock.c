@@ -190,7 +190,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
         lane->task.asked_driver = true;
         lane->task.refused_bytes = lane->shares[misfit->pool].held_bytes -
                                    lane->shares[misfit->pool].floor_bytes + misfit->bytes;
-        request_grant(core, request, WIRE_OVERDRAWN);
+        request_grant(core, request, WIRE_GRANTED_WITHOUT_ROOM);
         return true;
     }
 

@@ -77,7 +77,7 @@ void dispatch_answer(struct core *core, struct core_lane *lane, enum wire_answer
                      int64_t value)
 {
     lane->idle = false;
-    lane->leaving = answer != WIRE_RUN_UNIT && answer != WIRE_SEND_PLAN;
+    lane->leaving = answer != WIRE_RUN_GROUP && answer != WIRE_SEND_PLAN;
     request_post_decision(core, (struct core_decision){.client = lane->owner,
                                                        .id = lane->idle_id,
                                                        .answer = answer,
@@ -111,7 +111,7 @@ static bool awaits_its_turn(const struct core_lane *lane)
     const struct core_request *request = lane->oldest_request;
 
     return request &&
-           (request->ask.kind == WIRE_KIND_TURN || (request->ask.flags & WIRE_REQUEST_EXCLUSIVE));
+           (request->ask.kind == WIRE_KIND_START || (request->ask.flags & WIRE_REQUEST_EXCLUSIVE));
 }
 
 /* Of the run's workers on the lane's card, those that have a unit. */
@@ -253,7 +253,7 @@ static void hand_out(struct core *core, struct core_lane *lane, struct plan_unit
     lane->planned = true;
     share->claim_bytes = unit->spec.footprint.peak_bytes;
     share->mean_bytes = unit->spec.footprint.mean_bytes;
-    dispatch_answer(core, lane, WIRE_RUN_UNIT, unit->spec.index);
+    dispatch_answer(core, lane, WIRE_RUN_GROUP, unit->spec.index);
 }
 
 static bool any_unit_out(const struct core *core, const struct core_run *run)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* Once the list is full, its last entry takes in the rest. */
 void episodes_note_wait(struct core_task *task, int64_t from_ms, int64_t to_ms)
@@ -21,7 +21,7 @@ void episodes_add(struct core *core, const struct core_lane *lane, struct core_a
                   bool discarded)
 {
     const struct core_task *task = &lane->task;
-    struct core_episode *episode = must_calloc(1, sizeof *episode);
+    struct core_episode *episode = xcalloc(1, sizeof *episode);
 
     *episode = (struct core_episode){.attempt = attempt,
                                      .lane = lane->token,

@@ -15,19 +15,19 @@ static void note_reset(struct core *core, int card)
         lane->unwanted |= lane->worker && lane->shares[core->cards[card].pool].context_count;
 }
 
-void health_note(struct core *core, struct core_lane *lane, enum wire_symptom symptom)
+void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind symptom)
 {
     bool told_before = lane->poisoned || health_was_hit(core, lane);
 
-    if (symptom != WIRE_SYMPTOM_FAULT && symptom != WIRE_SYMPTOM_RESET)
+    if (symptom != WIRE_FAILURE_FAULT && symptom != WIRE_FAILURE_RESET)
         return;
     lane->unwanted |= lane->worker;
-    lane->poisoned = !lane->one_shot && (lane->worker || lane->task.noted == WIRE_SYMPTOM_FAULT);
+    lane->poisoned = !lane->one_shot && (lane->worker || lane->task.noted == WIRE_FAILURE_FAULT);
     EACH_CARD (card, core) {
         if (told_before || !(task_cards(core, lane) & card_bit(card)))
             continue;
         core->cards[card].faults++;
-        if (symptom == WIRE_SYMPTOM_RESET)
+        if (symptom == WIRE_FAILURE_RESET)
             note_reset(core, card);
     }
 }

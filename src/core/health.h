@@ -4,7 +4,7 @@
 #include "core/model.h"
 
 /* Takes note of a fault or a reset that a lane's task has met. */
-void health_note(struct core *core, struct core_lane *lane, enum wire_symptom symptom);
+void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind symptom);
 
 /* The client may start now. A command that was queued until then has been in no reset. */
 void health_note_start(struct core *core, const struct core_client *client);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/ledger.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* A test may leak on each of its attempts. */
 static void name_in(struct core_run *run, const struct core_leak *leak)
@@ -15,7 +15,7 @@ static void name_in(struct core_run *run, const struct core_leak *leak)
     run->leaks_seen++;
     if (run->leak_count < LEAKS_NAMED)
         run->leaks[run->leak_count++] =
-            (struct core_leak){must_strdup(leak->name), leak->bytes, leak->outside_bytes};
+            (struct core_leak){xstrdup(leak->name), leak->bytes, leak->outside_bytes};
 }
 
 static void forget(struct core_lane *lane)
@@ -70,7 +70,7 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
         return;
     if (lane->leak_count < LEAKS_NAMED)
         lane->leaks[lane->leak_count] =
-            (struct core_leak){must_strdup(name), growth_bytes, outside_bytes};
+            (struct core_leak){xstrdup(name), growth_bytes, outside_bytes};
     lane->leak_count++;
     lane->leaked_bytes += growth_bytes;
     if (lane->worker && lane->leak_count >= LEAK_STEPS &&

@@ -160,25 +160,25 @@ struct core_task {
     bool began_unasked; /* it has had no turn to wait for, and runs on its home card if on any */
     bool holder;        /* it has been granted something */
     bool victim;
-    bool restored;           /* it began under an earlier daemon, so its footprint is incomplete */
-    bool entangled;          /* it stalled beside idle holders, which may be waiting for it */
-    bool crowded;            /* another task held memory beside it */
-    bool beside_floors;      /* another worker had a floor */
-    bool beside_intruder;    /* see ledger_has_intruder() */
-    bool over_limit;         /* its latest request was refused for that */
-    bool runaway;            /* it is past its limit with unseen memory */
-    bool turned_away;        /* from a quarantined card */
-    bool impossible;         /* it asked for more than it could ever have */
-    bool has_launched;       /* a suite; see launcher.h */
-    bool suite_is_judged;    /* the last that it did was a suite, whose tests had their verdicts */
-    bool asked_driver;       /* it was sent to the driver with no room left */
-    int64_t wanted_bytes;    /* the most that it would have held, had every request been granted */
-    int64_t refused_bytes;   /* the same, at the latest request that was left to the driver */
-    int64_t need_bytes;      /* the least of those that the driver did refuse */
-    uint64_t refused_card;   /* the bit of the latest on which it was refused, or overdrew */
-    enum wire_symptom noted; /* by the gate */
-    uint64_t cards, turns;   /* that it has asked of, and that it has been let on */
-    uint64_t exposed_serial; /* a reset after this may have hit it */
+    bool restored;         /* it began under an earlier daemon, so its footprint is incomplete */
+    bool entangled;        /* it stalled beside idle holders, which may be waiting for it */
+    bool crowded;          /* another task held memory beside it */
+    bool beside_floors;    /* another worker had a floor */
+    bool beside_intruder;  /* see ledger_has_intruder() */
+    bool over_limit;       /* its latest request was refused for that */
+    bool runaway;          /* it is past its limit with unseen memory */
+    bool turned_away;      /* from a quarantined card */
+    bool impossible;       /* it asked for more than it could ever have */
+    bool has_launched;     /* a suite; see launcher.h */
+    bool suite_is_judged;  /* the last that it did was a suite, whose tests had their verdicts */
+    bool asked_driver;     /* it was sent to the driver with no room left */
+    int64_t wanted_bytes;  /* the most that it would have held, had every request been granted */
+    int64_t refused_bytes; /* the same, at the latest request that was left to the driver */
+    int64_t need_bytes;    /* the least of those that the driver did refuse */
+    uint64_t refused_card; /* the bit of the latest on which it was refused, or overdrew */
+    enum wire_failure_kind noted; /* by the gate */
+    uint64_t cards, turns;        /* that it has asked of, and that it has been let on */
+    uint64_t exposed_serial;      /* a reset after this may have hit it */
     int64_t began_ms, grew_ms, running_ms, waited_ms;
     int64_t halted_ms;  /* the part of waited_ms that came after its admission */
     int64_t counted_ms; /* when a wait of its suite was last added to waited_ms */
@@ -390,7 +390,7 @@ static inline bool task_awaits_admission(const struct core_lane *lane)
     const struct core_request *request = lane->oldest_request;
 
     return request && request->client == lane->owner && lane_in_task(lane) && !lane->task.holder &&
-           (request->ask.kind == WIRE_KIND_TURN || request->ask.kind == WIRE_KIND_RESERVATION);
+           (request->ask.kind == WIRE_KIND_START || request->ask.kind == WIRE_KIND_RESERVATION);
 }
 
 static inline bool lane_has_context(const struct core_lane *lane)

@@ -4,13 +4,13 @@
 
 #include "core/claims.h"
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define BLIND_KEYS ((int64_t)1 << 61) /* in PLAN_UNKNOWN, from here up */
 
 struct plan *plan_create(void)
 {
-    struct plan *plan = must_calloc(1, sizeof *plan);
+    struct plan *plan = xcalloc(1, sizeof *plan);
 
     list_init(&plan->returned);
     return plan;
@@ -54,13 +54,13 @@ static void add_slot(struct plan *plan, enum plan_order order, struct plan_unit 
 {
     size_t count = plan->slot_counts[order]++;
 
-    plan->slots[order] = must_grow(plan->slots[order], count, sizeof(struct plan_slot));
+    plan->slots[order] = xgrow(plan->slots[order], count, sizeof(struct plan_slot));
     plan->slots[order][count] = (struct plan_slot){key, unit->spec.index, unit, 0};
 }
 
 void plan_add(struct plan *plan, const struct core_unit_spec *spec)
 {
-    struct plan_unit *unit = must_calloc(1, sizeof *unit);
+    struct plan_unit *unit = xcalloc(1, sizeof *unit);
 
     list_init(&unit->link);
     unit->spec = *spec;

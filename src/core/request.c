@@ -10,7 +10,7 @@
 #include "core/task.h"
 #include "core/unseen.h"
 #include "core/workers.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 uint64_t request_new_age(struct core *core, const struct core_lane *lane)
 {
@@ -79,7 +79,7 @@ static void note_wish(struct core *core, const struct core_request *request)
 
 void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask)
 {
-    struct core_request *request = must_calloc(1, sizeof *request);
+    struct core_request *request = xcalloc(1, sizeof *request);
     struct core_lane *lane = client->lane;
 
     *request = (struct core_request){
@@ -88,7 +88,7 @@ void core_acquire(struct core *core, struct core_client *client, const struct co
         .age = lane_in_task(lane) ? lane->task.origin.age : request_new_age(core, lane),
         .asked_ms = core->now_ms,
     };
-    if (ask->kind == WIRE_KIND_TURN && !client->nested && task_eludes_gate(lane)) {
+    if (ask->kind == WIRE_KIND_START && !client->nested && task_eludes_gate(lane)) {
         request->ask.kind = WIRE_KIND_RESERVATION;
         request->ask.flags |= WIRE_REQUEST_OR_LESS;
         request->ask.choice.size.bytes = lane->task.history.peak_bytes;
@@ -122,7 +122,7 @@ bool request_has_waited_in_vain(const struct core *core, const struct core_reque
 
 bool request_only_places(const struct core_request *request)
 {
-    return request->ask.kind == WIRE_KIND_TURN && !lane_in_task(request->client->lane) &&
+    return request->ask.kind == WIRE_KIND_START && !lane_in_task(request->client->lane) &&
            !(request->ask.flags & WIRE_REQUEST_EXCLUSIVE);
 }
 
@@ -148,7 +148,7 @@ int64_t request_cost_bytes(const struct core *core, const struct core_request *r
     int64_t taken_bytes = 0;
 
     switch (request->ask.kind) {
-    case WIRE_KIND_TURN:
+    case WIRE_KIND_START:
         return 0;
     case WIRE_KIND_CONTEXT:
         return max64(0, lane_context_bytes(core, lane, amount->pool) - share_unused_bytes(share));
@@ -232,7 +232,7 @@ bool request_needs_foreign(const struct core *core, const struct core_request *r
 
 void request_post_decision(struct core *core, struct core_decision decision)
 {
-    core->decisions = must_grow(core->decisions, core->decision_count, sizeof decision);
+    core->decisions = xgrow(core->decisions, core->decision_count, sizeof decision);
     core->decisions[core->decision_count++] = decision;
 }
 
@@ -250,7 +250,7 @@ static void book(struct core *core, const struct core_request *request,
 
     core->pools[p].touched = true;
     switch (request->ask.kind) {
-    case WIRE_KIND_TURN:
+    case WIRE_KIND_START:
         return;
     case WIRE_KIND_CONTEXT:
         ledger_open_context(core, client, p);
@@ -309,18 +309,18 @@ void request_grant(struct core *core, struct core_request *request, enum wire_an
 
     for (int i = 0; i < ask.amount_count; i++)
         book(core, request, &ask.amounts[i]);
-    if (ask.kind == WIRE_KIND_TURN || ask.kind == WIRE_KIND_RESERVATION)
+    if (ask.kind == WIRE_KIND_START || ask.kind == WIRE_KIND_RESERVATION)
         admit(core, request);
-    else if (lane->task.noted == WIRE_SYMPTOM_OUT_OF_MEMORY)
-        lane->task.noted = WIRE_SYMPTOM_NONE; /* it has gone on after that */
-    if (answer == WIRE_OVERDRAWN)
+    else if (lane->task.noted == WIRE_FAILURE_OUT_OF_MEMORY)
+        lane->task.noted = WIRE_FAILURE_NONE; /* it has gone on after that */
+    if (answer == WIRE_GRANTED_WITHOUT_ROOM)
         lane->task.refused_card = card_bit(core->pools[ask.amounts[0].pool].card);
-    if (ask.kind != WIRE_KIND_TURN && !request_adds_floor(request))
+    if (ask.kind != WIRE_KIND_START && !request_adds_floor(request))
         lane->task.holder = true;
     request_drop(request);
     ledger_tally(core);
     for (int i = 0; i < ask.amount_count; i++)
-        if (ask.kind != WIRE_KIND_TURN)
+        if (ask.kind != WIRE_KIND_START)
             claims_cover(core, lane, ask.amounts[i].pool, 0);
     task_observe(core, lane);
 

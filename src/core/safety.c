@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "core/request.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 struct debtor {
     const struct core_lane *lane;
@@ -86,7 +86,7 @@ static size_t run_trial(struct trial *trial)
 
 static void add_debtor(struct trial *trial, const struct core_lane *lane)
 {
-    trial->debtors = must_grow(trial->debtors, trial->debtor_count, sizeof *trial->debtors);
+    trial->debtors = xgrow(trial->debtors, trial->debtor_count, sizeof *trial->debtors);
     trial->debtors[trial->debtor_count++] = (struct debtor){.lane = lane};
 }
 

@@ -16,7 +16,7 @@
 #include "core/verdict.h"
 #include "core/workers.h"
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 static int64_t allocated_floor_bytes(const struct core *core, const struct core_lane *lane)
 {
@@ -64,7 +64,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         lane->candidates = 0; /* each of its tasks is placed anew, or not at all */
     lane->refusal = WIRE_GRANTED;
     lane->task = (struct core_task){
-        .name = must_strdup(name),
+        .name = xstrdup(name),
         .origin = origin,
         .history = *history,
         .began_ms = core->now_ms,
@@ -106,7 +106,7 @@ void core_task_restore(struct core *core, struct core_client *client, const char
     if (!lane_in_task(client->lane))
         core_task_begin(core, client, name, flags, &(struct core_footprint){0});
     free(task->name);
-    task->name = must_strdup(name);
+    task->name = xstrdup(name);
     task->origin.key = hash_bytes(name, strlen(name));
     task->origin.attempt = attempt;
     task->rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
@@ -132,7 +132,7 @@ size_t core_thin_samples(struct core_sample *samples, size_t count)
 static void add_sample(struct core_task *task)
 {
     if (!task->samples)
-        task->samples = must_calloc(CORE_SAMPLES_MAX, sizeof *task->samples);
+        task->samples = xcalloc(CORE_SAMPLES_MAX, sizeof *task->samples);
     if (task->sample_count == CORE_SAMPLES_MAX)
         task->sample_count = core_thin_samples(task->samples, task->sample_count);
     task->samples[task->sample_count++] = (struct core_sample){task->running_ms, task->held_bytes};
@@ -220,17 +220,17 @@ void task_age_all(struct core *core, int64_t now_ms)
     }
 }
 
-void core_task_note(struct core_client *client, enum wire_symptom symptom)
+void core_task_note(struct core_client *client, enum wire_failure_kind symptom)
 {
     struct core_lane *lane = client->lane;
 
     /* Between tasks, it is a worker's fixture that has met the fault. */
-    lane->unwanted |= lane->worker && symptom == WIRE_SYMPTOM_FAULT;
-    if (lane_in_task(lane) && lane->task.noted != WIRE_SYMPTOM_FAULT)
+    lane->unwanted |= lane->worker && symptom == WIRE_FAILURE_FAULT;
+    if (lane_in_task(lane) && lane->task.noted != WIRE_FAILURE_FAULT)
         lane->task.noted = symptom;
 
     /* It may outlive a refusal, and ask for more or less while it reports its failure. */
-    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY &&
+    if (symptom == WIRE_FAILURE_OUT_OF_MEMORY &&
         (!lane->task.need_bytes || lane->task.refused_bytes < lane->task.need_bytes))
         lane->task.need_bytes = lane->task.refused_bytes;
 }
@@ -252,13 +252,13 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
                                              const struct core_ending *ending)
 {
     const struct core_task *task = &lane->task;
-    struct core_attempt *attempt = must_calloc(1, sizeof *attempt);
+    struct core_attempt *attempt = xcalloc(1, sizeof *attempt);
     double mean_bytes =
         task->running_ms ? task->held_byte_ms / (double)task->running_ms : (double)task->peak_bytes;
 
     *attempt = (struct core_attempt){
-        .name = must_strdup(task->name),
-        .project = must_strdup(lane->project),
+        .name = xstrdup(task->name),
+        .project = xstrdup(lane->project),
         .uid = lane->uid,
         .run = run_outermost(lane->run)->token,
         .pool = lane->home,
@@ -266,7 +266,7 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
         .first_in_lane = lane->tasks_run == 0 && !lane->one_shot,
         .footprint = {true, task->first_bytes, task->peak_bytes, (int64_t)mean_bytes,
                       task->running_ms},
-        .samples = must_calloc(task->sample_count + 1, sizeof *task->samples),
+        .samples = xcalloc(task->sample_count + 1, sizeof *task->samples),
         .sample_count = task->sample_count,
         .compile_ms = ending->compile_ms,
         .shared_bytes = min64(ending->shared_bytes, task->peak_bytes),

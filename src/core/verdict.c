@@ -18,22 +18,23 @@ struct trial {
     struct core_retry retry;
 };
 
-enum wire_symptom verdict_symptom(const struct core_lane *lane, const struct core_ending *ending)
+enum wire_failure_kind verdict_symptom(const struct core_lane *lane,
+                                       const struct core_ending *ending)
 {
     const struct core_task *task = &lane->task;
 
     /* Its output only quotes the failures of its suite. */
     if (task->suite_is_judged)
-        return WIRE_SYMPTOM_NONE;
-    if (task->noted == WIRE_SYMPTOM_FAULT && ending->symptom != WIRE_SYMPTOM_RESET)
-        return WIRE_SYMPTOM_FAULT;
+        return WIRE_FAILURE_NONE;
+    if (task->noted == WIRE_FAILURE_FAULT && ending->symptom != WIRE_FAILURE_RESET)
+        return WIRE_FAILURE_FAULT;
     if (ending->outcome == GPUGATE_OUTCOME_PASSED)
-        return WIRE_SYMPTOM_NONE;
+        return WIRE_FAILURE_NONE;
     /* A test that skips after the driver refused it rarely says why. */
     if (ending->outcome == GPUGATE_OUTCOME_SKIPPED)
-        return task->asked_driver || ending->symptom == WIRE_SYMPTOM_OUT_OF_MEMORY
-                   ? WIRE_SYMPTOM_OUT_OF_MEMORY
-                   : WIRE_SYMPTOM_NONE;
+        return task->asked_driver || ending->symptom == WIRE_FAILURE_OUT_OF_MEMORY
+                   ? WIRE_FAILURE_OUT_OF_MEMORY
+                   : WIRE_FAILURE_NONE;
     /* A program may die of a refusal in silence. pytest always tells what a test died of. */
     return ending->symptom || !lane->one_shot ? ending->symptom : task->noted;
 }
@@ -139,15 +140,15 @@ static uint64_t cards_like(const struct core *core, int card)
  * Whoever hung the card, every task on it dies in the same way. So each is run again by itself, and
  * only one that hangs it then is to blame.
  */
-static bool rerun_after_reset(struct trial *trial, enum wire_symptom symptom)
+static bool rerun_after_reset(struct trial *trial, enum wire_failure_kind symptom)
 {
     bool hit = health_was_hit(trial->core, trial->lane);
 
     if (!trial->may_rerun || trial->retry.met_reset ||
-        !(hit || (symptom == WIRE_SYMPTOM_RESET && trial->task->crowded)))
+        !(hit || (symptom == WIRE_FAILURE_RESET && trial->task->crowded)))
         return false;
     trial->retry.met_reset = true;
-    if (symptom == WIRE_SYMPTOM_RESET)
+    if (symptom == WIRE_FAILURE_RESET)
         rerun_isolated(trial, ISOLATION_ALONE);
     trial->retry.cards = 0;
     rerun(trial, true);
@@ -163,10 +164,10 @@ static void judge_deadline(struct trial *trial)
         rule(trial, GPUGATE_VERDICT_FAILED, CAUSE_DEADLINE);
 }
 
-static void judge_failure(struct trial *trial, enum wire_symptom symptom, bool missed_deadline)
+static void judge_failure(struct trial *trial, enum wire_failure_kind symptom, bool missed_deadline)
 {
     const struct core_task *task = trial->task;
-    bool memory_or_none = symptom == WIRE_SYMPTOM_OUT_OF_MEMORY || !symptom;
+    bool memory_or_none = symptom == WIRE_FAILURE_OUT_OF_MEMORY || !symptom;
 
     if (task->runaway || (task->over_limit && memory_or_none))
         rule(trial, GPUGATE_VERDICT_TOO_LARGE, CAUSE_LIMIT);
@@ -175,19 +176,19 @@ static void judge_failure(struct trial *trial, enum wire_symptom symptom, bool m
     else if (trial->lane->refusal != WIRE_GRANTED && memory_or_none)
         rule(trial, GPUGATE_VERDICT_FAILED,
              trial->lane->refusal == WIRE_EXPIRED ? CAUSE_EXPIRED : CAUSE_NONE);
-    else if (symptom == WIRE_SYMPTOM_KERNEL_LIMIT)
+    else if (symptom == WIRE_FAILURE_KERNEL_LIMIT)
         rule(trial, GPUGATE_VERDICT_KERNEL_LIMIT, CAUSE_KERNEL);
-    else if (symptom == WIRE_SYMPTOM_WRONG_TARGET &&
+    else if (symptom == WIRE_FAILURE_WRONG_TARGET &&
              !rerun_avoiding(trial, cards_like(trial->core, trial->card)))
         rule(trial, GPUGATE_VERDICT_WRONG_TARGET, CAUSE_TARGET);
-    else if (symptom == WIRE_SYMPTOM_WRONG_TARGET || rerun_after_reset(trial, symptom))
+    else if (symptom == WIRE_FAILURE_WRONG_TARGET || rerun_after_reset(trial, symptom))
         return;
-    else if (symptom == WIRE_SYMPTOM_FAULT)
+    else if (symptom == WIRE_FAILURE_FAULT)
         rule(trial, GPUGATE_VERDICT_FAULT, trial->lane->poisoned ? CAUSE_POISON : CAUSE_FAULT);
-    else if (symptom == WIRE_SYMPTOM_RESET)
+    else if (symptom == WIRE_FAILURE_RESET)
         rule(trial, GPUGATE_VERDICT_FAULT,
              task->crowded && !task->origin.met_reset ? CAUSE_SHARED_RESET : CAUSE_RESET);
-    else if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY)
+    else if (symptom == WIRE_FAILURE_OUT_OF_MEMORY)
         judge_out_of_memory(trial);
     else if (missed_deadline && task->halted_ms >= HALT_NOTICED_MS)
         judge_deadline(trial);
@@ -196,9 +197,9 @@ static void judge_failure(struct trial *trial, enum wire_symptom symptom, bool m
 }
 
 /* A test may skip because of the card's size. It must do so only if it would on the largest. */
-static void judge_skip(struct trial *trial, enum wire_symptom symptom)
+static void judge_skip(struct trial *trial, enum wire_failure_kind symptom)
 {
-    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY && trial->lane->refusal == WIRE_GRANTED &&
+    if (symptom == WIRE_FAILURE_OUT_OF_MEMORY && trial->lane->refusal == WIRE_GRANTED &&
         !trial->task->over_limit)
         judge_out_of_memory(trial);
     else
@@ -248,7 +249,7 @@ static void add_facts(struct trial *trial)
 struct core_judgement verdict_judge(const struct core *core, const struct core_lane *lane,
                                     const struct core_ending *ending, struct core_retry *retry)
 {
-    enum wire_symptom symptom = verdict_symptom(lane, ending);
+    enum wire_failure_kind symptom = verdict_symptom(lane, ending);
     struct trial trial = {
         .core = core,
         .lane = lane,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "util/error.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* Of the set that starts here. A ']' that comes first is a member. */
 static size_t set_length(const char *set)
@@ -19,7 +19,7 @@ static size_t set_length(const char *set)
 /* CMake has no counted repeats, and its backslash makes any character stand for itself. */
 static char *to_posix(const char *pattern)
 {
-    char *posix = must_calloc(2 * strlen(pattern) + 1, 1);
+    char *posix = xcalloc(2 * strlen(pattern) + 1, 1);
     char *out = posix;
 
     while (*pattern) {

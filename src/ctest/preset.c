@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "util/error.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define DEPTH_MAX 64
 
@@ -46,7 +46,7 @@ static void collect(const char *path, int depth, json_t *presets) // NOLINT(misc
     json_array_foreach (json_object_get(document, "include"), i, item) {
         const char *name = json_is_string(item) ? json_string_value(item) : "";
         int folder_length = slash && *name != '/' ? (int)(slash + 1 - path) : 0;
-        char *included = must_format("%.*s%s", folder_length, path, name);
+        char *included = xformat("%.*s%s", folder_length, path, name);
 
         collect(included, depth + 1, presets);
         free(included);

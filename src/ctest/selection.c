@@ -8,32 +8,32 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "report/document.h"
 #include "util/capture.h"
 #include "util/error.h"
 #include "util/files.h"
+#include "util/json_get.h"
 
 /* Tests that share a fixture stay with it: elsewhere it would run a second time. */
 static const char *const fixture_properties[] = {"FIXTURES_SETUP", "FIXTURES_REQUIRED",
                                                  "FIXTURES_CLEANUP"};
 
 /* Fixtures that ctest adds by itself have no place in the list that -I counts in. */
-static int list_tests(const struct words *ctest, bool with_fixtures, json_t **listing)
+static int list_tests(const struct argv *ctest, bool with_fixtures, json_t **listing)
 {
     char *scratch = files_make_folder(files_temporary_parent(), "gpugate-ctest-");
-    struct words command = {0};
+    struct argv command = {0};
     struct capture capture;
 
     *listing = NULL;
     if (!scratch)
         return GPUGATE_ESYSTEM;
-    words_add_all(&command, ctest);
-    words_add(&command, "--show-only=json-v1");
-    words_add(&command, "--output-junit"); /* or it would empty the user's */
-    words_add_format(&command, "%s/listing.xml", scratch);
+    argv_add_all(&command, ctest);
+    argv_add(&command, "--show-only=json-v1");
+    argv_add(&command, "--output-junit"); /* or it would empty the user's */
+    argv_add_format(&command, "%s/listing.xml", scratch);
     if (!with_fixtures) {
-        words_add(&command, "--fixture-exclude-any");
-        words_add(&command, ".*");
+        argv_add(&command, "--fixture-exclude-any");
+        argv_add(&command, ".*");
     }
 
     int rc = capture_run(command.items, environ, &capture);
@@ -47,7 +47,7 @@ static int list_tests(const struct words *ctest, bool with_fixtures, json_t **li
     files_remove_tree(scratch);
     free(scratch);
     capture_free(&capture);
-    words_free(&command);
+    argv_free(&command);
     return rc;
 }
 
@@ -57,11 +57,11 @@ static void add_ties(struct split *split, size_t test, const json_t *property)
     size_t i;
 
     json_array_foreach (json_object_get(property, "value"), i, value) {
-        if (document_is(property, "name", "DEPENDS"))
-            split_tie_to_test(split, test, document_string(value));
+        if (json_get_equals(property, "name", "DEPENDS"))
+            split_tie_to_test(split, test, json_as_text(value));
         for (size_t j = 0; j < COUNT_OF(fixture_properties); j++)
-            if (document_is(property, "name", fixture_properties[j]))
-                split_tie(split, test, "fixture", document_string(value));
+            if (json_get_equals(property, "name", fixture_properties[j]))
+                split_tie(split, test, "fixture", json_as_text(value));
     }
 }
 
@@ -74,10 +74,10 @@ static void add_tests(struct split *split, const json_t *listing, const json_t *
         const json_t *entry = json_array_get(tests, i);
         const json_t *properties = json_object_get(entry, "properties");
 
-        if (json_object_get(known, document_text(entry, "name")))
+        if (json_object_get(known, json_get_text(entry, "name")))
             continue;
 
-        size_t test = split_add(split, document_text(entry, "name"));
+        size_t test = split_add(split, json_get_text(entry, "name"));
 
         for (size_t j = 0; j < json_array_size(properties); j++)
             add_ties(split, test, json_array_get(properties, j));
@@ -85,7 +85,7 @@ static void add_tests(struct split *split, const json_t *listing, const json_t *
 }
 
 /* In a file, since an argument holds only 128 KiB. It stays open for ctest to inherit. */
-static int add_places(struct words *ctest, const struct split *split, size_t selected, int number)
+static int add_places(struct argv *ctest, const struct split *split, size_t selected, int number)
 {
     int fd = memfd_create("shard", 0);
 
@@ -97,9 +97,9 @@ static int add_places(struct words *ctest, const struct split *split, size_t sel
             written = dprintf(fd, ",%zu", i + 1) > 0;
     if (!written || dprintf(fd, "\n") < 0)
         return error_system("cannot write the shard's list");
-    words_add(ctest, "-I");
-    words_add_format(ctest, "/proc/self/fd/%d", fd);
-    words_add(ctest, "--no-tests=ignore");
+    argv_add(ctest, "-I");
+    argv_add_format(ctest, "/proc/self/fd/%d", fd);
+    argv_add(ctest, "--no-tests=ignore");
     return 0;
 }
 
@@ -110,14 +110,13 @@ static bool is_the_shard(const json_t *tests, const struct split *split, size_t 
 
     for (size_t i = 0; i < selected; i++)
         if (split->tests[i].shard == number &&
-            !document_is(json_array_get(tests, listed++), "name", split->tests[i].name))
+            !json_get_equals(json_array_get(tests, listed++), "name", split->tests[i].name))
             return false;
     return listed == json_array_size(tests);
 }
 
 /* Some options count the tests otherwise, or override -I. */
-static int confirm(const struct words *ctest, const struct split *split, size_t selected,
-                   int number)
+static int confirm(const struct argv *ctest, const struct split *split, size_t selected, int number)
 {
     json_t *listing;
     int rc = list_tests(ctest, false, &listing);
@@ -130,7 +129,7 @@ static int confirm(const struct words *ctest, const struct split *split, size_t 
 }
 
 /* They may require fixtures of their own, and so tie further tests together. */
-static int add_fixtures(const struct words *ctest, struct split *split)
+static int add_fixtures(const struct argv *ctest, struct split *split)
 {
     json_t *known = json_object();
     json_t *listing;
@@ -144,7 +143,7 @@ static int add_fixtures(const struct words *ctest, struct split *split)
     return rc;
 }
 
-int selection_narrow(struct words *ctest, const struct shard *shard, struct split *split)
+int selection_narrow(struct argv *ctest, const struct shard *shard, struct split *split)
 {
     json_t *listing;
     int rc = list_tests(ctest, false, &listing);

@@ -1,7 +1,7 @@
 #include "daemon/advice.h"
 
 #include "core/ledger.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 #include "wire/names.h"
 
 static void write_capacity(FILE *out, const struct core_pool *vram)
@@ -23,7 +23,7 @@ static void write_heaps(FILE *out, const struct daemon *daemon,
     bool had_room = room_bytes > 2 * vram->headroom_bytes;
 
     fprintf(out, "it ran out of memory on GPU %s, in an allocation that the gate did not see",
-            daemon_device(daemon, judgement->card)->id);
+            daemon_gpu(daemon, judgement->card)->id);
     if (had_room)
         fprintf(out, ", while VRAM had room for %s", size_text(room_bytes).text);
     for (int heap = 0; heap < CORE_HEAPS; heap++)
@@ -41,7 +41,7 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
                                 const struct core_judgement *judgement)
 {
     const struct core_pool *vram = card_vram(daemon->core, judgement->card);
-    const char *gpu = daemon_device(daemon, judgement->card)->id;
+    const char *gpu = daemon_gpu(daemon, judgement->card)->id;
 
     switch (judgement->cause) {
     case CAUSE_CROWD:
@@ -80,7 +80,7 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
 static void write_advice(FILE *out, const struct daemon *daemon,
                          const struct core_judgement *judgement)
 {
-    const struct device *device = daemon_device(daemon, judgement->card);
+    const struct gpu *device = daemon_gpu(daemon, judgement->card);
 
     switch (judgement->cause) {
     case CAUSE_EXPIRED:
@@ -148,9 +148,9 @@ char *advice_for(const struct daemon *daemon, const struct core_judgement *judge
 
     FILE *out = open_memstream(&text, &length);
 
-    must_succeed(out);
+    xalloc_check(out);
     ledger_tally(daemon->core);
     write_advice(out, daemon, judgement);
-    must_succeed(fclose(out) == 0);
+    xalloc_check(fclose(out) == 0);
     return text;
 }

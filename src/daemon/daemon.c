@@ -7,15 +7,15 @@
 #include <unistd.h>
 
 #include "daemon/history.h"
+#include "daemon/lock.h"
 #include "daemon/messages.h"
 #include "daemon/notices.h"
 #include "daemon/readings.h"
-#include "daemon/recorder.h"
-#include "daemon/residence.h"
+#include "daemon/run_log_write.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define RECONNECT_GRACE_MS TIMER_MS(RECONNECT_GRACE, 2000)
 #define REST_AFTER_MS TIMER_MS(REST_AFTER, 1500)
@@ -115,7 +115,7 @@ static void take_turn(struct daemon *daemon)
     else
         uv_timer_start(&daemon->wake, on_wake, (uint64_t)due_in_ms, 0);
     history_record(daemon);
-    recorder_turn(daemon);
+    run_log_update(daemon);
     notices_turn(daemon);
     note_idleness(daemon);
 }
@@ -178,7 +178,7 @@ static void shut_down(struct daemon *daemon)
     service_stop(&daemon->service);
     /* The clients' tasks go on without this daemon, so what it has seen of them is no history. */
     history_close(daemon);
-    recorder_close(daemon);
+    run_log_close(daemon);
     uv_close((uv_handle_t *)&daemon->listener, NULL);
     LIST_EACH (struct peer, peer, &daemon->peers)
         peer_close(peer);
@@ -205,10 +205,9 @@ static int serve(struct daemon *daemon, const char *config_path)
 {
     const char *state_folder = daemon->state_folder;
     int listener_fd = daemon->service.listener_fd;
-    struct residence residence;
-    int rc = listener_fd < 0
-                 ? residence_claim(&residence, &daemon->address)
-                 : residence_inherit(&residence, &daemon->address, listener_fd, state_folder);
+    struct daemon_lock lock;
+    int rc = listener_fd < 0 ? lock_claim(&lock, &daemon->address)
+                             : lock_inherit(&lock, &daemon->address, listener_fd, state_folder);
 
     /* Of several clients that start a daemon at once, all but one lose the race. */
     if (rc < 0)
@@ -216,17 +215,17 @@ static int serve(struct daemon *daemon, const char *config_path)
     if (listener_fd < 0)
         listener_fd = address_listen(&daemon->address);
     if (listener_fd < 0 || uv_loop_init(&daemon->loop) < 0) {
-        residence_leave(&residence, &daemon->address, residence.clients_may_return);
+        lock_leave(&lock, &daemon->address, lock.clients_may_return);
         return listener_fd < 0 ? listener_fd : error_system("cannot start the event loop");
     }
     if (daemon->address.private)
         chmod(daemon->address.path, 0600);
     if (daemon->on_demand)
-        residence_settle(state_folder);
+        lock_settle(state_folder);
     daemon->loop.data = daemon;
-    readings_open(daemon, residence.clients_may_return ? RECONNECT_GRACE_MS : 0);
+    readings_open(daemon, lock.clients_may_return ? RECONNECT_GRACE_MS : 0);
     history_open(daemon, state_folder);
-    recorder_open(daemon);
+    run_log_open(daemon);
     start_handles(daemon, listener_fd);
     service_start(&daemon->service, &daemon->loop, config_path, &daemon->config, on_reload);
     log_news("daemon %d is listening at %s, with %d GPU(s)%s%s", (int)getpid(),
@@ -238,17 +237,17 @@ static int serve(struct daemon *daemon, const char *config_path)
     bool clients_remain = !list_empty(&daemon->core->lanes);
 
     shut_down(daemon);
-    residence_leave(&residence, &daemon->address, clients_remain);
+    lock_leave(&lock, &daemon->address, clients_remain);
     return uv_loop_close(&daemon->loop) ? error_set(GPUGATE_ESYSTEM, "a handle was left open") : 0;
 }
 
 int daemon_run(const struct daemon_options *options)
 {
-    struct daemon *daemon = must_calloc(1, sizeof *daemon);
+    struct daemon *daemon = xcalloc(1, sizeof *daemon);
     /* It is read again later, when the daemon may have left its working folder. */
-    char *config_path = options->config_path ? residence_absolute(options->config_path) : NULL;
+    char *config_path = options->config_path ? lock_absolute(options->config_path) : NULL;
     char *state_folder = NULL;
-    int rc = options->on_demand ? residence_detach() : 0;
+    int rc = options->on_demand ? lock_detach() : 0;
 
     daemon->on_demand = options->on_demand;
     prepare_process();

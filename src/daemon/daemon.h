@@ -8,8 +8,8 @@
 #include "client/address.h"
 #include "core/model.h"
 #include "daemon/service.h"
-#include "devices/checkup.h"
-#include "devices/sampler.h"
+#include "gpu/health_check.h"
+#include "gpu/sampler.h"
 #include "store/store.h"
 
 struct daemon_options {
@@ -22,9 +22,9 @@ int daemon_run(const struct daemon_options *options);
 
 /* The rest is for the files of daemon/. */
 
-struct card_care {
+struct gpu_health {
     struct daemon *daemon;
-    struct checkup checkup;
+    struct health_check check;
     char trouble[256]; /* why it was last quarantined */
 };
 
@@ -34,15 +34,15 @@ struct readings {
     int64_t began_ms, ended_ms, busy_ms, processes_ms, host_ms;
 
     bool has_host_pids;
-    pid_t listed[DEVICE_PROCESSES_MAX]; /* by the driver, at `listed_ms` */
+    pid_t listed[GPU_PROCESSES_MAX]; /* by the driver, at `listed_ms` */
     int listed_count;
     int64_t listed_ms;
 
-    struct card_care cards[CORE_CARDS_MAX];
+    struct gpu_health cards[CORE_CARDS_MAX];
 };
 
-/* Belongs to recorder.c. */
-struct recorder {
+/* Belongs to run_log_write.c. */
+struct run_log {
     struct list recordings;
     struct map by_run;
     int64_t clock_offset_ms, surveyed_ms;
@@ -64,7 +64,7 @@ struct daemon {
     struct store *store; /* NULL if there can be no history */
     char store_trouble[ERROR_MESSAGE_MAX];
 
-    struct recorder recorder;
+    struct run_log run_log;
     int64_t noticed_ms;
 
     struct list peers;
@@ -78,9 +78,9 @@ struct daemon {
 };
 
 /* The core numbers the cards as the sampler lists them. */
-static inline const struct device *daemon_device(const struct daemon *daemon, int card)
+static inline const struct gpu *daemon_gpu(const struct daemon *daemon, int card)
 {
-    return &daemon->sampler.list.devices[card];
+    return &daemon->sampler.list.gpus[card];
 }
 
 #endif

@@ -31,7 +31,7 @@ struct core_terms fields_terms(const struct message *message)
 int fields_card(const struct daemon *daemon, const char *gpu)
 {
     EACH_CARD (card, daemon->core)
-        if (strcmp(daemon_device(daemon, card)->id, gpu) == 0)
+        if (strcmp(daemon_gpu(daemon, card)->id, gpu) == 0)
             return card;
     return error_set(GPUGATE_EDEVICE, "there is no GPU %.32s; `gpugate status` lists them", gpu);
 }
@@ -43,7 +43,7 @@ static int pool_of(const struct daemon *daemon, int card, int64_t heap)
     if (daemon->core->cards[card].heaps[heap] < 0)
         return error_set(GPUGATE_EDEVICE,
                          "GPU %s has no %s heap; `gpugate status` lists those that it has",
-                         daemon_device(daemon, card)->id, heap_names[heap]);
+                         daemon_gpu(daemon, card)->id, heap_names[heap]);
     return daemon->core->cards[card].heaps[heap];
 }
 

@@ -5,14 +5,14 @@
 
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define FLUSH_AFTER_MS 1000
 #define PAGE_RECORDS 256
 
 static const char *model_of(const struct daemon *daemon, int pool)
 {
-    return daemon->core->pool_count ? daemon_device(daemon, daemon->core->pools[pool].card)->model
+    return daemon->core->pool_count ? daemon_gpu(daemon, daemon->core->pools[pool].card)->model
                                     : "";
 }
 
@@ -32,9 +32,9 @@ static char *database_path(const char *folder)
     char host[HOST_NAME_MAX + 1] = "";
 
     if (!files_are_remote(folder))
-        return must_format("%s/history.db", folder);
+        return xformat("%s/history.db", folder);
     gethostname(host, sizeof host - 1);
-    return must_format("%s/history-%s.db", folder, host);
+    return xformat("%s/history-%s.db", folder, host);
 }
 
 void history_open(struct daemon *daemon, const char *folder)
@@ -60,9 +60,9 @@ static struct core_footprint look_up(const struct daemon *daemon, struct store_k
     struct core_footprint footprint = store_lookup(daemon->store, &key);
 
     EACH_CARD (card, daemon->core) {
-        if (footprint.known || strcmp(key.gpu_model, daemon_device(daemon, card)->model) == 0)
+        if (footprint.known || strcmp(key.gpu_model, daemon_gpu(daemon, card)->model) == 0)
             continue;
-        key.gpu_model = daemon_device(daemon, card)->model;
+        key.gpu_model = daemon_gpu(daemon, card)->model;
         footprint = store_lookup(daemon->store, &key);
     }
     return footprint;
@@ -158,7 +158,7 @@ int history_on_plan(struct message *message)
 {
     struct core_client *client = message->peer->client;
 
-    WIRE_EACH (unit, message->fields, WIRE_TAG_UNIT) {
+    WIRE_EACH (unit, message->fields, WIRE_TAG_GROUP) {
         struct core_unit_spec spec = describe_unit(message, unit);
 
         core_plan_add(client, &spec);
@@ -227,7 +227,7 @@ static void fill_if_empty(char **text, const char *fallback)
     if (**text)
         return;
     free(*text);
-    *text = must_strdup(fallback);
+    *text = xstrdup(fallback);
 }
 
 static int import_line(struct message *message, const char *line)

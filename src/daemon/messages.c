@@ -4,17 +4,17 @@
 #include <string.h>
 
 #include "core/plan.h"
-#include "daemon/describe.h"
 #include "daemon/fields.h"
 #include "daemon/history.h"
 #include "daemon/limits.h"
-#include "daemon/memory.h"
 #include "daemon/notices.h"
-#include "daemon/records.h"
+#include "daemon/on_memory.h"
 #include "daemon/refusal.h"
+#include "daemon/run_log_read.h"
+#include "daemon/status.h"
+#include "daemon/summary.h"
 #include "daemon/tasks.h"
-#include "report/summary.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define LANE_CANDIDATES_MAX 64
 
@@ -78,13 +78,13 @@ static void restore(struct message *message)
     if (wire_number(message->fields, WIRE_TAG_SLOT))
         core_slot_restore(message->daemon->core, message->peer->client);
     tasks_restore(message);
-    memory_restore(message);
+    on_memory_restore(message);
     core_find_suites(message->daemon->core, message->peer->client);
 }
 
 static int on_hello(struct message *message)
 {
-    const struct device_list *list = &message->daemon->sampler.list;
+    const struct gpu_list *list = &message->daemon->sampler.list;
     int64_t version = min64(wire_number(message->fields, WIRE_TAG_VERSION), WIRE_VERSION);
 
     if (message->peer->client)
@@ -112,16 +112,16 @@ static int on_hello(struct message *message)
         restore(message);
     wire_put_number(&message->reply, WIRE_TAG_VERSION, version);
     for (int i = 0; i < list->count; i++) {
-        size_t record = wire_open_record(&message->reply, WIRE_TAG_DEVICE);
+        size_t record = wire_open_record(&message->reply, WIRE_TAG_GPU_INFO);
 
-        wire_put_text(&message->reply, WIRE_TAG_GPU, list->devices[i].id);
-        wire_put_text(&message->reply, WIRE_TAG_TEXT, list->devices[i].uuid);
-        wire_put_number(&message->reply, WIRE_TAG_INDEX, list->devices[i].ordinal);
-        wire_put_number(&message->reply, WIRE_TAG_AMD, list->devices[i].amd);
+        wire_put_text(&message->reply, WIRE_TAG_GPU, list->gpus[i].id);
+        wire_put_text(&message->reply, WIRE_TAG_TEXT, list->gpus[i].uuid);
+        wire_put_number(&message->reply, WIRE_TAG_INDEX, list->gpus[i].ordinal);
+        wire_put_number(&message->reply, WIRE_TAG_AMD, list->gpus[i].amd);
         wire_close_record(&message->reply, record);
     }
 
-    char *trouble = describe_trouble(message->daemon);
+    char *trouble = status_gpu_error(message->daemon);
 
     wire_put_text(&message->reply, WIRE_TAG_TEXT, trouble);
     free(trouble);
@@ -130,7 +130,7 @@ static int on_hello(struct message *message)
 
 static int on_status(struct message *message)
 {
-    char *json = describe_status(message->daemon, message->peer->uid);
+    char *json = status_document(message->daemon, message->peer->uid);
 
     wire_put_text(&message->reply, WIRE_TAG_JSON, json);
     free(json);
@@ -144,14 +144,14 @@ static int on_run_summary(struct message *message)
     size_t length;
     FILE *out = open_memstream(&text, &length);
 
-    must_succeed(out);
+    xalloc_check(out);
     summary_write(out, message->daemon->core, run);
     if (run->stats.tasks && run->began_ms < message->daemon->core->open_ms)
         fprintf(out,
                 "the daemon had just restarted, so these counts may miss the start of the run\n");
     if (run->stats.requests && message->daemon->store_trouble[0])
         fprintf(out, "no history is kept: %s\n", message->daemon->store_trouble);
-    must_succeed(fclose(out) == 0);
+    xalloc_check(fclose(out) == 0);
     wire_put_text(&message->reply, WIRE_TAG_TEXT, text);
     wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, run->stats.queued_ms);
     wire_put_number(&message->reply, WIRE_TAG_COUNT, run->stats.requests);
@@ -175,9 +175,9 @@ static int on_plan(struct message *message)
 {
     const struct plan *plan = message->peer->client->lane->run->plan;
 
-    if (plan && !plan->sealed && plan->remaining > LIMIT_UNITS_PER_PLAN)
+    if (plan && !plan->sealed && plan->remaining > LIMIT_GROUPS_PER_PLAN)
         return error_set(GPUGATE_EPROTOCOL, "a suite may have %d tests; split it",
-                         LIMIT_UNITS_PER_PLAN);
+                         LIMIT_GROUPS_PER_PLAN);
     return history_on_plan(message);
 }
 
@@ -227,9 +227,9 @@ static const struct handler {
     [WIRE_TASK_BEGIN] = {tasks_on_begin, IN_LANE},
     [WIRE_TASK_CHECK] = {tasks_on_check, IN_LANE},
     [WIRE_TASK_END] = {tasks_on_end, IN_LANE},
-    [WIRE_ACQUIRE] = {memory_on_acquire, IN_LANE},
-    [WIRE_USAGE] = {memory_on_usage, IN_LANE},
-    [WIRE_FREE_MEMORY] = {memory_on_free_memory, IN_LANE},
+    [WIRE_ACQUIRE] = {on_memory_acquire, IN_LANE},
+    [WIRE_USAGE] = {on_memory_usage, IN_LANE},
+    [WIRE_FREE_MEMORY] = {on_memory_available, IN_LANE},
     [WIRE_STATUS] = {on_status, GREETED},
     [WIRE_RUN_SUMMARY] = {on_run_summary, GREETED},
     [WIRE_INTERRUPT] = {on_interrupt, GREETED},
@@ -237,11 +237,11 @@ static const struct handler {
     [WIRE_NEXT] = {on_next, IN_LANE},
     [WIRE_SLOT] = {on_slot, IN_LANE},
     [WIRE_NOTE] = {tasks_on_note, IN_LANE},
-    [WIRE_AUTOPSY] = {tasks_on_autopsy, GREETED},
-    [WIRE_WATCH] = {memory_on_watch, GREETED},
+    [WIRE_JUDGE_LOST_TASK] = {tasks_on_lost_task, GREETED},
+    [WIRE_WATCH] = {on_memory_watch, GREETED},
     [WIRE_AWAIT_NOTICE] = {notices_on_await, GREETED},
-    [WIRE_RUN_RECORD] = {records_on_read, GREETED},
-    [WIRE_RUN_LIST] = {records_on_list, GREETED},
+    [WIRE_RUN_RECORD] = {run_log_on_read, GREETED},
+    [WIRE_RUN_LIST] = {run_log_on_list, GREETED},
     [WIRE_HISTORY_LIST] = {history_on_list, GREETED},
     [WIRE_HISTORY_FORGET] = {history_on_forget, GREETED},
     [WIRE_HISTORY_IMPORT] = {history_on_import, GREETED},
@@ -293,11 +293,11 @@ void messages_send_decision(struct daemon *daemon, const struct core_decision *d
 
     wire_begin(&reply, WIRE_REPLY);
     wire_put_number(&reply, WIRE_TAG_ANSWER, decision->answer);
-    if (decision->answer == WIRE_RUN_UNIT)
+    if (decision->answer == WIRE_RUN_GROUP)
         wire_put_number(&reply, WIRE_TAG_INDEX, decision->value);
     if (decision->pool >= 0 &&
-        (decision->answer == WIRE_GRANTED || decision->answer == WIRE_OVERDRAWN))
-        memory_put_grant(daemon, decision, &reply);
+        (decision->answer == WIRE_GRANTED || decision->answer == WIRE_GRANTED_WITHOUT_ROOM))
+        on_memory_put_grant(daemon, decision, &reply);
     if (explanation)
         wire_put_text(&reply, WIRE_TAG_TEXT, explanation);
     peer_reply(client->owner, decision->id, &reply);

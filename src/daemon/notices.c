@@ -1,12 +1,12 @@
 #include "daemon/notices.h"
 
-#include "config/text.h"
 #include "core/barriers.h"
 #include "core/request.h"
 #include "core/workers.h"
 #include "daemon/refusal.h"
 #include "util/environment.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define NOTICE_AFTER_MS TIMER_MS(NOTICE_AFTER, 5000)
 #define LOOK_EVERY_MS 100
@@ -40,8 +40,8 @@ static char *describe_wait(const struct daemon *daemon, const struct core_reques
     char *name = text_printable(lane_in_task(lane) ? lane->task.name : "the run");
     char *reason = refusal_of_waiting(daemon, request);
     char *text =
-        must_format("for %s now, '%.200s' has been %s",
-                    duration_text(daemon->core->now_ms - request->asked_ms).text, name, reason);
+        xformat("for %s now, '%.200s' has been %s",
+                duration_text(daemon->core->now_ms - request->asked_ms).text, name, reason);
 
     free(reason);
     free(name);
@@ -84,9 +84,9 @@ void notices_turn(struct daemon *daemon)
             core->now_ms - lane->slot.since_ms >= NOTICE_AFTER_MS &&
             (listener = listener_for(&listeners, lane)))
             tell(listener,
-                 must_format("for %s now, the next step has been waiting for a CPU slot: %s",
-                             duration_text(core->now_ms - lane->slot.since_ms).text,
-                             barriers_pause_cpu(core, lane) ? "an exclusive task has paused them"
-                                                            : "others have them all"));
+                 xformat("for %s now, the next step has been waiting for a CPU slot: %s",
+                         duration_text(core->now_ms - lane->slot.since_ms).text,
+                         barriers_pause_cpu(core, lane) ? "an exclusive task has paused them"
+                                                        : "others have them all"));
     map_clear(&listeners, NULL);
 }

@@ -9,7 +9,7 @@
 #include "daemon/readings.h"
 #include "util/clock.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define READ_BYTES (16 * KIB)
 #define TOLD_CONNECTIONS 256
@@ -40,8 +40,8 @@ static void join_user(struct peer *peer)
 
     peer->user = map_get(users, key_of(peer->uid));
     if (!peer->user) {
-        peer->user = must_calloc(1, sizeof *peer->user);
-        must_succeed(map_put(users, key_of(peer->uid), peer->user));
+        peer->user = xcalloc(1, sizeof *peer->user);
+        xalloc_check(map_put(users, key_of(peer->uid), peer->user));
     }
     peer->user->connections++;
 }
@@ -76,7 +76,7 @@ static void on_written(uv_write_t *request, int status)
 static void queue_write(struct peer *peer, const char *bytes, size_t length)
 {
     uv_stream_t *stream = (uv_stream_t *)&peer->pipe;
-    struct pending_write *write = must_calloc(1, sizeof *write + length);
+    struct pending_write *write = xcalloc(1, sizeof *write + length);
     uv_buf_t buffer = uv_buf_init(memcpy(write->bytes, bytes, length), (unsigned)length);
 
     if (uv_write(&write->request, stream, &buffer, 1, on_written) < 0) {
@@ -91,7 +91,7 @@ void peer_reply(struct peer *peer, uint32_t id, struct wire_buffer *reply)
         return;
     if (wire_finish(reply, id) < 0) {
         messages_put_error(reply, GPUGATE_EPROTOCOL);
-        must_succeed(wire_finish(reply, id) == 0);
+        xalloc_check(wire_finish(reply, id) == 0);
     }
 
     uv_buf_t buffer = uv_buf_init((char *)reply->data, (unsigned)reply->length);
@@ -110,7 +110,7 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
     unsigned char *space = wire_reserve(&peer->input, READ_BYTES);
 
     (void)suggested;
-    must_succeed(space);
+    xalloc_check(space);
     *buffer = uv_buf_init((char *)space, READ_BYTES);
 }
 
@@ -199,7 +199,7 @@ bool peer_resume_all(struct daemon *daemon)
 
 void peer_accept(struct daemon *daemon)
 {
-    struct peer *peer = must_calloc(1, sizeof *peer);
+    struct peer *peer = xcalloc(1, sizeof *peer);
     uv_stream_t *stream = (uv_stream_t *)&peer->pipe;
     struct ucred credentials;
     socklen_t size = sizeof credentials;

@@ -55,17 +55,17 @@ static void apply_processes(struct daemon *daemon)
     readings->listed_ms = daemon->core->now_ms;
     readings->listed_count = reading->process_count;
     for (int i = 0; i < reading->process_count; i++) {
-        struct device_process *process = &reading->processes[i];
+        struct gpu_process *process = &reading->processes[i];
 
         readings->listed[i] = process->pid;
         if (process->pid > 0)
-            map_put(&figures, process_key(process->pid, process->device), process);
+            map_put(&figures, process_key(process->pid, process->gpu), process);
     }
     LIST_EACH (struct peer, peer, &daemon->peers) {
         if (!peer->pid_is_drivers || !peer->client || !peer->client->lane)
             continue;
         EACH_CARD (card, daemon->core) {
-            const struct device_process *process = map_get(&figures, process_key(peer->pid, card));
+            const struct gpu_process *process = map_get(&figures, process_key(peer->pid, card));
 
             core_process_reading(daemon->core, peer->client, daemon->core->cards[card].pool,
                                  process ? process->bytes : 0);
@@ -82,14 +82,14 @@ static void apply_devices(struct daemon *daemon)
     EACH_POOL (p, core) {
         int card = core->pools[p].card;
         enum gpugate_heap heap = core->pools[p].spec.heap;
-        int64_t used_bytes = daemon->sampler.reading.devices[card].used_bytes[heap];
+        int64_t used_bytes = daemon->sampler.reading.gpus[card].used_bytes[heap];
 
-        if (heap == GPUGATE_HEAP_VRAM && daemon_device(daemon, card)->budgeted)
+        if (heap == GPUGATE_HEAP_VRAM && daemon_gpu(daemon, card)->budgeted)
             core_reading_assumed(core, p);
         else if (used_bytes == SAMPLER_UNKNOWN)
             core_reading_failed(core, p);
         else
-            core_reading(core, p, used_bytes, daemon->sampler.reading.devices[card].busy);
+            core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[card].busy);
     }
     if (daemon->sampler.reading.has_processes)
         apply_processes(daemon);
@@ -129,20 +129,20 @@ static void on_reading(struct sampler *sampler)
 }
 
 /* A probe that learns nothing leaves the card as it was. */
-static void on_checkup(struct checkup *checkup, enum checkup_result result, const char *cause)
+static void on_checkup(struct health_check *check, enum health_result result, const char *cause)
 {
-    struct card_care *care = CONTAINER_OF(checkup, struct card_care, checkup);
+    struct gpu_health *care = CONTAINER_OF(check, struct gpu_health, check);
     struct daemon *daemon = care->daemon;
     int card = (int)(care - daemon->readings.cards);
     bool was_healthy = !daemon->core->cards[card].quarantined;
-    bool healthy = result == CHECKUP_INCONCLUSIVE ? was_healthy : result == CHECKUP_HEALTHY;
+    bool healthy = result == HEALTH_INCONCLUSIVE ? was_healthy : result == HEALTH_OK;
 
-    if (result == CHECKUP_FAILED)
+    if (result == HEALTH_FAILED)
         snprintf(care->trouble, sizeof care->trouble, "%s", cause);
-    if (result == CHECKUP_INCONCLUSIVE && was_healthy)
-        log_line("GPU %s could not be checked after a fault: %s", checkup->device->id, cause);
+    if (result == HEALTH_INCONCLUSIVE && was_healthy)
+        log_line("GPU %s could not be checked after a fault: %s", check->gpu->id, cause);
     else if (healthy != was_healthy)
-        log_line("GPU %s is %s%s", checkup->device->id,
+        log_line("GPU %s is %s%s", check->gpu->id,
                  healthy ? "back in service" : "quarantined: ", cause);
     core_advance(daemon->core, clock_now_ms());
     core_checkup_end(daemon->core, card, healthy);
@@ -154,16 +154,16 @@ static bool start_checkups(struct daemon *daemon)
     bool quarantine = false;
 
     EACH_CARD (card, daemon->core) {
-        struct card_care *care = &daemon->readings.cards[card];
+        struct gpu_health *care = &daemon->readings.cards[card];
 
         quarantine |= daemon->core->cards[card].quarantined;
-        if (care->checkup.in_flight ||
+        if (care->check.in_flight ||
             !core_wants_checkup(daemon->core, card, daemon->config.probe_interval_ms))
             continue;
         care->daemon = daemon;
         core_checkup_begin(daemon->core, card);
-        checkup_start(&care->checkup, &daemon->loop, daemon_device(daemon, card),
-                      daemon->config.probe_deadline_ms, on_checkup);
+        health_check_start(&care->check, &daemon->loop, daemon_gpu(daemon, card),
+                           daemon->config.probe_deadline_ms, on_checkup);
     }
     return quarantine;
 }
@@ -208,7 +208,7 @@ int64_t readings_schedule(struct daemon *daemon)
     return daemon->sampler.in_flight || !daemon->core->pool_count ? TICK_MS : due_in_ms;
 }
 
-static struct core_pool_spec spec_for(const struct config *config, const struct device *device,
+static struct core_pool_spec spec_for(const struct config *config, const struct gpu *device,
                                       enum gpugate_heap heap)
 {
     int64_t total_bytes = device->total_bytes[heap];
@@ -232,7 +232,7 @@ void readings_configure(struct daemon *daemon)
     EACH_POOL (p, daemon->core) {
         struct core_pool *pool = &daemon->core->pools[p];
 
-        pool->spec = spec_for(&daemon->config, daemon_device(daemon, pool->card), pool->spec.heap);
+        pool->spec = spec_for(&daemon->config, daemon_gpu(daemon, pool->card), pool->spec.heap);
     }
     apply_host(daemon);
 }
@@ -254,7 +254,7 @@ static struct core_times policy_times(void)
 
 void readings_open(struct daemon *daemon, int64_t open_after_ms)
 {
-    const struct device_list *list = &daemon->sampler.list;
+    const struct gpu_list *list = &daemon->sampler.list;
     struct core_pool_spec specs[CORE_POOLS_MAX];
     struct stat space;
     int count = 0;
@@ -262,8 +262,8 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
     sampler_open(&daemon->sampler, &daemon->loop, &daemon->config, on_reading);
     for (int i = 0; i < list->count; i++)
         for (enum gpugate_heap heap = 0; heap < HEAP_COUNT; heap++)
-            if (list->devices[i].total_bytes[heap])
-                specs[count++] = spec_for(&daemon->config, &list->devices[i], heap);
+            if (list->gpus[i].total_bytes[heap])
+                specs[count++] = spec_for(&daemon->config, &list->gpus[i], heap);
 
     int64_t now_ms = clock_now_ms();
     struct core_times times = policy_times();
@@ -279,6 +279,6 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
 void readings_close(struct daemon *daemon)
 {
     EACH_CARD (card, daemon->core)
-        checkup_close(&daemon->readings.cards[card].checkup);
+        health_check_close(&daemon->readings.cards[card].check);
     sampler_close(&daemon->sampler);
 }

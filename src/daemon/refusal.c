@@ -1,12 +1,12 @@
 #include "daemon/refusal.h"
 
-#include "config/text.h"
 #include "core/barriers.h"
 #include "core/ledger.h"
 #include "core/request.h"
-#include "daemon/describe.h"
 #include "daemon/peer.h"
-#include "util/must.h"
+#include "daemon/status.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 #include "wire/names.h"
 
 #define HOLDERS_NAMED 4
@@ -63,7 +63,7 @@ static void write_holders(FILE *out, const struct daemon *daemon, const struct c
             continue;
         }
 
-        char *name = text_printable(describe_task(lane, asker->uid));
+        char *name = text_printable(status_task_name(lane, asker->uid));
 
         fprintf(out, "; pid %d holds %s for '%.80s'",
                 lane->owner ? peer_of(lane->owner)->pid : pid_of(lane, p), size_text(bytes).text,
@@ -87,7 +87,7 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
         return (decision->client->lane->one_shot || decision->client->nested) &&
                (decision->barrier || pool->holder_count || pool->room_bytes < decision->value);
-    case WIRE_OVERDRAWN:
+    case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
         return decision->value <= pool->spec.total_bytes &&
                pool->foreign_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
@@ -101,7 +101,7 @@ static void write_too_large(FILE *out, const struct daemon *daemon,
 {
     const struct core *core = daemon->core;
     const struct core_pool *pool = &core->pools[decision->pool];
-    const char *gpu = daemon_device(daemon, pool->card)->id;
+    const char *gpu = daemon_gpu(daemon, pool->card)->id;
     const char *joint = "; ";
 
     if (pool->spec.heap == GPUGATE_HEAP_VRAM)
@@ -131,7 +131,7 @@ static void write_quarantine(FILE *out, const struct daemon *daemon, int card)
     fprintf(out,
             "GPU %s is quarantined (%s), and %s. It returns when a probe passes; gpugate never "
             "resets a GPU",
-            daemon_device(daemon, card)->id, daemon->readings.cards[card].trouble,
+            daemon_gpu(daemon, card)->id, daemon->readings.cards[card].trouble,
             any_healthy ? "this task cannot go to another" : "no healthy GPU is left");
 }
 
@@ -142,7 +142,7 @@ static void write_barrier(FILE *out, const struct daemon *daemon,
 
     fprintf(out, "%s for GPU %s: %s. ",
             decision->answer == WIRE_EXPIRED ? "gave up waiting" : "waiting",
-            daemon_device(daemon, pool->card)->id, barrier_reasons[decision->barrier]);
+            daemon_gpu(daemon, pool->card)->id, barrier_reasons[decision->barrier]);
     write_holders(out, daemon, decision->client->lane, decision->pool);
 }
 
@@ -157,7 +157,7 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
 {
     const struct core_lane *lane = decision->client->lane;
     const struct core_pool *pool = &daemon->core->pools[decision->pool];
-    const char *gpu = daemon_device(daemon, pool->card)->id;
+    const char *gpu = daemon_gpu(daemon, pool->card)->id;
     struct unit_text size = size_text(decision->value);
 
     if (decision->answer == WIRE_EXPIRED && is_silent(daemon->core, decision->pool)) {
@@ -202,9 +202,9 @@ static char *text_of(const struct daemon *daemon, const struct core_decision *de
     size_t length;
     FILE *out = open_memstream(&text, &length);
 
-    must_succeed(out);
+    xalloc_check(out);
     write_refusal(out, daemon, decision);
-    must_succeed(fclose(out) == 0);
+    xalloc_check(fclose(out) == 0);
     return text;
 }
 

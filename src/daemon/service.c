@@ -8,7 +8,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define FIRST_PASSED_FD 3
 
@@ -117,7 +117,7 @@ static void on_watchdog_due(uv_timer_t *timer)
 /* `systemctl status` shows the latest. */
 static void set_status(const struct service *service, const char *status)
 {
-    char *news = must_format("STATUS=%.*s", (int)strcspn(status, "\n"), status);
+    char *news = xformat("STATUS=%.*s", (int)strcspn(status, "\n"), status);
 
     notify(service, news, MSG_DONTWAIT);
     free(news);
@@ -145,19 +145,19 @@ static char *reload(struct service *service, struct config *fresh, bool *whole)
     char pending[128] = "";
 
     if (config_load(fresh, service->config_path) < 0)
-        return must_format("the old config stays: %s", error_message());
+        return xformat("the old config stays: %s", error_message());
     keep_fixed_settings(service->config, fresh, pending, sizeof pending);
     *service->config = *fresh;
     service->on_reload(service);
     *whole = !pending[0];
-    return must_format("the config is reloaded%s%s",
-                       *whole ? "" : "; only a restart applies the change to ", pending);
+    return xformat("the config is reloaded%s%s",
+                   *whole ? "" : "; only a restart applies the change to ", pending);
 }
 
 static void on_hangup(uv_signal_t *signal, int number)
 {
     struct service *service = signal->data;
-    struct config *fresh = must_calloc(1, sizeof *fresh);
+    struct config *fresh = xcalloc(1, sizeof *fresh);
     bool whole = false;
     char *outcome = reload(service, fresh, &whole);
 

@@ -49,13 +49,13 @@ int tasks_on_begin(struct message *message)
 
     core_set_terms(client, &terms);
     wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
-    wire_put_number(&message->reply, WIRE_TAG_TURN, start.takes_turn);
+    wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, start.takes_turn);
     if (!start.alone)
         return 0;
     wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
     EACH_CARD (card, daemon->core)
         if (start.alone_cards & card_bit(card))
-            wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_device(daemon, card)->id);
+            wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_gpu(daemon, card)->id);
     return 0;
 }
 
@@ -63,15 +63,15 @@ static struct core_ending ending_in(const struct message *message)
 {
     int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
     int64_t framework_bytes = fields_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
-    enum wire_symptom symptom = signatures_match(&message->daemon->config.signatures,
-                                                 wire_text(message->fields, WIRE_TAG_TEXT));
+    enum wire_failure_kind symptom = signatures_match(&message->daemon->config.signatures,
+                                                      wire_text(message->fields, WIRE_TAG_TEXT));
 
     if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
         outcome = GPUGATE_OUTCOME_FAILED;
     return (struct core_ending){
         .outcome = (enum gpugate_outcome)outcome,
-        .symptom = symptom == WIRE_SYMPTOM_DEADLINE ? WIRE_SYMPTOM_NONE : symptom,
-        .missed_deadline = symptom == WIRE_SYMPTOM_DEADLINE,
+        .symptom = symptom == WIRE_FAILURE_DEADLINE ? WIRE_FAILURE_NONE : symptom,
+        .missed_deadline = symptom == WIRE_FAILURE_DEADLINE,
         .is_final = wire_number(message->fields, WIRE_TAG_FINAL),
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,
@@ -128,14 +128,14 @@ int tasks_on_end(struct message *message)
 
 int tasks_on_note(struct message *message)
 {
-    int64_t symptom = wire_number(message->fields, WIRE_TAG_SYMPTOM);
+    int64_t symptom = wire_number(message->fields, WIRE_TAG_FAILURE_KIND);
 
-    if (symptom == WIRE_SYMPTOM_OUT_OF_MEMORY || symptom == WIRE_SYMPTOM_FAULT)
-        core_task_note(message->peer->client, (enum wire_symptom)symptom);
+    if (symptom == WIRE_FAILURE_OUT_OF_MEMORY || symptom == WIRE_FAILURE_FAULT)
+        core_task_note(message->peer->client, (enum wire_failure_kind)symptom);
     return 0;
 }
 
-int tasks_on_autopsy(struct message *message)
+int tasks_on_lost_task(struct message *message)
 {
     const struct core_client *client = message->peer->client;
     struct core_ending ending = ending_in(message);
@@ -147,7 +147,7 @@ int tasks_on_autopsy(struct message *message)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
     /* A compiler has no GPU to run out of or to break. And a run whose tasks had their verdicts has
      * merely passed those on. */
-    if ((!name && ending.symptom != WIRE_SYMPTOM_KERNEL_LIMIT) ||
+    if ((!name && ending.symptom != WIRE_FAILURE_KERNEL_LIMIT) ||
         (name && !*name && client->run->stats.judged)) {
         put_judgement(message, &(struct core_judgement){.verdict = GPUGATE_VERDICT_FAILED}, NULL);
         return 0;
@@ -156,7 +156,7 @@ int tasks_on_autopsy(struct message *message)
     const char *gpu = wire_text(message->fields, WIRE_TAG_GPU);
 
     if (name && ending.symptom && !*gpu && message->daemon->core->card_count > 1) {
-        wire_put_number(&message->reply, WIRE_TAG_TURN, 1);
+        wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, 1);
         return 0;
     }
 

@@ -4,10 +4,10 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "config/text.h"
-#include "doctor/exam.h"
+#include "doctor/checks.h"
 #include "util/environment.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 /* The document goes into bug reports, so it has these variables and no others. */
 static const char *const variables[] = {
@@ -41,7 +41,7 @@ static json_t *environment_facts(void)
 /* Only AMD's own build of the driver has a version. The kernel's goes by the kernel's. */
 static json_t *amdgpu_version(const struct config *config)
 {
-    char *path = must_format("%s/module/amdgpu/version", config->sysfs_root);
+    char *path = xformat("%s/module/amdgpu/version", config->sysfs_root);
     char *text = NULL;
     json_t *version = text_read_file(path, MIB, &text) == 0
                           ? text_json_bytes(text, strcspn(text, "\n"))
@@ -63,55 +63,55 @@ static json_t *system_facts(const struct config *config)
                      amdgpu_version(config), "root", geteuid() == 0, "container", contained);
 }
 
-static void config_check(struct exam *exam)
+static void config_check(struct checks *checks)
 {
     const char *path = environment_text(ENV_CONFIG);
 
-    if (config_load(&exam->config, NULL) < 0)
-        exam_find(exam, LEVEL_FAILURE,
-                  "correct the file, with the help of `man gpugate.json`; the checks below use "
-                  "the defaults",
-                  "%s", error_message());
+    if (config_load(&checks->config, NULL) < 0)
+        checks_report(checks, LEVEL_FAILURE,
+                      "correct the file, with the help of `man gpugate.json`; the checks below use "
+                      "the defaults",
+                      "%s", error_message());
     else
-        exam_find(exam, LEVEL_OK, NULL, "the settings%s%s are valid", path ? " in " : "",
-                  path ? path : "");
+        checks_report(checks, LEVEL_OK, NULL, "the settings%s%s are valid", path ? " in " : "",
+                      path ? path : "");
     if (environment_flag(ENV_DISABLE))
-        exam_find(exam, LEVEL_WARNING, "`unset " ENV_DISABLE "`",
-                  ENV_DISABLE " is set, so commands run ungated");
+        checks_report(checks, LEVEL_WARNING, "`unset " ENV_DISABLE "`",
+                      ENV_DISABLE " is set, so commands run ungated");
 }
 
 static const struct {
     const char *name;
-    void (*run)(struct exam *exam);
-} checks[] = {
-    {"config", config_check},           {"cards", cards_check},
-    {"libraries", libraries_check},     {"numbering", numbering_check},
-    {"permissions", permissions_check}, {"daemon", liaison_check},
-    {"self-test", selftest_check},
+    void (*run)(struct checks *checks);
+} check_table[] = {
+    {"config", config_check},           {"cards", check_gpus},
+    {"libraries", check_libraries},     {"numbering", check_ordinals},
+    {"permissions", check_permissions}, {"daemon", check_daemon},
+    {"self-test", check_admission},
 };
 
 json_t *doctor_examine(int64_t patience_ms, FILE *out)
 {
-    struct exam exam = {.patience_ms = patience_ms,
-                        .out = out,
-                        .findings = json_array(),
-                        .cards = json_array(),
-                        .libraries = json_object(),
-                        .runtimes = json_object()};
+    struct checks checks = {.patience_ms = patience_ms,
+                            .out = out,
+                            .findings = json_array(),
+                            .gpus = json_array(),
+                            .libraries = json_object(),
+                            .runtimes = json_object()};
 
-    for (size_t i = 0; i < COUNT_OF(checks); i++) {
-        exam.check = checks[i].name;
-        checks[i].run(&exam);
+    for (size_t i = 0; i < COUNT_OF(check_table); i++) {
+        checks.check = check_table[i].name;
+        check_table[i].run(&checks);
     }
     if (out)
-        exam_write_conclusion(&exam);
+        checks_write_conclusion(&checks);
 
-    json_t *document = json_pack("{ss sb so so so so so so so?}", "version", GPUGATE_VERSION, "ok",
-                                 !exam.counts[LEVEL_FAILURE], "findings", exam.findings, "system",
-                                 system_facts(&exam.config), "environment", environment_facts(),
-                                 "cards", exam.cards, "libraries", exam.libraries, "runtimes",
-                                 exam.runtimes, "daemon", exam.daemon);
+    json_t *document = json_pack(
+        "{ss sb so so so so so so so?}", "version", GPUGATE_VERSION, "ok",
+        !checks.counts[LEVEL_FAILURE], "findings", checks.findings, "system",
+        system_facts(&checks.config), "environment", environment_facts(), "cards", checks.gpus,
+        "libraries", checks.libraries, "runtimes", checks.runtimes, "daemon", checks.daemon);
 
-    exam_hide_home(document);
+    checks_hide_home(document);
     return document;
 }

@@ -2,17 +2,17 @@
  * Linear memory, pitched memory and arrays. The driver may pad the last two beyond what is worked
  * out here; the excess shows in the live reading.
  */
-#include "gate/passage.h"
-#include "gate/pools.h"
-#include "gate/shapes.h"
+#include "gate/gated_call.h"
+#include "gate/prototypes.h"
+#include "gate/stream_pools.h"
 
 #define PITCH_BYTES 512
 
 /* The body of every treatment that allocates. */
-#define ALLOCATE(shape, passage, out)      \
-    while (passage_next(&(passage)))       \
-        (passage).status = FORWARD(shape); \
-    return passage_keep(&(passage), &books.memory, out)
+#define ALLOCATE(shape, call, out)      \
+    while (gated_call_next(&(call)))    \
+        (call).status = FORWARD(shape); \
+    return gated_call_keep(&(call), &alloc_table.memory, out)
 
 static int64_t times(int64_t bytes, size_t count)
 {
@@ -56,90 +56,90 @@ static int64_t described_bytes(const struct array_descriptor_3d *array, unsigned
                  : 0;
 }
 
-TREATMENT(linear)
+HOOK_BODY(linear)
 {
-    struct passage passage = passage_on_current_device(hook, bytes_from(size));
+    struct gated_call call = gated_call_on_current_device(hook, bytes_from(size));
 
-    passage.caller_may_retry = true;
-    ALLOCATE(linear, passage, out);
+    call.caller_may_retry = true;
+    ALLOCATE(linear, call, out);
 }
 
-TREATMENT(linear_flags)
+HOOK_BODY(linear_flags)
 {
-    struct passage passage = passage_on_current_device(hook, bytes_from(size));
+    struct gated_call call = gated_call_on_current_device(hook, bytes_from(size));
 
-    ALLOCATE(linear_flags, passage, out);
+    ALLOCATE(linear_flags, call, out);
 }
 
-TREATMENT(pitched)
+HOOK_BODY(pitched)
 {
-    struct passage passage =
-        passage_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
+    struct gated_call call =
+        gated_call_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
 
-    ALLOCATE(pitched, passage, out);
+    ALLOCATE(pitched, call, out);
 }
 
-TREATMENT(pitched_element)
+HOOK_BODY(pitched_element)
 {
-    struct passage passage =
-        passage_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
+    struct gated_call call =
+        gated_call_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
 
-    ALLOCATE(pitched_element, passage, out);
+    ALLOCATE(pitched_element, call, out);
 }
 
-TREATMENT(pitched_3d)
+HOOK_BODY(pitched_3d)
 {
-    struct passage passage = passage_on_current_device(hook, pitched_bytes(extent));
+    struct gated_call call = gated_call_on_current_device(hook, pitched_bytes(extent));
 
-    ALLOCATE(pitched_3d, passage, out ? &out->pointer : NULL);
+    ALLOCATE(pitched_3d, call, out ? &out->pointer : NULL);
 }
 
-TREATMENT(channel_array)
+HOOK_BODY(channel_array)
 {
-    struct passage passage = passage_on_current_device(
+    struct gated_call call = gated_call_on_current_device(
         hook, array_bytes((struct extent){width, height, 1}, channel_bytes(format), 1));
 
-    ALLOCATE(channel_array, passage, out);
+    ALLOCATE(channel_array, call, out);
 }
 
-TREATMENT(channel_array_3d)
+HOOK_BODY(channel_array_3d)
 {
-    struct passage passage =
-        passage_on_current_device(hook, array_bytes(extent, channel_bytes(format), 1));
+    struct gated_call call =
+        gated_call_on_current_device(hook, array_bytes(extent, channel_bytes(format), 1));
 
-    ALLOCATE(channel_array_3d, passage, out);
+    ALLOCATE(channel_array_3d, call, out);
 }
 
-TREATMENT(channel_mipmap)
+HOOK_BODY(channel_mipmap)
 {
-    struct passage passage =
-        passage_on_current_device(hook, array_bytes(extent, channel_bytes(format), levels));
+    struct gated_call call =
+        gated_call_on_current_device(hook, array_bytes(extent, channel_bytes(format), levels));
 
-    ALLOCATE(channel_mipmap, passage, out);
+    ALLOCATE(channel_mipmap, call, out);
 }
 
-TREATMENT(array)
+HOOK_BODY(array)
 {
     int64_t bytes = array ? array_bytes((struct extent){array->width, array->height, 1},
                                         element_bytes(array->format, array->channels), 1)
                           : 0;
-    struct passage passage = passage_on_current_device(hook, bytes);
+    struct gated_call call = gated_call_on_current_device(hook, bytes);
 
-    ALLOCATE(array, passage, out);
+    ALLOCATE(array, call, out);
 }
 
-TREATMENT(array_3d)
+HOOK_BODY(array_3d)
 {
-    struct passage passage = passage_on_current_device(hook, described_bytes(array, 1));
+    struct gated_call call = gated_call_on_current_device(hook, described_bytes(array, 1));
 
-    ALLOCATE(array_3d, passage, out);
+    ALLOCATE(array_3d, call, out);
 }
 
-TREATMENT(mipmap)
+HOOK_BODY(mipmap)
 {
-    struct passage passage = passage_on_current_device(hook, described_bytes(array, levels));
+    struct gated_call call = gated_call_on_current_device(hook, described_bytes(array, levels));
 
-    ALLOCATE(mipmap, passage, out);
+    ALLOCATE(mipmap, call, out);
 }
 
 /*
@@ -148,22 +148,22 @@ TREATMENT(mipmap)
  */
 static bool begin_free(void *handle, struct block *block)
 {
-    if (hooks_nested() || !books_take(&books.memory, handle, block))
+    if (hooks_nested() || !alloc_table_take(&alloc_table.memory, handle, block))
         return false;
-    books_charge(block->card, -block->bytes);
+    alloc_table_charge(block->gpu, -block->bytes);
     return true;
 }
 
 static int end_free(int status, void *handle, const struct block *block)
 {
     if (!block)
-        pools_refresh_all(); /* it may have come from a pool */
-    else if (status != STATUS_SUCCESS && books_put(&books.memory, handle, *block))
-        books_charge(block->card, block->bytes);
-    return passage_notice(status);
+        stream_pools_refresh_all(); /* it may have come from a pool */
+    else if (status != STATUS_SUCCESS && alloc_table_put(&alloc_table.memory, handle, *block))
+        alloc_table_charge(block->gpu, block->bytes);
+    return gated_call_notice(status);
 }
 
-TREATMENT(free)
+HOOK_BODY(free)
 {
     struct block block;
     bool known = begin_free(handle, &block);
@@ -171,7 +171,7 @@ TREATMENT(free)
     return end_free(FORWARD(free), handle, known ? &block : NULL);
 }
 
-TREATMENT(free_async)
+HOOK_BODY(free_async)
 {
     struct block block;
     bool known = begin_free(pointer, &block);

@@ -5,16 +5,16 @@
 #include <stdlib.h>
 
 #include "client/private.h"
-#include "gate/passage.h"
-#include "gate/pools.h"
-#include "gate/shapes.h"
+#include "gate/gated_call.h"
+#include "gate/prototypes.h"
+#include "gate/stream_pools.h"
 
-static struct passage context_passage(enum hook hook, int device)
+static struct gated_call context_passage(enum hook hook, int device)
 {
-    struct passage passage = passage_on_device(hook, device, 0);
+    struct gated_call call = gated_call_on_device(hook, device, 0);
 
-    passage.context_only = true;
-    return passage;
+    call.context_only = true;
+    return call;
 }
 
 static int current_device(enum hook hook)
@@ -23,32 +23,32 @@ static int current_device(enum hook hook)
 }
 
 /* Destroying a context frees all its memory, except virtual allocations. */
-static void forget_memory(struct card *card, const void *context)
+static void forget_memory(struct gated_gpu *gpu, const void *context)
 {
-    struct map *memory = &books.memory;
+    struct map *memory = &alloc_table.memory;
     int64_t bytes = 0;
 
-    books_lock();
+    alloc_table_lock();
     for (size_t i = 0; i < memory->capacity;) {
         struct block *block = memory->slots[i].value;
 
-        if (!block || block->card != card || block->context != context) {
+        if (!block || block->gpu != gpu || block->context != context) {
             i++;
             continue;
         }
         bytes += block->bytes;
         free(map_remove(memory, memory->slots[i].key)); /* another entry may move into this slot */
     }
-    books_unlock();
-    books_charge(card, -bytes);
+    alloc_table_unlock();
+    alloc_table_charge(gpu, -bytes);
 }
 
-static void close_if_unused(struct card *card)
+static void close_if_unused(struct gated_gpu *gpu)
 {
-    if (card->has_primary || card->created_contexts || !card->has_context)
+    if (gpu->has_primary || gpu->created_contexts || !gpu->has_context)
         return;
-    card->has_context = false;
-    gpugate_private_close_context(card->account - 1);
+    gpu->has_context = false;
+    gpugate_private_close_context(gpu->account - 1);
 }
 
 static int end_primary(enum hook hook, int device, int status)
@@ -56,99 +56,99 @@ static int end_primary(enum hook hook, int device, int status)
     if (status != STATUS_SUCCESS || hooks_nested() || device < 0 || device >= RUNTIME_DEVICES_MAX)
         return status;
 
-    struct card *card = &books.cards[hook_rows[hook].runtime][device];
+    struct gated_gpu *gpu = &alloc_table.gpus[hook_rows[hook].runtime][device];
 
-    if (card->account) {
-        forget_memory(card, NULL);
-        pools_forget(card);
-        card->has_primary = false;
-        close_if_unused(card);
+    if (gpu->account) {
+        forget_memory(gpu, NULL);
+        stream_pools_forget(gpu);
+        gpu->has_primary = false;
+        close_if_unused(gpu);
     }
     return status;
 }
 
-TREATMENT(needs_context)
+HOOK_BODY(needs_context)
 {
-    struct passage passage = context_passage(hook, current_device(hook));
+    struct gated_call call = context_passage(hook, current_device(hook));
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(needs_context);
-    return passage_end(&passage, 0);
+    while (gated_call_next(&call))
+        call.status = FORWARD(needs_context);
+    return gated_call_end(&call, 0);
 }
 
-TREATMENT(primary_retain)
+HOOK_BODY(primary_retain)
 {
-    struct passage passage = context_passage(hook, device);
+    struct gated_call call = context_passage(hook, device);
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(primary_retain);
-    if (passage.card && passage.status == STATUS_SUCCESS)
-        passage.card->has_primary = true;
-    return passage_end(&passage, 0);
+    while (gated_call_next(&call))
+        call.status = FORWARD(primary_retain);
+    if (call.gpu && call.status == STATUS_SUCCESS)
+        call.gpu->has_primary = true;
+    return gated_call_end(&call, 0);
 }
 
-TREATMENT(primary_release)
+HOOK_BODY(primary_release)
 {
     int status = FORWARD(primary_release);
 
     return runtime_cuda_primary_active(device) ? status : end_primary(hook, device, status);
 }
 
-TREATMENT(primary_reset)
+HOOK_BODY(primary_reset)
 {
     return end_primary(hook, device, FORWARD(primary_reset));
 }
 
-TREATMENT(device_reset)
+HOOK_BODY(device_reset)
 {
     int device = current_device(hook);
 
     return end_primary(hook, device, FORWARD(device_reset));
 }
 
-static int keep_context(struct passage *passage, void *const *out)
+static int keep_context(struct gated_call *call, void *const *out)
 {
-    if (passage->card && passage->status == STATUS_SUCCESS &&
-        books_put(&books.contexts, *out, (struct block){.card = passage->card}))
-        passage->card->created_contexts++;
-    return passage_end(passage, 0);
+    if (call->gpu && call->status == STATUS_SUCCESS &&
+        alloc_table_put(&alloc_table.contexts, *out, (struct block){.gpu = call->gpu}))
+        call->gpu->created_contexts++;
+    return gated_call_end(call, 0);
 }
 
-TREATMENT(context_create)
+HOOK_BODY(context_create)
 {
-    struct passage passage = context_passage(hook, device);
+    struct gated_call call = context_passage(hook, device);
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(context_create);
-    return keep_context(&passage, out);
+    while (gated_call_next(&call))
+        call.status = FORWARD(context_create);
+    return keep_context(&call, out);
 }
 
-TREATMENT(context_create_v3)
+HOOK_BODY(context_create_v3)
 {
-    struct passage passage = context_passage(hook, device);
+    struct gated_call call = context_passage(hook, device);
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(context_create_v3);
-    return keep_context(&passage, out);
+    while (gated_call_next(&call))
+        call.status = FORWARD(context_create_v3);
+    return keep_context(&call, out);
 }
 
-TREATMENT(context_create_v4)
+HOOK_BODY(context_create_v4)
 {
-    struct passage passage = context_passage(hook, device);
+    struct gated_call call = context_passage(hook, device);
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(context_create_v4);
-    return keep_context(&passage, out);
+    while (gated_call_next(&call))
+        call.status = FORWARD(context_create_v4);
+    return keep_context(&call, out);
 }
 
-TREATMENT(context_destroy)
+HOOK_BODY(context_destroy)
 {
     struct block block;
 
-    if (!hooks_nested() && books_take(&books.contexts, context, &block)) {
-        forget_memory(block.card, context);
-        block.card->created_contexts--;
-        close_if_unused(block.card);
+    if (!hooks_nested() && alloc_table_take(&alloc_table.contexts, context, &block)) {
+        forget_memory(block.gpu, context);
+        block.gpu->created_contexts--;
+        close_if_unused(block.gpu);
     }
     return FORWARD(context_destroy);
 }
@@ -157,19 +157,19 @@ TREATMENT(context_destroy)
  * Tests size or skip themselves by this answer, so it is what the task could get alone, and not
  * what its neighbours happen to leave at this instant.
  */
-TREATMENT(memory_info)
+HOOK_BODY(memory_info)
 {
-    struct passage passage = context_passage(hook, current_device(hook));
+    struct gated_call call = context_passage(hook, current_device(hook));
     int64_t alone_bytes;
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(memory_info);
-    if (passage.card && passage.status == STATUS_SUCCESS && available) {
-        pools_refresh_all();
-        if (gpugate_private_free_memory(passage.card->account - 1, &alone_bytes) == 0)
+    while (gated_call_next(&call))
+        call.status = FORWARD(memory_info);
+    if (call.gpu && call.status == STATUS_SUCCESS && available) {
+        stream_pools_refresh_all();
+        if (gpugate_private_free_memory(call.gpu->account - 1, &alone_bytes) == 0)
             *available = (size_t)max64(alone_bytes, bytes_from(*available));
         if (total && *available > *total)
             *available = *total;
     }
-    return passage_end(&passage, 0);
+    return gated_call_end(&call, 0);
 }

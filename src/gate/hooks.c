@@ -7,11 +7,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "gate/shapes.h"
+#include "gate/prototypes.h"
 #include "util/glibc.h"
 
 #define HIP(symbol, shape)                                                \
-    TREATMENT(shape);                                                     \
+    HOOK_BODY(shape);                                                     \
     __attribute__((visibility("default"))) int symbol(PARAMETERS(shape)); \
     int symbol(PARAMETERS(shape))                                         \
     {                                                                     \

@@ -6,8 +6,8 @@
  * no signal handler, holds no lock across a wait or a driver call, never loads a GPU runtime, and
  * starts afresh in the child of a fork.
  *
- * hooks.def lists the functions. This module exports them and finds the real ones; passage.c is the
- * wait itself.
+ * hooks.def lists the functions. This module exports them and finds the real ones; gated_call.c is
+ * the wait itself.
  */
 #ifndef GATE_HOOKS_H
 #define GATE_HOOKS_H

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "gate/shapes.h"
+#include "gate/prototypes.h"
 #include "util/log.h"
 
 #define PER_THREAD_STREAM 2 /* the same flag in both runtimes */
@@ -101,22 +101,22 @@ static int replace_cuda(int status, const char *name, void **out, int version, u
     return status;
 }
 
-TREATMENT(hip_lookup)
+HOOK_BODY(hip_lookup)
 {
     return replace_hip(FORWARD(hip_lookup), out);
 }
 
-TREATMENT(hip_entry_point)
+HOOK_BODY(hip_entry_point)
 {
     return replace_hip(FORWARD(hip_entry_point), out);
 }
 
-TREATMENT(cuda_lookup)
+HOOK_BODY(cuda_lookup)
 {
     return replace_cuda(FORWARD(cuda_lookup), name, out, version, flags);
 }
 
-TREATMENT(cuda_lookup_v2)
+HOOK_BODY(cuda_lookup_v2)
 {
     return replace_cuda(FORWARD(cuda_lookup_v2), name, out, version, flags);
 }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gate/passage.h"
-#include "gate/shapes.h"
+#include "gate/gated_call.h"
+#include "gate/prototypes.h"
 
 #define HIP_NEW_LAYOUT_VERSION 50600000
 #define ALLOCATION_TYPE_PINNED 1
@@ -26,15 +26,15 @@ static struct location location_of(enum runtime runtime, const struct memory_pro
 /* Returns the block if that was its last reference. The caller frees it. */
 static struct block *add_references(const void *handle, int change)
 {
-    books_lock();
+    alloc_table_lock();
 
-    struct block *block = handle ? map_get(&books.handles, (uintptr_t)handle) : NULL;
+    struct block *block = handle ? map_get(&alloc_table.handles, (uintptr_t)handle) : NULL;
 
     if (block && (block->references += change) == 0)
-        map_remove(&books.handles, (uintptr_t)handle);
+        map_remove(&alloc_table.handles, (uintptr_t)handle);
     else
         block = NULL;
-    books_unlock();
+    alloc_table_unlock();
     return block;
 }
 
@@ -43,33 +43,33 @@ static void drop_reference(const void *handle)
     struct block *block = add_references(handle, -1);
 
     if (block)
-        books_charge(block->card, -block->bytes);
+        alloc_table_charge(block->gpu, -block->bytes);
     free(block);
 }
 
-TREATMENT(handle_create)
+HOOK_BODY(handle_create)
 {
     struct location location = {0};
 
     if (properties)
         location = location_of(hook_rows[hook].runtime, properties);
 
-    struct passage passage = passage_on_device(
+    struct gated_call call = gated_call_on_device(
         hook, location.type == LOCATION_DEVICE ? location.id : -1, bytes_from(size));
 
-    while (passage_next(&passage))
-        passage.status = FORWARD(handle_create);
-    return passage_keep(&passage, &books.handles, out);
+    while (gated_call_next(&call))
+        call.status = FORWARD(handle_create);
+    return gated_call_keep(&call, &alloc_table.handles, out);
 }
 
-TREATMENT(handle_release)
+HOOK_BODY(handle_release)
 {
     if (!hooks_nested())
         drop_reference(handle);
     return FORWARD(handle_release);
 }
 
-TREATMENT(handle_retain)
+HOOK_BODY(handle_retain)
 {
     int status = FORWARD(handle_retain);
 
@@ -78,23 +78,24 @@ TREATMENT(handle_retain)
     return status;
 }
 
-TREATMENT(map)
+HOOK_BODY(map)
 {
     int status = FORWARD(map);
     struct block mapping = {.bytes = bytes_from(size), .handle = handle};
 
-    if (status == STATUS_SUCCESS && !hooks_nested() && books_put(&books.mappings, address, mapping))
+    if (status == STATUS_SUCCESS && !hooks_nested() &&
+        alloc_table_put(&alloc_table.mappings, address, mapping))
         add_references(handle, 1);
     return status;
 }
 
 /* One call may remove several mappings that lie end to end. */
-TREATMENT(unmap)
+HOOK_BODY(unmap)
 {
     struct block mapping;
 
     for (size_t done = 0; !hooks_nested() && done < size; done += (size_t)mapping.bytes) {
-        if (!books_take(&books.mappings, address + done, &mapping))
+        if (!alloc_table_take(&alloc_table.mappings, address + done, &mapping))
             break;
         drop_reference(mapping.handle);
     }

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "config/text.h"
 #include "util/error.h"
 #include "util/hash.h"
-#include "util/must.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define CYCLE_NAMED 6
 
@@ -23,15 +23,15 @@ static struct graph_node *look_up(const struct graph *graph, const char *name, u
 
 const struct graph_node *graph_find(const struct graph *graph, const char *name)
 {
-    struct nearest nearest = {.typed = name};
+    struct suggestion suggestion = {.typed = name};
     uint64_t key;
     const struct graph_node *node = look_up(graph, name, &key);
 
     if (node)
         return node;
     for (size_t i = 0; i < graph->count; i++)
-        nearest_offer(&nearest, graph->nodes[i]->name);
-    error_describe("there is no job '%.200s'%s", name, nearest_hint(&nearest, ""));
+        suggest_offer(&suggestion, graph->nodes[i]->name);
+    error_describe("there is no job '%.200s'%s", name, suggest_hint(&suggestion, ""));
     return NULL;
 }
 
@@ -47,17 +47,17 @@ static int blame(size_t index, int line, const char *name)
 
 static struct graph_node *new_node(const struct job *job, const json_t *object)
 {
-    struct graph_node *node = must_calloc(1, sizeof *node);
+    struct graph_node *node = xcalloc(1, sizeof *node);
 
-    node->name = must_strdup(job->name);
+    node->name = xstrdup(job->name);
     node->line = json_dumps(object, JSON_COMPACT);
-    must_succeed(node->line);
+    xalloc_check(node->line);
     node->priority = job->priority;
     for (int step = 0; step < JOB_STEPS; step++)
         node->has_step[step] = job->steps[step];
     for (; node->after_count < job_after_count(job); node->after_count++) {
-        node->after = must_grow(node->after, node->after_count, sizeof *node->after);
-        node->after[node->after_count] = must_strdup(job_after(job, node->after_count));
+        node->after = xgrow(node->after, node->after_count, sizeof *node->after);
+        node->after[node->after_count] = xstrdup(job_after(job, node->after_count));
     }
     return node;
 }
@@ -82,9 +82,9 @@ static int add_job(struct graph *graph, json_t *object, int line, const json_t *
     node = new_node(&job, object);
     node->index = graph->count;
     node->source_line = line;
-    graph->nodes = must_grow(graph->nodes, graph->count, sizeof(struct graph_node *));
+    graph->nodes = xgrow(graph->nodes, graph->count, sizeof(struct graph_node *));
     graph->nodes[graph->count++] = node;
-    must_succeed(map_put(&graph->by_name, key, node));
+    xalloc_check(map_put(&graph->by_name, key, node));
     return 0;
 }
 
@@ -103,13 +103,13 @@ static int check_document(const json_t *document)
     const json_t *value;
 
     json_object_foreach ((json_t *)document, key, value) {
-        struct nearest nearest = {.typed = key};
+        struct suggestion suggestion = {.typed = key};
 
-        nearest_offer(&nearest, "jobs");
+        suggest_offer(&suggestion, "jobs");
         if (strcmp(key, "jobs") != 0 && strncmp(key, "//", 2) != 0)
             return error_set(GPUGATE_EINVAL,
                              "unknown field \"%.80s\"%s; only \"jobs\" stands at the top", key,
-                             nearest_hint(&nearest, ""));
+                             suggest_hint(&suggestion, ""));
     }
     if (!json_is_array(json_object_get(document, "jobs")))
         return error_set(GPUGATE_EINVAL, "\"jobs\" must be a list");
@@ -186,8 +186,7 @@ static int link_dependents(struct graph *graph)
                 error_describe("\"after\": %s", error_message());
                 return blame(i, node->source_line, node->name);
             }
-            earlier->dependents =
-                must_grow(earlier->dependents, earlier->dependent_count, sizeof i);
+            earlier->dependents = xgrow(earlier->dependents, earlier->dependent_count, sizeof i);
             earlier->dependents[earlier->dependent_count++] = i;
         }
     }
@@ -208,7 +207,7 @@ static const struct graph_node *stuck_before(const struct graph *graph, const si
 static int describe_cycle(const struct graph *graph, const size_t *awaited,
                           const struct graph_node *start)
 {
-    bool *seen = must_calloc(graph->count, sizeof *seen);
+    bool *seen = xcalloc(graph->count, sizeof *seen);
 
     for (; !seen[start->index]; start = stuck_before(graph, awaited, start))
         seen[start->index] = true;
@@ -228,8 +227,8 @@ static int describe_cycle(const struct graph *graph, const size_t *awaited,
 
 static int check_for_cycle(const struct graph *graph)
 {
-    size_t *awaited = must_calloc(graph->count + 1, sizeof *awaited);
-    size_t *order = must_calloc(graph->count + 1, sizeof *order);
+    size_t *awaited = xcalloc(graph->count + 1, sizeof *awaited);
+    size_t *order = xcalloc(graph->count + 1, sizeof *order);
     size_t ordered = 0;
     int rc = 0;
 

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "config/text.h"
 #include "util/error.h"
-#include "util/must.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 #include "wire/protocol.h"
 
 #define FIELD_MAX_BYTES 32
@@ -102,30 +102,32 @@ static const struct field {
 };
 
 /* An option's name with '_' for '-'. */
-static const char *term_field(enum term term)
+static const char *option_field(enum task_option option)
 {
-    static char names[TERM_COUNT][FIELD_MAX_BYTES];
+    static char names[TASK_OPTION_COUNT][FIELD_MAX_BYTES];
 
-    for (size_t i = 0; term_rows[term].name[i]; i++)
-        names[term][i] = (char)(term_rows[term].name[i] == '-' ? '_' : term_rows[term].name[i]);
-    return names[term];
+    for (size_t i = 0; task_option_rows[option].name[i]; i++)
+        names[option][i] =
+            (char)(task_option_rows[option].name[i] == '-' ? '_'
+                                                           : task_option_rows[option].name[i]);
+    return names[option];
 }
 
-static int read_term(const json_t *value, enum term term, struct job *job)
+static int read_option(const json_t *value, enum task_option option, struct job *job)
 {
-    if (!term_rows[term].value_name && !json_is_boolean(value))
+    if (!task_option_rows[option].value_name && !json_is_boolean(value))
         return error_set(GPUGATE_EINVAL, "it must be true or false");
     /* A job is rerun unless it says otherwise, so this is the natural way to say so. */
-    if (term == TERM_RERUN && json_is_false(value))
-        return terms_set(&job->terms, TERM_NO_RERUN, "");
-    if (!term_rows[term].value_name)
-        return json_is_true(value) ? terms_set(&job->terms, term, "") : 0;
+    if (option == TASK_OPTION_RERUN && json_is_false(value))
+        return task_options_set(&job->options, TASK_OPTION_NO_RERUN, "");
+    if (!task_option_rows[option].value_name)
+        return json_is_true(value) ? task_options_set(&job->options, option, "") : 0;
     if (json_is_string(value))
-        return terms_set(&job->terms, term, json_string_value(value));
+        return task_options_set(&job->options, option, json_string_value(value));
     if (!json_is_number(value))
         return error_set(GPUGATE_EINVAL, "it must be a string or a number");
-    snprintf(job->digits[term], sizeof job->digits[term], "%.15g", json_number_value(value));
-    return terms_set(&job->terms, term, job->digits[term]);
+    snprintf(job->digits[option], sizeof job->digits[option], "%.15g", json_number_value(value));
+    return task_options_set(&job->options, option, job->digits[option]);
 }
 
 static int blame(const char *key, int rc)
@@ -135,13 +137,14 @@ static int blame(const char *key, int rc)
 
 static int unknown_field(const char *key)
 {
-    struct nearest nearest = {.typed = key};
+    struct suggestion suggestion = {.typed = key};
 
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        nearest_offer(&nearest, fields[i].name);
-    for (int term = 0; term < TERM_COUNT; term++)
-        nearest_offer(&nearest, term_field((enum term)term));
-    return error_set(GPUGATE_EINVAL, "unknown field \"%.80s\"%s", key, nearest_hint(&nearest, ""));
+        suggest_offer(&suggestion, fields[i].name);
+    for (int option = 0; option < TASK_OPTION_COUNT; option++)
+        suggest_offer(&suggestion, option_field((enum task_option)option));
+    return error_set(GPUGATE_EINVAL, "unknown field \"%.80s\"%s", key,
+                     suggest_hint(&suggestion, ""));
 }
 
 static int read_field(const char *key, const json_t *value, struct job *job)
@@ -149,9 +152,12 @@ static int read_field(const char *key, const json_t *value, struct job *job)
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (strcmp(key, fields[i].name) == 0)
             return json_is_null(value) ? 0 : blame(key, fields[i].read(value, job));
-    for (int term = 0; term < TERM_COUNT; term++)
-        if (strcmp(key, term_field((enum term)term)) == 0 || strcmp(key, term_rows[term].name) == 0)
-            return json_is_null(value) ? 0 : blame(key, read_term(value, (enum term)term, job));
+    for (int option = 0; option < TASK_OPTION_COUNT; option++)
+        if (strcmp(key, option_field((enum task_option)option)) == 0 ||
+            strcmp(key, task_option_rows[option].name) == 0)
+            return json_is_null(value)
+                       ? 0
+                       : blame(key, read_option(value, (enum task_option)option, job));
     return strncmp(key, "//", 2) == 0 ? 0 : unknown_field(key);
 }
 
@@ -171,13 +177,13 @@ int job_read(const json_t *object, struct job *job)
         return error_set(GPUGATE_EINVAL, "\"name\" is missing");
     if (!job->steps[JOB_COMPILE] && !job->steps[JOB_RUN])
         return error_set(GPUGATE_EINVAL, "it has neither \"compile\" nor \"run\"");
-    return terms_check(&job->terms);
+    return task_options_check(&job->options);
 }
 
-static bool has_term(const json_t *object, enum term term)
+static bool has_option(const json_t *object, enum task_option option)
 {
-    return json_object_get(object, term_field(term)) ||
-           json_object_get(object, term_rows[term].name);
+    return json_object_get(object, option_field(option)) ||
+           json_object_get(object, task_option_rows[option].name);
 }
 
 void job_add_defaults(json_t *object, const json_t *defaults)
@@ -186,23 +192,24 @@ void job_add_defaults(json_t *object, const json_t *defaults)
         return;
 
     json_t *missing = json_copy((json_t *)defaults);
-    bool settles_reruns = has_term(object, TERM_RERUN) || has_term(object, TERM_NO_RERUN);
+    bool settles_reruns =
+        has_option(object, TASK_OPTION_RERUN) || has_option(object, TASK_OPTION_NO_RERUN);
 
-    for (int i = 0; i < TERM_COUNT; i++) {
-        enum term term = (enum term)i;
+    for (int i = 0; i < TASK_OPTION_COUNT; i++) {
+        enum task_option option = (enum task_option)i;
 
-        if (has_term(object, term) ||
-            (settles_reruns && (term == TERM_RERUN || term == TERM_NO_RERUN)))
-            json_object_del(missing, term_field(term));
+        if (has_option(object, option) ||
+            (settles_reruns && (option == TASK_OPTION_RERUN || option == TASK_OPTION_NO_RERUN)))
+            json_object_del(missing, option_field(option));
     }
     json_object_update_missing(object, missing);
     json_decref(missing);
 }
 
-void job_put_term(json_t *object, enum term term, const char *text)
+void job_put_option(json_t *object, enum task_option option, const char *text)
 {
-    json_object_set_new(object, term_field(term),
-                        term_rows[term].value_name ? text_json(text) : json_true());
+    json_object_set_new(object, option_field(option),
+                        task_option_rows[option].value_name ? text_json(text) : json_true());
 }
 
 size_t job_after_count(const struct job *job)
@@ -219,7 +226,7 @@ const char *job_after(const struct job *job, size_t index)
 char **job_arguments(const struct job *job, enum job_step step)
 {
     const json_t *command = job->steps[step];
-    char **arguments = must_calloc(json_array_size(command) + 4, sizeof *arguments);
+    char **arguments = xcalloc(json_array_size(command) + 4, sizeof *arguments);
 
     for (size_t i = 0; i < json_array_size(command); i++)
         arguments[i] = (char *)json_string_value(json_array_get(command, i));

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "supervise/terms.h"
+#include "supervise/task_options.h"
 
 enum job_step {
     JOB_COMPILE,
@@ -22,8 +22,8 @@ struct job {
     const json_t *env;
     const char *cwd;
     int64_t priority;
-    struct terms terms;
-    char digits[TERM_COUNT][32]; /* terms that were given as numbers */
+    struct task_options options;
+    char digits[TASK_OPTION_COUNT][32]; /* terms that were given as numbers */
 };
 
 /* The message names the field, but not the job. */
@@ -33,7 +33,7 @@ int job_read(const json_t *object, struct job *job);
 void job_add_defaults(json_t *object, const json_t *defaults);
 
 /* Adds the field that stands for a command-line option. */
-void job_put_term(json_t *object, enum term term, const char *text);
+void job_put_option(json_t *object, enum task_option option, const char *text);
 
 size_t job_after_count(const struct job *job);
 const char *job_after(const struct job *job, size_t index);

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "config/text.h"
 #include "util/descriptors.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 #include "wire/names.h"
 
 const char *const job_state_names[JOB_STATES] = {
@@ -18,7 +18,7 @@ int journal_open(struct journal *journal, const char *path, size_t job_count)
     *journal = (struct journal){.file = fopen(path, "re"), .count = job_count};
     if (!journal->file)
         return error_system("cannot open %s", path);
-    journal->results = must_calloc(job_count, sizeof *journal->results);
+    journal->results = xcalloc(job_count, sizeof *journal->results);
     journal->counts[JOB_PENDING] = job_count;
     return 0;
 }
@@ -38,7 +38,7 @@ static void apply(struct journal *journal, size_t job, struct job_result result)
 {
     struct job_result *kept = &journal->results[job];
 
-    result.detail = result.detail && *result.detail ? must_strdup(result.detail) : NULL;
+    result.detail = result.detail && *result.detail ? xstrdup(result.detail) : NULL;
     journal->counts[kept->state]--;
     journal->counts[result.state]++;
     free(kept->detail);
@@ -187,7 +187,7 @@ int journal_write(struct journal *journal, int fd, size_t job, const struct job_
 
     size_t length = json_dumpb(line, text, sizeof text - 1, JSON_COMPACT);
 
-    must_succeed(length > 0 && length < sizeof text);
+    xalloc_check(length > 0 && length < sizeof text);
     text[length++] = '\n';
     json_decref(line);
     apply(journal, job, *result);

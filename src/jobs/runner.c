@@ -12,19 +12,19 @@
 
 #include "config/host.h"
 #include "core/tuning.h"
-#include "jobs/agenda.h"
-#include "jobs/crew.h"
+#include "jobs/ready_queue.h"
+#include "jobs/supervisor_pool.h"
 #include "supervise/tree.h"
 #include "util/environment.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
-#define SEEKERS_MAX 4 /* of each kind of step */
+#define SLOT_WAITERS_MAX 4 /* of each kind of step */
 
 struct runner {
     struct submission *submission;
-    struct agenda agenda;
-    struct crew crew;
+    struct ready_queue queue;
+    struct supervisor_pool pool;
     int64_t *offsets; /* of each job's line, and of the end */
     int cpu_count;
     bool pooled;                /* the daemon is known to count the steps */
@@ -43,61 +43,63 @@ static const struct job_result *result_of(const struct runner *runner, size_t jo
 }
 
 /* Where the crew stands, as far as this job's step is concerned. */
-struct census {
+struct step_counts {
     int steps, runs;
-    int seekers[JOB_STEPS];
-    int seekers_ahead[JOB_STEPS];
+    int waiting_for_slot[JOB_STEPS];
+    int waiters_ahead[JOB_STEPS];
 };
 
-static struct census take_census(const struct runner *runner, size_t job)
+static struct step_counts count_steps(const struct runner *runner, size_t job)
 {
-    struct census census = {0};
+    struct step_counts step_counts = {0};
 
-    LIST_EACH (struct member, member, &runner->crew.members) {
-        census.steps += member_has_step(member);
-        census.runs += member->state == MEMBER_WORKING && member->order.step == JOB_RUN;
-        if (member->state != MEMBER_SEEKING)
+    LIST_EACH (struct supervisor, supervisor, &runner->pool.supervisors) {
+        step_counts.steps += supervisor_has_step(supervisor);
+        step_counts.runs +=
+            supervisor->state == SUPERVISOR_WORKING && supervisor->order.step == JOB_RUN;
+        if (supervisor->state != SUPERVISOR_AWAITS_SLOT)
             continue;
-        census.seekers[member->order.step]++;
-        census.seekers_ahead[member->order.step] +=
-            agenda_goes_before(&runner->agenda, member->order.job, job);
+        step_counts.waiting_for_slot[supervisor->order.step]++;
+        step_counts.waiters_ahead[supervisor->order.step] +=
+            ready_queue_goes_before(&runner->queue, supervisor->order.job, job);
     }
-    return census;
+    return step_counts;
 }
 
 static bool should_ask(const struct runner *runner, size_t job, enum job_step step)
 {
-    struct census census = take_census(runner, job);
+    struct step_counts step_counts = count_steps(runner, job);
 
-    if (!runner->pooled && census.steps >= runner->cpu_count)
+    if (!runner->pooled && step_counts.steps >= runner->cpu_count)
         return false;
-    if (census.seekers_ahead[JOB_COMPILE] || census.seekers[step] >= SEEKERS_MAX)
+    if (step_counts.waiters_ahead[JOB_COMPILE] ||
+        step_counts.waiting_for_slot[step] >= SLOT_WAITERS_MAX)
         return false;
     /* The daemon holds a run step back while the GPU's queue is long. Compiles then go past it. */
-    return !census.seekers_ahead[JOB_RUN] ||
-           (step == JOB_COMPILE && census.runs >= QUEUED_STEPS_MIN);
+    return !step_counts.waiters_ahead[JOB_RUN] ||
+           (step == JOB_COMPILE && step_counts.runs >= QUEUED_STEPS_MIN);
 }
 
-static bool next_order(struct runner *runner, struct steward_order *order)
+static bool next_order(struct runner *runner, struct step_order *order)
 {
     bool found = false;
 
     for (enum job_step step = 0; step < JOB_STEPS; step++) {
         size_t job;
 
-        if (!agenda_peek(&runner->agenda, step, &job) || !should_ask(runner, job, step) ||
-            (found && agenda_goes_before(&runner->agenda, order->job, job)))
+        if (!ready_queue_peek(&runner->queue, step, &job) || !should_ask(runner, job, step) ||
+            (found && ready_queue_goes_before(&runner->queue, order->job, job)))
             continue;
         found = true;
-        *order = (struct steward_order){.step = step,
-                                        .job = job,
-                                        .priority = runner->submission->graph.nodes[job]->priority,
-                                        .offset = runner->offsets[job],
-                                        .length = runner->offsets[job + 1] - runner->offsets[job],
-                                        .compile_ms = result_of(runner, job)->compile_ms};
+        *order = (struct step_order){.step = step,
+                                     .job = job,
+                                     .priority = runner->submission->graph.nodes[job]->priority,
+                                     .offset = runner->offsets[job],
+                                     .length = runner->offsets[job + 1] - runner->offsets[job],
+                                     .compile_ms = result_of(runner, job)->compile_ms};
     }
     if (found)
-        agenda_pop(&runner->agenda, order->step);
+        ready_queue_pop(&runner->queue, order->step);
     return found;
 }
 
@@ -108,23 +110,23 @@ static void record_cancelled(struct runner *runner, size_t job)
     result.state = JOB_CANCELLED;
     result.verdict = GPUGATE_VERDICT_UNKNOWN;
     result.detail = (char *)runner->stopping_cause;
-    agenda_record(&runner->agenda, job, &result);
+    ready_queue_record(&runner->queue, job, &result);
 }
 
-static struct member *member_with(const struct runner *runner, size_t job)
+static struct supervisor *supervisor_with(const struct runner *runner, size_t job)
 {
-    LIST_EACH (struct member, member, &runner->crew.members)
-        if (member_has_step(member) && member->order.job == job)
-            return member;
+    LIST_EACH (struct supervisor, supervisor, &runner->pool.supervisors)
+        if (supervisor_has_step(supervisor) && supervisor->order.job == job)
+            return supervisor;
     return NULL;
 }
 
 static void cancel_job(struct runner *runner, size_t job)
 {
-    struct member *member = member_with(runner, job);
+    struct supervisor *supervisor = supervisor_with(runner, job);
 
-    if (member)
-        crew_dismiss(member);
+    if (supervisor)
+        supervisor_pool_dismiss(supervisor);
     else if (!job_has_ended(result_of(runner, job)->state))
         record_cancelled(runner, job);
 }
@@ -173,8 +175,8 @@ static void end_if_done(struct runner *runner)
     for (enum job_state state = 0; !job_has_ended(state); state++)
         if (journal->counts[state])
             return;
-    LIST_EACH (struct member, member, &runner->crew.members)
-        crew_dismiss(member);
+    LIST_EACH (struct supervisor, supervisor, &runner->pool.supervisors)
+        supervisor_pool_dismiss(supervisor);
     /* Unwatched, but open: others take the FIFO's closing for the end of everything. */
     close_handle((uv_handle_t *)&runner->control);
     close_handle((uv_handle_t *)&runner->tie);
@@ -183,32 +185,33 @@ static void end_if_done(struct runner *runner)
 }
 
 /* `finisher` has just ended a step and still has its slot, or is NULL. */
-static void proceed(struct runner *runner, struct member *finisher)
+static void proceed(struct runner *runner, struct supervisor *finisher)
 {
-    struct steward_order order;
+    struct step_order order;
 
-    if (runner->agenda.journal_failed)
+    if (runner->queue.journal_failed)
         cancel_all(runner, "the journal could not be written");
     if (runner->submission->fail_fast && count_failures(runner) > runner->earlier_failures)
         cancel_all(runner, "another job failed");
     for (; next_order(runner, &order); finisher = NULL) {
-        struct member *member = finisher ? finisher : crew_idle_member(&runner->crew);
+        struct supervisor *supervisor =
+            finisher ? finisher : supervisor_pool_take_idle(&runner->pool);
 
-        if (member)
-            crew_order(member, &order);
+        if (supervisor)
+            supervisor_pool_order(supervisor, &order);
         else
             give_up(runner, error_message(), true);
     }
     if (finisher)
-        crew_order(finisher, &(struct steward_order){.rest = true});
+        supervisor_pool_order(finisher, &(struct step_order){.rest = true});
     end_if_done(runner);
 }
 
-static enum job_state state_after(const struct runner *runner, const struct member *member,
-                                  const struct steward_report *report)
+static enum job_state state_after(const struct runner *runner, const struct supervisor *supervisor,
+                                  const struct step_report *report)
 {
     const struct child_end *end = &report->result.end;
-    const struct graph_node *node = runner->submission->graph.nodes[member->order.job];
+    const struct graph_node *node = runner->submission->graph.nodes[supervisor->order.job];
 
     if (end->interrupted)
         return JOB_CANCELLED;
@@ -216,20 +219,21 @@ static enum job_state state_after(const struct runner *runner, const struct memb
         return JOB_TIMED_OUT;
     if (report->broken || end->wait_status || report->result.verdict != GPUGATE_VERDICT_PASSED)
         return JOB_FAILED;
-    if (member->order.step == JOB_RUN || !node->has_step[JOB_RUN])
+    if (supervisor->order.step == JOB_RUN || !node->has_step[JOB_RUN])
         return JOB_PASSED;
-    return member->dismissed ? JOB_CANCELLED : JOB_COMPILED;
+    return supervisor->dismissed ? JOB_CANCELLED : JOB_COMPILED;
 }
 
-static struct job_result result_after(const struct runner *runner, const struct member *member,
-                                      const struct steward_report *report)
+static struct job_result result_after(const struct runner *runner,
+                                      const struct supervisor *supervisor,
+                                      const struct step_report *report)
 {
     const struct supervise_result *outcome = &report->result;
-    struct job_result result = *result_of(runner, member->order.job);
+    struct job_result result = *result_of(runner, supervisor->order.job);
     int status = outcome->end.wait_status;
 
-    result.state = state_after(runner, member, report);
-    result.step = result.state == JOB_COMPILED ? JOB_RUN : member->order.step;
+    result.state = state_after(runner, supervisor, report);
+    result.step = result.state == JOB_COMPILED ? JOB_RUN : supervisor->order.step;
     result.exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
     result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     result.verdict = outcome->verdict;
@@ -238,7 +242,7 @@ static struct job_result result_after(const struct runner *runner, const struct 
     result.peak_bytes = outcome->peak_bytes;
     result.has_leftovers = result.state == JOB_PASSED && report->has_leftovers;
     result.detail = (char *)outcome->advice;
-    *(member->order.step == JOB_RUN ? &result.run_ms : &result.compile_ms) =
+    *(supervisor->order.step == JOB_RUN ? &result.run_ms : &result.compile_ms) =
         max64(0, report->ms - outcome->waited_ms);
     if (job_has_failed(result.state) && result.verdict == GPUGATE_VERDICT_PASSED)
         result.verdict = GPUGATE_VERDICT_FAILED;
@@ -250,26 +254,26 @@ static struct job_result result_after(const struct runner *runner, const struct 
     return result;
 }
 
-static void on_report(struct member *member, const struct steward_report *report)
+static void on_report(struct supervisor *supervisor, const struct step_report *report)
 {
-    struct runner *runner = CONTAINER_OF(member->crew, struct runner, crew);
-    struct job_result result = *result_of(runner, member->order.job);
+    struct runner *runner = CONTAINER_OF(supervisor->pool, struct runner, pool);
+    struct job_result result = *result_of(runner, supervisor->order.job);
 
-    if (report->unserved) {
+    if (report->not_started) {
         give_up(runner, report->result.advice, !report->lost_folder);
-        cancel_job(runner, member->order.job);
+        cancel_job(runner, supervisor->order.job);
         proceed(runner, NULL);
         return;
     }
-    if (report->news == STEWARD_BEGAN) {
+    if (report->news == STEP_BEGAN) {
         runner->pooled = !report->unpooled;
-        result.step = member->order.step;
+        result.step = supervisor->order.step;
         result.state = result.step == JOB_RUN ? JOB_RUNNING : JOB_COMPILING;
     } else {
-        result = result_after(runner, member, report);
+        result = result_after(runner, supervisor, report);
     }
-    agenda_record(&runner->agenda, member->order.job, &result);
-    proceed(runner, member->state == MEMBER_IDLE ? member : NULL);
+    ready_queue_record(&runner->queue, supervisor->order.job, &result);
+    proceed(runner, supervisor->state == SUPERVISOR_IDLE ? supervisor : NULL);
 }
 
 static void on_control(uv_poll_t *poll, int status, int events)
@@ -331,22 +335,22 @@ static int open_runner(struct runner *runner, struct submission *submission, int
 
     if (chdir(submission->cwd) < 0)
         return error_system("cannot enter %s", submission->cwd);
-    if (!environment_flag(ENV_DISABLE) && (rc = supervise_open_run(&(struct terms){0})) < 0)
+    if (!environment_flag(ENV_DISABLE) && (rc = supervise_open_run(&(struct task_options){0})) < 0)
         return rc;
     if ((rc = uv_loop_init(&runner->loop)) < 0)
         return error_set(GPUGATE_ESYSTEM, "cannot start the event loop: %s", uv_strerror(rc));
     runner->loop.data = runner;
     runner->submission = submission;
     runner->cpu_count = host_cpu_count("");
-    runner->crew = (struct crew){.loop = &runner->loop,
-                                 .folder = submission->folder,
-                                 .lock_fd = journal_fd,
-                                 .on_report = on_report};
-    list_init(&runner->crew.members);
-    runner->offsets = must_calloc(graph->count + 1, sizeof *runner->offsets);
+    runner->pool = (struct supervisor_pool){.loop = &runner->loop,
+                                            .folder = submission->folder,
+                                            .lock_fd = journal_fd,
+                                            .on_report = on_report};
+    list_init(&runner->pool.supervisors);
+    runner->offsets = xcalloc(graph->count + 1, sizeof *runner->offsets);
     for (size_t i = 0; i < graph->count; i++)
         runner->offsets[i + 1] = runner->offsets[i] + (int64_t)strlen(graph->nodes[i]->line) + 1;
-    return agenda_open(&runner->agenda, submission, journal_fd);
+    return ready_queue_open(&runner->queue, submission, journal_fd);
 }
 
 int runner_run(struct submission *submission, const struct submission_lease *lease, int tie_fd)
@@ -362,7 +366,7 @@ int runner_run(struct submission *submission, const struct submission_lease *lea
         proceed(&runner, NULL);
         uv_run(&runner.loop, UV_RUN_DEFAULT);
         child_end_tree(NULL); /* what escaped from a steward that was killed */
-        agenda_close(&runner.agenda);
+        ready_queue_close(&runner.queue);
     }
     free(runner.offsets);
     return rc;

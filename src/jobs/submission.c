@@ -18,7 +18,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define FORMAT_VERSION 1
 #define KEPT_SECONDS (30 * 24 * 3600)
@@ -28,12 +28,12 @@
 
 char *submission_path(const struct submission *submission, const char *name)
 {
-    return must_format("%s/%s", submission->folder, name);
+    return xformat("%s/%s", submission->folder, name);
 }
 
 char *submission_log_path(const char *folder, size_t job)
 {
-    return must_format("%s/logs/%zu.log", folder, job + 1);
+    return xformat("%s/logs/%zu.log", folder, job + 1);
 }
 
 static int find_home(char **home)
@@ -43,7 +43,7 @@ static int find_home(char **home)
 
     if (rc < 0)
         return rc;
-    *home = must_format("%s/submissions", state);
+    *home = xformat("%s/submissions", state);
     free(state);
     return 0;
 }
@@ -63,12 +63,12 @@ static char *target_of(char *link)
     bool found = readlink(link, target, sizeof target - 1) > 0;
 
     free(link);
-    return found ? must_strdup(target) : NULL;
+    return found ? xstrdup(target) : NULL;
 }
 
 static bool came_from(const char *home, int64_t id, const char *cwd)
 {
-    char *origin = target_of(must_format("%s/%" PRId64 "/cwd", home, id));
+    char *origin = target_of(xformat("%s/%" PRId64 "/cwd", home, id));
     bool same = origin && strcmp(origin, cwd) == 0;
 
     free(origin);
@@ -96,7 +96,7 @@ static void name_folder(struct submission *submission, const char *home, int64_t
 {
     free(submission->folder);
     submission->id = id;
-    submission->folder = must_format("%s/%" PRId64, home, id);
+    submission->folder = xformat("%s/%" PRId64, home, id);
 }
 
 static int make_folder(struct submission *submission, const char *home)
@@ -198,7 +198,7 @@ static char *copy_text(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
 
-    return text ? must_strdup(text) : NULL;
+    return text ? xstrdup(text) : NULL;
 }
 
 static struct submission_slurm read_slurm(const json_t *object)
@@ -237,7 +237,7 @@ static int read_folder(struct submission *submission)
     char *jobs = submission_path(submission, "jobs.jsonl");
     int rc = read_header(submission);
 
-    submission->cwd = must_calloc(PATH_MAX, 1);
+    submission->cwd = xcalloc(PATH_MAX, 1);
     submission->junit = target_of(submission_path(submission, "junit"));
     submission->graph.may_be_empty = submission->shard;
     if (rc == 0 && readlink(link, submission->cwd, PATH_MAX - 1) < 0)

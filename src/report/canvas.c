@@ -8,9 +8,9 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "config/text.h"
 #include "util/basics.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 struct glyph {
     const char *bytes;
@@ -109,7 +109,7 @@ void canvas_print(struct canvas *canvas, enum colour colour, const char *format,
     char *text;
 
     va_start(values, format);
-    must_succeed(vasprintf(&text, format, values) >= 0);
+    xalloc_check(vasprintf(&text, format, values) >= 0);
     va_end(values);
     canvas_repeat(canvas, colour, text, 1);
     free(text);

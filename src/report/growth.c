@@ -1,5 +1,5 @@
 #include "core/tuning.h"
-#include "report/run.h"
+#include "report/run_report.h"
 
 /* A history may have a test once for each project and GPU model. The highest counts. */
 static json_t *records_in(const struct trace *baseline)
@@ -11,7 +11,7 @@ static json_t *records_in(const struct trace *baseline)
 
         /* A test that was skipped then has no peak to keep to. */
         if (record->footprint.peak_bytes >
-            document_number(json_object_get(records, record->test), "peak_bytes"))
+            json_get_number(json_object_get(records, record->test), "peak_bytes"))
             json_object_set_new_nocheck(
                 records, record->test,
                 json_pack("{sI sI}", "peak_bytes", (json_int_t)record->footprint.peak_bytes,
@@ -24,10 +24,10 @@ static json_t *records_in(const struct trace *baseline)
 static int64_t growth_bytes(const json_t *before, const json_t *now)
 {
     int64_t excused_bytes =
-        max64(0, document_number(now, "shared_bytes") - document_number(before, "shared_bytes"));
+        max64(0, json_get_number(now, "shared_bytes") - json_get_number(before, "shared_bytes"));
 
-    return document_number(now, "peak_bytes") - excused_bytes -
-           document_number(before, "peak_bytes");
+    return json_get_number(now, "peak_bytes") - excused_bytes -
+           json_get_number(before, "peak_bytes");
 }
 
 size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_per_million)
@@ -39,22 +39,22 @@ size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_pe
     size_t i;
 
     json_array_foreach (json_object_get(report, "tests"), i, test) {
-        const json_t *before = json_object_get(records, document_text(test, "name"));
-        int64_t before_bytes = document_number(before, "peak_bytes");
-        int64_t peak_bytes = document_number(test, "peak_bytes");
+        const json_t *before = json_object_get(records, json_get_text(test, "name"));
+        int64_t before_bytes = json_get_number(before, "peak_bytes");
+        int64_t peak_bytes = json_get_number(test, "peak_bytes");
 
-        if (!before_bytes || document_flag(test, "discarded"))
+        if (!before_bytes || json_get_flag(test, "discarded"))
             continue;
         compared++;
         if (growth_bytes(before, test) >
             max64(scale64(before_bytes, parts_per_million, 1000000), LIMIT_SLACK_BYTES))
             json_array_append_new(grown,
-                                  json_pack("{ss sI sI}", "name", document_text(test, "name"),
+                                  json_pack("{ss sI sI}", "name", json_get_text(test, "name"),
                                             "baseline_bytes", (json_int_t)before_bytes,
                                             "peak_bytes", (json_int_t)peak_bytes));
     }
     json_decref(records);
-    document_put(report, "compared", compared);
+    json_put_number(report, "compared", compared);
     json_object_set_new(report, "grown", grown);
     return json_array_size(grown);
 }

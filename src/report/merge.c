@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/text.h"
 #include "report/xml.h"
 #include "shard/shard.h"
 #include "util/error.h"
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 struct reader {
     struct merge *merge;
@@ -38,7 +38,7 @@ void merge_open(struct merge *merge)
                             .plans = json_object(),
                             .seen = json_object()};
     merge->suites = open_memstream(&merge->text, &merge->length);
-    must_succeed(merge->suites);
+    xalloc_check(merge->suites);
 }
 
 void merge_close(struct merge *merge)
@@ -104,15 +104,14 @@ static void read_property(struct reader *reader, const char *name, const char *v
 static void end_suite(struct reader *reader)
 {
     struct merge *merge = reader->merge;
-    char *name = must_format("shard %s", reader->shard);
+    char *name = xformat("shard %s", reader->shard);
     char *message = NULL;
 
-    if (*reader->plan && !is_first(merge, must_format("%s %s %" PRIx64, reader->shard, reader->plan,
-                                                      reader->suite_hash)))
-        message = must_strdup("its report is there twice");
+    if (*reader->plan && !is_first(merge, xformat("%s %s %" PRIx64, reader->shard, reader->plan,
+                                                  reader->suite_hash)))
+        message = xstrdup("its report is there twice");
     else if (*reader->plan && reader->unfinished > 0)
-        message =
-            must_format("it stopped early: %ld of its tests have no result", reader->unfinished);
+        message = xformat("it stopped early: %ld of its tests have no result", reader->unfinished);
     if (message)
         merge_add_error(merge, name, message);
     *reader->plan = '\0';
@@ -130,7 +129,7 @@ static void begin_test(struct reader *reader, const char **attributes)
     bool scoped = *scope && strcmp(scope, name) != 0; /* ctest gives the name for both */
 
     free(reader->test);
-    reader->test = must_format("%s%s%s", scoped ? scope : "", scoped ? "::" : "", name);
+    reader->test = xformat("%s%s%s", scoped ? scope : "", scoped ? "::" : "", name);
     reader->test_offset = ftell(reader->merge->suites);
     reader->is_of_collection = false;
     reader->outcome =
@@ -144,9 +143,9 @@ static void begin_test(struct reader *reader, const char **attributes)
  */
 static void end_test(struct reader *reader)
 {
-    bool is_repeat = reader->is_of_collection && *reader->plan &&
-                     !is_first(reader->merge, must_format("%s %d %s", reader->plan, reader->outcome,
-                                                          reader->test));
+    bool is_repeat =
+        reader->is_of_collection && *reader->plan &&
+        !is_first(reader->merge, xformat("%s %d %s", reader->plan, reader->outcome, reader->test));
 
     if (is_repeat || (!*reader->test && reader->outcome == MERGE_PASSED))
         fseek(reader->merge->suites, reader->test_offset, SEEK_SET);
@@ -241,7 +240,7 @@ static int parse(struct merge *merge, const char *text, const char *origin)
     XML_Parser parser = XML_ParserCreate("UTF-8");
     int rc = 0;
 
-    must_succeed(parser);
+    xalloc_check(parser);
     XML_SetUserData(parser, &reader);
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
@@ -280,7 +279,7 @@ void merge_add_error(struct merge *merge, const char *name, const char *message)
     fputs("/></testcase></testsuite>\n", merge->suites);
     merge->counts[MERGE_ERROR]++;
 
-    char *line = must_format("%s: %s", name, message);
+    char *line = xformat("%s: %s", name, message);
 
     json_array_append_new(merge->gaps, text_json(line));
     free(line);
@@ -291,10 +290,10 @@ static void check_plan(struct merge *merge, const char *plan, const json_t *shar
     int count = (int)strtol(plan, NULL, 10);
 
     for (int number = 1; number <= count; number++) {
-        char *name = must_format("shard %d/%d", number, count);
-        char *message = must_format("it is missing from plan%s. If it ran, it saw other tests or "
-                                    "another history than the rest",
-                                    strchr(plan, ' '));
+        char *name = xformat("shard %d/%d", number, count);
+        char *message = xformat("it is missing from plan%s. If it ran, it saw other tests or "
+                                "another history than the rest",
+                                strchr(plan, ' '));
 
         if (!json_object_get(shards, strchr(name, ' ') + 1))
             merge_add_error(merge, name, message);
@@ -325,7 +324,7 @@ void merge_write(FILE *out, const void *data)
 {
     const struct merge *merge = data;
 
-    must_succeed(fflush(merge->suites) == 0);
+    xalloc_check(fflush(merge->suites) == 0);
     fprintf(out,
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites tests=\"%zu\" "
             "failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\" time=\"%.3f\">\n",

@@ -3,8 +3,8 @@
 
 #include <ctype.h>
 
-#include "report/document.h"
-#include "report/roster.h"
+#include "report/task_table.h"
+#include "util/json_get.h"
 
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -47,7 +47,7 @@ static void sample(struct family family, const char *const *labels, double value
 /* A number, or a flag as 1 or 0. */
 static double figure_at(const json_t *object, const char *key)
 {
-    return (double)document_number(object, key) + document_flag(object, key);
+    return (double)json_get_number(object, key) + json_get_flag(object, key);
 }
 
 static void write_daemon(FILE *out, const json_t *status)
@@ -55,11 +55,11 @@ static void write_daemon(FILE *out, const json_t *status)
     const json_t *daemon = json_object_get(status, "daemon");
 
     sample(begin(out, "daemon_info", "The daemon's version, and whether it is one user's own."),
-           LABELS("version", document_text(daemon, "version"), "private",
-                  document_flag(daemon, "private") ? "true" : "false"),
+           LABELS("version", json_get_text(daemon, "version"), "private",
+                  json_get_flag(daemon, "private") ? "true" : "false"),
            1);
     sample(begin(out, "discovery_failed", "1 if a GPU is there but was left out as unreadable."),
-           NULL, *document_text(status, "trouble") != '\0');
+           NULL, *json_get_text(status, "trouble") != '\0');
     sample(begin(out, "reading_age_seconds", "The age of the latest reading of the GPUs."), NULL,
            figure_at(status, "reading_age_ms") / 1000);
 }
@@ -72,17 +72,17 @@ static void write_gpus(FILE *out, const json_t *gpus)
 
     json_array_foreach (gpus, i, gpu)
         sample(family,
-               LABELS("gpu", document_text(gpu, "id"), "model", document_text(gpu, "model"),
-                      "architecture", document_text(gpu, "architecture"), "backend",
-                      document_text(gpu, "backend")),
+               LABELS("gpu", json_get_text(gpu, "id"), "model", json_get_text(gpu, "model"),
+                      "architecture", json_get_text(gpu, "architecture"), "backend",
+                      json_get_text(gpu, "backend")),
                1);
     family = begin(out, "gpu_healthy", "0 while the GPU is quarantined or being checked.");
     json_array_foreach (gpus, i, gpu)
-        sample(family, LABELS("gpu", document_text(gpu, "id")),
-               document_is(gpu, "health", "healthy"));
+        sample(family, LABELS("gpu", json_get_text(gpu, "id")),
+               json_get_equals(gpu, "health", "healthy"));
     family = begin(out, "gpu_processes", "Gated processes that have a context on the GPU.");
     json_array_foreach (gpus, i, gpu)
-        sample(family, LABELS("gpu", document_text(gpu, "id")), figure_at(gpu, "processes"));
+        sample(family, LABELS("gpu", json_get_text(gpu, "id")), figure_at(gpu, "processes"));
 }
 
 static const struct heap_row {
@@ -104,11 +104,11 @@ static void write_heap(struct family family, const char *gpu, const json_t *heap
     char part[32];
 
     if (!json_is_object(value))
-        sample(family, LABELS("gpu", gpu, "heap", document_text(heap, "heap")),
+        sample(family, LABELS("gpu", gpu, "heap", json_get_text(heap, "heap")),
                figure_at(heap, key));
     json_object_foreach (value, name, bytes) {
         snprintf(part, sizeof part, "%.*s", (int)strcspn(name, "_"), name);
-        sample(family, LABELS("gpu", gpu, "heap", document_text(heap, "heap"), "part", part),
+        sample(family, LABELS("gpu", gpu, "heap", json_get_text(heap, "heap"), "part", part),
                json_number_value(bytes));
     }
 }
@@ -123,8 +123,8 @@ static void write_heaps(FILE *out, const json_t *gpus, const struct heap_row *ro
 
     json_array_foreach (gpus, i, gpu)
         json_array_foreach (json_object_get(gpu, "heaps"), j, heap)
-            if (!row->is_live || document_flag(heap, "readable"))
-                write_heap(family, document_text(gpu, "id"), heap, row->key);
+            if (!row->is_live || json_get_flag(heap, "readable"))
+                write_heap(family, json_get_text(gpu, "id"), heap, row->key);
 }
 
 static void write_lanes(FILE *out, const json_t *status)
@@ -136,17 +136,17 @@ static void write_lanes(FILE *out, const json_t *status)
     size_t i;
 
     for (i = 0; i < COUNT_OF(states); i++)
-        sample(family, LABELS("state", states[i]), roster_count(status, states[i]));
+        sample(family, LABELS("state", states[i]), task_table_count(status, states[i]));
     family = begin(out, "waiters", "Lanes that wait for a GPU, by the cause.");
-    for (const struct roster_cause *row = roster_causes; row->cause; row++) {
+    for (const struct task_table_cause *row = task_table_causes; row->cause; row++) {
         int count = 0;
 
         json_array_foreach (json_object_get(status, "lanes"), i, lane)
-            count += document_is(json_object_get(lane, "wait"), "cause", row->cause);
+            count += json_get_equals(json_object_get(lane, "wait"), "cause", row->cause);
         sample(family, LABELS("cause", row->cause), count);
     }
     json_array_foreach (json_object_get(status, "lanes"), i, lane)
-        longest_ms = max64(longest_ms, document_number(json_object_get(lane, "wait"), "for_ms"));
+        longest_ms = max64(longest_ms, json_get_number(json_object_get(lane, "wait"), "for_ms"));
     sample(begin(out, "longest_wait_seconds", "For how long the oldest request has waited."), NULL,
            (double)longest_ms / 1000);
 }

@@ -6,7 +6,7 @@
 
 #include "report/status.h"
 #include "util/descriptors.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* The other screen, no cursor, and no wrapping: terminals disagree on some characters' widths. */
 static const char take_codes[] = "\033[?1049h\033[?25l\033[?7l";
@@ -51,12 +51,12 @@ void screen_show(struct screen *screen, const json_t *status, const char *alarm)
     canvas.height = size.ws_row ? size.ws_row : 24;
     canvas.overwrites = true;
     canvas.out = open_memstream(&picture, &length);
-    must_succeed(canvas.out);
+    xalloc_check(canvas.out);
     fputs("\033[H", canvas.out);
     status_draw_screen(&canvas, status, alarm);
     if (canvas.row < canvas.height)
         fputs("\033[J", canvas.out);
-    must_succeed(fclose(canvas.out) == 0);
+    xalloc_check(fclose(canvas.out) == 0);
     descriptors_write(STDOUT_FILENO, picture, length);
     free(picture);
 }

@@ -1,24 +1,24 @@
 #include "report/status.h"
 
-#include "report/document.h"
-#include "report/gauge.h"
-#include "report/roster.h"
+#include "report/bars.h"
+#include "report/task_table.h"
+#include "util/json_get.h"
 
 #define PAGE_WIDTH 78
 
 static void draw_counts(struct canvas *canvas, const json_t *status)
 {
-    int waiting = roster_count(status, "waiting");
+    int waiting = task_table_count(status, "waiting");
 
-    canvas_print(canvas, COLOUR_PLAIN, "%d running, ", roster_count(status, "running"));
+    canvas_print(canvas, COLOUR_PLAIN, "%d running, ", task_table_count(status, "running"));
     canvas_print(canvas, waiting ? COLOUR_YELLOW : COLOUR_PLAIN, "%d waiting", waiting);
 }
 
 static void draw_machine(struct canvas *canvas, const json_t *status)
 {
-    const char *trouble = document_text(status, "trouble");
+    const char *trouble = json_get_text(status, "trouble");
 
-    gauge_draw_cpu(canvas, json_object_get(status, "cpu"));
+    bars_draw_cpu(canvas, json_object_get(status, "cpu"));
     if (*trouble || !json_array_size(json_object_get(status, "gpus"))) {
         canvas_print(canvas, COLOUR_RED, "%s", *trouble ? trouble : "No GPU found.");
         canvas_end_line(canvas);
@@ -32,7 +32,7 @@ static void draw_gpus(struct canvas *canvas, const json_t *gpus, int width)
 
     json_array_foreach (gpus, i, gpu) {
         canvas_end_line(canvas);
-        gauge_draw_gpu(canvas, gpu, width);
+        bars_draw_gpu(canvas, gpu, width);
     }
 }
 
@@ -42,18 +42,18 @@ void status_write(FILE *out, const json_t *status)
     struct canvas canvas = canvas_for(out);
 
     canvas_print(&canvas, COLOUR_PLAIN,
-                 "gpugate %s, pid %d, at %s: ", document_text(daemon, "version"),
-                 (int)document_number(daemon, "pid"), document_text(daemon, "socket"));
+                 "gpugate %s, pid %d, at %s: ", json_get_text(daemon, "version"),
+                 (int)json_get_number(daemon, "pid"), json_get_text(daemon, "socket"));
     draw_counts(&canvas, status);
     canvas_end_line(&canvas);
-    if (document_flag(daemon, "private")) {
+    if (json_get_flag(daemon, "private")) {
         canvas_print(&canvas, COLOUR_DIM,
                      "This daemon is private: it sees other daemons' work only as foreign use.");
         canvas_end_line(&canvas);
     }
     draw_machine(&canvas, status);
     draw_gpus(&canvas, json_object_get(status, "gpus"), PAGE_WIDTH);
-    roster_draw(&canvas, status);
+    task_table_draw(&canvas, status);
 }
 
 static void draw_title(struct canvas *canvas, const json_t *status)
@@ -64,8 +64,8 @@ static void draw_title(struct canvas *canvas, const json_t *status)
     canvas_print(canvas, COLOUR_BOLD, "gpugate  ");
     draw_counts(canvas, status);
     canvas_print(canvas, COLOUR_DIM, "  %s daemon, pid %d",
-                 document_flag(daemon, "private") ? "private" : "shared",
-                 (int)document_number(daemon, "pid"));
+                 json_get_flag(daemon, "private") ? "private" : "shared",
+                 (int)json_get_number(daemon, "pid"));
 
     int gap = canvas->width - canvas->column - (int)strlen(hint);
 
@@ -88,12 +88,12 @@ void status_draw_screen(struct canvas *canvas, const json_t *status, const char 
     canvas_end_line(canvas);
     draw_machine(canvas, status);
     json_array_foreach (gpus, i, gpu)
-        rows += 1 + gauge_gpu_rows(gpu);
+        rows += 1 + bars_gpu_rows(gpu);
     if (rows <= (canvas->height - canvas->row) / 2) {
         draw_gpus(canvas, gpus, canvas->width);
     } else {
         canvas_end_line(canvas);
-        gauge_draw_table(canvas, gpus, (int)max64(canvas->height / 2 - 1, 2));
+        bars_draw_table(canvas, gpus, (int)max64(canvas->height / 2 - 1, 2));
     }
-    roster_draw(canvas, status);
+    task_table_draw(canvas, status);
 }

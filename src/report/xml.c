@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "config/text.h"
+#include "util/text.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 

@@ -6,7 +6,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* 0 unless it is a number from 1 to SHARDS_MAX. */
 static int number_in(const char *text, size_t length)
@@ -56,7 +56,7 @@ int shard_offer(const struct shard *shard)
         free(folder);
     }
 
-    char *history = shard->history ? files_absolute(shard->history) : must_strdup("");
+    char *history = shard->history ? files_absolute(shard->history) : xstrdup("");
 
     snprintf(text, sizeof text, "%d/%d", shard->number, shard->count);
     setenv(ENV_SHARD, text, 1);
@@ -90,10 +90,10 @@ bool shard_withdraw(void)
 static void name_receipt(const char *folder, struct shard_receipt *receipt)
 {
     struct files_list earlier = files_list(folder, ".taken");
-    char *stem = must_format("%s/%04zu-%d", folder, earlier.count, (int)getpid());
+    char *stem = xformat("%s/%04zu-%d", folder, earlier.count, (int)getpid());
 
-    receipt->path = must_format("%s.taken", stem);
-    receipt->report = environment_flag(ENV_SHARD_COLLECTS) ? must_format("%s.xml", stem) : NULL;
+    receipt->path = xformat("%s.taken", stem);
+    receipt->report = environment_flag(ENV_SHARD_COLLECTS) ? xformat("%s.xml", stem) : NULL;
     free(stem);
     files_free_list(&earlier);
 }

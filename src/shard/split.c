@@ -11,7 +11,7 @@
 
 #include "shard/weights.h"
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define WHOLE ((int64_t)1 << 40) /* what each measure adds up to, over the suite */
 
@@ -32,7 +32,7 @@ static size_t leader_of(struct split *split, size_t test)
 
 void split_tie(struct split *split, size_t test, const char *kind, const char *tie)
 {
-    char *key = must_format("%s %s", kind, tie);
+    char *key = xformat("%s %s", kind, tie);
     const json_t *first = json_object_get(split->by_tie, key);
 
     if (first) {
@@ -56,8 +56,8 @@ size_t split_add(struct split *split, const char *name)
 
     if (!split->by_tie)
         split->by_tie = json_object();
-    split->tests = must_grow(split->tests, split->count++, sizeof *split->tests);
-    split->tests[test] = (struct split_test){.name = must_strdup(name), .leader = test};
+    split->tests = xgrow(split->tests, split->count++, sizeof *split->tests);
+    split->tests[test] = (struct split_test){.name = xstrdup(name), .leader = test};
     split_tie_to_test(split, test, name);
     return test;
 }
@@ -65,8 +65,8 @@ size_t split_add(struct split *split, const char *name)
 /* An entry for each test. Only those of the leaders are filled. */
 static struct group *gather_groups(struct split *split, const struct trace *history)
 {
-    struct weight *each = must_calloc(split->count + 1, sizeof *each);
-    struct group *groups = must_calloc(split->count + 1, sizeof *groups);
+    struct weight *each = xcalloc(split->count + 1, sizeof *each);
+    struct group *groups = xcalloc(split->count + 1, sizeof *groups);
     struct weights weights;
     struct weight total = {0};
 
@@ -125,7 +125,7 @@ static int heaviest_first(const void *left, const void *right)
 
 static void deal(struct split *split, const struct group *groups, int shard_count)
 {
-    int64_t(*loads)[WEIGHT_KINDS] = must_calloc((size_t)shard_count, sizeof *loads);
+    int64_t(*loads)[WEIGHT_KINDS] = xcalloc((size_t)shard_count, sizeof *loads);
 
     for (const struct group *group = groups; group->size; group++) {
         int best = 0;
@@ -180,7 +180,7 @@ size_t split_count(const struct split *split, int shard)
 
 int *split_shards(const struct split *split)
 {
-    int *shards = must_calloc(split->count + 1, sizeof *shards);
+    int *shards = xcalloc(split->count + 1, sizeof *shards);
 
     for (size_t i = 0; i < split->count; i++)
         shards[i] = split->tests[i].shard;

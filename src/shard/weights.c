@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "util/hash.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define TIME_MAX_MS INT32_MAX
 
@@ -19,8 +19,8 @@ static void add_under(struct map *map, uint64_t key, const struct weight *part)
     struct weight *sum = map_get(map, key);
 
     if (!sum) {
-        sum = must_calloc(1, sizeof *sum);
-        must_succeed(map_put(map, key, sum));
+        sum = xcalloc(1, sizeof *sum);
+        xalloc_check(map_put(map, key, sum));
     }
     weight_add(sum, part);
 }

@@ -1,7 +1,7 @@
 #include "sim/sim.h"
 
 #include "core/model.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define RUN_TOKEN 1
 #define NEVER INT64_MAX
@@ -44,7 +44,7 @@ static void start_process(struct sim *sim, struct worker *worker)
 
 static void end_process(struct sim *sim, struct worker *worker, int64_t restart_at_ms)
 {
-    sim->used_bytes -= worker->held_bytes + worker->has_context * sim->setup->card.context_bytes;
+    sim->used_bytes -= worker->held_bytes + worker->has_context * sim->setup->gpu.context_bytes;
     core_client_close(sim->core, worker->client);
     *worker = (struct worker){.wake_ms = restart_at_ms, .warm_up_ms = sim->setup->warm_up_ms};
 }
@@ -77,7 +77,7 @@ static void begin_test(struct sim *sim, struct worker *worker)
     worker->step = 0;
     worker->clock_ms = 0;
     if (start.alone)
-        ask(sim, worker, WIRE_KIND_RESERVATION, sim->setup->card.total_bytes, start.alone_flags);
+        ask(sim, worker, WIRE_KIND_RESERVATION, sim->setup->gpu.total_bytes, start.alone_flags);
     else
         worker->wake_ms = sim->now_ms;
 }
@@ -91,8 +91,8 @@ static void end_test(struct sim *sim, struct worker *worker, bool out_of_memory)
     struct core_judgement judgement =
         core_task_end(sim->core, worker->client,
                       &(struct core_ending){.outcome = outcome,
-                                            .symptom = out_of_memory ? WIRE_SYMPTOM_OUT_OF_MEMORY
-                                                                     : WIRE_SYMPTOM_NONE});
+                                            .symptom = out_of_memory ? WIRE_FAILURE_OUT_OF_MEMORY
+                                                                     : WIRE_FAILURE_NONE});
 
     if (judgement.again && !judgement.move) {
         begin_test(sim, worker);
@@ -135,13 +135,13 @@ static void continue_test(struct sim *sim, struct worker *worker)
 static void call_driver(struct sim *sim, struct worker *worker)
 {
     bool context = worker->ask.kind == WIRE_KIND_CONTEXT;
-    int64_t bytes = context ? sim->setup->card.context_bytes : worker->ask.amounts[0].bytes;
+    int64_t bytes = context ? sim->setup->gpu.context_bytes : worker->ask.amounts[0].bytes;
 
     if (worker->ask.kind == WIRE_KIND_RESERVATION) {
         worker->wake_ms = sim->now_ms;
         return;
     }
-    if (sim->used_bytes + bytes > sim->setup->card.total_bytes) {
+    if (sim->used_bytes + bytes > sim->setup->gpu.total_bytes) {
         if (context)
             core_context_closed(sim->core, worker->client, 0);
         core_usage(sim->core, worker->client, 0, worker->held_bytes, -bytes);
@@ -182,7 +182,7 @@ static void obey(struct sim *sim, const struct core_decision *decision, bool *pl
         send_plan(sim, worker, !*plan_sent);
         *plan_sent = true;
         break;
-    case WIRE_RUN_UNIT:
+    case WIRE_RUN_GROUP:
         worker->test = &sim->trace->records[decision->value];
         begin_test(sim, worker);
         break;
@@ -193,7 +193,7 @@ static void obey(struct sim *sim, const struct core_decision *decision, bool *pl
         end_process(sim, worker, NEVER);
         break;
     case WIRE_GRANTED:
-    case WIRE_OVERDRAWN:
+    case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER:
         call_driver(sim, worker);
         break;
@@ -237,7 +237,7 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
 
 static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup *setup)
 {
-    const struct core_pool_spec *card = &setup->card;
+    const struct core_pool_spec *card = &setup->gpu;
     int64_t work_ms = 0;
     int64_t longest_ms = 0;
     double byte_ms = 0;
@@ -265,8 +265,8 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
 {
     struct sim sim = {.trace = trace,
                       .setup = setup,
-                      .core = core_create(&setup->card, 1, &core_default_times, 0, 0),
-                      .workers = must_calloc((size_t)setup->workers, sizeof *sim.workers)};
+                      .core = core_create(&setup->gpu, 1, &core_default_times, 0, 0),
+                      .workers = xcalloc((size_t)setup->workers, sizeof *sim.workers)};
     struct core_client *controller = core_client_open(sim.core, NULL);
     bool plan_sent = false;
 

@@ -8,7 +8,7 @@
 #include "store/trace.h"
 
 struct sim_setup {
-    struct core_pool_spec card;
+    struct core_pool_spec gpu;
     int workers;
     int64_t restart_ms; /* from a worker's retirement until its replacement is ready */
     int64_t warm_up_ms; /* what a replacement adds to its first test */

@@ -8,20 +8,20 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define LINE_MAX_BYTES 400
 
-struct tools_task *arrays_load(const struct submission *submission)
+struct array_task *arrays_load(const struct submission *submission)
 {
     int count = submission->slurm.shard_count;
-    struct tools_task *tasks = must_calloc((size_t)count + 1, sizeof *tasks);
+    struct array_task *tasks = xcalloc((size_t)count + 1, sizeof *tasks);
     char *path = submission_path(submission, "arrays.json");
     json_t *arrays = json_load_file(path, 0, NULL);
 
     for (int shard = 1; shard <= count; shard++)
         tasks[shard] =
-            (struct tools_task){json_integer_value(json_array_get(arrays, (size_t)shard - 1)),
+            (struct array_task){json_integer_value(json_array_get(arrays, (size_t)shard - 1)),
                                 shard, "PENDING", "", ""};
     json_decref(arrays);
     free(path);
@@ -38,8 +38,8 @@ void arrays_forget(const struct submission *submission)
 
 int arrays_abandon(const struct submission *submission)
 {
-    struct tools_task *tasks = arrays_load(submission);
-    int rc = tools_cancel(tasks + 1, (size_t)submission->slurm.shard_count);
+    struct array_task *tasks = arrays_load(submission);
+    int rc = slurm_cancel(tasks + 1, (size_t)submission->slurm.shard_count);
 
     if (rc == 0)
         arrays_forget(submission);
@@ -47,7 +47,7 @@ int arrays_abandon(const struct submission *submission)
     return rc;
 }
 
-static void save(const struct submission *submission, const struct tools_task *tasks)
+static void save(const struct submission *submission, const struct array_task *tasks)
 {
     char *path = submission_path(submission, "arrays.json");
     json_t *arrays = json_array();
@@ -57,7 +57,7 @@ static void save(const struct submission *submission, const struct tools_task *t
 
     char *text = json_dumps(arrays, 0);
 
-    must_succeed(text);
+    xalloc_check(text);
     if (files_put(path, text) < 0)
         log_line("%s", error_message());
     free(text);
@@ -72,7 +72,7 @@ static char *ranges_of(const bool *wanted, int count)
     size_t length;
     FILE *out = open_memstream(&text, &length);
 
-    must_succeed(out);
+    xalloc_check(out);
     for (int first = 1, last; first <= count; first = last + 1) {
         last = first;
         if (!wanted[first])
@@ -83,61 +83,61 @@ static char *ranges_of(const bool *wanted, int count)
         if (last > first)
             fprintf(out, "-%d", last);
     }
-    must_succeed(fclose(out) == 0);
+    xalloc_check(fclose(out) == 0);
     return text;
 }
 
 /* In a pattern for a file's name, a percent sign has to be doubled. */
-static void add_output(struct words *arguments, const char *folder)
+static void add_output(struct argv *arguments, const char *folder)
 {
-    char *escaped = must_calloc(2 * strlen(folder) + 1, 1);
+    char *escaped = xcalloc(2 * strlen(folder) + 1, 1);
 
     for (char *next = escaped; *folder; folder++) {
         if (*folder == '%')
             *next++ = '%';
         *next++ = *folder;
     }
-    words_add_format(arguments, "--output=%s/%%a.out", escaped);
-    words_add(arguments, "--open-mode=append");
+    argv_add_format(arguments, "--output=%s/%%a.out", escaped);
+    argv_add(arguments, "--open-mode=append");
     free(escaped);
 }
 
 /* Of two options that say the same, sbatch takes the later. */
 static int build_arguments(const struct spool *spool, const struct submission *submission,
-                           const char *ranges, struct words *arguments)
+                           const char *ranges, struct argv *arguments)
 {
-    struct words own = {0};
-    int rc = tools_parse_arguments(submission->slurm.sbatch, &own);
+    struct argv own = {0};
+    int rc = slurm_parse_arguments(submission->slurm.sbatch, &own);
 
-    words_add_format(arguments, "--job-name=gpugate-%" PRId64, submission->id);
-    words_add_format(arguments, "--array=%s", ranges);
-    words_add(arguments, "--nodes=1");
+    argv_add_format(arguments, "--job-name=gpugate-%" PRId64, submission->id);
+    argv_add_format(arguments, "--array=%s", ranges);
+    argv_add(arguments, "--nodes=1");
     add_output(arguments, spool->folder);
     if (spool->slurm_has_gpus)
-        tools_ask_for_a_gpu(&own);
-    words_add_all(arguments, &own);
-    words_add_format(arguments, "%s/task.sh", spool->folder);
-    words_free(&own);
+        slurm_ask_for_a_gpu(&own);
+    argv_add_all(arguments, &own);
+    argv_add_format(arguments, "%s/task.sh", spool->folder);
+    argv_free(&own);
     return rc;
 }
 
 int arrays_launch(const struct spool *spool, const struct submission *submission,
-                  const bool *wanted, struct tools_task *tasks)
+                  const bool *wanted, struct array_task *tasks)
 {
     char *ranges = ranges_of(wanted, spool->shard_count);
-    struct words arguments = {0};
+    struct argv arguments = {0};
     int64_t array = 0;
     int rc = build_arguments(spool, submission, ranges, &arguments);
 
-    if (rc == 0 && (rc = tools_submit(&arguments, &array)) == 0) {
+    if (rc == 0 && (rc = slurm_submit(&arguments, &array)) == 0) {
         for (int shard = 1; shard <= spool->shard_count; shard++)
             if (wanted[shard])
-                tasks[shard] = (struct tools_task){array, shard, "PENDING", "", ""};
+                tasks[shard] = (struct array_task){array, shard, "PENDING", "", ""};
         save(submission, tasks);
         log_line("Slurm job %" PRId64 " has shard%s %s of %d", array,
                  strpbrk(ranges, ",-") ? "s" : "", ranges, spool->shard_count);
     }
-    words_free(&arguments);
+    argv_free(&arguments);
     free(ranges);
     return rc;
 }
@@ -148,9 +148,9 @@ static void keep_line(const char *line, void *last)
         snprintf(last, LINE_MAX_BYTES, ": %.*s", (int)strcspn(line, "\n"), line);
 }
 
-char *arrays_explain(const struct spool *spool, const struct tools_task *task)
+char *arrays_explain(const struct spool *spool, const struct array_task *task)
 {
-    char *path = must_format("%s/%d.out", spool->folder, task->number);
+    char *path = xformat("%s/%d.out", spool->folder, task->number);
     char last[LINE_MAX_BYTES] = "";
     int64_t offset = 0;
 
@@ -164,12 +164,12 @@ char *arrays_explain(const struct spool *spool, const struct tools_task *task)
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);
     free(path);
-    if (tools_is_stranded(task))
-        return must_format("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
-                           task->number, task->reason, last);
+    if (slurm_is_stranded(task))
+        return xformat("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
+                       task->number, task->reason, last);
     if (!*task->state)
-        return must_format("Slurm no longer knows job %" PRId64 "_%d%s", task->array, task->number,
-                           last);
-    return must_format("Slurm job %" PRId64 "_%d ended as %s%s%s%s", task->array, task->number,
-                       task->state, *task->node ? " on " : "", task->node, last);
+        return xformat("Slurm no longer knows job %" PRId64 "_%d%s", task->array, task->number,
+                       last);
+    return xformat("Slurm job %" PRId64 "_%d ended as %s%s%s%s", task->array, task->number,
+                   task->state, *task->node ? " on " : "", task->node, last);
 }

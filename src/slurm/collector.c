@@ -9,7 +9,7 @@
 #include "store/trace.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 struct source {
     struct collector *collector;
@@ -28,8 +28,8 @@ void collector_open(struct collector *collector, struct submission *submission,
         .submission = submission,
         .spool = spool,
         .journal_fd = journal_fd,
-        .shards = must_calloc((size_t)spool->shard_count + 1, sizeof *collector->shards),
-        .logs = must_calloc(spool->job_count, sizeof *collector->logs),
+        .shards = xcalloc((size_t)spool->shard_count + 1, sizeof *collector->shards),
+        .logs = xcalloc(spool->job_count, sizeof *collector->logs),
     };
     for (size_t job = 0; job < spool->job_count; job++)
         if (!job_has_ended(result_of(collector, job)->state))
@@ -94,7 +94,7 @@ static int copy_files(const char *from, const char *to, const char *suffix)
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < list.count; i++) {
-        char *copy = must_format("%s%s", to, strrchr(list.paths[i], '/'));
+        char *copy = xformat("%s%s", to, strrchr(list.paths[i], '/'));
 
         rc = files_copy(list.paths[i], copy);
         free(copy);
@@ -108,7 +108,7 @@ static int copy_reports(const struct source *source)
     const struct collector *collector = source->collector;
     char *from = spool_attempt_path(collector->spool, source->shard, source->attempt, "reports");
     char *parent = submission_path(collector->submission, "reports");
-    char *to = must_format("%s/%d", parent, source->shard);
+    char *to = xformat("%s/%d", parent, source->shard);
 
     mkdir(parent, 0700);
     files_remove_tree(to);
@@ -157,7 +157,7 @@ void collector_visit(struct collector *collector, int number)
     const struct spool *spool = collector->spool;
 
     while (spool_attempt_has(spool, number, shard->attempt_count + 1, "")) {
-        shard->offsets = must_grow(shard->offsets, (size_t)shard->attempt_count, sizeof(int64_t));
+        shard->offsets = xgrow(shard->offsets, (size_t)shard->attempt_count, sizeof(int64_t));
         shard->offsets[shard->attempt_count++] = 0;
     }
 
@@ -205,9 +205,8 @@ static void end_job(struct collector *collector, size_t job, enum job_state stat
 void collector_withdraw_job(struct collector *collector, size_t job)
 {
     const struct graph *graph = &collector->submission->graph;
-    char *cause =
-        must_format("it comes after '%.200s', which did not pass", graph->nodes[job]->name);
-    size_t *ended = must_calloc(graph->count, sizeof *ended);
+    char *cause = xformat("it comes after '%.200s', which did not pass", graph->nodes[job]->name);
+    size_t *ended = xcalloc(graph->count, sizeof *ended);
     size_t count = 1;
 
     ended[0] = job;
@@ -247,7 +246,7 @@ int collector_gather_history(const struct collector *collector)
     char *path = submission_path(collector->submission, "learned.jsonl");
     struct trace trace = {0};
 
-    add_if_there(&trace, must_strdup(path));
+    add_if_there(&trace, xstrdup(path));
     for (int shard = 1; shard <= collector->spool->shard_count; shard++)
         for (int attempt = 1; attempt <= collector->shards[shard].attempt_count; attempt++)
             add_if_there(&trace,

@@ -11,7 +11,7 @@
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define LAUNCHES_MAX 3
 #define LOOK_EVERY_MS 100 /* at the spool, and a little less often for each shard */
@@ -23,7 +23,7 @@
 #define FILES_PATIENCE_MS 90000  /* NFS may hide a new file for a minute */
 #define STOP_PATIENCE_MS 90000
 
-struct post {
+struct shard_state {
     bool is_over;
     int launches;       /* by this dispatcher */
     int attempts_told;  /* that the user knows of */
@@ -36,8 +36,8 @@ struct dispatcher {
     struct submission *submission;
     struct spool spool;
     struct collector collector;
-    struct post *posts; /* these three by shard */
-    struct tools_task *tasks;
+    struct shard_state *shard_states; /* these three by shard */
+    struct array_task *tasks;
     bool *wanted;
     bool may_launch, is_unreachable;
     size_t earlier_failures;
@@ -46,9 +46,9 @@ struct dispatcher {
 
 #define EACH_OPEN_SHARD(shard, dispatcher)                                 \
     for (int shard = 1; shard <= (dispatcher)->spool.shard_count; shard++) \
-        if (!(dispatcher)->posts[shard].is_over)
+        if (!(dispatcher)->shard_states[shard].is_over)
 
-static bool is_in_state(const struct tools_task *task, const char *state)
+static bool is_in_state(const struct array_task *task, const char *state)
 {
     return strcmp(task->state, state) == 0;
 }
@@ -60,28 +60,28 @@ static size_t count_failures(const struct dispatcher *dispatcher)
     return counts[JOB_FAILED] + counts[JOB_TIMED_OUT];
 }
 
-static void close_post(struct dispatcher *dispatcher, int shard, enum job_state state,
-                       const char *cause)
+static void close_shard_state(struct dispatcher *dispatcher, int shard, enum job_state state,
+                              const char *cause)
 {
     collector_end_shard(&dispatcher->collector, shard, state, cause);
-    dispatcher->posts[shard].is_over = true;
+    dispatcher->shard_states[shard].is_over = true;
     dispatcher->tasks[shard].array = 0;
 }
 
 static void give_up(struct dispatcher *dispatcher, int shard, const char *cause)
 {
     log_line("shard %d/%d is lost: %s", shard, dispatcher->spool.shard_count, cause);
-    close_post(dispatcher, shard, JOB_LOST, cause);
+    close_shard_state(dispatcher, shard, JOB_LOST, cause);
 }
 
 static void stop(struct dispatcher *dispatcher, int shard, const char *cause)
 {
-    struct post *post = &dispatcher->posts[shard];
+    struct shard_state *shard_state = &dispatcher->shard_states[shard];
 
-    if (post->stopped_ms)
+    if (shard_state->stopped_ms)
         return;
-    post->stopped_ms = dispatcher->query_ms = clock_now_ms();
-    post->stop_cause = cause;
+    shard_state->stopped_ms = dispatcher->query_ms = clock_now_ms();
+    shard_state->stop_cause = cause;
 }
 
 static void stop_all(struct dispatcher *dispatcher, const char *cause)
@@ -94,13 +94,13 @@ static void stop_all(struct dispatcher *dispatcher, const char *cause)
 static void cancel_stopped(const struct dispatcher *dispatcher)
 {
     size_t count = 0;
-    struct tools_task *tasks = must_calloc((size_t)dispatcher->spool.shard_count, sizeof *tasks);
+    struct array_task *tasks = xcalloc((size_t)dispatcher->spool.shard_count, sizeof *tasks);
 
     EACH_OPEN_SHARD (shard, dispatcher)
-        if (dispatcher->posts[shard].stopped_ms &&
+        if (dispatcher->shard_states[shard].stopped_ms &&
             !is_in_state(&dispatcher->tasks[shard], "COMPLETING"))
             tasks[count++] = dispatcher->tasks[shard];
-    tools_cancel(tasks, count);
+    slurm_cancel(tasks, count);
     free(tasks);
 }
 
@@ -109,7 +109,7 @@ static void cancel_job(struct dispatcher *dispatcher, size_t job)
 {
     int shard = dispatcher->spool.shard_of[job];
 
-    if (dispatcher->posts[shard].is_over)
+    if (dispatcher->shard_states[shard].is_over)
         return;
     if (dispatcher->spool.is_command)
         stop(dispatcher, shard, NULL);
@@ -167,19 +167,19 @@ static bool query(struct dispatcher *dispatcher)
         return false;
     cancel_stopped(dispatcher);
 
-    int rc = tools_query(dispatcher->tasks + 1, (size_t)dispatcher->spool.shard_count);
+    int rc = slurm_query(dispatcher->tasks + 1, (size_t)dispatcher->spool.shard_count);
 
     if (rc < 0 && !dispatcher->is_unreachable)
         log_line("%s; trying again", error_message());
     dispatcher->is_unreachable = rc < 0;
     EACH_OPEN_SHARD (shard, dispatcher) {
-        struct post *post = &dispatcher->posts[shard];
+        struct shard_state *shard_state = &dispatcher->shard_states[shard];
 
-        if (!tools_has_ended(&dispatcher->tasks[shard]))
-            post->ended_ms = 0;
-        else if (!post->ended_ms)
-            post->ended_ms = now_ms;
-        if (post->ended_ms || post->stopped_ms)
+        if (!slurm_has_ended(&dispatcher->tasks[shard]))
+            shard_state->ended_ms = 0;
+        else if (!shard_state->ended_ms)
+            shard_state->ended_ms = now_ms;
+        if (shard_state->ended_ms || shard_state->stopped_ms)
             pause_ms = 0;
     }
     if (rc == 0)
@@ -192,12 +192,12 @@ static bool query(struct dispatcher *dispatcher)
 static bool deserves_another_try(const struct dispatcher *dispatcher, int shard)
 {
     static const char *const final_states[] = {"CANCELLED", "DEADLINE", "OUT_OF_MEMORY", "TIMEOUT"};
-    const struct post *post = &dispatcher->posts[shard];
-    const struct tools_task *task = &dispatcher->tasks[shard];
+    const struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    const struct array_task *task = &dispatcher->tasks[shard];
 
-    if (!dispatcher->may_launch || post->launches >= LAUNCHES_MAX)
+    if (!dispatcher->may_launch || shard_state->launches >= LAUNCHES_MAX)
         return false;
-    if (!post->launches) /* the user has resumed it */
+    if (!shard_state->launches) /* the user has resumed it */
         return true;
     for (size_t i = 0; i < COUNT_OF(final_states); i++)
         if (is_in_state(task, final_states[i]))
@@ -221,39 +221,40 @@ static void handle_loss(struct dispatcher *dispatcher, int shard)
 static void tell_of_attempts(struct dispatcher *dispatcher, int shard)
 {
     int attempts = dispatcher->collector.shards[shard].attempt_count;
-    struct post *post = &dispatcher->posts[shard];
+    struct shard_state *shard_state = &dispatcher->shard_states[shard];
 
-    if (attempts > 1 && attempts > post->attempts_told)
+    if (attempts > 1 && attempts > shard_state->attempts_told)
         log_line("shard %d/%d has begun again (attempt %d)", shard, dispatcher->spool.shard_count,
                  attempts);
-    post->attempts_told = attempts;
+    shard_state->attempts_told = attempts;
 }
 
 /* The spool is read after the query, so whatever a task wrote before its end is in. */
 static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
 {
     const struct collector_shard *news = &dispatcher->collector.shards[shard];
-    const struct post *post = &dispatcher->posts[shard];
-    const struct tools_task *task = &dispatcher->tasks[shard];
+    const struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    const struct array_task *task = &dispatcher->tasks[shard];
     int64_t patience_ms = is_in_state(task, "COMPLETED") ? FILES_PATIENCE_MS : REQUEUE_PATIENCE_MS;
     int64_t now_ms = clock_now_ms();
 
     collector_visit(&dispatcher->collector, shard);
     tell_of_attempts(dispatcher, shard);
-    if (!news->open_jobs && (news->is_done || post->ended_ms)) {
-        close_post(dispatcher, shard, JOB_LOST, NULL);
-    } else if (post->stopped_ms && post->ended_ms) {
-        close_post(dispatcher, shard, JOB_CANCELLED, post->stop_cause);
-    } else if (post->stopped_ms && now_ms - post->stopped_ms > STOP_PATIENCE_MS) {
+    if (!news->open_jobs && (news->is_done || shard_state->ended_ms)) {
+        close_shard_state(dispatcher, shard, JOB_LOST, NULL);
+    } else if (shard_state->stopped_ms && shard_state->ended_ms) {
+        close_shard_state(dispatcher, shard, JOB_CANCELLED, shard_state->stop_cause);
+    } else if (shard_state->stopped_ms && now_ms - shard_state->stopped_ms > STOP_PATIENCE_MS) {
         log_line("Slurm has not ended job %lld_%d; see to it with scancel", (long long)task->array,
                  shard);
-        close_post(dispatcher, shard, JOB_CANCELLED, post->stop_cause);
+        close_shard_state(dispatcher, shard, JOB_CANCELLED, shard_state->stop_cause);
     } else if (!news->open_jobs && just_queried && is_in_state(task, "PENDING")) {
         stop(dispatcher, shard, NULL);
-    } else if (just_queried && post->ended_ms && now_ms - post->ended_ms >= patience_ms) {
+    } else if (just_queried && shard_state->ended_ms &&
+               now_ms - shard_state->ended_ms >= patience_ms) {
         handle_loss(dispatcher, shard);
-    } else if (just_queried && !post->stopped_ms && tools_is_stranded(task)) {
-        if (tools_cancel(task, 1) == 0)
+    } else if (just_queried && !shard_state->stopped_ms && slurm_is_stranded(task)) {
+        if (slurm_cancel(task, 1) == 0)
             handle_loss(dispatcher, shard);
     }
 }
@@ -274,8 +275,8 @@ static int launch_wanted(struct dispatcher *dispatcher)
         if (rc < 0 || !dispatcher->wanted[shard])
             continue;
         dispatcher->wanted[shard] = false;
-        dispatcher->posts[shard].launches++;
-        dispatcher->posts[shard].ended_ms = 0;
+        dispatcher->shard_states[shard].launches++;
+        dispatcher->shard_states[shard].ended_ms = 0;
     }
     return rc;
 }
@@ -290,7 +291,7 @@ static bool take_turn(struct dispatcher *dispatcher)
         review(dispatcher, shard, just_queried);
     collector_follow_logs(&dispatcher->collector);
     if (launch_wanted(dispatcher) < 0) {
-        char *cause = must_strdup(error_message());
+        char *cause = xstrdup(error_message());
 
         EACH_OPEN_SHARD (shard, dispatcher)
             if (dispatcher->wanted[shard])
@@ -311,7 +312,7 @@ static int open_spool(struct dispatcher *dispatcher, bool *is_new)
     struct submission *submission = dispatcher->submission;
     char *folder = spool_of(submission);
     bool has_gpus = false;
-    int rc = folder ? spool_open(&dispatcher->spool, folder) : tools_manages_gpus(&has_gpus);
+    int rc = folder ? spool_open(&dispatcher->spool, folder) : slurm_manages_gpus(&has_gpus);
 
     *is_new = !folder;
     free(folder);
@@ -327,8 +328,8 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
     size_t count = (size_t)dispatcher->spool.shard_count + 1;
 
     collector_open(&dispatcher->collector, dispatcher->submission, &dispatcher->spool, journal_fd);
-    dispatcher->posts = must_calloc(count, sizeof *dispatcher->posts);
-    dispatcher->wanted = must_calloc(count, sizeof *dispatcher->wanted);
+    dispatcher->shard_states = xcalloc(count, sizeof *dispatcher->shard_states);
+    dispatcher->wanted = xcalloc(count, sizeof *dispatcher->wanted);
     dispatcher->tasks = arrays_load(dispatcher->submission);
     dispatcher->earlier_failures = count_failures(dispatcher);
     dispatcher->began_ms = clock_now_ms();
@@ -339,7 +340,7 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
         if (dispatcher->collector.shards[shard].open_jobs && dispatcher->may_launch)
             dispatcher->wanted[shard] = true;
         else
-            close_post(dispatcher, shard, JOB_LOST, "its shard was never submitted");
+            close_shard_state(dispatcher, shard, JOB_LOST, "its shard was never submitted");
     }
     return launch_wanted(dispatcher);
 }
@@ -382,7 +383,7 @@ static int dispatch(struct dispatcher *dispatcher, const struct submission_lease
     }
     free(dispatcher->tasks);
     free(dispatcher->wanted);
-    free(dispatcher->posts);
+    free(dispatcher->shard_states);
     spool_close(&dispatcher->spool);
     return rc;
 }

@@ -4,7 +4,7 @@
 
 #include "client/address.h"
 #include "config/host.h"
-#include "supervise/setting.h"
+#include "supervise/child_env.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
@@ -28,9 +28,9 @@ static void keep_to_allocation(const struct spool *spool)
     if (spool->slurm_has_gpus && !environment_text("SLURM_JOB_GPUS") &&
         !environment_text("SLURM_GPUS_ON_NODE") && !environment_text("CUDA_VISIBLE_DEVICES") &&
         !environment_text("ROCR_VISIBLE_DEVICES"))
-        setting_hide_gpus();
+        child_env_hide_gpus();
     if (!environment_text("PYTEST_XDIST_AUTO_NUM_WORKERS"))
-        setting_put_number("PYTEST_XDIST_AUTO_NUM_WORKERS", (uint64_t)host_cpu_count(""));
+        child_env_put_number("PYTEST_XDIST_AUTO_NUM_WORKERS", (uint64_t)host_cpu_count(""));
 }
 
 int node_enter(struct node *node, const struct spool *spool)

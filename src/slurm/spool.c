@@ -5,24 +5,24 @@
 #include <unistd.h>
 
 #include "client/project.h"
-#include "config/text.h"
-#include "jobs/portion.h"
-#include "report/document.h"
+#include "jobs/job_shards.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/must.h"
+#include "util/json_get.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define FORMAT_VERSION 1
 
 char *spool_path(const struct spool *spool, const char *name)
 {
-    return must_format("%s/%s", spool->folder, name);
+    return xformat("%s/%s", spool->folder, name);
 }
 
 char *spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name)
 {
-    return must_format("%s/%d.%d/%s", spool->folder, shard, attempt, name);
+    return xformat("%s/%d.%d/%s", spool->folder, shard, attempt, name);
 }
 
 /* By opening it: NFS may answer stat() from its cache. */
@@ -39,7 +39,7 @@ static int copy_in(const char *folder, const struct submission *submission, cons
                    const char *new_name)
 {
     char *from = submission_path(submission, name);
-    char *to = must_format("%s/%s", folder, new_name);
+    char *to = xformat("%s/%s", folder, new_name);
     int rc = files_copy(from, to);
 
     free(to);
@@ -49,7 +49,7 @@ static int copy_in(const char *folder, const struct submission *submission, cons
 
 static int link_in(const char *folder, const char *name, const char *target)
 {
-    char *path = must_format("%s/%s", folder, name);
+    char *path = xformat("%s/%s", folder, name);
     int rc = files_link(path, target);
 
     free(path);
@@ -62,7 +62,7 @@ static int deal_jobs(const struct submission *submission, json_t *shard_of)
     char *history = submission_path(submission, "history.jsonl");
     struct split split = {0};
 
-    portion_describe(&submission->graph, &split);
+    job_shards_describe(&submission->graph, &split);
 
     int rc = split_solve_for(&split, &(struct shard){1, submission->slurm.shard_count, history});
 
@@ -77,7 +77,7 @@ static int deal_jobs(const struct submission *submission, json_t *shard_of)
 
 static int write_plan(const char *folder, const struct submission *submission, bool slurm_has_gpus)
 {
-    char *path = must_format("%s/plan.json", folder);
+    char *path = xformat("%s/plan.json", folder);
     char project[PROJECT_NAME_MAX];
     json_t *shard_of = json_array();
     int rc = deal_jobs(submission, shard_of);
@@ -120,8 +120,8 @@ static void write_script(FILE *out, const void *folder)
 
 static int fill(const char *folder, const struct submission *submission, bool slurm_has_gpus)
 {
-    char *script = must_format("%s/task.sh", folder);
-    char *ignored = must_format("%s/.gitignore", folder);
+    char *script = xformat("%s/task.sh", folder);
+    char *ignored = xformat("%s/.gitignore", folder);
     int rc;
 
     if ((rc = copy_in(folder, submission, "jobs.jsonl", "jobs.jsonl")) == 0 &&
@@ -169,8 +169,8 @@ static bool read_shards(struct spool *spool, const json_t *shard_of)
     size_t counts[SHARDS_MAX + 1] = {0};
 
     spool->job_count = json_array_size(shard_of);
-    spool->shard_of = must_calloc(spool->job_count + 1, sizeof *spool->shard_of);
-    spool->place_of = must_calloc(spool->job_count + 1, sizeof *spool->place_of);
+    spool->shard_of = xcalloc(spool->job_count + 1, sizeof *spool->shard_of);
+    spool->place_of = xcalloc(spool->job_count + 1, sizeof *spool->place_of);
     for (size_t job = 0; job < spool->job_count; job++) {
         json_int_t shard = json_integer_value(json_array_get(shard_of, job));
 
@@ -184,20 +184,20 @@ static bool read_shards(struct spool *spool, const json_t *shard_of)
 
 int spool_open(struct spool *spool, const char *folder)
 {
-    spool->folder = must_strdup(folder);
+    spool->folder = xstrdup(folder);
 
     char *path = spool_path(spool, "plan.json");
     json_error_t syntax;
     json_t *plan = json_load_file(path, 0, &syntax);
     int rc = 0;
 
-    spool->project = must_strdup(document_text(plan, "project"));
-    spool->shard_count = (int)clamp64(document_number(plan, "shards"), 0, SHARDS_MAX);
-    spool->is_command = document_flag(plan, "is_command");
-    spool->slurm_has_gpus = document_flag(plan, "slurm_has_gpus");
+    spool->project = xstrdup(json_get_text(plan, "project"));
+    spool->shard_count = (int)clamp64(json_get_number(plan, "shards"), 0, SHARDS_MAX);
+    spool->is_command = json_get_flag(plan, "is_command");
+    spool->slurm_has_gpus = json_get_flag(plan, "slurm_has_gpus");
     if (!plan)
         rc = error_set(GPUGATE_ESTORE, "cannot read the plan: %s", syntax.text);
-    else if (document_number(plan, "version") > FORMAT_VERSION)
+    else if (json_get_number(plan, "version") > FORMAT_VERSION)
         rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
     else if (!read_shards(spool, json_object_get(plan, "shard_of")))
         rc = error_set(GPUGATE_ESTORE, "%s is damaged", path);

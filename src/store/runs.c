@@ -7,7 +7,7 @@
 
 #include "client/address.h"
 #include "util/environment.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -16,7 +16,7 @@ static int compare_ids(const void *a, const void *b)
 
 void runs_open(struct runs *runs, const char *state_folder, uint32_t uid)
 {
-    *runs = (struct runs){.folder = must_format("%s/runs/%" PRIu32, state_folder, uid)};
+    *runs = (struct runs){.folder = xformat("%s/runs/%" PRIu32, state_folder, uid)};
 
     DIR *folder = opendir(runs->folder);
 
@@ -25,7 +25,7 @@ void runs_open(struct runs *runs, const char *state_folder, uint32_t uid)
 
         if (!dash)
             continue;
-        runs->entries = must_grow(runs->entries, runs->count, sizeof *runs->entries);
+        runs->entries = xgrow(runs->entries, runs->count, sizeof *runs->entries);
         runs->entries[runs->count++] =
             (struct runs_entry){(int64_t)leading_number(file->d_name), leading_number(dash + 1)};
     }
@@ -51,7 +51,7 @@ const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t
 
 char *runs_path(const struct runs *runs, const struct runs_entry *entry)
 {
-    return must_format("%s/%" PRId64 "-%" PRIu64 ".jsonl", runs->folder, entry->id, entry->token);
+    return xformat("%s/%" PRId64 "-%" PRIu64 ".jsonl", runs->folder, entry->id, entry->token);
 }
 
 char *runs_new_path(const struct runs *runs, uint64_t token)

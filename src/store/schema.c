@@ -9,7 +9,7 @@
 #include "util/basics.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define BUSY_TIMEOUT_MS 200
 
@@ -51,8 +51,8 @@ static int migrate(sqlite3 *database, int *version)
     status = sqlite3_exec(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL", NULL,
                           NULL, NULL);
     for (; status == SQLITE_OK && *version < (int)COUNT_OF(migrations); ++*version) {
-        char *script = must_format("BEGIN IMMEDIATE; %s; PRAGMA user_version = %d; COMMIT",
-                                   migrations[*version], *version + 1);
+        char *script = xformat("BEGIN IMMEDIATE; %s; PRAGMA user_version = %d; COMMIT",
+                               migrations[*version], *version + 1);
 
         status = sqlite3_exec(database, script, NULL, NULL, NULL);
         free(script);
@@ -75,7 +75,7 @@ int schema_failure(sqlite3 *database, const char *path)
 static char *unused_name(const char *path)
 {
     for (long long stamp = time(NULL);; stamp++) {
-        char *name = must_format("%s.damaged-%lld", path, stamp);
+        char *name = xformat("%s.damaged-%lld", path, stamp);
 
         if (access(name, F_OK) < 0)
             return name;
@@ -86,8 +86,8 @@ static char *unused_name(const char *path)
 void schema_set_aside(sqlite3 *database, const char *path)
 {
     char *aside = unused_name(path);
-    char *log = must_format("%s-wal", path);
-    char *log_aside = must_format("%s-wal", aside);
+    char *log = xformat("%s-wal", path);
+    char *log_aside = xformat("%s-wal", aside);
 
     /* Nothing more is written into it. Its log has the latest records, and goes with it. */
     sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);

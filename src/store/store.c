@@ -5,7 +5,7 @@
 #include "store/schema.h"
 #include "util/clock.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define FOOTPRINT "first_bytes, peak_bytes, mean_bytes, ms"
 #define KEY "uid = ?1 AND project = ?2 AND gpu = ?3"
@@ -55,7 +55,7 @@ static int failure(struct store *store)
     int rc = schema_failure(store->database, store->path);
 
     if (!store->damage && schema_is_damage(sqlite3_errcode(store->database)))
-        store->damage = must_strdup(error_message());
+        store->damage = xstrdup(error_message());
     return rc;
 }
 
@@ -87,10 +87,10 @@ static int begin_writing(struct store *store)
 
 int store_open(const char *path, int64_t max_tests, struct store **out)
 {
-    struct store *store = must_calloc(1, sizeof *store);
+    struct store *store = xcalloc(1, sizeof *store);
     int rc = schema_open(path, &store->database);
 
-    store->path = must_strdup(path);
+    store->path = xstrdup(path);
     store->max_tests = max_tests;
     store->tests_at_most = max_tests + 1;
     for (int i = 0; rc == 0 && i < QUERY_COUNT; i++)
@@ -297,9 +297,9 @@ static struct trace_record record_of(sqlite3_stmt *row)
 {
     struct trace_record record = {
         .footprint = footprint_of(row),
-        .project = must_strdup(text_of(row, 5)),
-        .gpu_model = must_strdup(text_of(row, 6)),
-        .test = must_strdup(text_of(row, 7)),
+        .project = xstrdup(text_of(row, 5)),
+        .gpu_model = xstrdup(text_of(row, 6)),
+        .test = xstrdup(text_of(row, 7)),
         .first_in_worker = sqlite3_column_int(row, 8),
         .at_ms = sqlite3_column_int64(row, 10),
         .compile_ms = max64(0, sqlite3_column_int64(row, 11)),

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "config/text.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 #define TRACE_MAX_BYTES ((size_t)1 << 30)
 #define TIME_MAX_MS 1e12
@@ -31,7 +31,7 @@ int trace_read_events(const json_t *events, struct trace_record *record)
     if (!json_is_array(events) || json_array_size(events) > EVENTS_MAX)
         return error_set(GPUGATE_EINVAL, "\"events\" must be a list of at most %d [ms, bytes]",
                          EVENTS_MAX);
-    record->samples = must_calloc(json_array_size(events), sizeof *record->samples);
+    record->samples = xcalloc(json_array_size(events), sizeof *record->samples);
     json_array_foreach (events, i, event) {
         const json_t *time = json_array_get(event, 0);
         const json_t *change = json_array_get(event, 1);
@@ -91,7 +91,7 @@ static int read_text(const json_t *object, const char *field, char **text)
 
     if (value && !json_is_string(value))
         return error_set(GPUGATE_EINVAL, "\"%s\" must be text", field);
-    *text = must_strdup(value ? json_string_value(value) : "");
+    *text = xstrdup(value ? json_string_value(value) : "");
     return 0;
 }
 
@@ -176,7 +176,7 @@ char *trace_record_line(const struct trace_record *record)
     json_t *object = trace_record_json(record);
     char *line = json_dumps(object, JSON_COMPACT);
 
-    must_succeed(line);
+    xalloc_check(line);
     json_decref(object);
     return line;
 }
@@ -192,13 +192,13 @@ void trace_record_free(struct trace_record *record)
 
 void trace_add(struct trace *trace, const struct trace_record *record)
 {
-    trace->records = must_grow(trace->records, trace->count, sizeof *record);
+    trace->records = xgrow(trace->records, trace->count, sizeof *record);
     trace->records[trace->count++] = *record;
 }
 
 int trace_add_lines(struct trace *trace, const char *text, const char *origin)
 {
-    char *copy = must_strdup(text);
+    char *copy = xstrdup(text);
     char *rest = copy;
     int rc = 0;
 
@@ -247,7 +247,7 @@ void trace_keep_newest(struct trace *trace)
 
     for (size_t i = 0; i < trace->count; i++) {
         struct trace_record record = trace->records[i];
-        char *key = must_format("%s\n%s\n%s", record.project, record.gpu_model, record.test);
+        char *key = xformat("%s\n%s\n%s", record.project, record.gpu_model, record.test);
         const json_t *place = json_object_get(places, key);
         struct trace_record *rival = &trace->records[json_integer_value(place)];
 

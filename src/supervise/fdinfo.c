@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "util/environment.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define DRM_FOLDER "/dev/dri/"
 
@@ -84,7 +84,7 @@ static void add_client(struct clients *clients, const struct client *client)
         if (clients->items[i].id == client->id &&
             strcmp(clients->items[i].use.gpu, client->use.gpu) == 0)
             return;
-    clients->items = must_grow(clients->items, clients->count, sizeof *clients->items);
+    clients->items = xgrow(clients->items, clients->count, sizeof *clients->items);
     clients->items[clients->count++] = *client;
 }
 

@@ -4,10 +4,10 @@
 
 #include <sys/types.h>
 
-#include "devices/backend.h"
+#include "gpu/backend.h"
 
 struct fdinfo_use {
-    char gpu[DEVICE_ID_SIZE];
+    char gpu[GPU_ID_SIZE];
     int64_t bytes[HEAP_COUNT]; /* by enum gpugate_heap; the visible heap is a part of VRAM */
 };
 

@@ -16,7 +16,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define PIECE_BYTES (64 * KIB)
 
@@ -52,7 +52,7 @@ static void close_file(struct output *output)
 
 static int open_spool_in(const char *folder)
 {
-    char *path = must_format("%s/gpugate-output-XXXXXX", folder);
+    char *path = xformat("%s/gpugate-output-XXXXXX", folder);
     int fd = mkostemp(path, O_CLOEXEC);
 
     if (fd >= 0)
@@ -229,7 +229,7 @@ void output_note(struct output *output, const char *format, ...)
     if (!output || output->kind == OUTPUT_RELAYED) {
         log_line("%s", text);
     } else if (output->kind == OUTPUT_LOGGED) {
-        char *line = must_format("gpugate: %s\n", text);
+        char *line = xformat("gpugate: %s\n", text);
 
         pass_on(output, line, strlen(line));
         free(line);
@@ -241,7 +241,7 @@ char *output_text(const struct output *output)
     int64_t total_bytes = output->attempt_bytes;
     int64_t start_bytes = min64(total_bytes, OUTPUT_END_BYTES);
     int64_t length = min64(total_bytes, 2 * OUTPUT_END_BYTES);
-    char *text = must_calloc((size_t)length + 1, 1);
+    char *text = xcalloc((size_t)length + 1, 1);
 
     for (int64_t i = 0; i < length; i++) {
         const char *byte = i < start_bytes

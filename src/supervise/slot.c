@@ -2,16 +2,16 @@
 
 #include "client/connection.h"
 
-static int ask(const struct slot_wish *wish, unsigned flags)
+static int ask(const struct slot_request *wanted, unsigned flags)
 {
     struct state *state = state_lock();
     struct call call = {0};
 
     wire_begin(&call.frame, WIRE_SLOT);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
-    wire_put_number(&call.frame, WIRE_TAG_PRIORITY, wish->priority);
-    wire_put_number(&call.frame, WIRE_TAG_INDEX, wish->rank);
-    wire_put_number(&call.frame, WIRE_TAG_COUNT, wish->cpu_count);
+    wire_put_number(&call.frame, WIRE_TAG_PRIORITY, wanted->priority);
+    wire_put_number(&call.frame, WIRE_TAG_INDEX, wanted->rank);
+    wire_put_number(&call.frame, WIRE_TAG_COUNT, wanted->cpu_count);
     state->has_slot = false;
 
     int rc = connection_call(state, &call);
@@ -22,14 +22,14 @@ static int ask(const struct slot_wish *wish, unsigned flags)
     return rc;
 }
 
-int slot_take(const struct slot_wish *wish)
+int slot_take(const struct slot_request *wanted)
 {
-    return ask(wish, wish->for_gpu ? WIRE_SLOT_FOR_GPU : 0);
+    return ask(wanted, wanted->for_gpu ? WIRE_SLOT_FOR_GPU : 0);
 }
 
 int slot_resume(void)
 {
-    return ask(&(struct slot_wish){0}, WIRE_SLOT_RESUME);
+    return ask(&(struct slot_request){0}, WIRE_SLOT_RESUME);
 }
 
 void slot_release(void)

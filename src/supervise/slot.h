@@ -4,7 +4,7 @@
 
 #include "util/basics.h"
 
-struct slot_wish {
+struct slot_request {
     int64_t priority; /* higher goes first */
     int64_t rank;     /* within a submission and a priority, lower goes first */
     bool for_gpu;     /* the step may have to wait for a GPU */
@@ -12,7 +12,7 @@ struct slot_wish {
 };
 
 /* Gives up the slot that the process has, and waits for one. */
-int slot_take(const struct slot_wish *wish);
+int slot_take(const struct slot_request *wanted);
 
 /* A slot lapses while its task waits for a GPU. This waits for it again, ahead of new steps. */
 int slot_resume(void);

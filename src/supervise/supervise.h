@@ -3,7 +3,7 @@
 #define SUPERVISE_SUPERVISE_H
 
 #include "supervise/child.h"
-#include "supervise/terms.h"
+#include "supervise/task_options.h"
 #include "util/error.h"
 
 enum supervise_role {
@@ -12,14 +12,15 @@ enum supervise_role {
     SUPERVISE_TEST,    /* of ctest: it counts against the CPU slots, but needs none */
 };
 
-struct supervision {
+struct command_spec {
     enum supervise_role role;
     char *const *arguments;
     const char *name; /* NULL to name it after its arguments */
-    struct terms terms;
+    struct task_options options;
     struct output *output; /* may be NULL */
-    bool keeps_devices;    /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
-    int64_t compile_ms;    /* of a step's job, for its history */
+    bool
+        keeps_visible_gpus; /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
+    int64_t compile_ms;     /* of a step's job, for its history */
     void (*before_rerun)(void); /* may be NULL */
 };
 
@@ -36,15 +37,15 @@ struct supervise_result {
  * Begins a run, and puts it and the gate into this process's environment. Returns how many GPUs
  * there are. With none, the environment gets no gate.
  */
-int supervise_open_run(const struct terms *terms);
+int supervise_open_run(const struct task_options *options);
 
 /* These fail only for gpugate's own reasons. The result says how the command did. */
 
 /* Runs a command in a run of its own: as a mere scope, unless its terms make it one task. */
-int supervise_command(const struct supervision *supervision, struct supervise_result *result);
+int supervise_command(const struct command_spec *spec, struct supervise_result *result);
 
 /* Runs a command as one task of the run in the environment. A process may do so repeatedly. */
-int supervise_task(const struct supervision *supervision, struct supervise_result *result);
+int supervise_task(const struct command_spec *spec, struct supervise_result *result);
 
 /* Gives the verdict on a compile step that has failed. */
 void supervise_judge_compile(const struct output *output, struct supervise_result *result);

@@ -1,18 +1,19 @@
 /* A command as one task: its admission, its attempts and its verdict. */
-#include "client/lineage.h"
+#include "client/ancestry.h"
 #include "client/private.h"
 #include "client/state.h"
-#include "supervise/patrol.h"
-#include "supervise/program.h"
-#include "supervise/run.h"
-#include "supervise/setting.h"
+#include "supervise/child_env.h"
+#include "supervise/limit_watch.h"
+#include "supervise/preload_check.h"
+#include "supervise/scope.h"
 #include "supervise/supervise.h"
 #include "util/environment.h"
+#include "wire/names.h"
 
 struct admission {
     char name[WIRE_NAME_MAX + 1];
     unsigned task_flags;
-    struct gpugate_private_wish wish;
+    struct gpugate_private_request wanted;
     bool has_gpus;
 };
 
@@ -22,7 +23,7 @@ static int64_t task_queued_ms(void)
     static int64_t total_ms, last_ms;
     struct gpugate_private_judgement judgement;
 
-    if (run_is_connected() &&
+    if (scope_is_connected() &&
         gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0) {
         total_ms += judgement.waited_ms - (judgement.waited_ms >= last_ms ? last_ms : 0);
         last_ms = judgement.waited_ms;
@@ -30,138 +31,136 @@ static int64_t task_queued_ms(void)
     return total_ms;
 }
 
-static struct child_watch watch_for(const struct supervision *supervision)
+static struct child_watch watch_for(const struct command_spec *spec)
 {
-    bool command = supervision->role == SUPERVISE_COMMAND;
+    bool command = spec->role == SUPERVISE_COMMAND;
 
-    return (struct child_watch){.timeout_ms = supervision->terms.timeout_ms,
-                                .output = supervision->output,
-                                .queued_ms = command ? run_queued_ms : task_queued_ms,
-                                .on_interrupt = command ? run_end_waits : NULL,
-                                .on_tick = patrol_task};
+    return (struct child_watch){.timeout_ms = spec->options.timeout_ms,
+                                .output = spec->output,
+                                .queued_ms = command ? scope_queued_ms : task_queued_ms,
+                                .on_interrupt = command ? scope_end_waits : NULL,
+                                .on_tick = limit_watch_task};
 }
 
 /* True if the attempt is discarded. */
-static bool judge(const struct supervision *supervision, bool ran, struct supervise_result *result)
+static bool judge(const struct command_spec *spec, bool ran, struct supervise_result *result)
 {
     const struct child_end *end = &result->end;
     bool cut_short = end->timed_out || end->interrupted;
     bool passed = ran && !cut_short && end->wait_status == 0;
-    char *text = ran && !passed && supervision->output ? output_text(supervision->output) : NULL;
+    char *text = ran && !passed && spec->output ? output_text(spec->output) : NULL;
     struct gpugate_private_ending ending = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
                                                               : GPUGATE_OUTCOME_FAILED,
                                             .failure = text,
                                             .is_final = cut_short || !ran,
-                                            .compile_ms = supervision->compile_ms};
+                                            .compile_ms = spec->compile_ms};
     struct gpugate_private_judgement judgement;
     bool judged = gpugate_private_task_judge(true, &ending, &judgement) == 0;
 
     free(text);
     result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
     if (judged)
-        run_take_judgement(&judgement, result);
+        scope_take_judgement(&judgement, result);
     return judged && judgement.again;
 }
 
 /* Returns 1 if the attempt is discarded. */
-static int run_attempt(const struct supervision *supervision, const struct admission *admission,
+static int run_attempt(const struct command_spec *spec, const struct admission *admission,
                        struct supervise_result *result)
 {
-    struct child_watch watch = watch_for(supervision);
-    struct setting_undo pin = {0};
+    struct child_watch watch = watch_for(spec);
+    struct child_env_undo pin = {0};
     char cause[ERROR_MESSAGE_MAX];
     int rc = gpugate_private_task_begin(admission->name, admission->task_flags);
 
     if (rc >= 0 && admission->has_gpus)
-        rc = run_admit(supervision, &admission->wish, &pin);
+        rc = scope_admit(spec, &admission->wanted, &pin);
     if (rc >= 0)
-        rc = child_run(supervision->arguments, &watch, &result->end);
+        rc = child_run(spec->arguments, &watch, &result->end);
     memcpy(cause, error_message(), sizeof cause);
-    setting_revert(&pin);
+    child_env_revert(&pin);
 
-    bool again = judge(supervision, rc == 0, result);
+    bool again = judge(spec, rc == 0, result);
 
     return rc < 0 ? error_set(rc, "%s", cause) : again;
 }
 
-static void admit_whole(const struct supervision *supervision, bool declared,
-                        struct admission *admission)
+static void admit_whole(const struct command_spec *spec, bool declared, struct admission *admission)
 {
-    const char *obstacle = program_obstacle(supervision->arguments[0]);
+    const char *obstacle = preload_check(spec->arguments[0]);
 
     if (!obstacle)
         return;
-    output_note(supervision->output,
+    output_note(spec->output,
                 "'%s' %s, so the gate cannot enter it and it gets the whole card; give --vram to "
                 "share the card",
-                supervision->arguments[0], obstacle);
-    admission->wish.vram = "100%";
-    admission->wish.flags |= WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
-                             (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
+                spec->arguments[0], obstacle);
+    admission->wanted.vram = "100%";
+    admission->wanted.flags |= WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
+                               (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
 }
 
-static int prepare(const struct supervision *supervision, struct admission *admission)
+static int prepare(const struct command_spec *spec, struct admission *admission)
 {
-    const struct terms *terms = &supervision->terms;
-    bool command = supervision->role == SUPERVISE_COMMAND;
-    bool declared = !command || terms->vram || terms->rerun || supervision->name;
+    const struct task_options *options = &spec->options;
+    bool command = spec->role == SUPERVISE_COMMAND;
+    bool declared = !command || options->vram || options->rerun || spec->name;
     unsigned flags = WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT;
     uint64_t lane;
 
-    setting_put_terms(terms);
+    child_env_put_options(options);
 
-    int rc = gpugate_private_join(
-        flags | (supervision->role == SUPERVISE_TEST ? WIRE_LANE_USES_CPU : 0), &lane);
-    int gpu_count = rc < 0 ? rc : run_count_gpus();
+    int rc = gpugate_private_join(flags | (spec->role == SUPERVISE_TEST ? WIRE_LANE_USES_CPU : 0),
+                                  &lane);
+    int gpu_count = rc < 0 ? rc : scope_count_gpus();
 
     if (gpu_count < 0)
         return gpu_count;
-    if (gpu_count && (rc = setting_add_gate()) < 0)
+    if (gpu_count && (rc = child_env_add_gate()) < 0)
         return rc;
-    if (supervision->name)
-        state_bound_name(supervision->name, admission->name);
+    if (spec->name)
+        wire_bound_name(spec->name, admission->name);
     else
-        lineage_command_name(supervision->arguments, admission->name, sizeof admission->name);
-    if (terms->rerun || (!command && !environment_flag(ENV_NO_RERUN)))
+        ancestry_command_name(spec->arguments, admission->name, sizeof admission->name);
+    if (options->rerun || (!command && !environment_flag(ENV_NO_RERUN)))
         admission->task_flags = GPUGATE_TASK_RERUNNABLE;
     if (lane && declared)
-        setting_put_number(ENV_LANE, lane);
-    if (supervision->role == SUPERVISE_TEST)
+        child_env_put_number(ENV_LANE, lane);
+    if (spec->role == SUPERVISE_TEST)
         setenv(ENV_QUIET, "1", 1);
     admission->has_gpus = gpu_count > 0;
-    admission->wish = run_wish(supervision, !lane);
-    if (gpu_count && lane && !terms->vram)
-        admit_whole(supervision, declared, admission);
+    admission->wanted = scope_request(spec, !lane);
+    if (gpu_count && lane && !options->vram)
+        admit_whole(spec, declared, admission);
     return 0;
 }
 
-static int run_ungated(const struct supervision *supervision, struct supervise_result *result)
+static int run_ungated(const struct command_spec *spec, struct supervise_result *result)
 {
-    struct child_watch watch = {.timeout_ms = supervision->terms.timeout_ms,
-                                .output = supervision->output};
+    struct child_watch watch = {.timeout_ms = spec->options.timeout_ms, .output = spec->output};
     const struct child_end *end = &result->end;
-    int rc = child_run(supervision->arguments, &watch, &result->end);
+    int rc = child_run(spec->arguments, &watch, &result->end);
 
     if (rc < 0 || end->wait_status || end->timed_out || end->interrupted)
         result->verdict = GPUGATE_VERDICT_FAILED;
     return rc;
 }
 
-int supervise_task(const struct supervision *supervision, struct supervise_result *result)
+int supervise_task(const struct command_spec *spec, struct supervise_result *result)
 {
     struct admission admission = {0};
 
     *result = (struct supervise_result){0};
     if (environment_flag(ENV_DISABLE))
-        return run_ungated(supervision, result);
+        return run_ungated(spec, result);
 
-    int rc = prepare(supervision, &admission);
+    int rc = prepare(spec, &admission);
 
-    while (rc >= 0 && (rc = run_attempt(supervision, &admission, result)) > 0) {
-        child_end_tree(supervision->output);
-        if (supervision->before_rerun)
-            supervision->before_rerun();
-        output_note(supervision->output,
+    while (rc >= 0 && (rc = run_attempt(spec, &admission, result)) > 0) {
+        child_end_tree(spec->output);
+        if (spec->before_rerun)
+            spec->before_rerun();
+        output_note(spec->output,
                     "running the command again: that attempt did not have a fair chance");
         result->reruns++;
     }

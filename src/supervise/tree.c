@@ -7,7 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "client/lineage.h"
+#include "client/ancestry.h"
 #include "util/environment.h"
 
 #define DEPTH_MAX 4096
@@ -36,9 +36,9 @@ static bool is_daemon(pid_t pid)
 
 bool tree_contains(pid_t pid)
 {
-    struct lineage_process process;
+    struct ancestry_process process;
 
-    for (int depth = 0; depth < DEPTH_MAX && lineage_read(pid, &process); depth++) {
+    for (int depth = 0; depth < DEPTH_MAX && ancestry_read(pid, &process); depth++) {
         if (process.parent == getpid())
             return !is_daemon(pid);
         pid = process.parent;
@@ -53,9 +53,9 @@ int tree_signal(int number)
 
     for (const struct dirent *entry; processes && (entry = readdir(processes));) {
         pid_t pid = (pid_t)leading_number(entry->d_name);
-        struct lineage_process process;
+        struct ancestry_process process;
 
-        if (pid > 0 && lineage_read(pid, &process) && process.state != 'Z' && tree_contains(pid))
+        if (pid > 0 && ancestry_read(pid, &process) && process.state != 'Z' && tree_contains(pid))
             count += kill(pid, number) == 0;
     }
     if (processes)

@@ -11,13 +11,13 @@
 
 #include "util/basics.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 /* Closes the file. */
 static char *contents_of(int fd)
 {
     size_t length = fd < 0 ? 0 : (size_t)max64(lseek(fd, 0, SEEK_END), 0);
-    char *text = must_calloc(length + 1, 1);
+    char *text = xcalloc(length + 1, 1);
 
     if (fd < 0)
         return text;

@@ -12,7 +12,7 @@
 
 #include "util/descriptors.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 #define OPEN_FOLDERS_MAX 8
 
@@ -37,7 +37,7 @@ static const uint32_t remote_types[] = {
 char *files_absolute(const char *path)
 {
     char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
-    char *whole = folder ? must_format("%s/%s", folder, path) : must_strdup(path);
+    char *whole = folder ? xformat("%s/%s", folder, path) : xstrdup(path);
 
     free(folder);
     return whole;
@@ -53,7 +53,7 @@ const char *files_temporary_parent(void)
 char *files_make_folder(const char *parent, const char *prefix)
 {
     char *real = realpath(parent, NULL);
-    char *folder = real ? must_format("%s/%sXXXXXX", real, prefix) : NULL;
+    char *folder = real ? xformat("%s/%sXXXXXX", real, prefix) : NULL;
 
     if (!folder || !mkdtemp(folder)) {
         error_describe_errno("cannot make a temporary folder in %s", parent);
@@ -66,7 +66,7 @@ char *files_make_folder(const char *parent, const char *prefix)
 
 void files_make_parents(const char *path)
 {
-    char *copy = must_strdup(path);
+    char *copy = xstrdup(path);
 
     for (char *slash = copy; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
@@ -105,7 +105,7 @@ int files_write(const char *path, void (*fill)(FILE *out, const void *data), con
 
     /* A device, a pipe or a link is written through, not replaced. */
     bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
-    char *draft = in_place ? must_strdup(path) : must_format("%s.%d.part", path, (int)getpid());
+    char *draft = in_place ? xstrdup(path) : xformat("%s.%d.part", path, (int)getpid());
     FILE *out = fopen(draft, "we");
     bool written = false;
 
@@ -208,8 +208,8 @@ struct files_list files_list(const char *folder, const char *suffix)
         if (length <= strlen(suffix) ||
             strcmp(entry->d_name + length - strlen(suffix), suffix) != 0)
             continue;
-        list.paths = must_grow(list.paths, list.count, sizeof *list.paths);
-        list.paths[list.count++] = must_format("%s/%s", folder, entry->d_name);
+        list.paths = xgrow(list.paths, list.count, sizeof *list.paths);
+        list.paths[list.count++] = xformat("%s/%s", folder, entry->d_name);
     }
     if (entries)
         closedir(entries);

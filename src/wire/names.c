@@ -1,8 +1,11 @@
 #include "wire/names.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "util/basics.h"
+#include "util/hash.h"
 
 const char *const heap_names[3] = {"vram", "visible", "gtt"};
 
@@ -29,4 +32,19 @@ enum gpugate_verdict verdict_named(const char *name)
         if (strcmp(name, names[i]) == 0)
             return (enum gpugate_verdict)i;
     return GPUGATE_VERDICT_UNKNOWN;
+}
+
+void wire_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1])
+{
+    size_t length = strlen(name);
+    int kept = WIRE_NAME_MAX - 20;
+
+    if (length <= WIRE_NAME_MAX) {
+        memcpy(bounded, name, length + 1);
+        return;
+    }
+    while (kept > 0 && (name[kept] & 0xc0) == 0x80) /* not in the middle of a UTF-8 character */
+        kept--;
+    snprintf(bounded, WIRE_NAME_MAX + 1, "%.*s...%016" PRIx64, kept, name,
+             hash_bytes(name, length));
 }

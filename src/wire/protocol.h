@@ -23,14 +23,14 @@
 enum wire_type {
     WIRE_REPLY = 1,
     /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT, TASK,
-     * AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN, DEVICE...,
+     * AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN, GPU_INFO...,
      * TEXT (why a GPU cannot be read) */
     WIRE_HELLO = 2,
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the terms:
      * MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_*), the terms -> ATTEMPT, TURN; to run alone, FLAGS to reserve
-     * everything with, and GPU... (where it was) */
+    /* NAME, FLAGS (GPUGATE_TASK_*), the terms -> ATTEMPT, NEEDS_START; to run alone, FLAGS to
+     * reserve everything with, and GPU... (where it was) */
     WIRE_TASK_BEGIN = 4,
     /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
      * MOVE, DENIED, WAITED_MS, BYTES (its peak), TEXT (advice) */
@@ -52,7 +52,7 @@ enum wire_type {
     WIRE_RUN_SUMMARY = 11,
     /* Ends every wait in the client's run. */
     WIRE_INTERRUPT = 12,
-    /* UNIT..., LAST -> */
+    /* GROUP..., LAST -> */
     WIRE_PLAN = 13,
     /* -> ANSWER, INDEX */
     WIRE_NEXT = 14,
@@ -66,12 +66,12 @@ enum wire_type {
     /* FLAGS (wire_slot_flag), PRIORITY, INDEX (its rank in the submission), COUNT (of the CPUs that
      * the submitter may use) -> ANSWER. Whatever slot the client had is given up first. */
     WIRE_SLOT = 18,
-    /* SYMPTOM (that the gate has seen) -> */
+    /* FAILURE_KIND (that the gate has seen) -> */
     WIRE_NOTE = 19,
     /* For a process of the client's run that has died. NAME (of its task, or "" for the latest;
-     * absent for a compile), TEXT, FINAL, GPU (the first that it saw) -> a judgement, or TURN to be
-     * asked again with GPU */
-    WIRE_AUTOPSY = 20,
+     * absent for a compile), TEXT, FINAL, GPU (the first that it saw) -> a judgement, or
+     * NEEDS_START to be asked again with GPU */
+    WIRE_JUDGE_LOST_TASK = 20,
     /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
      * in the run that are past their limit, and have to be ended) */
     WIRE_WATCH = 21,
@@ -113,30 +113,30 @@ enum wire_tag {
     WIRE_TAG_REFUSALS = 26, /* how often the driver has refused this allocation after a grant */
     WIRE_TAG_ANSWER = 27,
     WIRE_TAG_OUTCOME = 28,
-    WIRE_TAG_SYMPTOM = 29,
+    WIRE_TAG_FAILURE_KIND = 29,
     WIRE_TAG_VERDICT = 30,
     WIRE_TAG_MOVE = 31, /* the worker gives its unit back, and any rerun is in another */
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
     /* A record: INDEX, LOCALITY, ORDERED, FINAL, NAME... (tests that stay together) */
-    WIRE_TAG_UNIT = 35,
+    WIRE_TAG_GROUP = 35,
     WIRE_TAG_INDEX = 36,
     WIRE_TAG_LOCALITY = 37, /* equal for units that share costly fixtures */
     WIRE_TAG_LAST = 38,
     WIRE_TAG_PATTERN = 39,
     WIRE_TAG_CURSOR = 40,
-    WIRE_TAG_DEVICE = 41,  /* a record: GPU, TEXT (its UUID), INDEX (its likely ordinal), AMD */
-    WIRE_TAG_ORDERED = 42, /* the unit keeps its place */
+    WIRE_TAG_GPU_INFO = 41, /* a record: GPU, TEXT (its UUID), INDEX (its likely ordinal), AMD */
+    WIRE_TAG_ORDERED = 42,  /* the unit keeps its place */
     WIRE_TAG_PRIORITY = 43,
     WIRE_TAG_SLOT = 44, /* the client holds a CPU slot */
     WIRE_TAG_CHOICE =
         45, /* a record: COUNT of the cards GPU..., each with HEAP, BYTES and PARTS_PER_MILLION */
     WIRE_TAG_LIMIT = 46, /* a record: BYTES, PARTS_PER_MILLION */
     WIRE_TAG_WORKSPACE_BYTES = 47,
-    WIRE_TAG_TURN = 48,  /* the task must ask before it starts, though it reserves nothing */
-    WIRE_TAG_AGAIN = 49, /* discard the attempt, and begin the task again */
-    WIRE_TAG_FINAL = 50, /* the attempt, or a unit's first, cannot be discarded */
+    WIRE_TAG_NEEDS_START = 48, /* the task must ask before it starts, though it reserves nothing */
+    WIRE_TAG_AGAIN = 49,       /* discard the attempt, and begin the task again */
+    WIRE_TAG_FINAL = 50,       /* the attempt, or a unit's first, cannot be discarded */
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
     WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
@@ -164,7 +164,7 @@ enum wire_kind {
     WIRE_KIND_ALLOCATION = 0,
     WIRE_KIND_CONTEXT = 1,
     WIRE_KIND_RESERVATION = 2, /* admits the task whole */
-    WIRE_KIND_TURN = 3,        /* admits it with no memory; with no task, only chooses cards */
+    WIRE_KIND_START = 3,       /* admits it with no memory; with no task, only chooses cards */
 };
 
 enum wire_request_flag {
@@ -179,14 +179,14 @@ enum wire_request_flag {
 };
 
 /* What a failure looks like, before it is known who is to blame. */
-enum wire_symptom {
-    WIRE_SYMPTOM_NONE = 0,
-    WIRE_SYMPTOM_OUT_OF_MEMORY = 1,
-    WIRE_SYMPTOM_FAULT = 2, /* its own kernel did wrong, and its context is of no more use */
-    WIRE_SYMPTOM_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
-    WIRE_SYMPTOM_KERNEL_LIMIT = 4,
-    WIRE_SYMPTOM_WRONG_TARGET = 5,
-    WIRE_SYMPTOM_DEADLINE = 6, /* a clock of its own ran out, which does not stop at the gate */
+enum wire_failure_kind {
+    WIRE_FAILURE_NONE = 0,
+    WIRE_FAILURE_OUT_OF_MEMORY = 1,
+    WIRE_FAILURE_FAULT = 2, /* its own kernel did wrong, and its context is of no more use */
+    WIRE_FAILURE_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
+    WIRE_FAILURE_KERNEL_LIMIT = 4,
+    WIRE_FAILURE_WRONG_TARGET = 5,
+    WIRE_FAILURE_DEADLINE = 6, /* a clock of its own ran out, which does not stop at the gate */
 };
 
 enum wire_answer {
@@ -197,11 +197,12 @@ enum wire_answer {
     WIRE_EXPIRED = 4,
     WIRE_INTERRUPTED = 5,
     WIRE_TOO_LARGE = 6,
-    WIRE_RUN_UNIT = 7,
+    WIRE_RUN_GROUP = 7,
     WIRE_SEND_PLAN = 8,
     WIRE_RETIRE = 9,
     WIRE_PLAN_DONE = 10,
-    WIRE_OVERDRAWN = 11, /* granted though there is no room: the driver's answer is final */
+    WIRE_GRANTED_WITHOUT_ROOM =
+        11, /* granted though there is no room: the driver's answer is final */
     WIRE_OVER_LIMIT = 12,
     WIRE_QUARANTINED = 13,
 };

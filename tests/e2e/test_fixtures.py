@@ -23,7 +23,7 @@ PEAKS = {"small": 64 * MIB, "gemm[1]": 3 * GIB, "矩阵": 8 * GIB}
 WOULD_WAIT = 2
 EXACT = [
     *["ERROR", "VERSION", "LANE", "NESTED", "ANSWER", "INDEX", "CURSOR"],
-    *["VERDICT", "AGAIN", "MOVE", "ATTEMPT", "TURN"],
+    *["VERDICT", "AGAIN", "MOVE", "ATTEMPT", "NEEDS_START"],
 ]
 
 pytestmark = pytest.mark.native
@@ -139,7 +139,7 @@ def meaning(kind, reply):
     found = {name: wire.number(fields, name) for name in EXACT + ["COUNT"] * counted}
     found["has bytes"] = wire.number(fields, "BYTES") > 0
     found["explains"] = any(text != b"\0" for text in fields.get(TAGS["TEXT"], []))
-    for name in "DEVICE", "AMOUNT":
+    for name in "GPU_INFO", "AMOUNT":
         found[name] = [
             (record[TAGS["GPU"]], *(wire.number(record, n) for n in ("INDEX", "RESERVED_BYTES")))
             for record in map(wire.fields, fields.get(TAGS[name], []))

@@ -39,7 +39,7 @@ def source_table(path, pattern):
 
 
 def terms():
-    return source_table("src/supervise/terms.c", r'\[TERM_\w+\] =\s+\{"([\w-]+)"')
+    return source_table("src/supervise/task_options.c", r'\[TASK_OPTION_\w+\] =\s+\{"([\w-]+)"')
 
 
 def test_every_command_has_a_section_with_its_options():

@@ -12,8 +12,8 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "devices/checkup.h"
-#include "devices/sampler.h"
+#include "gpu/health_check.h"
+#include "gpu/sampler.h"
 #include "supervise/fdinfo.h"
 #include "util/environment.h"
 
@@ -22,8 +22,8 @@ extern const struct cli_command cli_probe;
 static uv_loop_t loop;
 static struct config config;
 static struct sampler sampler;
-static struct checkup checkups[DEVICES_MAX];
-static int rounds_left[DEVICES_MAX];
+static struct health_check checkups[GPUS_MAX];
+static int rounds_left[GPUS_MAX];
 static int64_t deadline_ms;
 
 static void print(json_t *document)
@@ -46,20 +46,20 @@ static void print_reading(struct sampler *from)
     json_t *processes = reading->has_processes ? json_array() : json_null();
 
     for (int i = 0; i < from->list.count; i++) {
-        const struct device *card = &from->list.devices[i];
+        const struct gpu *card = &from->list.gpus[i];
 
         json_array_append_new(
             cards, json_pack("{ss ss ss ss ss sb sb si so so}", "id", card->id, "uuid", card->uuid,
                              "model", card->model, "architecture", card->architecture, "backend",
                              card->backend, "amd", card->amd, "budgeted", card->budgeted, "ordinal",
                              card->ordinal, "total", heaps(card->total_bytes), "used",
-                             heaps(reading->devices[i].used_bytes)));
+                             heaps(reading->gpus[i].used_bytes)));
     }
     for (int i = 0; i < reading->process_count; i++) {
-        const struct device_process *process = &reading->processes[i];
+        const struct gpu_process *process = &reading->processes[i];
 
-        json_array_append_new(processes, json_pack("[iiI]", process->pid, process->device,
-                                                   (json_int_t)process->bytes));
+        json_array_append_new(
+            processes, json_pack("[iiI]", process->pid, process->gpu, (json_int_t)process->bytes));
     }
     print(json_pack("{so so ss ss}", "cards", cards, "processes", processes, "trouble",
                     from->list.trouble, "reading_trouble", reading->trouble));
@@ -77,11 +77,11 @@ static void read_on_request(void)
     }
 }
 
-static void on_result(struct checkup *checkup, enum checkup_result result, const char *cause)
+static void on_result(struct health_check *check, enum health_result result, const char *cause)
 {
-    print(json_pack("[sis]", checkup->device->id, result, cause));
-    if (--rounds_left[checkup - checkups] > 0)
-        checkup_start(checkup, &loop, checkup->device, deadline_ms, on_result);
+    print(json_pack("[sis]", check->gpu->id, result, cause));
+    if (--rounds_left[check - checkups] > 0)
+        health_check_start(check, &loop, check->gpu, deadline_ms, on_result);
 }
 
 static void start_checks(int64_t wait_ms, int rounds)
@@ -90,7 +90,7 @@ static void start_checks(int64_t wait_ms, int rounds)
     uv_update_time(&loop);
     for (int i = 0; i < sampler.list.count; i++) {
         rounds_left[i] = rounds;
-        checkup_start(&checkups[i], &loop, &sampler.list.devices[i], deadline_ms, on_result);
+        health_check_start(&checkups[i], &loop, &sampler.list.gpus[i], deadline_ms, on_result);
     }
 }
 
@@ -104,8 +104,8 @@ static void await_checks(void)
 
 static int print_fdinfo(pid_t pid)
 {
-    struct fdinfo_use uses[DEVICES_MAX];
-    size_t count = fdinfo_read("/proc", &pid, 1, uses, DEVICES_MAX);
+    struct fdinfo_use uses[GPUS_MAX];
+    size_t count = fdinfo_read("/proc", &pid, 1, uses, GPUS_MAX);
     json_t *by_gpu = json_object();
 
     for (size_t i = 0; i < count; i++)
@@ -144,8 +144,8 @@ int main(int argc, char **argv)
     } else {
         read_on_request();
     }
-    for (int i = 0; i < DEVICES_MAX; i++)
-        checkup_close(&checkups[i]);
+    for (int i = 0; i < GPUS_MAX; i++)
+        health_check_close(&checkups[i]);
     sampler_close(&sampler);
     uv_run(&loop, UV_RUN_DEFAULT);
     return uv_loop_close(&loop) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

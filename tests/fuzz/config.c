@@ -15,7 +15,7 @@ static void check_accepted(const struct config *config, const char *text)
     for (size_t i = 0; i < config->budgets.count; i++)
         EXPECT(config->budgets.rows[i].bytes > 0);
     /* The file's own text is likely to contain its patterns. */
-    EXPECT(signatures_match(&config->signatures, text) <= WIRE_SYMPTOM_WRONG_TARGET);
+    EXPECT(signatures_match(&config->signatures, text) <= WIRE_FAILURE_WRONG_TARGET);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -9,10 +9,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "config/text.h"
 #include "util/basics.h"
 #include "util/error.h"
-#include "util/must.h"
+#include "util/text.h"
+#include "util/xalloc.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -23,7 +23,7 @@ void __sanitizer_report_error_summary(const char *summary); /* NOLINT: the runti
 
 static inline _Noreturn void fuzz_fail(const char *condition, const char *file, int line)
 {
-    __sanitizer_report_error_summary(must_format("%s:%d: expected %s", file, line, condition));
+    __sanitizer_report_error_summary(xformat("%s:%d: expected %s", file, line, condition));
     abort();
 }
 
@@ -31,7 +31,7 @@ static inline _Noreturn void fuzz_fail(const char *condition, const char *file, 
 static inline char *fuzz_read_as_file(const uint8_t *data, size_t size)
 {
     int fd = memfd_create("input", MFD_CLOEXEC);
-    char *path = must_format("/proc/self/fd/%d", fd);
+    char *path = xformat("/proc/self/fd/%d", fd);
     char *text = NULL;
 
     EXPECT(write(fd, data, size) == (ssize_t)size);

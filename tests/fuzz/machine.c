@@ -7,7 +7,7 @@
 
 const char *const script_gpus[SCRIPT_CARDS] = {"0000:03:00.0", "0000:13:00.0", "0000:23:00.0"};
 
-static const struct device cards[SCRIPT_CARDS] = {
+static const struct gpu cards[SCRIPT_CARDS] = {
     {.model = "large", .architecture = "gfx90a", .total_bytes = {24 * GIB, 256 * MIB, 8 * GIB}},
     {.model = "small", .architecture = "gfx90a", .total_bytes = {8 * GIB}, .amd = true},
     {.model = "budgeted", .total_bytes = {4 * GIB}, .budgeted = true},
@@ -18,7 +18,7 @@ static struct {
     int64_t host_bytes;
     int64_t used_bytes[SCRIPT_CARDS];
     bool busy[SCRIPT_CARDS];
-    struct device_process processes[SCRIPT_PEERS];
+    struct gpu_process processes[SCRIPT_PEERS];
 } machine;
 
 void machine_reset(void)
@@ -43,11 +43,11 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 static void take_reading(struct sampler_reading *reading)
 {
     for (int card = 0; card < SCRIPT_CARDS; card++) {
-        reading->devices[card].busy = machine.busy[card];
+        reading->gpus[card].busy = machine.busy[card];
         for (int heap = 0; heap < HEAP_COUNT; heap++)
-            reading->devices[card].used_bytes[heap] = machine.used_bytes[card] < 0
-                                                          ? SAMPLER_UNKNOWN
-                                                          : machine.used_bytes[card] >> (4 * heap);
+            reading->gpus[card].used_bytes[heap] = machine.used_bytes[card] < 0
+                                                       ? SAMPLER_UNKNOWN
+                                                       : machine.used_bytes[card] >> (4 * heap);
     }
     reading->process_count = 0;
     for (int peer = 0; peer < SCRIPT_PEERS; peer++)
@@ -73,7 +73,7 @@ void machine_set_use(int card, int64_t bytes, bool busy)
 
 void machine_set_process(int peer, int card, int64_t bytes)
 {
-    machine.processes[peer] = (struct device_process){script_pid(peer), card, bytes};
+    machine.processes[peer] = (struct gpu_process){script_pid(peer), card, bytes};
 }
 
 void machine_set_host(int64_t available_bytes)
@@ -81,12 +81,12 @@ void machine_set_host(int64_t available_bytes)
     machine.host_bytes = available_bytes;
 }
 
-void machine_end_checkup(struct checkup *checkup, enum checkup_result result)
+void machine_end_checkup(struct health_check *check, enum health_result result)
 {
-    if (!checkup->in_flight)
+    if (!check->in_flight)
         return;
-    checkup->in_flight = false;
-    checkup->on_result(checkup, result, result == CHECKUP_HEALTHY ? "" : "the script says so");
+    check->in_flight = false;
+    check->on_result(check, result, result == HEALTH_OK ? "" : "the script says so");
 }
 
 void sampler_open(struct sampler *sampler, uv_loop_t *loop, const struct config *config,
@@ -97,8 +97,8 @@ void sampler_open(struct sampler *sampler, uv_loop_t *loop, const struct config 
     sampler->on_reading = on_reading;
     sampler->list.count = SCRIPT_CARDS;
     for (int card = 0; card < SCRIPT_CARDS; card++) {
-        sampler->list.devices[card] = cards[card];
-        snprintf(sampler->list.devices[card].id, DEVICE_ID_SIZE, "%s", script_gpus[card]);
+        sampler->list.gpus[card] = cards[card];
+        snprintf(sampler->list.gpus[card].id, GPU_ID_SIZE, "%s", script_gpus[card]);
     }
     take_reading(&sampler->reading);
 }
@@ -114,16 +114,16 @@ void sampler_close(struct sampler *sampler)
     sampler->in_flight = false;
 }
 
-void checkup_start(struct checkup *checkup, uv_loop_t *loop, const struct device *device,
-                   int64_t deadline_ms, checkup_callback *on_result)
+void health_check_start(struct health_check *check, uv_loop_t *loop, const struct gpu *device,
+                        int64_t deadline_ms, health_check_callback *on_result)
 {
     (void)loop, (void)deadline_ms;
-    *checkup = (struct checkup){.device = device, .in_flight = true, .on_result = on_result};
+    *check = (struct health_check){.gpu = device, .in_flight = true, .on_result = on_result};
 }
 
-void checkup_close(struct checkup *checkup)
+void health_check_close(struct health_check *check)
 {
-    checkup->in_flight = false;
+    check->in_flight = false;
 }
 
 struct host_memory host_memory(const char *root)

@@ -40,14 +40,14 @@ static const struct shape frames[] = {
     {WIRE_STATUS, {0}},
     {WIRE_RUN_SUMMARY, {TAG(JSON)}},
     {WIRE_INTERRUPT, {0}},
-    {WIRE_PLAN, {TAG(UNIT), TAG(UNIT), TAG(UNIT), TAG(LAST)}},
+    {WIRE_PLAN, {TAG(GROUP), TAG(GROUP), TAG(GROUP), TAG(LAST)}},
     {WIRE_NEXT, {0}},
     {WIRE_HISTORY_LIST, {TAG(PROJECT), TAG(PATTERN), TAG(RUN), TAG(CURSOR)}},
     {WIRE_HISTORY_FORGET, {TAG(PROJECT), TAG(PATTERN)}},
     {WIRE_HISTORY_IMPORT, {TAG(PROJECT), TAG(JSON), TAG(JSON)}},
     {WIRE_SLOT, {TAG(FLAGS), TAG(PRIORITY), TAG(INDEX), TAG(COUNT)}},
-    {WIRE_NOTE, {TAG(SYMPTOM)}},
-    {WIRE_AUTOPSY, {TAG(NAME), ENDING, TAG(GPU)}},
+    {WIRE_NOTE, {TAG(FAILURE_KIND)}},
+    {WIRE_JUDGE_LOST_TASK, {TAG(NAME), ENDING, TAG(GPU)}},
     {WIRE_WATCH, {TAG(AMOUNT), TAG(AMOUNT)}},
     {WIRE_AWAIT_NOTICE, {0}},
     {WIRE_RUN_RECORD, {TAG(INDEX), TAG(RUN), TAG(CURSOR)}},
@@ -67,7 +67,7 @@ static const struct shape records[] = {
     {TAG(AMOUNT),
      {TAG(GPU), TAG(HEAP), SIZE, TAG(HELD_BYTES), TAG(FLOOR_BYTES), TAG(RESERVED_BYTES),
       TAG(CONTEXT), TAG(FLAGS)}},
-    {TAG(UNIT), {TAG(INDEX), TAG(LOCALITY), TAG(ORDERED), TAG(NAME), TAG(NAME)}},
+    {TAG(GROUP), {TAG(INDEX), TAG(LOCALITY), TAG(ORDERED), TAG(NAME), TAG(NAME)}},
     {TAG(CHOICE), {TAG(COUNT), TAG(GPU), TAG(GPU), TAG(GPU), TAG(HEAP), SIZE}},
     {TAG(LIMIT), {SIZE}},
 };
@@ -212,7 +212,7 @@ static void make_frame(struct wire_buffer *out, const struct wire_frame *old)
 
         out->length += length && below(2) ? LLVMFuzzerMutate(copy, length, length) : length;
     }
-    must_succeed(wire_finish(out, old && below(2) ? old->id : random_id()) == 0);
+    xalloc_check(wire_finish(out, old && below(2) ? old->id : random_id()) == 0);
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed)

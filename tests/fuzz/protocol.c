@@ -10,7 +10,7 @@
 #include "daemon/messages.h"
 #include "daemon/notices.h"
 #include "daemon/readings.h"
-#include "daemon/recorder.h"
+#include "daemon/run_log_write.h"
 #include "fuzz.h"
 #include "script.h"
 #include "util/clock.h"
@@ -50,7 +50,7 @@ static struct peer *connect_peer(int index)
     if (peers[index])
         return peers[index];
 
-    struct peer *peer = must_calloc(1, sizeof *peer);
+    struct peer *peer = xcalloc(1, sizeof *peer);
 
     peer->daemon = &server;
     peer->user = &user;
@@ -85,14 +85,13 @@ static void take_turn(void)
         messages_send_decision(&server, &decision);
     readings_schedule(&server);
     history_record(&server);
-    recorder_turn(&server);
+    run_log_update(&server);
     notices_turn(&server);
 }
 
 static void befall(const struct wire_frame *frame, int peer)
 {
-    static const enum checkup_result results[] = {CHECKUP_HEALTHY, CHECKUP_FAILED,
-                                                  CHECKUP_INCONCLUSIVE};
+    static const enum health_result results[] = {HEALTH_OK, HEALTH_FAILED, HEALTH_INCONCLUSIVE};
     struct wire_view fields = frame->fields;
     int card = (int)((uint64_t)wire_number(fields, WIRE_TAG_INDEX) % SCRIPT_CARDS);
     int64_t bytes = min64(wire_number(fields, WIRE_TAG_BYTES), BYTES_MAX);
@@ -113,7 +112,7 @@ static void befall(const struct wire_frame *frame, int peer)
         machine_set_process(peer, card, max64(bytes, 0));
         break;
     case SCRIPT_CHECKUP:
-        machine_end_checkup(&server.readings.cards[card].checkup, results[outcome]);
+        machine_end_checkup(&server.readings.cards[card].check, results[outcome]);
         break;
     default:
         machine_set_host(max64(bytes, 0));
@@ -125,7 +124,7 @@ static void deliver(struct wire_frame frame, struct peer *peer, uint32_t id)
 {
     unsigned char *copy = malloc(frame.fields.length);
 
-    must_succeed(copy);
+    xalloc_check(copy);
     frame.fields.data = memcpy(copy, frame.fields.data, frame.fields.length);
     frame.id = id;
     askers[id] = peer;
@@ -149,7 +148,7 @@ static void start_daemon(void)
     snprintf(state_folder, sizeof state_folder, "/dev/shm/gpugate-fuzz-XXXXXX");
     server.state_folder = mkdtemp(state_folder);
     EXPECT(server.state_folder);
-    recorder_open(&server);
+    run_log_open(&server);
 }
 
 static int remove_file(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -172,7 +171,7 @@ static void stop_daemon(void)
     EACH_POOL (p, core)
         EXPECT(!core->pools[p].granted_bytes && !core->pools[p].held_bytes);
     history_close(&server);
-    recorder_close(&server);
+    run_log_close(&server);
     EXPECT(nftw(state_folder, remove_file, 4, FTW_DEPTH | FTW_PHYS) == 0);
     readings_close(&server);
     core_destroy(core);

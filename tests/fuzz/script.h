@@ -33,7 +33,7 @@ void machine_pass_time(struct sampler *sampler, int64_t ms);
 void machine_set_use(int card, int64_t bytes, bool busy);
 void machine_set_process(int peer, int card, int64_t bytes);
 void machine_set_host(int64_t available_bytes);
-void machine_end_checkup(struct checkup *checkup, enum checkup_result result);
+void machine_end_checkup(struct health_check *check, enum health_result result);
 
 static inline pid_t script_pid(int peer)
 {

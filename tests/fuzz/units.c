@@ -36,7 +36,7 @@ static void check_duration(const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    char *text = memcpy(must_calloc(size + 1, 1), data, size);
+    char *text = memcpy(xcalloc(size + 1, 1), data, size);
 
     check_size(text);
     check_duration(text);

@@ -138,7 +138,7 @@ struct core_judgement player_end(struct player *player, bool out_of_memory)
         stage.core, player->client,
         &(struct core_ending){
             .outcome = out_of_memory ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED,
-            .symptom = out_of_memory ? WIRE_SYMPTOM_OUT_OF_MEMORY : WIRE_SYMPTOM_NONE});
+            .symptom = out_of_memory ? WIRE_FAILURE_OUT_OF_MEMORY : WIRE_FAILURE_NONE});
 
     stage_pass(1);
     return judgement;

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "config/config.h"
-#include "config/text.h"
 #include "suites.h"
 #include "util/error.h"
+#include "util/text.h"
 
 START_TEST(the_documented_defaults_are_the_real_ones)
 {

@@ -254,7 +254,7 @@ START_TEST(a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends)
 
     ck_assert_int_eq(player_allocate(server, 1), WIRE_GRANTED);
     core_acquire(stage.core, benchmark->client,
-                 &(struct core_ask){.kind = WIRE_KIND_TURN,
+                 &(struct core_ask){.kind = WIRE_KIND_START,
                                     .flags = WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU,
                                     .amount_count = 1});
     core_slot_ask(stage.core, client->client, &(struct core_slot_ask){0});

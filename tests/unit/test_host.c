@@ -6,7 +6,7 @@
 #include "config/host.h"
 #include "suites.h"
 #include "util/basics.h"
-#include "util/must.h"
+#include "util/xalloc.h"
 
 static char root[] = "/tmp/gpugate-host-XXXXXX";
 static char *written[8];
@@ -14,7 +14,7 @@ static size_t written_count;
 
 static void put(const char *name, const char *text)
 {
-    char *path = written[written_count++] = must_format("%s/%s", root, name);
+    char *path = written[written_count++] = xformat("%s/%s", root, name);
 
     *strrchr(path, '/') = '\0';
     ck_assert_int_eq(address_make_folders(path), 0);

@@ -27,7 +27,7 @@ static struct player *plan(const struct row *rows, int count)
 
 static int64_t next_index(struct player *worker)
 {
-    return player_next(worker) == WIRE_RUN_UNIT ? worker->value : -1;
+    return player_next(worker) == WIRE_RUN_GROUP ? worker->value : -1;
 }
 
 START_TEST(the_largest_test_that_fits_goes_next)

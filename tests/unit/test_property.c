@@ -52,7 +52,7 @@ struct world {
     uint64_t seed, random;
     struct core *core;
     int64_t now_ms, free_lag_ms;
-    int card_count, actor_count, job_count, jobs_ended;
+    int card_count, actor_count, job_count, results_ended;
     struct core_pool_spec specs[CARDS_MAX];
     int64_t used_bytes[CARDS_MAX], sampled_bytes[CARDS_MAX];
     bool reading_in_flight;
@@ -166,7 +166,7 @@ static void end_job(struct world *world, struct job *job)
 {
     require(world, !job->ended, "a task ended twice");
     job->ended = true;
-    world->jobs_ended++;
+    world->results_ended++;
 }
 
 static void ask(struct world *world, struct actor *actor, enum wire_kind kind, unsigned cards,
@@ -209,7 +209,7 @@ static void end_attempt(struct world *world, struct actor *actor, bool failed)
     struct core_judgement judgement = core_task_end(
         world->core, actor->client,
         &(struct core_ending){.outcome = failed ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED,
-                              .symptom = failed ? WIRE_SYMPTOM_OUT_OF_MEMORY : WIRE_SYMPTOM_NONE});
+                              .symptom = failed ? WIRE_FAILURE_OUT_OF_MEMORY : WIRE_FAILURE_NONE});
 
     require(world, job->rerunnable || !judgement.again, "a task that cannot be rerun was given up");
     if (judgement.again && !judgement.move) {
@@ -385,13 +385,14 @@ static void obey(struct world *world, const struct core_decision *decision)
     seen.expiries += answer == WIRE_EXPIRED;
     if (answer == WIRE_SEND_PLAN)
         send_plan(world, actor);
-    else if (answer == WIRE_RUN_UNIT && world->jobs[decision->value].ended)
+    else if (answer == WIRE_RUN_GROUP && world->jobs[decision->value].ended)
         core_next(world->core, actor->client, 0); /* its worker crashed in it */
-    else if (answer == WIRE_RUN_UNIT)
+    else if (answer == WIRE_RUN_GROUP)
         begin_attempt(world, actor, &world->jobs[decision->value]);
     else if (answer == WIRE_RETIRE || answer == WIRE_PLAN_DONE)
         exit_process(world, actor, true);
-    else if (answer == WIRE_GRANTED || answer == WIRE_OVERDRAWN || answer == WIRE_ASK_DRIVER)
+    else if (answer == WIRE_GRANTED || answer == WIRE_GRANTED_WITHOUT_ROOM ||
+             answer == WIRE_ASK_DRIVER)
         call_driver(world, actor, answer);
     else
         end_attempt(world, actor, true);
@@ -442,7 +443,7 @@ static void run_schedule(uint64_t seed)
 
     core_client_join(world->core, controller,
                      &(struct core_identity){.run = 1, .flags = WIRE_LANE_OBSERVER});
-    while (world->jobs_ended < world->job_count) {
+    while (world->results_ended < world->job_count) {
         require(world, world->now_ms < TIME_LIMIT_MS, "some task never ends");
         world->now_ms += 1 + below(world, 150);
         core_advance(world->core, world->now_ms);

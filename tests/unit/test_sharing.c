@@ -62,7 +62,7 @@ static void invent(struct world *world, struct command *command)
     *command = (struct command){
         .due_ms = below(world, 4000), .ms = below(world, 3000), .breaks_card = !below(world, 20)};
     command->ask = (struct core_ask){
-        .kind = declared ? WIRE_KIND_RESERVATION : WIRE_KIND_TURN,
+        .kind = declared ? WIRE_KIND_RESERVATION : WIRE_KIND_START,
         .flags = WIRE_REQUEST_PLACES | (below(world, 5) ? 0 : WIRE_REQUEST_EXCLUSIVE),
         .choice = {.count = below(world, 4) ? 1 : 1 + (int)below(world, card_count),
                    .cards = card_bit(card_count) - 1,
@@ -93,7 +93,7 @@ static void end(struct world *world, struct command *command)
 
     if (command->state == RUNNING && command->breaks_card) {
         ending =
-            (struct core_ending){.outcome = GPUGATE_OUTCOME_FAILED, .symptom = WIRE_SYMPTOM_FAULT};
+            (struct core_ending){.outcome = GPUGATE_OUTCOME_FAILED, .symptom = WIRE_FAILURE_FAULT};
         world->broken_until_ms[__builtin_ctzll(command->cards)] =
             world->now_ms + below(world, 3000);
     }

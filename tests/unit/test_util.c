@@ -4,7 +4,7 @@
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/map.h"
-#include "util/nearest.h"
+#include "util/suggest.h"
 #include "util/units.h"
 
 static const struct {
@@ -79,14 +79,14 @@ END_TEST
 
 START_TEST(only_a_near_word_is_suggested)
 {
-    struct nearest near = {.typed = "vrma"};
-    struct nearest far = {.typed = "banana"};
+    struct suggestion near = {.typed = "vrma"};
+    struct suggestion far = {.typed = "banana"};
 
-    nearest_offer(&near, "name");
-    nearest_offer(&near, "vram");
-    nearest_offer(&far, "vram");
-    ck_assert_str_eq(nearest_hint(&near, "--"), " (did you mean '--vram'?)");
-    ck_assert_str_eq(nearest_hint(&far, "--"), "");
+    suggest_offer(&near, "name");
+    suggest_offer(&near, "vram");
+    suggest_offer(&far, "vram");
+    ck_assert_str_eq(suggest_hint(&near, "--"), " (did you mean '--vram'?)");
+    ck_assert_str_eq(suggest_hint(&far, "--"), "");
 }
 END_TEST
 

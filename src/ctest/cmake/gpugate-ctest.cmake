@@ -3,7 +3,7 @@
 # ctest still reads the project's own files, and so no property, name or argument is lost in a copy.
 #
 # A test's command is fixed before its properties are known. Those that concern the shim therefore
-# reach it as GPUGATE_TEST_* variables, which src/ctest/handover.c reads.
+# reach it as GPUGATE_TEST_* variables, which src/ctest/shim_env.c reads.
 #
 # Arguments are handed on as "${ARGV0}" "${ARGV1}"...: a list would lose the empty ones, and split
 # or join those that hold semicolons or brackets.

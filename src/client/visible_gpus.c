@@ -1,0 +1,334 @@
+/*
+ * The daemon's order of cards need not be the runtime's, a container may see only some, and up to
+ * three variables filter and reorder them. So a probe asks the runtime itself, and its answer is
+ * handed down in GPUGATE_CARDS for as long as those variables stay the same.
+ *
+ * Pinning only ever picks from the entries of the caller's innermost variable, and so cannot leave
+ * the caller's set.
+ */
+#include "client/visible_gpus.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "util/environment.h"
+#include "util/hash.h"
+
+#define LIST_MAX_BYTES (STATE_GPUS_MAX * STATE_GPU_ID_MAX)
+
+enum {
+    ROCR,
+    HIP,
+    CUDA,
+    VARIABLES
+};
+
+static const char *const variables[VARIABLES] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                                 "CUDA_VISIBLE_DEVICES"};
+
+static uint64_t stamp_of(const char *const values[VARIABLES])
+{
+    uint64_t stamp = 1;
+
+    for (int i = 0; i < VARIABLES; i++)
+        stamp = hash_number(stamp ^ (values[i] ? hash_bytes(values[i], strlen(values[i])) : 0));
+    return stamp >> 1 | 1;
+}
+
+/* Entry `index` of a list. Its length is 0 past the end. */
+static const char *entry_of(const char *list, int index, size_t *length)
+{
+    for (; index && list; index--) {
+        list = strpbrk(list, ",\n");
+        list = list ? list + 1 : NULL;
+    }
+    list = list ? list + strspn(list, " ") : "";
+    *length = strcspn(list, ",\n");
+    return list;
+}
+
+static bool is_index(const char *entry)
+{
+    return *entry >= '0' && *entry <= '9';
+}
+
+static int gpu_at(const struct state *state, const char *address, size_t length)
+{
+    for (int i = 0; i < state->gpu_count; i++)
+        if (strlen(state->gpus[i].id) == length && strncmp(state->gpus[i].id, address, length) == 0)
+            return i;
+    return -1;
+}
+
+static void take_addresses(struct state *state, const char *list)
+{
+    struct visible_gpus *visible = &state->visible;
+    size_t length;
+
+    for (visible->count = 0; visible->count < STATE_GPUS_MAX; visible->count++) {
+        const char *address = entry_of(list, visible->count, &length);
+
+        if (!length)
+            break;
+        visible->gpus[visible->count] = gpu_at(state, address, length);
+    }
+}
+
+static bool run_probe(const char *runtime, char *list)
+{
+    const char *program = environment_text(ENV_PROGRAM);
+    char *arguments[] = {"gpugate", "probe", "--runtime", (char *)runtime, "--list", NULL};
+    posix_spawn_file_actions_t actions;
+    size_t length = 0;
+    int ends[2];
+    pid_t pid;
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return false;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+
+    bool started =
+        posix_spawnp(&pid, program ? program : "gpugate", &actions, NULL, arguments, environ) == 0;
+
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    for (ssize_t got; (got = read(ends[0], list + length, LIST_MAX_BYTES - 1 - length)) > 0 ||
+                      (got < 0 && errno == EINTR);)
+        length += (size_t)max64(got, 0);
+    close(ends[0]);
+    list[length] = '\0';
+    while (started && waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    return length > 0;
+}
+
+/* Applies one variable as the runtimes do: an entry that names nothing ends the list. */
+static void filter(const struct state *state, const char *list, struct visible_gpus *visible)
+{
+    struct visible_gpus before = *visible;
+    size_t length;
+
+    for (visible->count = 0; visible->count < before.count; visible->count++) {
+        const char *entry = entry_of(list, visible->count, &length);
+        int found = -1;
+
+        for (int i = 0; length && i < before.count; i++)
+            if (is_index(entry)
+                    ? leading_number(entry) == (uint64_t)i
+                    : before.gpus[i] >= 0 &&
+                          strncasecmp(state->gpus[before.gpus[i]].uuid, entry, length) == 0)
+                found = i;
+        if (found < 0)
+            break;
+        visible->gpus[visible->count] = before.gpus[found];
+    }
+}
+
+static int innermost(bool amd, const char *const values[VARIABLES])
+{
+    if (amd && values[HIP] && *values[HIP])
+        return HIP;
+    return !amd || (values[CUDA] && *values[CUDA]) ? CUDA : ROCR;
+}
+
+/* For when no runtime can be loaded, as where the only one is inside a framework's package. */
+static void guess(struct state *state, bool amd, const char *const values[VARIABLES])
+{
+    struct visible_gpus *visible = &state->visible;
+    int inner = innermost(amd, values);
+
+    visible->count = 0;
+    memset(visible->gpus, -1, sizeof visible->gpus);
+    for (int i = 0; i < state->gpu_count; i++) {
+        int ordinal = state->gpus[i].ordinal;
+
+        if (state->gpus[i].amd != amd || ordinal < 0 || ordinal >= STATE_GPUS_MAX)
+            continue;
+        visible->gpus[ordinal] = i;
+        visible->count = (int)max64(visible->count, ordinal + 1);
+    }
+    if (inner != ROCR && amd && values[ROCR])
+        filter(state, values[ROCR], visible);
+    if (values[inner])
+        filter(state, values[inner], visible);
+}
+
+/* With cards of both vendors, the one that the caller has a variable for; else AMD. */
+static bool is_for_amd(const struct state *state, const char *const values[VARIABLES])
+{
+    int amd_count = 0;
+
+    for (int i = 0; i < state->gpu_count; i++)
+        amd_count += state->gpus[i].amd;
+    return amd_count == state->gpu_count ||
+           (amd_count && (values[ROCR] || values[HIP] || !values[CUDA]));
+}
+
+static void find_gpus(struct state *state, const char *const values[VARIABLES], uint64_t stamp)
+{
+    const char *handed = environment_text(ENV_CARDS);
+    const char *colon = handed && leading_number(handed) == stamp ? strchr(handed, ':') : NULL;
+    bool amd = is_for_amd(state, values);
+    char list[LIST_MAX_BYTES];
+
+    if (colon) {
+        state->visible.guessed = colon[-1] == '?';
+        take_addresses(state, colon + 1);
+        return;
+    }
+    state_unlock();
+
+    bool probed = run_probe(amd ? "hip" : "cuda", list);
+
+    state_lock();
+    state->visible.guessed = !probed;
+    if (probed)
+        take_addresses(state, list);
+    else
+        guess(state, amd, values);
+}
+
+bool visible_gpus_leave_a_choice(const struct state *state)
+{
+    return state->gpu_count > 1 || (state->gpu_count && state->gpu_trouble[0]);
+}
+
+void visible_gpus_refresh(struct state *state)
+{
+    const char *const values[VARIABLES] = {getenv(variables[ROCR]), getenv(variables[HIP]),
+                                           getenv(variables[CUDA])};
+    struct visible_gpus *visible = &state->visible;
+    uint64_t stamp = stamp_of(values);
+
+    /* With one card there is nothing to choose, however a container has numbered it. */
+    if (!visible_gpus_leave_a_choice(state)) {
+        *visible = (struct visible_gpus){.count = state->gpu_count};
+        return;
+    }
+    if (visible->stamp != stamp)
+        find_gpus(state, values, stamp);
+    visible->stamp = stamp;
+    memcpy(visible->values, values, sizeof values);
+}
+
+static bool has_own_uuid(const struct state *state, int gpu)
+{
+    int count = 0;
+
+    for (int i = 0; gpu >= 0 && i < state->gpu_count; i++)
+        count += *state->gpus[gpu].uuid && strcmp(state->gpus[i].uuid, state->gpus[gpu].uuid) == 0;
+    return count == 1;
+}
+
+static void write_entry(FILE *out, const struct state *state, const char *list, int ordinal)
+{
+    int gpu = state->visible.gpus[ordinal];
+    size_t length;
+    const char *entry = entry_of(list, ordinal, &length);
+
+    if (length)
+        fprintf(out, "%.*s", (int)length, entry);
+    else if (state->visible.guessed && has_own_uuid(state, gpu)) /* which cannot be mistaken */
+        fputs(state->gpus[gpu].uuid, out);
+    else
+        fprintf(out, "%d", ordinal);
+}
+
+static int arrange(const struct visible_gpus *visible, const struct gpu_pin *pin, int *ordinals)
+{
+    const uint64_t groups[] = {pin->chosen, ~pin->chosen & ~pin->shunned,
+                               ~pin->chosen & pin->shunned};
+    int count = 0;
+
+    for (size_t group = 0; group < (pin->only && pin->chosen ? 1 : COUNT_OF(groups)); group++)
+        for (int i = 0; i < visible->count; i++)
+            if (groups[group] >> i & 1)
+                ordinals[count++] = i;
+    return count;
+}
+
+/* One that an outer placement has made is not the user's. */
+static bool user_has_pinned_vulkan(void)
+{
+    const char *prime = getenv("DRI_PRIME");
+    const char *own = environment_text(ENV_DRI_PRIME);
+
+    return getenv("MESA_VK_DEVICE_SELECT") || (prime && !(own && strcmp(prime, own) == 0));
+}
+
+/* Vulkan heeds none of the three variables. Mesa has its own, which cannot name several cards. */
+static void write_vulkan_pin(FILE *out, const struct known_gpu *gpu)
+{
+    char address[sizeof gpu->id];
+
+    if (!gpu->amd || user_has_pinned_vulkan())
+        return;
+    memcpy(address, gpu->id, sizeof address);
+    for (char *mark = address; (mark = strpbrk(mark, ":."));)
+        *mark = '_';
+    fprintf(out, "DRI_PRIME=pci-%s\n" ENV_DRI_PRIME "=pci-%s\n", address, address);
+}
+
+static char *pin_list(const struct state *state, int variable, const int *ordinals, int count)
+{
+    char *list = NULL;
+    size_t length;
+    FILE *out = open_memstream(&list, &length);
+
+    for (int i = 0; out && i < count; i++) {
+        fputs(i ? "," : "", out);
+        write_entry(out, state, state->visible.values[variable], ordinals[i]);
+    }
+    if (out)
+        fclose(out);
+    return list;
+}
+
+static void write_settings(FILE *out, const struct state *state, const struct gpu_pin *pin)
+{
+    const struct visible_gpus *visible = &state->visible;
+    const char *values[VARIABLES] = {visible->values[ROCR], visible->values[HIP],
+                                     visible->values[CUDA]};
+    int ordinals[STATE_GPUS_MAX] = {0};
+    int count = arrange(visible, pin, ordinals);
+    int variable = innermost(is_for_amd(state, values), values);
+    char *list =
+        pin->chosen && visible->count > 1 ? pin_list(state, variable, ordinals, count) : NULL;
+
+    if (list) {
+        values[variable] = list;
+        fprintf(out, "%s=%s\n", variables[variable], list);
+        if (__builtin_popcountll(pin->chosen) < visible->count)
+            write_vulkan_pin(out, &state->gpus[visible->gpus[ordinals[0]]]);
+    }
+    fprintf(out, ENV_CARDS "=%" PRIu64 "%s:", stamp_of(values), visible->guessed ? "?" : "");
+    for (int i = 0; i < count; i++) {
+        int gpu = visible->gpus[ordinals[i]];
+
+        fprintf(out, "%s%s", i ? "," : "", gpu < 0 ? "unknown" : state->gpus[gpu].id);
+    }
+    fputc('\n', out);
+    free(list);
+}
+
+char *visible_gpus_settings(const struct state *state, const struct gpu_pin *pin)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+
+    if (!out)
+        return NULL;
+    if (visible_gpus_leave_a_choice(state))
+        write_settings(out, state, pin);
+    fclose(out);
+    return text;
+}

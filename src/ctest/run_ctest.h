@@ -1,0 +1,17 @@
+/* Running the real ctest so that every test goes through the shim. */
+#ifndef CTEST_RUN_CTEST_H
+#define CTEST_RUN_CTEST_H
+
+#include "ctest/args.h"
+#include "shard/shard.h"
+
+/*
+ * Runs it in the run that this process has opened, and prints what the shims had to say.
+ * `wait_status` is ctest's, or that of a signal that came before ctest could start.
+ * `junit` gets the path that its JUnit has gone to, if any, for the caller to free. The receipt is
+ * signed before the tests start.
+ */
+int run_ctest(const struct args_sorted *sorted, const struct shard_receipt *receipt,
+              int *wait_status, char **junit);
+
+#endif

@@ -1,0 +1,18 @@
+/* The messages about memory and cards, and the core's decisions on them. */
+#ifndef DAEMON_ON_MEMORY_H
+#define DAEMON_ON_MEMORY_H
+
+#include "daemon/messages.h"
+
+int on_memory_acquire(struct message *message);
+int on_memory_usage(struct message *message);
+int on_memory_available(struct message *message);
+int on_memory_watch(struct message *message);
+
+/* Takes back what a HELLO says that an earlier daemon granted. A GPU that has gone is left out. */
+void on_memory_restore(struct message *message);
+
+void on_memory_put_grant(const struct daemon *daemon, const struct core_decision *decision,
+                         struct wire_buffer *reply);
+
+#endif

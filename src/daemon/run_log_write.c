@@ -1,0 +1,361 @@
+#include "daemon/run_log_write.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/episodes.h"
+#include "store/runs.h"
+#include "util/clock.h"
+#include "util/descriptors.h"
+#include "util/hash.h"
+#include "util/log.h"
+#include "util/text.h"
+#include "util/xalloc.h"
+#include "wire/frame.h"
+#include "wire/names.h"
+
+#define FORMAT_VERSION 1
+#define SAMPLE_EVERY_MS 100
+#define SAMPLES_PER_DOUBLING 1500 /* of the run's length */
+#define SAMPLE_MS_PER_RUN 5       /* so that a crowd of runs costs no more than a few */
+#define FLUSH_EVERY_MS 1000
+
+struct recording {
+    struct list link;
+    uint32_t uid;
+    uint64_t token;
+    char *header; /* until it has a file */
+    char *path;
+    struct wire_buffer unwritten;
+    int64_t began_ms, sampled_ms, flushed_ms;
+    bool is_live, is_spoiled;
+    struct {
+        int64_t used_bytes; /* the most since the last sample */
+        int64_t own_bytes, floor_bytes;
+    } cards[];
+};
+
+static uint64_t key_of(uint32_t uid, uint64_t token)
+{
+    return hash_number(token ^ hash_number(uid)) | 1;
+}
+
+static struct recording *find(const struct daemon *daemon, uint32_t uid, uint64_t token)
+{
+    struct recording *recording = map_get(&daemon->run_log.by_run, key_of(uid, token));
+
+    return recording && recording->uid == uid ? recording : NULL;
+}
+
+/* The record has the time of day, because it outlasts this daemon and this boot. */
+static json_int_t time_of_day(const struct daemon *daemon, int64_t ms)
+{
+    return ms + daemon->run_log.clock_offset_ms;
+}
+
+/* Releases the document. */
+static char *text_of(json_t *document)
+{
+    char *text = json_dumps(document, JSON_COMPACT);
+
+    json_decref(document);
+    return text ? text : xstrdup("{}");
+}
+
+static char *header_for(const struct daemon *daemon, const char *project, const char *task,
+                        int64_t began_ms)
+{
+    json_t *cards = json_array();
+
+    EACH_CARD (card, daemon->core) {
+        const struct core_pool_spec *spec = &card_vram(daemon->core, card)->spec;
+
+        json_array_append_new(cards, json_pack("{so so sI sI sI}", "id",
+                                               text_json(daemon_gpu(daemon, card)->id), "model",
+                                               text_json(daemon_gpu(daemon, card)->model),
+                                               "total_bytes", (json_int_t)spec->total_bytes,
+                                               "headroom_bytes", (json_int_t)spec->headroom_bytes,
+                                               "context_bytes", (json_int_t)spec->context_bytes));
+    }
+
+    json_t *header = json_pack("{si sI so so so}", "version", FORMAT_VERSION, "at",
+                               time_of_day(daemon, began_ms), "project", text_json(project),
+                               "first_task", text_json(task), "cards", cards);
+    return text_of(header);
+}
+
+static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t token, char *header)
+{
+    struct recording *recording =
+        xcalloc(1, sizeof *recording + daemon->core->card_count * sizeof recording->cards[0]);
+
+    recording->uid = uid;
+    recording->token = token;
+    recording->header = header;
+    recording->began_ms = recording->flushed_ms = daemon->core->now_ms;
+    list_append(&daemon->run_log.recordings, &recording->link);
+    xalloc_check(map_put(&daemon->run_log.by_run, key_of(uid, token), recording));
+    return recording;
+}
+
+static void add_line(struct recording *recording, json_t *line)
+{
+    char *text = text_of(line);
+    size_t length = strlen(text);
+    unsigned char *space = wire_reserve(&recording->unwritten, length + 1);
+
+    xalloc_check(space);
+    text[length] = '\n';
+    memcpy(space, text, length + 1);
+    recording->unwritten.length += length + 1;
+    free(text);
+}
+
+struct user_filter {
+    const struct daemon *daemon;
+    uint32_t uid;
+};
+
+static bool is_being_recorded(const void *context, uint64_t token)
+{
+    const struct user_filter *user_filter = context;
+
+    return find(user_filter->daemon, user_filter->uid, token) != NULL;
+}
+
+/* An earlier daemon may have begun the file, and may have died in the middle of a line. */
+static int open_file(const struct daemon *daemon, struct recording *recording)
+{
+    struct runs runs;
+
+    runs_open(&runs, daemon->state_folder, recording->uid);
+
+    const struct runs_entry *entry = runs_find(&runs, 0, recording->token);
+
+    recording->path = entry ? runs_path(&runs, entry) : runs_new_path(&runs, recording->token);
+    if (!entry)
+        runs_prune(&runs, is_being_recorded, &(struct user_filter){daemon, recording->uid});
+
+    int fd = open(recording->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+    if (fd >= 0)
+        dprintf(fd, "%s\n", entry ? "" : recording->header);
+    runs_close(&runs);
+    return fd;
+}
+
+static void flush(struct daemon *daemon, struct recording *recording)
+{
+    static const char cut[] = "{\"cut_short\":true}\n";
+    struct wire_buffer *lines = &recording->unwritten;
+
+    recording->flushed_ms = daemon->core->now_ms;
+    if (!lines->length || recording->is_spoiled) {
+        wire_free(lines);
+        return;
+    }
+
+    int fd = recording->path ? open(recording->path, O_WRONLY | O_APPEND | O_CLOEXEC)
+                             : open_file(daemon, recording);
+    bool is_full = fd >= 0 && lseek(fd, 0, SEEK_END) > RUNS_FILE_MAX_BYTES;
+    bool written = fd >= 0 && (is_full ? descriptors_write(fd, cut, strlen(cut))
+                                       : descriptors_write(fd, lines->data, lines->length));
+
+    if (!written && !daemon->run_log.has_failed)
+        log_line("cannot write %s: %s; admission goes on, but runs have no report", recording->path,
+                 strerror(errno));
+    daemon->run_log.has_failed = !written;
+    recording->is_spoiled = is_full || !written;
+    if (fd >= 0)
+        close(fd);
+    wire_free(lines);
+}
+
+static void stop(struct daemon *daemon, struct recording *recording)
+{
+    flush(daemon, recording);
+    map_remove(&daemon->run_log.by_run, key_of(recording->uid, recording->token));
+    list_remove(&recording->link);
+    free(recording->header);
+    free(recording->path);
+    free(recording);
+}
+
+static json_t *line_of(const struct daemon *daemon, const struct core_episode *episode)
+{
+    const struct core_attempt *attempt = episode->attempt;
+    struct trace_record record = {
+        .test = attempt->name,
+        .project = "",
+        .gpu_model = "",
+        .first_in_worker = attempt->first_in_lane,
+        .footprint = attempt->footprint,
+        .samples = attempt->samples,
+        .sample_count = attempt->sample_count,
+        .shared_bytes = attempt->shared_bytes,
+    };
+    json_t *line = trace_record_json(&record);
+    json_t *waits = json_array();
+
+    for (int i = 0; i < episode->wait_count; i++)
+        json_array_append_new(
+            waits, json_pack("[II]", (json_int_t)episode->waits[i].at_ms - episode->began_ms,
+                             (json_int_t)episode->waits[i].ms));
+    json_object_del(line, "project");
+    json_object_del(line, "gpu");
+    json_object_update_new(
+        line, json_pack("{sI sI sI so sI sb ss sb}", "at", time_of_day(daemon, episode->began_ms),
+                        "wall_ms", (json_int_t)episode->ended_ms - episode->began_ms, "waited_ms",
+                        (json_int_t)episode->waited_ms, "waits", waits, "lane",
+                        (json_int_t)episode->lane, "in_worker", episode->in_worker, "verdict",
+                        verdict_name(attempt->verdict), "discarded", episode->discarded));
+    return line;
+}
+
+static void record_episodes(struct daemon *daemon)
+{
+    for (struct core_episode *episode; (episode = episodes_take(daemon->core));) {
+        const struct core_attempt *attempt = episode->attempt;
+        struct recording *recording = find(daemon, attempt->uid, attempt->run);
+
+        if (!recording)
+            recording =
+                start(daemon, attempt->uid, attempt->run,
+                      header_for(daemon, attempt->project, attempt->name, episode->began_ms));
+        add_line(recording, line_of(daemon, episode));
+        episodes_free(episode);
+    }
+}
+
+/* Starts a recording for each run that has come to its first task, and adds up what each holds. */
+static void survey_lanes(struct daemon *daemon)
+{
+    const struct core *core = daemon->core;
+
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
+        EACH_CARD (card, core)
+            recording->cards[card].own_bytes = recording->cards[card].floor_bytes = 0;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        uint64_t token = run_outermost(lane->run)->token;
+        struct recording *recording = find(daemon, lane->uid, token);
+
+        if (!recording && lane_in_task(lane))
+            recording =
+                start(daemon, lane->uid, token,
+                      header_for(daemon, lane->project, lane->task.name, lane->task.began_ms));
+        for (int card = 0; recording && card < core->card_count; card++) {
+            int p = core->cards[card].pool;
+            const struct core_share *share = &lane->shares[p];
+
+            recording->cards[card].own_bytes +=
+                share->held_bytes + share->context_count * core->pools[p].context_each_bytes;
+            recording->cards[card].floor_bytes += lane_floor_bytes(core, lane, p);
+        }
+    }
+}
+
+static void add_samples(struct daemon *daemon, struct recording *recording)
+{
+    const struct core *core = daemon->core;
+
+    recording->sampled_ms = core->now_ms;
+    EACH_CARD (card, core) {
+        const struct core_pool *vram = card_vram(core, card);
+        int64_t others_bytes = vram->held_bytes + vram->context_count * vram->context_each_bytes -
+                               recording->cards[card].own_bytes;
+
+        if (vram->readable)
+            add_line(
+                recording,
+                json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, core->now_ms), card,
+                          (json_int_t)vram->used_bytes,
+                          (json_int_t)max64(recording->cards[card].used_bytes, vram->used_bytes),
+                          (json_int_t)vram->foreign_bytes,
+                          (json_int_t)recording->cards[card].floor_bytes,
+                          (json_int_t)recording->cards[card].own_bytes,
+                          (json_int_t)max64(others_bytes, 0)));
+        recording->cards[card].used_bytes = 0;
+    }
+}
+
+static void end_finished(struct daemon *daemon)
+{
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
+        recording->is_live = false;
+    LIST_EACH (struct core_run, run, &daemon->core->runs) {
+        struct recording *recording = find(daemon, run->uid, run->token);
+
+        if (recording)
+            recording->is_live = true;
+    }
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings) {
+        if (recording->is_live)
+            continue;
+        add_samples(daemon, recording);
+        stop(daemon, recording);
+    }
+}
+
+/* One in each turn: hundreds can fall due together, and every client waits meanwhile. */
+static void flush_oldest(struct daemon *daemon)
+{
+    struct recording *oldest = NULL;
+
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
+        if (recording->unwritten.length && (!oldest || recording->flushed_ms < oldest->flushed_ms))
+            oldest = recording;
+    if (oldest && daemon->core->now_ms - oldest->flushed_ms >= FLUSH_EVERY_MS)
+        flush(daemon, oldest);
+}
+
+void run_log_update(struct daemon *daemon)
+{
+    struct run_log *run_log = &daemon->run_log;
+    const struct core *core = daemon->core;
+    int64_t interval_ms =
+        max64(SAMPLE_EVERY_MS, (int64_t)run_log->by_run.count * SAMPLE_MS_PER_RUN);
+
+    if (!core->keeps_episodes)
+        return;
+    record_episodes(daemon);
+    LIST_EACH (struct recording, recording, &run_log->recordings)
+        EACH_CARD (card, core)
+            recording->cards[card].used_bytes =
+                max64(recording->cards[card].used_bytes, card_vram(core, card)->used_bytes);
+    flush_oldest(daemon);
+    if (core->now_ms - run_log->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
+        return;
+    run_log->surveyed_ms = core->now_ms;
+    survey_lanes(daemon);
+    end_finished(daemon);
+    LIST_EACH (struct recording, recording, &run_log->recordings)
+        if (core->now_ms - recording->sampled_ms >=
+            (core->now_ms - recording->began_ms) / SAMPLES_PER_DOUBLING)
+            add_samples(daemon, recording);
+}
+
+void run_log_open(struct daemon *daemon)
+{
+    daemon->run_log.clock_offset_ms = clock_wall_ms() - clock_now_ms();
+    list_init(&daemon->run_log.recordings);
+    daemon->core->keeps_episodes = true;
+}
+
+void run_log_close(struct daemon *daemon)
+{
+    record_episodes(daemon);
+    daemon->core->keeps_episodes = false; /* the tasks go on without this daemon */
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
+        stop(daemon, recording);
+    map_clear(&daemon->run_log.by_run, NULL);
+}
+
+void run_log_flush(struct daemon *daemon, uint32_t uid)
+{
+    record_episodes(daemon);
+    LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
+        if (recording->uid == uid)
+            flush(daemon, recording);
+}

@@ -1,0 +1,92 @@
+#include "daemon/summary.h"
+
+#include <inttypes.h>
+
+#include "util/text.h"
+#include "util/units.h"
+#include "util/xalloc.h"
+#include "wire/names.h"
+
+static const char *plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void write_leaks(FILE *out, const struct core_run *run)
+{
+    fprintf(out, "%" PRId64 " test%s left memory allocated in their worker%s\n", run->leaks_seen,
+            plural(run->leaks_seen), run->leaks_seen > run->leak_count ? ", among them:" : ":");
+    for (int i = 0; i < run->leak_count; i++) {
+        char *name = text_printable(run->leaks[i].name);
+
+        fprintf(out, "  %s  %s", size_text(run->leaks[i].bytes).text, name);
+        if (run->leaks[i].outside_bytes >= LEAK_STEP_BYTES)
+            fprintf(out, " (%s outside the framework's allocator)",
+                    size_text(run->leaks[i].outside_bytes).text);
+        fputc('\n', out);
+        free(name);
+    }
+}
+
+static void write_use(FILE *out, const struct core *core, const struct core_run *run)
+{
+    const struct core_stats *stats = &run->stats;
+
+    if (!stats->requests && !stats->peak_bytes)
+        return;
+    fprintf(out,
+            "peak use %s of %s; %" PRId64 " of %" PRId64 " test%s waited, %s in all; %" PRId64
+            " rerun%s\n",
+            size_text(stats->peak_bytes).text,
+            size_text(core->pools[stats->peak_pool].spec.total_bytes).text, stats->tasks_waited,
+            stats->tasks, plural(stats->tasks), duration_text(stats->waited_ms).text, stats->reruns,
+            plural(stats->reruns));
+    if (stats->peak_workers)
+        fprintf(out, "up to %" PRId64 " worker%s on the GPU; %" PRId64 " retired and replaced\n",
+                stats->peak_workers, plural(stats->peak_workers), stats->retired);
+    if (run->leak_count)
+        write_leaks(out, run);
+}
+
+void summary_write(FILE *out, const struct core *core, const struct core_run *run)
+{
+    write_use(out, core, run);
+    for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++) {
+        const struct core_finding *finding = &run->findings[i];
+        char *name = text_printable(finding->task);
+
+        fprintf(out, "%s: %s: %s\n", name, verdict_name(finding->verdict), finding->advice);
+        free(name);
+    }
+    if (run->finding_count > FINDINGS_KEPT)
+        fprintf(out, "and %" PRId64 " more verdicts\n", run->finding_count - FINDINGS_KEPT);
+}
+
+char *summary_json(const struct core_run *run)
+{
+    const struct core_stats *stats = &run->stats;
+    json_t *verdicts = json_array();
+    json_t *leaks = json_array();
+
+    for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++)
+        json_array_append_new(verdicts,
+                              json_pack("{so ss so}", "task", text_json(run->findings[i].task),
+                                        "verdict", verdict_name(run->findings[i].verdict), "advice",
+                                        text_json(run->findings[i].advice)));
+    for (int i = 0; i < run->leak_count; i++)
+        json_array_append_new(leaks, json_pack("{so sI sI}", "task", text_json(run->leaks[i].name),
+                                               "bytes", (json_int_t)run->leaks[i].bytes,
+                                               "outside_framework_bytes",
+                                               (json_int_t)run->leaks[i].outside_bytes));
+
+    json_t *summary = json_pack(
+        "{sI sI sI sI sI sI so so}", "tasks", (json_int_t)stats->tasks, "tasks_waited",
+        (json_int_t)stats->tasks_waited, "waited_ms", (json_int_t)stats->waited_ms, "reruns",
+        (json_int_t)stats->reruns, "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
+        (json_int_t)run->finding_count, "verdicts", verdicts, "leaks", leaks);
+    char *text = json_dumps(summary, JSON_INDENT(2));
+
+    xalloc_check(text);
+    json_decref(summary);
+    return text;
+}

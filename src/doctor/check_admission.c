@@ -1,0 +1,334 @@
+/*
+ * Shows that the gate holds an allocation here. `gpugate probe` runs under the gate, and allocates
+ * 1 MiB through the real runtime. It must be seen to wait, and must go on when it is released.
+ *
+ * Making it wait in the user's own daemon would mean taking the whole card from everyone else. So
+ * the test has a scratch daemon, in whose ledger the card has a made-up budget that a blocker
+ * reserves. The real daemon is asked only for the probe's context, and only if that needs no wait.
+ */
+#include <ftw.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/account.h"
+#include "client/address.h"
+#include "client/private.h"
+#include "doctor/checks.h"
+#include "gpu/health_check.h"
+#include "supervise/child_env.h"
+#include "util/clock.h"
+#include "util/environment.h"
+#include "util/text.h"
+#include "util/xalloc.h"
+
+/* So large that no real context comes near it, and so can make the allocation look hopeless. */
+#define BUDGET "64G"
+#define CONTEXT "16M"
+#define BLOCKED_BYTES                                                          \
+    (64 * GIB - 20 * MIB) /* leaves the context, but not the gate's least step \
+                           */
+#define HOLD_MS 200
+#define PERMIT_PATIENCE_MS 500
+#define POLL_MS 10
+
+#define FIX_LATER "run `gpugate doctor` again when `gpugate status` shows room"
+
+struct trial {
+    struct checks *checks;
+    const json_t *gpu;
+    const char *id;
+    char *folder;
+    struct address address;
+    struct timed_child permit, daemon, blocker, subject;
+};
+
+static json_t *request(const char *gpu, enum wire_kind kind, unsigned flags, int64_t bytes)
+{
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_ACQUIRE);
+    wire_put_number(&call.frame, WIRE_TAG_KIND, kind);
+    wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
+
+    size_t record = wire_open_record(&call.frame, kind == WIRE_KIND_RESERVATION ? WIRE_TAG_CHOICE
+                                                                                : WIRE_TAG_AMOUNT);
+
+    wire_put_number(&call.frame, WIRE_TAG_COUNT, 1);
+    wire_put_text(&call.frame, WIRE_TAG_GPU, gpu);
+    wire_put_number(&call.frame, WIRE_TAG_BYTES, bytes);
+    wire_close_record(&call.frame, record);
+
+    int answer = account_ask(state_lock(), &call);
+
+    state_unlock();
+    call_free(&call);
+    if (answer > WIRE_GRANTED)
+        error_describe("%s is full, or an exclusive task has it", gpu);
+    return answer == WIRE_GRANTED ? json_object() : NULL;
+}
+
+/* As no task, so that it leaves nothing in the history. */
+static json_t *ask_permit(const void *data)
+{
+    const struct trial *trial = data;
+    int64_t end_ms = clock_now_ms() + PERMIT_PATIENCE_MS;
+    uint64_t lane;
+
+    if (gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane) < 0)
+        return NULL;
+
+    json_t *permit;
+
+    /* A daemon that has been idle grants nothing until it has a new reading. */
+    while (!(permit = request(trial->id, WIRE_KIND_CONTEXT, WIRE_REQUEST_NO_WAIT, 0)) &&
+           clock_now_ms() < end_ms)
+        clock_sleep_ms(POLL_MS);
+    return permit;
+}
+
+static void turn_to_scratch_daemon(const struct trial *trial)
+{
+    static const char *const inherited[] = {ENV_RUN,
+                                            ENV_LANE,
+                                            ENV_LIMIT,
+                                            ENV_MAX_WAIT_MS,
+                                            ENV_QUIET,
+                                            ENV_DISABLE,
+                                            "NOTIFY_SOCKET",
+                                            "CUBLAS_WORKSPACE_CONFIG",
+                                            "HIPBLAS_WORKSPACE_CONFIG"};
+
+    for (size_t i = 0; i < COUNT_OF(inherited); i++)
+        unsetenv(inherited[i]);
+    setenv(ENV_SOCKET, trial->address.path, 1);
+    setenv(ENV_STATE_DIR, trial->folder, 1);
+}
+
+static json_t *execute(const char *const *arguments)
+{
+    execv("/proc/self/exe", (char *const *)arguments);
+    error_describe_errno("cannot run gpugate %s", arguments[1]);
+    return NULL;
+}
+
+static json_t *become_daemon(const void *data)
+{
+    const struct trial *trial = data;
+    char *path = xformat("%s/config.json", trial->folder);
+    json_t *config =
+        json_pack("{ss so ss ss si s{ss}}", "backend", json_get_text(trial->gpu, "backend"),
+                  "sysfs_root", text_json(trial->checks->config.sysfs_root), "headroom", "0",
+                  "context_size", CONTEXT, "history_max_tests", 0, "budgets", trial->id, BUDGET);
+
+    turn_to_scratch_daemon(trial);
+    json_dump_file(config, path, 0); /* if that fails, the daemon says so */
+    setenv(ENV_CONFIG, path, 1);
+    free(path);
+    return execute((const char *[]){"gpugate", "daemon", NULL});
+}
+
+static json_t *block(const void *data)
+{
+    const struct trial *trial = data;
+
+    turn_to_scratch_daemon(trial);
+    if (gpugate_private_task_begin("blocker", 0) < 0)
+        return NULL;
+    return request(trial->id, WIRE_KIND_RESERVATION, 0, BLOCKED_BYTES);
+}
+
+static json_t *become_subject(const void *data)
+{
+    const struct trial *trial = data;
+    const char *runtime = checks_vendor_of(trial->gpu)->runtime;
+
+    turn_to_scratch_daemon(trial);
+    if (child_env_add_gate() < 0)
+        return NULL;
+    return execute((const char *[]){"gpugate", "probe", "--runtime", runtime, trial->id, NULL});
+}
+
+static json_t *find_waiter(const void *data)
+{
+    bool waits = false;
+    const json_t *lane;
+    size_t i;
+
+    turn_to_scratch_daemon(data);
+
+    json_t *status = checks_fetch_status();
+
+    json_array_foreach (json_object_get(status, "lanes"), i, lane) {
+        const json_t *wait = json_object_get(lane, "wait");
+
+        waits |= json_get_equals(wait, "kind", "allocation") &&
+                 json_get_number(wait, "for_ms") >= HOLD_MS;
+    }
+    return status ? json_pack("{sb}", "waits", waits) : NULL;
+}
+
+static bool start_and_hear(struct trial *trial, struct timed_child *child,
+                           timed_child_function *function)
+{
+    json_t *answer = timed_child_start(child, function, trial) == 0
+                         ? timed_child_answer(child, trial->checks->patience_ms)
+                         : NULL;
+    bool heard = answer != NULL;
+
+    json_decref(answer);
+    return heard;
+}
+
+/* Takes the first card that this environment sees and that the user's daemon can spare. */
+static bool choose_gpu(struct trial *trial)
+{
+    struct checks *checks = trial->checks;
+    const char *fix = "repair what is reported above";
+    const json_t *runtime;
+    const json_t *id;
+    const char *name;
+    size_t i;
+
+    error_describe("it needs the gate, the daemon, and a runtime that sees a GPU");
+    json_object_foreach (checks->runtimes, name, runtime) {
+        json_array_foreach (json_object_get(runtime, "visible"), i, id) {
+            trial->id = json_as_text(id);
+            trial->gpu = checks_gpu_in(checks->gpus, trial->id);
+            if (!checks->gate_loads || !trial->gpu ||
+                !checks_gpu_in(json_object_get(checks->daemon, "gpus"), trial->id))
+                continue;
+            if (start_and_hear(trial, &trial->permit, ask_permit))
+                return true;
+            timed_child_end(&trial->permit);
+            fix = FIX_LATER;
+        }
+    }
+    checks_report(checks, LEVEL_WARNING, fix, "not run: %s", error_message());
+    return false;
+}
+
+static int start_daemon(struct trial *trial)
+{
+    int64_t end_ms = clock_now_ms() + trial->checks->patience_ms;
+    int rc = timed_child_start(&trial->daemon, become_daemon, trial);
+
+    while (rc == 0 && !address_has_listener(&trial->address)) {
+        if (timed_child_has_ended(&trial->daemon, POLL_MS))
+            rc = GPUGATE_EDAEMON;
+        else if (clock_now_ms() >= end_ms || timed_child_is_interrupted())
+            rc = error_set(GPUGATE_EDAEMON, "its daemon did not start in time");
+    }
+    return rc;
+}
+
+static int prepare(struct trial *trial)
+{
+    const char *temporary = environment_text("TMPDIR");
+    char *pattern = xformat("%s/gpugate-doctor-XXXXXX", temporary ? temporary : "/tmp");
+
+    trial->folder = mkdtemp(pattern) ? realpath(pattern, NULL) : NULL;
+
+    int rc = trial->folder ? 0 : error_system("cannot create %s", pattern);
+
+    free(pattern);
+    if (rc < 0)
+        return rc;
+    snprintf(trial->address.path, sizeof trial->address.path, "%s/gpugate.sock", trial->folder);
+    if (start_daemon(trial) < 0 || !start_and_hear(trial, &trial->blocker, block))
+        return GPUGATE_EDAEMON;
+    return timed_child_start(&trial->subject, become_subject, trial);
+}
+
+static bool is_seen_waiting(struct trial *trial)
+{
+    int64_t end_ms = clock_now_ms() + trial->checks->patience_ms;
+    bool waits = false;
+
+    while (!waits && !timed_child_has_ended(&trial->subject, 2 * POLL_MS) &&
+           clock_now_ms() < end_ms && !timed_child_is_interrupted()) {
+        json_t *answer = timed_child_run(find_waiter, trial, end_ms - clock_now_ms());
+
+        waits = json_get_flag(answer, "waits");
+        json_decref(answer);
+    }
+    return waits && !timed_child_has_ended(&trial->subject, 0);
+}
+
+static bool exited_with(const struct timed_child *child, enum health_result result)
+{
+    return WIFEXITED(child->wait_status) && WEXITSTATUS(child->wait_status) == (int)result;
+}
+
+static void judge(struct trial *trial)
+{
+    struct checks *checks = trial->checks;
+    const char *title = checks_vendor_of(trial->gpu)->title;
+    bool waited = is_seen_waiting(trial);
+
+    if (waited)
+        timed_child_end(&trial->blocker);
+    if (!timed_child_has_ended(&trial->subject, waited ? checks->patience_ms : 0))
+        checks_report(checks, LEVEL_FAILURE,
+                      "see what `sudo dmesg` says of the GPU, or on a slow machine raise --timeout",
+                      "a program on %s %s within %s", trial->id,
+                      waited ? "was held and released, but did not finish"
+                             : "did not get to allocate",
+                      duration_text(checks->patience_ms).text);
+    else if (exited_with(&trial->subject, HEALTH_OK) && waited)
+        checks_report(
+            checks, LEVEL_OK, NULL,
+            "an allocation through %s on %s waited at the gate, and went on when released", title,
+            trial->id);
+    else if (exited_with(&trial->subject, HEALTH_OK))
+        checks_report(
+            checks, LEVEL_FAILURE,
+            "take any other library out of LD_PRELOAD, and install gpugate again; if that "
+            "does not help, declare sizes with --vram, and " FIX_REPORT,
+            "an allocation through %s on %s went past the gate without waiting", title, trial->id);
+    else if (exited_with(&trial->subject, HEALTH_INCONCLUSIVE))
+        checks_report(checks, LEVEL_WARNING, FIX_LATER, "not completed on %s: %s", trial->id,
+                      error_message());
+    else
+        checks_report(
+            checks, LEVEL_FAILURE,
+            "if `gpugate probe ADDRESS` fails too, the card or its driver is at fault; if "
+            "not, " FIX_REPORT,
+            "a program on %s failed under the gate: %s", trial->id, error_message());
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)kind;
+    (void)place;
+    remove(path);
+    return 0;
+}
+
+static void clean_up(struct trial *trial)
+{
+    timed_child_end(&trial->subject);
+    timed_child_end(&trial->blocker);
+    timed_child_end(&trial->daemon);
+    timed_child_end(&trial->permit);
+    if (trial->folder)
+        nftw(trial->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    free(trial->folder);
+}
+
+void check_admission(struct checks *checks)
+{
+    struct trial trial = {.checks = checks};
+
+    if (!choose_gpu(&trial))
+        return;
+    timed_child_hold_signals(true);
+    if (prepare(&trial) == 0)
+        judge(&trial);
+    else
+        checks_report(checks, LEVEL_FAILURE, "set TMPDIR to a folder of your own, or " FIX_REPORT,
+                      "it could not be set up: %s", error_message());
+    clean_up(&trial);
+    timed_child_hold_signals(false);
+}

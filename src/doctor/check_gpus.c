@@ -1,0 +1,97 @@
+/* The cards as this user and this config find them, whatever the daemon does. */
+#include "doctor/checks.h"
+#include "gpu/backend.h"
+#include "util/text.h"
+
+struct search {
+    const struct config *config;
+    bool try_rocm_smi;
+};
+
+/* Without the UUID, which is a serial number. */
+static json_t *facts_of(const struct gpu *gpu)
+{
+    return json_pack("{so so so ss sI sb sb si si}", "id", text_json(gpu->id), "model",
+                     text_json(gpu->model), "architecture", text_json(gpu->architecture), "backend",
+                     gpu->backend, "total_bytes", (json_int_t)gpu->total_bytes[GPUGATE_HEAP_VRAM],
+                     "budgeted", gpu->budgeted, "has_uuid", gpu->uuid[0] != '\0', "backend_index",
+                     (int)gpu->handle, "likely_ordinal", gpu->ordinal);
+}
+
+static json_t *discover(const void *data)
+{
+    static struct gpu_list list;
+    const struct search *search = data;
+    json_t *gpus = json_array();
+
+    backend_discover(search->config, search->try_rocm_smi, &list);
+    for (int i = 0; i < list.count; i++)
+        json_array_append_new(gpus, facts_of(&list.gpus[i]));
+    return json_pack("{so so}", "cards", gpus, "trouble", text_json(list.trouble));
+}
+
+/* As the daemon does, it goes on without ROCm SMI if that hangs or aborts. */
+static json_t *search_gpus(struct checks *checks)
+{
+    struct search search = {&checks->config, true};
+    json_t *found = timed_child_run(discover, &search, checks->patience_ms);
+    char cause[ERROR_MESSAGE_MAX];
+
+    if (found || checks->config.backend != CONFIG_BACKEND_AUTO)
+        return found;
+    snprintf(cause, sizeof cause, "%s", error_message());
+    search.try_rocm_smi = false;
+    found = timed_child_run(discover, &search, checks->patience_ms);
+    if (found && sysfs_backend.expects_gpu(&checks->config))
+        checks_report(
+            checks, LEVEL_WARNING,
+            "remove its stale locks with `sudo rm /dev/shm/rocm_smi_*` while nothing uses "
+            "it, or set \"backend\" to \"sysfs\" in the config",
+            "ROCm SMI failed, so the cards are read through sysfs: %s", cause);
+    return found;
+}
+
+static void check_one_gpu(struct checks *checks, const json_t *gpu)
+{
+    const char *architecture = json_get_text(gpu, "architecture");
+
+    checks_report(checks, LEVEL_OK, NULL, "%s is %s%s%s with %s%s, read through %s",
+                  json_get_text(gpu, "id"), json_get_text(gpu, "model"), *architecture ? " " : "",
+                  architecture, json_get_flag(gpu, "budgeted") ? "a budget of " : "",
+                  size_text(json_get_number(gpu, "total_bytes")).text,
+                  json_get_text(gpu, "backend"));
+    if (json_get_number(gpu, "likely_ordinal") < 0)
+        checks_report(checks, LEVEL_WARNING,
+                      "in a container, pass its render node in with --device; otherwise see what "
+                      "`sudo dmesg | grep -i kfd` says",
+                      "the compute driver (KFD) does not list %s, so HIP cannot use it",
+                      json_get_text(gpu, "id"));
+}
+
+void check_gpus(struct checks *checks)
+{
+    json_t *found = search_gpus(checks);
+    const json_t *gpu;
+    size_t i;
+
+    if (!found) {
+        checks_report(checks, LEVEL_FAILURE,
+                      "see whether `rocm-smi` or `nvidia-smi` works, and what `sudo dmesg` says of "
+                      "the driver",
+                      "the vendor's library could not list the GPUs: %s", error_message());
+        return;
+    }
+    json_array_extend(checks->gpus, json_object_get(found, "cards"));
+    json_array_foreach (checks->gpus, i, gpu)
+        check_one_gpu(checks, gpu);
+    if (*json_get_text(found, "trouble"))
+        checks_report(checks, json_array_size(checks->gpus) ? LEVEL_WARNING : LEVEL_FAILURE,
+                      "repair that, or choose another \"backend\" in the config",
+                      "a GPU cannot be read (%s)", json_get_text(found, "trouble"));
+    else if (!json_array_size(checks->gpus))
+        checks_report(checks, LEVEL_FAILURE,
+                      "load the driver (`sudo modprobe amdgpu`), or start the container with "
+                      "`--device /dev/kfd --device /dev/dri` (AMD) or `--gpus all` (NVIDIA)",
+                      "no GPU found, so commands run ungated");
+    json_decref(found);
+}

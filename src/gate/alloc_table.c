@@ -1,0 +1,75 @@
+#include "gate/alloc_table.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/private.h"
+
+struct alloc_table alloc_table;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The parent's memory stays the parent's. Another thread may have been changing the maps. */
+static void reset_in_child(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    memset(&alloc_table, 0, sizeof alloc_table);
+}
+
+__attribute__((constructor)) static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+void alloc_table_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void alloc_table_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool alloc_table_put(struct map *map, const void *key, struct block block)
+{
+    struct block *copy = key ? malloc(sizeof *copy) : NULL;
+
+    if (!copy)
+        return false;
+    *copy = block;
+    alloc_table_lock();
+
+    struct block *stale = map_remove(map, (uintptr_t)key);
+    bool kept = map_put(map, (uintptr_t)key, copy);
+
+    alloc_table_unlock();
+    /* The driver has reused the address, so it was freed in some way that the gate does not see. */
+    if (stale && stale->gpu)
+        alloc_table_charge(stale->gpu, -stale->bytes);
+    free(stale);
+    if (!kept)
+        free(copy);
+    return kept;
+}
+
+bool alloc_table_take(struct map *map, const void *key, struct block *block)
+{
+    alloc_table_lock();
+
+    struct block *found = key ? map_remove(map, (uintptr_t)key) : NULL;
+
+    alloc_table_unlock();
+    if (!found)
+        return false;
+    *block = *found;
+    free(found);
+    return true;
+}
+
+void alloc_table_charge(const struct gated_gpu *gpu, int64_t change_bytes)
+{
+    if (change_bytes)
+        gpugate_private_settle(gpu->account - 1, 0, change_bytes);
+}

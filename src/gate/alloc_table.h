@@ -1,0 +1,57 @@
+/* What this process has from the driver, by handle, so that a free knows what it gives back. */
+#ifndef GATE_ALLOC_TABLE_H
+#define GATE_ALLOC_TABLE_H
+
+#include "gate/runtime.h"
+#include "util/map.h"
+
+#define STREAM_POOLS_MAX 256
+
+/* A device as one runtime numbers it. */
+struct gated_gpu {
+    _Atomic int account; /* counted from 1; 0 until it is known */
+    _Atomic bool has_context;
+    _Atomic int created_contexts; /* by cuCtxCreate, as opposed to the primary one */
+    _Atomic bool has_primary;
+};
+
+struct block {
+    struct gated_gpu *gpu;
+    int64_t bytes;
+    void *context;  /* NULL for the primary one */
+    int references; /* of a virtual allocation: its handles and its mappings */
+    void *handle;   /* of a mapping: what is mapped */
+};
+
+struct pool {
+    void *handle;
+    enum runtime runtime;
+    struct gated_gpu *gpu; /* NULL for a pool of host memory */
+    int64_t charged_bytes;
+};
+
+struct alloc_table {
+    struct map memory;   /* pointers and arrays */
+    struct map handles;  /* virtual allocations */
+    struct map mappings; /* by address */
+    struct map contexts; /* those from cuCtxCreate */
+    struct pool pools[STREAM_POOLS_MAX];
+    _Atomic int pool_count;
+    _Atomic int captures; /* streams that are being captured into graphs */
+    struct gated_gpu gpus[RUNTIME_COUNT][RUNTIME_DEVICES_MAX];
+};
+
+/* Atomic members need no lock. */
+extern struct alloc_table alloc_table;
+
+void alloc_table_lock(void);
+void alloc_table_unlock(void);
+
+/* These take the lock themselves. An entry that there is no host memory for is not kept. */
+bool alloc_table_put(struct map *map, const void *key, struct block block);
+bool alloc_table_take(struct map *map, const void *key, struct block *block);
+
+/* Tells the client library of a change in what the card's account holds. */
+void alloc_table_charge(const struct gated_gpu *gpu, int64_t change_bytes);
+
+#endif

@@ -1,0 +1,220 @@
+#include "gate/gated_call.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/private.h"
+#include "gate/stream_pools.h"
+#include "util/environment.h"
+#include "util/error.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+#define CALLERS_EXAMINED 16
+
+/* Set from failing a caching allocator on purpose until it asks again. */
+static _Thread_local bool cache_flush_forced;
+
+/* Frameworks retry, and tests loop: say each thing once in a row. */
+static void tell_user(void)
+{
+    static _Atomic uint64_t last_told;
+    const char *text = gpugate_last_error();
+    uint64_t hash = hash_bytes(text, strlen(text));
+
+    if (*text && !environment_flag(ENV_QUIET) && atomic_exchange(&last_told, hash) != hash)
+        log_line("%s", text);
+}
+
+int gated_call_notice(int status)
+{
+    /* An illegal address, a watchdog's timeout, a failed assertion, and the hardware's exceptions.
+     */
+    bool spoils_context =
+        status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
+
+    if (spoils_context)
+        gpugate_private_note(WIRE_FAILURE_FAULT);
+    return status;
+}
+
+struct gated_gpu *gated_call_gpu(enum runtime runtime, int device, bool *exists)
+{
+    char address[32];
+
+    *exists = device >= 0 && device < RUNTIME_DEVICES_MAX;
+    if (!*exists)
+        return NULL;
+
+    struct gated_gpu *gpu = &alloc_table.gpus[runtime][device];
+
+    if (gpu->account)
+        return gpu;
+    *exists = runtime_pci_address(runtime, device, address, sizeof address);
+    if (!*exists)
+        return NULL;
+
+    int account = gpugate_private_account(address, GPUGATE_HEAP_VRAM);
+
+    if (account < 0) {
+        tell_user();
+        return NULL;
+    }
+    gpu->account = account + 1;
+    return gpu;
+}
+
+struct gated_call gated_call_on_device(enum hook hook, int device, int64_t bytes)
+{
+    return (struct gated_call){
+        .runtime = hook_rows[hook].runtime,
+        .device = hooks_nested() ? -1 : device,
+        /* Both drivers hand out device memory in pages of 2 MiB, and carve small blocks from one.
+         */
+        .bytes = bytes > MIB ? round_up64(bytes, 2 * MIB) : bytes,
+    };
+}
+
+struct gated_call gated_call_on_current_device(enum hook hook, int64_t bytes)
+{
+    int device = hooks_nested() ? -1 : runtime_current_device(hook_rows[hook].runtime);
+
+    return gated_call_on_device(hook, device, bytes);
+}
+
+/*
+ * PyTorch keeps freed blocks until an allocation fails; then it returns them all and asks again.
+ * It does not during a graph capture, nor with its cache switched off.
+ */
+static bool caller_has_cache(void)
+{
+    void *callers[CALLERS_EXAMINED];
+    Dl_info origin;
+
+    if (alloc_table.captures || !gpugate_private_held_bytes() ||
+        getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") || getenv("PYTORCH_NO_HIP_MEMORY_CACHING"))
+        return false;
+    for (int i = 0, count = backtrace(callers, CALLERS_EXAMINED); i < count; i++)
+        if (dladdr(callers[i], &origin) &&
+            (strstr(origin.dli_fname, "libc10_cuda") || strstr(origin.dli_fname, "libc10_hip")))
+            return true;
+    return false;
+}
+
+/* Nobody may wait for bytes that sit in their own cache. */
+static int take_memory(const struct gated_call *call, int account, int refusals)
+{
+    bool may_force_cache_flush = call->caller_may_retry && !cache_flush_forced && !refusals;
+    unsigned flags = may_force_cache_flush || alloc_table.pool_count ? WIRE_REQUEST_NO_WAIT : 0;
+    int answer = gpugate_private_take(account, call->bytes, flags, refusals);
+
+    cache_flush_forced = false;
+    if (answer != WIRE_WOULD_WAIT)
+        return answer;
+    stream_pools_trim_all();
+    cache_flush_forced = may_force_cache_flush && caller_has_cache();
+    return cache_flush_forced ? answer : gpugate_private_take(account, call->bytes, 0, refusals);
+}
+
+static int ask(struct gated_call *call, struct gated_gpu *gpu)
+{
+    int refusals = call->tries;
+    int answer = WIRE_GRANTED;
+
+    /* HIP has no call that creates a context: the first use of the device does. */
+    if (!gpu->has_context) {
+        answer = gpugate_private_open_context(gpu->account - 1, refusals);
+        if (!answer_lets_pass(answer))
+            return answer;
+        gpu->has_context = call->opened_context = true;
+    }
+    return call->context_only ? answer : take_memory(call, gpu->account - 1, refusals);
+}
+
+static bool admit(struct gated_call *call)
+{
+    bool exists;
+    struct gated_gpu *gpu = gated_call_gpu(call->runtime, call->device, &exists);
+
+    if (!exists) {
+        call->last_try = true;
+        return true;
+    }
+
+    int answer = gpu ? ask(call, gpu) : GPUGATE_EDEVICE;
+
+    if (answer_lets_pass(answer)) {
+        call->gpu = gpu;
+        call->last_try = answer != WIRE_GRANTED;
+        return true;
+    }
+    if (gpu)
+        tell_user();
+    if (!alloc_table.captures && answer != WIRE_WOULD_WAIT)
+        runtime_record_out_of_memory(call->runtime);
+    call->status = STATUS_OUT_OF_MEMORY;
+    return false;
+}
+
+static void settle(struct gated_call *call, int64_t held_bytes)
+{
+    struct gated_gpu *gpu = call->gpu;
+
+    if (!gpu)
+        return;
+    call->gpu = NULL;
+    if (!call->context_only) {
+        gpugate_private_settle(gpu->account - 1, call->bytes, held_bytes);
+    } else if (call->status != STATUS_SUCCESS && call->opened_context) {
+        gpu->has_context = call->opened_context = false;
+        gpugate_private_close_context(gpu->account - 1);
+    }
+}
+
+bool gated_call_next(struct gated_call *call)
+{
+    if (call->tries > 0) {
+        bool refused = call->status == STATUS_OUT_OF_MEMORY && call->gpu;
+
+        gated_call_notice(call->status);
+        if (refused && call->last_try) {
+            tell_user();
+            gpugate_private_note(WIRE_FAILURE_OUT_OF_MEMORY);
+        }
+        if (!refused || call->last_try || (call->context_only && !call->opened_context))
+            return false;
+        settle(call, 0);
+        runtime_forget_error(call->runtime);
+        call->bytes = max64(call->bytes, call->retry_bytes);
+    }
+
+    bool admitted = admit(call);
+
+    call->tries++;
+    return admitted;
+}
+
+int gated_call_end(struct gated_call *call, int64_t held_bytes)
+{
+    settle(call, call->status == STATUS_SUCCESS ? held_bytes : 0);
+    return call->status;
+}
+
+int gated_call_keep(struct gated_call *call, struct map *map, void *const *out)
+{
+    struct block block = {.gpu = call->gpu, .bytes = call->bytes, .references = 1};
+
+    if (!call->gpu || call->status != STATUS_SUCCESS)
+        return gated_call_end(call, 0);
+    if (call->gpu->created_contexts) {
+        void *context = runtime_cuda_current_context();
+
+        alloc_table_lock();
+        block.context = map_get(&alloc_table.contexts, (uintptr_t)context) ? context : NULL;
+        alloc_table_unlock();
+    }
+    return gated_call_end(call, alloc_table_put(map, *out, block) ? block.bytes : 0);
+}

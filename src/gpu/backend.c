@@ -1,0 +1,164 @@
+#include "gpu/backend.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/rocm.h"
+
+static const struct backend *const backends[] = {
+    [CONFIG_BACKEND_ROCM_SMI] = &rocm_smi_backend,
+    [CONFIG_BACKEND_SYSFS] = &sysfs_backend,
+    [CONFIG_BACKEND_NVML] = &nvml_backend,
+};
+
+void backend_format_id(char id[GPU_ID_SIZE], unsigned domain, unsigned location)
+{
+    snprintf(id, GPU_ID_SIZE, "%04x:%02x:%02x.%x", domain, location >> 8 & 0xff,
+             location >> 3 & 0x1f, location & 7);
+}
+
+void backend_add_process(struct gpu_processes *found, pid_t pid, int gpu, uint64_t bytes)
+{
+    /* Too much to be true is NVML's "not available", or a counter of KFD's that went below 0. */
+    if (bytes && bytes < (uint64_t)BYTES_MAX && found->count < GPU_PROCESSES_MAX)
+        found->items[found->count++] = (struct gpu_process){pid, gpu, (int64_t)bytes};
+}
+
+int backend_bind(void *library, const struct backend_symbol *symbols, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *function = dlsym(library, symbols[i].name);
+
+        if (!function)
+            return error_set(GPUGATE_EDEVICE, "%s", dlerror());
+        memcpy(symbols[i].slot, &function, sizeof function);
+    }
+    return 0;
+}
+
+int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count)
+{
+    void *library;
+    int rc = rocm_load(name, &library);
+
+    return rc < 0 ? rc : backend_bind(library, symbols, count);
+}
+
+const struct backend *backend_of(const struct gpu *gpu)
+{
+    for (size_t i = CONFIG_BACKEND_ROCM_SMI; i < COUNT_OF(backends); i++)
+        if (strcmp(backends[i]->name, gpu->backend) == 0)
+            return backends[i];
+    return NULL;
+}
+
+static void note_trouble(struct gpu_list *list, const struct backend *backend)
+{
+    size_t length = strlen(list->trouble);
+
+    snprintf(list->trouble + length, sizeof list->trouble - length, "%s%s: %.400s",
+             length ? "; " : "", backend->name, error_message());
+}
+
+static int64_t budget_of(const struct config *config, const struct gpu *gpu)
+{
+    for (size_t i = 0; i < config->budgets.count; i++)
+        if (strcmp(config->budgets.rows[i].gpu, gpu->id) == 0)
+            return config->budgets.rows[i].bytes;
+    return 0;
+}
+
+/* A heap counts only if both its size and its use can be read. */
+static int measure_heap(const struct backend *backend, struct gpu *gpu, enum gpugate_heap heap)
+{
+    int64_t total_bytes = 0;
+    int64_t used_bytes;
+
+    if (backend->read_total(gpu, heap, &total_bytes) < 0)
+        return GPUGATE_EDEVICE;
+    if (!total_bytes)
+        return error_set(GPUGATE_EDEVICE, "it gives no memory size");
+    if (backend->read_used(gpu, heap, &used_bytes) < 0)
+        return GPUGATE_EDEVICE;
+    gpu->total_bytes[heap] = total_bytes;
+    return 0;
+}
+
+static int measure(const struct backend *backend, const struct config *config, struct gpu *gpu)
+{
+    int64_t budget_bytes = budget_of(config, gpu);
+
+    measure_heap(backend, gpu, GPUGATE_HEAP_VISIBLE);
+    measure_heap(backend, gpu, GPUGATE_HEAP_GTT);
+    if (budget_bytes) {
+        gpu->budgeted = true;
+        gpu->total_bytes[GPUGATE_HEAP_VRAM] = budget_bytes;
+        return 0;
+    }
+    if (gpu->integrated)
+        error_describe("it is an APU (%s), whose VRAM counter misses what programs allocate",
+                       gpu->architecture);
+    else if (measure_heap(backend, gpu, GPUGATE_HEAP_VRAM) == 0)
+        return 0;
+    return error_set(GPUGATE_EDEVICE,
+                     "%s: %s; to use it, give it a size in the config's \"budgets\"", gpu->id,
+                     error_message());
+}
+
+static void add_gpu(const struct backend *backend, const struct config *config, uint32_t handle,
+                    struct gpu_list *list)
+{
+    struct gpu gpu = {.handle = handle, .ordinal = -1};
+
+    snprintf(gpu.backend, sizeof gpu.backend, "%s", backend->name);
+    if (backend->identify(&gpu) < 0 || measure(backend, config, &gpu) < 0)
+        note_trouble(list, backend);
+    else
+        list->gpus[list->count++] = gpu;
+}
+
+/* Returns true if it added a card. */
+static bool try_backend(const struct backend *backend, const struct config *config, bool required,
+                        struct gpu_list *list)
+{
+    size_t trouble_before = strlen(list->trouble);
+    int count_before = list->count;
+    uint32_t count = 0;
+
+    if (backend->open(config, &count) < 0)
+        note_trouble(list, backend);
+    for (uint32_t i = 0; i < count && i < GPUS_MAX && list->count < GPUS_MAX; i++)
+        add_gpu(backend, config, i, list);
+    if (list->count == count_before && !required && !backend->expects_gpu(config))
+        list->trouble[trouble_before] = '\0';
+    return list->count > count_before;
+}
+
+static void discover_amd(const struct config *config, bool try_rocm_smi, struct gpu_list *list)
+{
+    /* ROCm SMI reads /sys whatever the config says, and complains aloud if it has no card. */
+    try_rocm_smi &= strcmp(config->sysfs_root, "/sys") == 0 && sysfs_backend.expects_gpu(config);
+    if (try_rocm_smi && try_backend(&rocm_smi_backend, config, false, list))
+        return;
+    list->trouble[0] = '\0'; /* sysfs reads the same files, and says more exactly what is wrong */
+    try_backend(&sysfs_backend, config, false, list);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return strcmp(((const struct gpu *)a)->id, ((const struct gpu *)b)->id);
+}
+
+void backend_discover(const struct config *config, bool try_rocm_smi, struct gpu_list *list)
+{
+    memset(list, 0, sizeof *list);
+    if (config->backend != CONFIG_BACKEND_AUTO) {
+        try_backend(backends[config->backend], config, true, list);
+    } else {
+        discover_amd(config, try_rocm_smi, list);
+        try_backend(&nvml_backend, config, false, list);
+    }
+    qsort(list->gpus, (size_t)list->count, sizeof list->gpus[0], compare_ids);
+}

@@ -1,0 +1,100 @@
+/* Ways of reading GPUs. They run in the sampler's child only: a vendor's library can hang or abort.
+ */
+#ifndef GPU_BACKEND_H
+#define GPU_BACKEND_H
+
+#include <sys/types.h>
+
+#include "config/config.h"
+#include "util/error.h"
+
+#define GPUS_MAX 64
+#define GPU_ID_SIZE 32
+#define GPU_PROCESSES_MAX 2048
+#define HEAP_COUNT 3
+
+struct gpu {
+    char id[GPU_ID_SIZE]; /* the PCI address, in lower case */
+    char uuid[48];
+    char model[96];
+    char architecture[32]; /* "gfx90a" or "sm_90"; empty if unknown */
+    char backend[16];
+    int64_t total_bytes[HEAP_COUNT]; /* by enum gpugate_heap; 0 if the card has no such heap */
+    uint32_t handle;                 /* the back end's own number for it */
+    uint32_t kfd_id;
+    bool amd;
+    bool integrated; /* an APU, which is listed only with a budget */
+    bool budgeted;   /* its VRAM total is the config's, and its VRAM use is not read */
+
+    /*
+     * Its likely number in its vendor's runtime, for when no probe can run: KFD's order for AMD,
+     * and PCI order for NVIDIA. Cards that are not listed count too. -1 if KFD does not know it.
+     */
+    int ordinal;
+};
+
+/* The VRAM that the driver charges to a process. The PID is the host's, even in a container. */
+struct gpu_process {
+    pid_t pid;
+    int gpu; /* an index into the list */
+    int64_t bytes;
+};
+
+struct gpu_processes {
+    struct gpu_process *items; /* with room for GPU_PROCESSES_MAX */
+    int count;
+};
+
+struct gpu_list {
+    struct gpu gpus[GPUS_MAX];
+    int count;
+    char trouble[ERROR_MESSAGE_MAX]; /* why a GPU that is there is not in the list */
+};
+
+struct backend {
+    const char *name;
+
+    /* True if the machine looks as if it had a GPU for this back end. */
+    bool (*expects_gpu)(const struct config *config);
+
+    /* Says how many cards it has. Their handles count from 0. */
+    int (*open)(const struct config *config, uint32_t *count);
+
+    /* Fills in, from the handle, all that is not about memory. */
+    int (*identify)(struct gpu *gpu);
+
+    int (*read_total)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
+    int (*read_used)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
+
+    /* False if it cannot tell. Slower than read_used, and may wake a sleeping card. */
+    bool (*is_busy)(const struct gpu *gpu);
+
+    /* Adds what it can tell, under `index`. */
+    void (*read_processes)(const struct gpu *gpu, int index, struct gpu_processes *found);
+};
+
+extern const struct backend rocm_smi_backend, sysfs_backend, nvml_backend;
+
+/* `location` is PCI's own packing: the bus, five bits of device and three of function. */
+void backend_format_id(char id[GPU_ID_SIZE], unsigned domain, unsigned location);
+
+/* Leaves out a process that uses nothing, or for which there is no room. */
+void backend_add_process(struct gpu_processes *found, pid_t pid, int gpu, uint64_t bytes);
+
+struct backend_symbol {
+    const char *name;
+    void *slot; /* the address of a function pointer */
+};
+
+int backend_bind(void *library, const struct backend_symbol *symbols, size_t count);
+
+/* Loads a ROCm library, given its name without ".so", and binds to it. */
+int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count);
+
+/* Lists the machine's GPUs by PCI address. Without `try_rocm_smi`, "auto" goes straight to sysfs.
+ */
+void backend_discover(const struct config *config, bool try_rocm_smi, struct gpu_list *list);
+
+const struct backend *backend_of(const struct gpu *gpu);
+
+#endif

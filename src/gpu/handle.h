@@ -1,0 +1,21 @@
+/* libuv handles that are allocated, because their owner may need a new one before the old closes.
+ */
+#ifndef GPU_HANDLE_H
+#define GPU_HANDLE_H
+
+#include <stdlib.h>
+#include <uv.h>
+
+static inline void handle_on_closed(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+/* Closes and frees a handle of any type. NULL is allowed. */
+static inline void handle_release(void *handle)
+{
+    if (handle)
+        uv_close(handle, handle_on_closed);
+}
+
+#endif

@@ -1,0 +1,45 @@
+/*
+ * Checks a card from the daemon's loop, by running `gpugate probe` on it. Nothing here blocks, and
+ * the daemon never loads a GPU runtime. Each card has a checkup of its own, which starts zeroed.
+ */
+#ifndef GPU_HEALTH_CHECK_H
+#define GPU_HEALTH_CHECK_H
+
+#include <uv.h>
+
+#include "gpu/backend.h"
+
+/* These are the exit statuses of `gpugate probe ADDRESS` too. */
+enum health_result {
+    HEALTH_OK = 0,
+    HEALTH_FAILED = 1,
+    HEALTH_INCONCLUSIVE = 3, /* nothing was learned about the card */
+};
+
+struct health_check;
+
+/* `cause` is empty for a healthy card, and lasts for the call. It may start the next check. */
+typedef void health_check_callback(struct health_check *check, enum health_result result,
+                                   const char *cause);
+
+struct health_check {
+    const struct gpu *gpu;
+    bool in_flight;
+
+    bool child_is_late;
+    health_check_callback *on_result;
+    int64_t deadline_ms;
+    uv_timer_t *timer;
+    uv_process_t *child; /* until it is reaped, which can be long after it was killed */
+    int output_fd;
+    int spawn_error;
+};
+
+/* `on_result` follows once, from the loop. While a check is in flight, this does nothing. */
+void health_check_start(struct health_check *check, uv_loop_t *loop, const struct gpu *gpu,
+                        int64_t deadline_ms, health_check_callback *on_result);
+
+/* Ends any check without calling back. The loop must run once more, to release the handles. */
+void health_check_close(struct health_check *check);
+
+#endif

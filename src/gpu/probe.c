@@ -1,0 +1,184 @@
+#include "gpu/probe.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu/vendor.h"
+
+#define PATTERN_WORDS ((size_t)1 << 18)
+
+static const struct vendor *const vendors[] = {&vendor_hip, &vendor_cuda};
+
+/* Runtimes differ in case, and in the width of the domain. */
+static int parse_address(const char *address, char id[GPU_ID_SIZE])
+{
+    static const char ends[] = "::.";
+    static const unsigned long limits[] = {UINT32_MAX, 0xff, 0x1f, 7};
+    unsigned parts[COUNT_OF(limits)];
+    const char *at = address;
+
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        char *end;
+        unsigned long part = strtoul(at, &end, 16);
+
+        if (!isxdigit((unsigned char)*at) || *end != ends[i] || part > limits[i])
+            return error_set(GPUGATE_EINVAL, "'%s' is not a PCI address such as 0000:03:00.0",
+                             address);
+        parts[i] = (unsigned)part;
+        at = end + 1;
+    }
+    backend_format_id(id, parts[0], parts[1] << 8 | parts[2] << 3 | parts[3]);
+    return 0;
+}
+
+static int check_runtime(const char *runtime)
+{
+    for (size_t i = 0; i < COUNT_OF(vendors); i++)
+        if (!runtime || strcmp(runtime, vendors[i]->name) == 0)
+            return 0;
+    return error_set(GPUGATE_EINVAL, "unknown runtime '%s'; it is hip or cuda", runtime);
+}
+
+static bool load(const struct vendor *vendor, const char *runtime)
+{
+    return (!runtime || strcmp(runtime, vendor->name) == 0) && vendor->load() == 0;
+}
+
+static int no_runtime(const char *runtime)
+{
+    if (runtime)
+        return GPUGATE_EDEVICE; /* with the loader's own message */
+    return error_set(GPUGATE_EDEVICE, "no GPU runtime loads: neither libamdhip64 (set ROCM_PATH if "
+                                      "it is installed) nor libcuda");
+}
+
+static int status_document(const struct vendor *vendor, const char *what, int status)
+{
+    return error_set(GPUGATE_EDEVICE, "%s: %s (%d)", what, vendor->status_name(status), status);
+}
+
+/* A runtime that cannot start sees no card. Versions disagree on the status that says so. */
+static int enumerate(const struct vendor *vendor, struct probe_gpus *gpus)
+{
+    const struct vendor_calls *calls = vendor->calls;
+    int count = 0;
+
+    gpus->count = 0;
+    if (calls->init(0) != 0 || calls->count(&count) != 0)
+        return 0;
+    for (; gpus->count < count && gpus->count < GPUS_MAX; gpus->count++) {
+        char address[64] = "";
+        int device;
+        int status;
+
+        if ((status = calls->device(&device, gpus->count)) ||
+            (status = calls->address(address, sizeof address - 1, device)))
+            return status_document(vendor, "asking for a GPU's address", status);
+        if (parse_address(address, gpus->ids[gpus->count]) < 0)
+            return GPUGATE_EDEVICE;
+    }
+    return 0;
+}
+
+int probe_list(const char *runtime, struct probe_gpus *gpus)
+{
+    bool loaded = false;
+    int rc = check_runtime(runtime);
+
+    gpus->count = 0;
+    for (size_t i = 0; i < COUNT_OF(vendors) && rc == 0 && !gpus->count; i++) {
+        if (load(vendors[i], runtime)) {
+            loaded = true;
+            rc = enumerate(vendors[i], gpus);
+        }
+    }
+    return rc < 0 || loaded ? rc : no_runtime(runtime);
+}
+
+/* A card that is full or taken says nothing about its health. */
+static enum health_result judge(const struct vendor *vendor, const char *what, int status)
+{
+    status_document(vendor, what, status);
+    return status == VENDOR_OUT_OF_MEMORY || status == VENDOR_DEVICE_UNAVAILABLE
+               ? HEALTH_INCONCLUSIVE
+               : HEALTH_FAILED;
+}
+
+/* No two words are equal, so that a fault of addressing shows as well as one of data. */
+static uint32_t pattern(size_t index)
+{
+    return (uint32_t)(index + 1) * 0x9e3779b1u;
+}
+
+/* Nothing is freed: the process is about to end, and a call more is a chance more to hang. */
+static enum health_result exercise(const struct vendor *vendor, int ordinal)
+{
+    static uint32_t words[PATTERN_WORDS];
+    const struct vendor_calls *calls = vendor->calls;
+    void *memory = NULL;
+    int device;
+    int status;
+
+    for (size_t i = 0; i < PATTERN_WORDS; i++)
+        words[i] = pattern(i);
+    if ((status = calls->device(&device, ordinal)) || (status = vendor->enter(device)))
+        return judge(vendor, "creating a context", status);
+    if ((status = calls->allocate(&memory, sizeof words)))
+        return judge(vendor, "allocating", status);
+    if ((status = calls->write(memory, words, sizeof words)))
+        return judge(vendor, "writing", status);
+    memset(words, 0, sizeof words);
+    if ((status = calls->read(words, memory, sizeof words)))
+        return judge(vendor, "reading back", status);
+    for (size_t i = 0; i < PATTERN_WORDS; i++)
+        if (words[i] != pattern(i))
+            return error_set(HEALTH_FAILED, "wrote %08x at offset %zu, and read back %08x",
+                             pattern(i), i * sizeof *words, words[i]);
+    return HEALTH_OK;
+}
+
+const char *const probe_filters[] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                     "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", NULL};
+
+void probe_show_every_gpu(void)
+{
+    for (const char *const *name = probe_filters; *name; name++)
+        unsetenv(*name);
+}
+
+int probe_check(const char *runtime, const char *address)
+{
+    char id[GPU_ID_SIZE];
+    struct probe_gpus gpus;
+    bool loaded = false;
+    bool saw_others = false;
+
+    if (check_runtime(runtime) < 0 || parse_address(address, id) < 0)
+        return GPUGATE_EINVAL;
+    probe_show_every_gpu();
+    for (size_t i = 0; i < COUNT_OF(vendors); i++) {
+        if (!load(vendors[i], runtime))
+            continue;
+
+        int rc = enumerate(vendors[i], &gpus);
+
+        for (int ordinal = 0; ordinal < gpus.count; ordinal++)
+            if (strcmp(gpus.ids[ordinal], id) == 0)
+                return (int)exercise(vendors[i], ordinal);
+        if (rc < 0)
+            return HEALTH_FAILED;
+        loaded = true;
+        saw_others |= gpus.count > 0;
+    }
+    if (saw_others)
+        return error_set(HEALTH_FAILED, "the runtime sees other GPUs, but not %s", id);
+    /*
+     * The system's runtime may be older than the card, while the tests bring their own, or this
+     * user may not open the device. To call that a failure would shut a good card out for ever.
+     */
+    if (loaded)
+        return error_set(HEALTH_INCONCLUSIVE, "the runtime sees no GPU at all");
+    no_runtime(runtime);
+    return HEALTH_INCONCLUSIVE;
+}

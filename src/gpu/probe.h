@@ -1,0 +1,30 @@
+/*
+ * Asks a GPU runtime itself. For a short-lived process only: a runtime can hang or abort, reads its
+ * environment once, and is never unloaded. `runtime` is "hip", "cuda", or NULL for either.
+ */
+#ifndef GPU_PROBE_H
+#define GPU_PROBE_H
+
+#include "gpu/health_check.h"
+
+struct probe_gpus {
+    char ids[GPUS_MAX][GPU_ID_SIZE]; /* by ordinal */
+    int count;
+};
+
+/* The variables that hide cards from a runtime, or reorder them. Ends with NULL. */
+extern const char *const probe_filters[];
+
+/* Removes those from the environment. */
+void probe_show_every_gpu(void);
+
+/* The cards that this process's environment lets it see. Creates no context. */
+int probe_list(const char *runtime, struct probe_gpus *gpus);
+
+/*
+ * Writes to the card and reads back, having removed *_VISIBLE_DEVICES from the environment. Returns
+ * an enum health_result, with any cause in error_message(), or an error for a bad argument.
+ */
+int probe_check(const char *runtime, const char *address);
+
+#endif

@@ -1,0 +1,31 @@
+/* The few calls that the probe needs, alike for the HIP runtime and the CUDA driver. */
+#ifndef GPU_VENDOR_H
+#define GPU_VENDOR_H
+
+#include <stddef.h>
+
+/* Statuses on which the two agree. */
+#define VENDOR_OUT_OF_MEMORY 2
+#define VENDOR_DEVICE_UNAVAILABLE 46 /* another process has it in exclusive mode */
+
+struct vendor_calls {
+    int (*init)(unsigned flags);
+    int (*count)(int *count);
+    int (*device)(int *device, int ordinal);
+    int (*address)(char *address, int size, int device);
+    int (*allocate)(void **memory, size_t size);
+    int (*write)(void *memory, const void *data, size_t size);
+    int (*read)(void *data, void *memory, size_t size);
+};
+
+struct vendor {
+    const char *name;
+    int (*load)(void);
+    const struct vendor_calls *calls; /* once it is loaded */
+    int (*enter)(int device);         /* makes the device current */
+    const char *(*status_name)(int status);
+};
+
+extern const struct vendor vendor_hip, vendor_cuda;
+
+#endif

@@ -1,0 +1,34 @@
+/* Which of a submission's steps may start, in which order, and what follows from each result. */
+#ifndef JOBS_READY_QUEUE_H
+#define JOBS_READY_QUEUE_H
+
+#include "jobs/submission.h"
+
+struct job_heap {
+    size_t *jobs;
+    size_t count;
+};
+
+struct ready_queue {
+    struct submission *submission;
+    int journal_fd;
+    bool journal_failed;
+    size_t *awaited; /* by job: how many of those that it comes after have yet to pass */
+    struct job_heap ready[JOB_STEPS];
+};
+
+/* Takes up where the journal ends. */
+int ready_queue_open(struct ready_queue *queue, struct submission *submission, int journal_fd);
+void ready_queue_close(struct ready_queue *queue);
+
+/* By priority, and then in the order of the file. */
+bool ready_queue_goes_before(const struct ready_queue *queue, size_t job, size_t other);
+
+/* The first job whose next step is of this kind and may start. */
+bool ready_queue_peek(struct ready_queue *queue, enum job_step step, size_t *job);
+void ready_queue_pop(struct ready_queue *queue, enum job_step step);
+
+/* Writes the result down, and readies or skips whatever was waiting for it. */
+void ready_queue_record(struct ready_queue *queue, size_t job, const struct job_result *result);
+
+#endif

@@ -1,0 +1,184 @@
+#include "jobs/shard_results.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "jobs/results.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/json_get.h"
+#include "util/text.h"
+#include "util/xalloc.h"
+
+static struct files_list receipts_of(const struct submission *submission, size_t job)
+{
+    char *folder = xformat("%s/reports/%zu", submission->folder, job + 1);
+    struct files_list receipts = files_list(folder, ".taken");
+
+    free(folder);
+    return receipts;
+}
+
+/* "" if the user named no file. */
+static char *wanted_by(const char *receipt)
+{
+    char *path = NULL;
+
+    return text_read_file(receipt, PATH_MAX, &path) == 0 ? path : xstrdup("");
+}
+
+/* A session that was not asked for one may leave none, as a mere listing does. */
+static int add_report(struct merge *merge, const char *receipt, bool is_asked_for)
+{
+    char *path = xformat("%.*s.xml", (int)(strrchr(receipt, '.') - receipt), receipt);
+    char *text = NULL;
+    int rc = 0;
+
+    if ((is_asked_for || access(path, F_OK) == 0) &&
+        (rc = text_read_file(path, MERGE_FILE_MAX_BYTES, &text)) == 0)
+        rc = merge_add(merge, text, path);
+    free(text);
+    free(path);
+    return rc;
+}
+
+/* On one machine, a later session would have written over the file. */
+static bool is_replaced(const struct files_list *receipts, size_t index, const char *path)
+{
+    bool found = false;
+
+    for (size_t later = index + 1; *path && !found && later < receipts->count; later++) {
+        char *other = wanted_by(receipts->paths[later]);
+
+        found = strcmp(other, path) == 0;
+        free(other);
+    }
+    return found;
+}
+
+/* False if some of the shard's reports were meant for another path. */
+static bool add_reports(const struct submission *submission, size_t job, const char *wanted,
+                        struct merge *merge)
+{
+    struct files_list receipts = receipts_of(submission, job);
+    bool is_all = true;
+
+    for (size_t i = 0; i < receipts.count; i++) {
+        char *path = wanted_by(receipts.paths[i]);
+
+        if (wanted && strcmp(path, wanted) != 0)
+            is_all = false;
+        else if (!is_replaced(&receipts, i, path) &&
+                 add_report(merge, receipts.paths[i], *path) < 0)
+            merge_add_error(merge, submission->graph.nodes[job]->name, error_message());
+        free(path);
+    }
+    files_free_list(&receipts);
+    return is_all;
+}
+
+static size_t count_troubles(const struct merge *merge)
+{
+    return merge->counts[MERGE_FAILED] + merge->counts[MERGE_ERROR];
+}
+
+static void add_shard(const struct submission *submission, size_t job, const char *wanted,
+                      struct merge *merge)
+{
+    const struct job_result *result = &submission->journal.results[job];
+    bool has_result = result->state == JOB_PASSED || job_has_failed(result->state);
+    size_t troubles_before = count_troubles(merge);
+    bool is_all = !has_result || add_reports(submission, job, wanted, merge);
+
+    if (result->state == JOB_PASSED || !is_all || count_troubles(merge) > troubles_before)
+        return;
+
+    char *ending = results_cause(result);
+    char *cause = xformat("%s%s%s", job_state_names[result->state], *ending ? ": " : "", ending);
+
+    merge_add_error(merge, submission->graph.nodes[job]->name, cause);
+    free(cause);
+    free(ending);
+}
+
+void shard_results_gather(const struct submission *submission, const char *wanted,
+                          struct merge *merge)
+{
+    for (size_t job = 0; job < submission->graph.count; job++)
+        add_shard(submission, job, wanted, merge);
+    if (!json_array_size(merge->gaps)) /* or it would name the same shards again */
+        merge_check_shards(merge);
+}
+
+/* The paths, as keys. */
+static json_t *list_wanted(const struct submission *submission)
+{
+    json_t *paths = json_object();
+
+    for (size_t job = 0; job < submission->graph.count; job++) {
+        struct files_list receipts = receipts_of(submission, job);
+
+        for (size_t i = 0; i < receipts.count; i++) {
+            char *path = wanted_by(receipts.paths[i]);
+
+            if (*path)
+                json_object_set_new_nocheck(paths, path, json_true());
+            free(path);
+        }
+        files_free_list(&receipts);
+    }
+    return paths;
+}
+
+int shard_results_write_wanted(const struct submission *submission)
+{
+    json_t *paths = list_wanted(submission);
+    const json_t *unused;
+    const char *path;
+    int rc = 0;
+
+    json_object_foreach (paths, path, unused) {
+        struct merge merge;
+
+        merge_open(&merge);
+        shard_results_gather(submission, path, &merge);
+        files_make_parents(path);
+        if (files_write(path, merge_write, &merge) < 0)
+            rc = GPUGATE_ESYSTEM;
+        merge_close(&merge);
+    }
+    json_decref(paths);
+    return rc;
+}
+
+static void write_lines(FILE *out, const char *start, const json_t *lines)
+{
+    const json_t *line;
+    size_t i;
+
+    json_array_foreach (lines, i, line) {
+        char *printable = text_printable(json_as_text(line));
+
+        fprintf(out, "%s %s\n", start, printable);
+        free(printable);
+    }
+}
+
+void shard_results_write_summary(FILE *out, const struct merge *merge)
+{
+    write_lines(out, "FAILED", merge->troubled);
+    write_lines(out, "ERROR", merge->gaps);
+    merge_write_counts(out, merge);
+    fputc('\n', out);
+}
+
+json_t *shard_results_describe(const struct merge *merge)
+{
+    const size_t *counts = merge->counts;
+
+    return json_pack("{sI sI sI sI sO sO}", "passed", (json_int_t)counts[MERGE_PASSED], "skipped",
+                     (json_int_t)counts[MERGE_SKIPPED], "failed", (json_int_t)counts[MERGE_FAILED],
+                     "errors", (json_int_t)counts[MERGE_ERROR], "failures", merge->troubled, "gaps",
+                     merge->gaps);
+}

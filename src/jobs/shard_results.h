@@ -1,0 +1,21 @@
+/* The tests of a command that ran as shards on Slurm, from the JUnit that each brought back. */
+#ifndef JOBS_SHARD_RESULTS_H
+#define JOBS_SHARD_RESULTS_H
+
+#include "jobs/submission.h"
+#include "report/merge.h"
+
+/*
+ * Adds the reports that were meant for the path `wanted`, or all if that is NULL. A shard that went
+ * wrong with no failed test to show for it becomes an error, so that the result never looks whole.
+ */
+void shard_results_gather(const struct submission *submission, const char *wanted,
+                          struct merge *merge);
+
+/* Writes each JUnit file that the command's own options asked for. */
+int shard_results_write_wanted(const struct submission *submission);
+
+void shard_results_write_summary(FILE *out, const struct merge *merge);
+json_t *shard_results_describe(const struct merge *merge);
+
+#endif

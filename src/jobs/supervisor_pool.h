@@ -1,0 +1,55 @@
+/* The runner's stewards: starting them, their orders and reports, and their ends. */
+#ifndef JOBS_SUPERVISOR_POOL_H
+#define JOBS_SUPERVISOR_POOL_H
+
+#include <uv.h>
+
+#include "jobs/step_supervisor.h"
+#include "util/list.h"
+
+enum supervisor_state {
+    SUPERVISOR_IDLE,
+    SUPERVISOR_AWAITS_SLOT, /* it has a step, and waits for a CPU slot */
+    SUPERVISOR_WORKING,
+    SUPERVISOR_RETIRED, /* it takes no more orders */
+};
+
+struct supervisor {
+    struct list link;
+    struct supervisor_pool *pool;
+    enum supervisor_state state;
+    bool dismissed; /* it has been told to end its step, and then itself */
+    bool has_exited;
+    struct step_order order;
+
+    uv_process_t process;
+    uv_poll_t poll;
+    int fd;
+    int open_handles;
+};
+
+struct supervisor_pool {
+    uv_loop_t *loop;
+    const char *folder;
+    int lock_fd;
+    struct list supervisors;
+
+    /*
+     * A steward that ends without a word reports its step as broken, unless it was dismissed. If it
+     * was, or has died of SIGTERM, the step is interrupted.
+     */
+    void (*on_report)(struct supervisor *supervisor, const struct step_report *report);
+};
+
+/* An idle member, who may be new. NULL, with a message, if none can be started. */
+struct supervisor *supervisor_pool_take_idle(struct supervisor_pool *pool);
+
+void supervisor_pool_order(struct supervisor *supervisor, const struct step_order *order);
+void supervisor_pool_dismiss(struct supervisor *supervisor);
+
+static inline bool supervisor_has_step(const struct supervisor *supervisor)
+{
+    return supervisor->state == SUPERVISOR_AWAITS_SLOT || supervisor->state == SUPERVISOR_WORKING;
+}
+
+#endif

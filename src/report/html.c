@@ -1,0 +1,34 @@
+/* The report as one page: page.html, with the document where that says so. */
+#include <string.h>
+
+#include "report/run_report.h"
+
+#define PLACE "@REPORT@"
+
+extern const char page_template[];
+
+__asm__(".pushsection .rodata\n"
+        "page_template: .incbin \"src/report/page.html\"\n"
+        ".byte 0\n"
+        ".popsection");
+
+/* A '<' can only be in a string, and there it could end the script that holds the document. */
+static int write_escaped(const char *text, size_t length, void *out)
+{
+    for (size_t i = 0; i < length; i++) {
+        if (text[i] == '<')
+            fputs("\\u003c", out);
+        else
+            putc_unlocked(text[i], (FILE *)out);
+    }
+    return 0;
+}
+
+void html_write(FILE *out, const void *report)
+{
+    const char *place = strstr(page_template, PLACE);
+
+    fwrite(page_template, 1, (size_t)(place - page_template), out);
+    json_dump_callback(report, write_escaped, out, JSON_COMPACT);
+    fputs(place + strlen(PLACE), out);
+}

@@ -1,9 +1,0 @@
-#ifndef REPORT_JUNIT_H
-#define REPORT_JUNIT_H
-
-#include "jobs/submission.h"
-
-/* Well-formed XML, whatever bytes the names and the logs hold. */
-void junit_write(FILE *out, const struct submission *submission);
-
-#endif

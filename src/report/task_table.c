@@ -1,0 +1,243 @@
+#include "report/task_table.h"
+
+#include <stdlib.h>
+
+#include "report/bars.h"
+#include "util/json_get.h"
+#include "util/xalloc.h"
+
+#define REMARKABLE_BYTES (16 * MIB)
+#define HEADING_ROWS 2 /* a blank line, and the columns' names */
+
+struct entry {
+    const json_t *lane;
+    const json_t *share; /* of a holder; NULL if it only has the card to itself */
+    const char *gpu;     /* "" for a waiter: all of those are one queue */
+    int64_t weight;
+    size_t place; /* in the document, so that equals do not swap from one picture to the next */
+};
+
+struct table {
+    struct entry *entries;
+    size_t count;
+    int id_width, why_width;
+};
+
+const struct task_table_cause task_table_causes[] = {
+    {"room", "too little room"},
+    {"claims", "holders may grow"},
+    {"queue", "others are ahead"},
+    {"floors", "too many contexts"},
+    {"foreign", "foreign use"},
+    {"exclusive", "an exclusive task"},
+    {"company", "needs the GPU alone"},
+    {"processes", "too many processes"},
+    {"checkup", "GPU is being checked"},
+    {"quarantine", "GPU is quarantined"},
+    {"reading", "GPU cannot be read"},
+    {"restart", "daemon has restarted"},
+    {NULL, NULL},
+};
+
+static const char *why_of(const json_t *lane)
+{
+    const json_t *wait = json_object_get(lane, "wait");
+
+    for (const struct task_table_cause *row = task_table_causes; row->cause; row++)
+        if (json_get_equals(wait, "cause", row->cause))
+            return row->why;
+    return json_get_text(lane, "reason");
+}
+
+static void add(struct table *table, struct entry entry)
+{
+    entry.place = table->count;
+    table->entries = xgrow(table->entries, table->count, sizeof entry);
+    table->entries[table->count++] = entry;
+}
+
+static int heaviest_first(const void *a, const void *b)
+{
+    const struct entry *first = a;
+    const struct entry *second = b;
+
+    return first->weight != second->weight
+               ? compare64(second->weight, first->weight)
+               : compare64((int64_t)first->place, (int64_t)second->place);
+}
+
+static int by_gpu(const void *a, const void *b)
+{
+    int order = strcmp(((const struct entry *)a)->gpu, ((const struct entry *)b)->gpu);
+
+    return order ? order : heaviest_first(a, b);
+}
+
+static void add_holdings(struct table *holders, const json_t *lane)
+{
+    size_t before = holders->count;
+    const json_t *item;
+    size_t i;
+
+    json_array_foreach (json_object_get(lane, "memory"), i, item) {
+        int64_t bytes =
+            json_get_number(item, "holding_bytes") + json_get_number(item, "floor_bytes");
+
+        if (bytes || json_get_number(item, "contexts"))
+            add(holders, (struct entry){lane, item, json_get_text(item, "gpu"), bytes, 0});
+    }
+    if (holders->count == before)
+        json_array_foreach (json_object_get(lane, "exclusive_gpus"), i, item)
+            add(holders, (struct entry){lane, NULL, json_as_text(item), BYTES_MAX, 0});
+}
+
+static void add_wait(struct table *waiters, const json_t *lane)
+{
+    const json_t *wait = json_object_get(lane, "wait");
+
+    if (!json_get_equals(lane, "state", "waiting"))
+        return;
+    add(waiters,
+        (struct entry){.lane = lane, .gpu = "", .weight = json_get_number(wait, "for_ms")});
+    waiters->why_width = (int)max64(waiters->why_width, (int64_t)strlen(why_of(lane)));
+}
+
+static void draw_place(struct canvas *canvas, const struct table *table, const char *gpu,
+                       const json_t *lane)
+{
+    canvas_print(canvas, COLOUR_PLAIN, "%-*s %7lld", table->id_width, gpu,
+                 json_integer_value(json_array_get(json_object_get(lane, "pids"), 0)));
+}
+
+static void draw_task(struct canvas *canvas, const json_t *lane)
+{
+    if (json_get_flag(lane, "exclusive"))
+        canvas_print(canvas, COLOUR_YELLOW, "(exclusive) ");
+    if (*json_get_text(lane, "task") && json_get_number(lane, "attempt"))
+        canvas_print(canvas, COLOUR_YELLOW, "(rerun) ");
+    if (*json_get_text(lane, "task"))
+        canvas_name(canvas, COLOUR_PLAIN, json_get_text(lane, "task"));
+    else
+        canvas_print(canvas, COLOUR_DIM,
+                     json_get_flag(lane, "exclusive") ? "a whole run" : "no task");
+    canvas_end_line(canvas);
+}
+
+static void draw_remark(struct canvas *canvas, const struct table *table, int64_t bytes,
+                        const char *remark)
+{
+    canvas_print(canvas, COLOUR_DIM, "%*s %s %s", table->id_width + 10, "", size_text(bytes).text,
+                 remark);
+    canvas_end_line(canvas);
+}
+
+static void draw_holder(struct canvas *canvas, const struct table *table, const struct entry *entry)
+{
+    const json_t *share = entry->share;
+    const json_t *lane = entry->lane;
+    int64_t outside_bytes = json_get_number(lane, "outside_framework_bytes");
+
+    draw_place(canvas, table, bars_short_id(entry->gpu), lane);
+    canvas_print(canvas, COLOUR_PLAIN, " %6s %6s %6s %6s  ",
+                 bars_size(json_get_number(share, "holding_bytes")).text,
+                 bars_size(json_get_number(share, "claim_bytes")).text,
+                 bars_size(json_get_number(share, "floor_bytes")).text,
+                 *json_get_text(lane, "task") ? bars_time(json_get_number(lane, "age_ms")).text
+                                              : "-");
+    if (share && !json_get_equals(share, "heap", "vram"))
+        canvas_print(canvas, COLOUR_CYAN, "(%s) ", json_get_text(share, "heap"));
+    draw_task(canvas, lane);
+    if (canvas->height != CANVAS_ENDLESS)
+        return;
+    if (json_get_number(share, "unseen_bytes"))
+        draw_remark(canvas, table, json_get_number(share, "unseen_bytes"),
+                    "of it did not pass the gate");
+    if (outside_bytes >= REMARKABLE_BYTES)
+        draw_remark(canvas, table, outside_bytes,
+                    "of its floor is outside the framework's allocator");
+}
+
+static void draw_waiter(struct canvas *canvas, const struct table *table, const struct entry *entry)
+{
+    const json_t *wait = json_object_get(entry->lane, "wait");
+    const json_t *gpus = json_object_get(wait, "gpus");
+    int count = (int)json_get_number(wait, "gpu_count");
+    bool chooses = (int)json_array_size(gpus) > count;
+    const char *gpu = chooses ? "any" : bars_short_id(json_as_text(json_array_get(gpus, 0)));
+    char several[24];
+
+    snprintf(several, sizeof several, chooses ? "any %d" : "%d GPUs", count);
+    draw_place(canvas, table, count > 1 ? several : gpu, entry->lane);
+    canvas_print(canvas, COLOUR_PLAIN, " %6s %6s  ",
+                 json_get_equals(wait, "kind", "turn")
+                     ? "a turn"
+                     : bars_size(json_get_number(wait, "bytes")).text,
+                 bars_time(entry->weight).text);
+    canvas_print(canvas, COLOUR_YELLOW, "%-*s  ", table->why_width, why_of(entry->lane));
+    if (json_get_equals(wait, "kind", "context"))
+        canvas_print(canvas, COLOUR_CYAN, "(context) ");
+    draw_task(canvas, entry->lane);
+}
+
+static void draw_rows(struct canvas *canvas, struct table *table, int rows,
+                      void (*draw)(struct canvas *, const struct table *, const struct entry *))
+{
+    size_t shown = (int64_t)table->count <= rows ? table->count : (size_t)max64(rows - 1, 0);
+
+    qsort(table->entries, table->count, sizeof *table->entries, heaviest_first);
+    qsort(table->entries, shown, sizeof *table->entries, by_gpu);
+    canvas_end_line(canvas);
+    for (size_t i = 0; i < shown; i++)
+        draw(canvas, table, &table->entries[i]);
+    if (shown < table->count) {
+        canvas_print(canvas, COLOUR_DIM, "and %zu more", table->count - shown);
+        canvas_end_line(canvas);
+    }
+}
+
+/* Each table has half of the rows, and whatever the other leaves. */
+static void draw_tables(struct canvas *canvas, struct table *holders, struct table *waiters)
+{
+    int rows = canvas->height - canvas->row - HEADING_ROWS * (!!holders->count + !!waiters->count);
+    int holder_rows = (int)max64(rows / 2, rows - (int64_t)waiters->count);
+
+    if (holders->count) {
+        canvas_end_line(canvas);
+        canvas_print(canvas, COLOUR_BOLD, "%-*s %7s %6s %6s %6s %6s  TASK", holders->id_width,
+                     "HOLDS", "PID", "TAKEN", "CLAIM", "FLOOR", "TIME");
+        draw_rows(canvas, holders, holder_rows, draw_holder);
+    }
+    if (waiters->count) {
+        canvas_end_line(canvas);
+        canvas_print(canvas, COLOUR_BOLD, "%-*s %7s %6s %6s  %-*s  TASK", waiters->id_width,
+                     "WAITS", "PID", "WANTS", "FOR", waiters->why_width, "WHY");
+        draw_rows(canvas, waiters, canvas->height - canvas->row - 1, draw_waiter);
+    }
+}
+
+void task_table_draw(struct canvas *canvas, const json_t *status)
+{
+    struct table holders = {.id_width = bars_id_width(json_object_get(status, "gpus"))};
+    struct table waiters = holders;
+    const json_t *lane;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "lanes"), i, lane) {
+        add_holdings(&holders, lane);
+        add_wait(&waiters, lane);
+    }
+    draw_tables(canvas, &holders, &waiters);
+    free(holders.entries);
+    free(waiters.entries);
+}
+
+int task_table_count(const json_t *status, const char *state)
+{
+    const json_t *lane;
+    int count = 0;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "lanes"), i, lane)
+        count += json_get_equals(lane, "state", state);
+    return count;
+}

@@ -1,0 +1,290 @@
+#include "slurm/commands.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+#include <wordexp.h>
+
+#include "util/capture.h"
+#include "util/environment.h"
+#include "util/error.h"
+#include "util/xalloc.h"
+
+static const struct {
+    const char *name, *short_name, *why;
+} refused[] = {
+    {"--array", "-a", "--slurm N makes the array"},
+    {"--wrap", NULL, "gpugate supplies the script"},
+    {"--wait", "-W", "gpugate does the waiting"},
+    {"--output", "-o", "`gpugate logs` has the output"},
+    {"--error", "-e", "`gpugate logs` has the output"},
+    {"--chdir", "-D", "the shards run in the working folder"},
+    {"--clusters", "-M", "set SLURM_CLUSTERS, which squeue and scancel heed too"},
+    {"--quiet", "-Q", "gpugate needs the job's id"},
+    {"--test-only", NULL, "gpugate needs the job's id"},
+};
+
+/* These are true only of this host, or would change what the commands do. */
+static const char *const local_variables[] = {
+    "GPUGATE_SOCKET=",
+    "GPUGATE_STATE_DIR=",
+    "GPUGATE_RUN=",
+    "GPUGATE_LANE=",
+    "GPUGATE_CARDS=",
+    "GPUGATE_SHARD",
+    "ROCR_VISIBLE_DEVICES=",
+    "HIP_VISIBLE_DEVICES=",
+    "CUDA_VISIBLE_DEVICES=",
+    "GPU_DEVICE_ORDINAL=",
+    "SLURM_JOB_GPUS=",
+    "SLURM_GPUS_ON_NODE=",
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    "SBATCH_WAIT=",
+    "SBATCH_ERROR=",
+};
+
+static const char *const end_states[] = {
+    "",          "BOOT_FAIL",     "CANCELLED", "COMPLETED", "DEADLINE", "FAILED",
+    "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED",   "TIMEOUT",
+};
+
+static bool starts_with(const char *text, const char *start)
+{
+    return start && strncmp(text, start, strlen(start)) == 0;
+}
+
+static int check_argument(const char *word)
+{
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        size_t length = strlen(refused[i].name);
+
+        if (starts_with(word, refused[i].short_name) ||
+            (starts_with(word, refused[i].name) && (!word[length] || word[length] == '=')))
+            return error_set(GPUGATE_EINVAL, "leave out %s: %s", refused[i].name, refused[i].why);
+    }
+    return 0;
+}
+
+int slurm_parse_arguments(const char *text, struct argv *arguments)
+{
+    wordexp_t expansion;
+    int rc = 0;
+
+    if (!text)
+        return 0;
+    if (wordexp(text, &expansion, WRDE_NOCMD) != 0)
+        return error_set(GPUGATE_EINVAL,
+                         "cannot split '%.200s' into arguments; close its quotes, and put any of "
+                         "|&;<>(){} inside some",
+                         text);
+    for (size_t i = 0; rc == 0 && i < expansion.we_wordc; i++)
+        if ((rc = check_argument(expansion.we_wordv[i])) == 0)
+            argv_add(arguments, expansion.we_wordv[i]);
+    wordfree(&expansion);
+    return rc;
+}
+
+static bool is_local(const char *entry)
+{
+    for (size_t i = 0; i < COUNT_OF(local_variables); i++)
+        if (starts_with(entry, local_variables[i]))
+            return true;
+    return false;
+}
+
+/* What the command said of its failure, on one line. */
+static int blame(const char *name, struct capture *capture)
+{
+    char *text = *capture->err ? capture->err : capture->out;
+
+    for (size_t length = strlen(text); length && text[length - 1] == '\n';)
+        text[--length] = '\0';
+    for (char *newline; (newline = strchr(text, '\n'));)
+        *newline = ' ';
+    return error_set(GPUGATE_ESYSTEM, "%s failed: %.800s", name, *text ? text : "it gave no cause");
+}
+
+static int run(char *const *arguments, struct capture *capture)
+{
+    struct argv variables = {0};
+
+    for (char **entry = environ; *entry; entry++)
+        if (!is_local(*entry))
+            argv_add(&variables, *entry);
+
+    int rc = capture_run(arguments, variables.items, capture);
+    bool is_missing = errno == ENOENT;
+
+    argv_free(&variables);
+    if (rc == 0)
+        return capture->wait_status ? blame(arguments[0], capture) : 0;
+    if (!is_missing)
+        return GPUGATE_ESYSTEM;
+    return error_set(GPUGATE_ESYSTEM,
+                     "there is no Slurm here: `%s` is not on PATH. Submit from a login node, or "
+                     "give each machine its --shard I/N",
+                     arguments[0]);
+}
+
+int slurm_manages_gpus(bool *manages)
+{
+    struct capture capture;
+    int rc = run((char *[]){"sinfo", "--all", "--noheader", "--format=%G", NULL}, &capture);
+
+    *manages = strstr(capture.out, "gpu");
+    capture_free(&capture);
+    return rc;
+}
+
+/* A share of a card counts, and so does saying that nothing is wanted. */
+static bool names_gpus(const char *list)
+{
+    return list && (strstr(list, "gpu") || strstr(list, "mps") || strstr(list, "shard") ||
+                    strcmp(list, "none") == 0);
+}
+
+/* That of the option's last occurrence, or `fallback`. */
+static const char *value_of(const struct argv *arguments, const char *name, const char *fallback)
+{
+    for (size_t i = arguments->count; i-- > 0;) {
+        const char *word = arguments->items[i];
+
+        if (starts_with(word, name) && strchr("=", word[strlen(name)]))
+            return word[strlen(name)] ? word + strlen(name) + 1 : arguments->items[i + 1];
+    }
+    return fallback;
+}
+
+void slurm_ask_for_a_gpu(struct argv *arguments)
+{
+    const char *list = value_of(arguments, "--gres", environment_text("SBATCH_GRES"));
+    bool asks = names_gpus(list) || names_gpus(value_of(arguments, "--tres-per-task",
+                                                        environment_text("SBATCH_TRES_PER_TASK")));
+
+    for (size_t i = 0; i < arguments->count; i++)
+        asks |=
+            starts_with(arguments->items[i], "--gpus") || starts_with(arguments->items[i], "-G");
+    for (char **entry = environ; *entry; entry++)
+        asks |= starts_with(*entry, "SBATCH_GPUS");
+    if (!asks) /* a later --gres replaces an earlier one */
+        argv_add_format(arguments, "--gres=%s%sgpu:1", list ? list : "", list ? "," : "");
+}
+
+int slurm_submit(const struct argv *arguments, int64_t *array)
+{
+    struct argv command = {0};
+    struct capture capture;
+
+    argv_add(&command, "sbatch");
+    argv_add(&command, "--parsable");
+    argv_add_all(&command, arguments);
+
+    int rc = run(command.items, &capture);
+
+    /* A site's filter may print lines of its own first. */
+    *array = 0;
+    for (char *rest = capture.out, *line; rc == 0 && (line = strsep(&rest, "\n"));)
+        if (leading_number(line) && strchr(";", line[strspn(line, "0123456789")]))
+            *array = (int64_t)leading_number(line);
+    if (rc == 0 && !*array)
+        rc = error_set(GPUGATE_ESYSTEM, "sbatch named no job");
+    capture_free(&capture);
+    argv_free(&command);
+    return rc;
+}
+
+/* Each array once. "" if there is none. */
+static char *list_arrays(const struct array_task *tasks, size_t count)
+{
+    char *list = xstrdup("");
+
+    for (size_t i = 0; i < count; i++) {
+        bool is_new = tasks[i].array;
+
+        for (size_t j = 0; is_new && j < i; j++)
+            is_new = tasks[j].array != tasks[i].array;
+        if (!is_new)
+            continue;
+
+        char *longer = xformat("%s%s%" PRId64, list, *list ? "," : "", tasks[i].array);
+
+        free(list);
+        list = longer;
+    }
+    return list;
+}
+
+static void read_task(char *line, struct array_task *tasks, size_t count)
+{
+    int64_t array = (int64_t)leading_number(strsep(&line, "|"));
+    uint64_t number = leading_number(strsep(&line, "|"));
+    const char *state = strsep(&line, "|");
+    const char *node = strsep(&line, "|");
+
+    for (struct array_task *task = tasks; line && task < tasks + count; task++) {
+        if (task->array != array || (uint64_t)task->number != number)
+            continue;
+        snprintf(task->state, sizeof task->state, "%s", state);
+        snprintf(task->reason, sizeof task->reason, "%s", line);
+        if (*node)
+            snprintf(task->node, sizeof task->node, "%s", node);
+    }
+}
+
+int slurm_query(struct array_task *tasks, size_t count)
+{
+    char *arrays = list_arrays(tasks, count);
+    struct capture capture = {0};
+    char *command[] = {"squeue",     "--all",        "--array",
+                       "--noheader", "--states=all", "--format=%F|%K|%T|%N|%r",
+                       "--jobs",     arrays,         NULL};
+    int rc = *arrays ? run(command, &capture) : 0;
+
+    /* Slurm forgets a job some minutes after its end. */
+    if (rc < 0 && strstr(capture.err, "Invalid job id"))
+        rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++)
+        tasks[i].state[0] = '\0';
+    for (char *rest = capture.out, *line; rc == 0 && (line = strsep(&rest, "\n"));)
+        read_task(line, tasks, count);
+    capture_free(&capture);
+    free(arrays);
+    return rc;
+}
+
+int slurm_cancel(const struct array_task *tasks, size_t count)
+{
+    struct argv command = {0};
+    struct capture capture = {0};
+
+    argv_add(&command, "scancel");
+    argv_add(&command, "--quiet");
+    for (size_t i = 0; i < count; i++)
+        if (tasks[i].array)
+            argv_add_format(&command, "%" PRId64 "_%d", tasks[i].array, tasks[i].number);
+
+    int rc = command.count > 2 ? run(command.items, &capture) : 0;
+
+    capture_free(&capture);
+    argv_free(&command);
+    return rc;
+}
+
+bool slurm_has_ended(const struct array_task *task)
+{
+    for (size_t i = 0; i < COUNT_OF(end_states); i++)
+        if (strcmp(task->state, end_states[i]) == 0)
+            return true;
+    return false;
+}
+
+/* As in "launch failed requeued held". Some versions have underscores for the spaces. */
+bool slurm_is_stranded(const struct array_task *task)
+{
+    return strcmp(task->state, "PENDING") == 0 &&
+           (strstr(task->reason, "requeued held") || strstr(task->reason, "requeued_held") ||
+            strcmp(task->reason, "JobHoldMaxRequeue") == 0);
+}

@@ -1,0 +1,37 @@
+/* Slurm, through its commands: its library's interface changes with each release. */
+#ifndef SLURM_COMMANDS_H
+#define SLURM_COMMANDS_H
+
+#include "util/argv.h"
+#include "util/basics.h"
+
+/* One task of an array. */
+struct array_task {
+    int64_t array; /* the job's id */
+    int number;
+    char state[32], reason[128], node[128]; /* in squeue's words; the state is "" if it has none */
+};
+
+/* Splits the user's arguments for sbatch as a shell would, and refuses those that cannot work. */
+int slurm_parse_arguments(const char *text, struct argv *arguments);
+
+/* Whether the cluster hands out GPUs. It fails if there is no Slurm, or none that answers. */
+int slurm_manages_gpus(bool *manages);
+
+/* Adds a request for one, unless the arguments or the environment have a word on GPUs. */
+void slurm_ask_for_a_gpu(struct argv *arguments);
+
+/* `arguments` ends with the script. */
+int slurm_submit(const struct argv *arguments, int64_t *array);
+
+/* These pass over the tasks whose array is 0. A query that fails leaves them as they are. */
+int slurm_query(struct array_task *tasks, size_t count);
+int slurm_cancel(const struct array_task *tasks, size_t count);
+
+/* False while it is queued, running or being requeued. */
+bool slurm_has_ended(const struct array_task *task);
+
+/* Whether Slurm holds it because a launch failed. It would stay in the queue for ever. */
+bool slurm_is_stranded(const struct array_task *task);
+
+#endif

@@ -1,0 +1,210 @@
+#include "supervise/child_env.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "util/environment.h"
+#include "util/error.h"
+#include "util/files.h"
+#include "util/xalloc.h"
+
+#define GATE_FILE "libgpugate-preload.so"
+
+/* tox hands on only the variables that it is told to. Each of its config formats has a prefix. */
+static const char *const tox_sections[] = {"testenv", "env_run_base", "tool.tox.env_run_base"};
+
+void child_env_put_number(const char *name, uint64_t number)
+{
+    char digits[24];
+
+    snprintf(digits, sizeof digits, "%" PRIu64, number);
+    setenv(name, digits, 1);
+}
+
+void child_env_put_options(const struct task_options *options)
+{
+    if (options->max_wait_ms)
+        child_env_put_number(ENV_MAX_WAIT_MS, (uint64_t)options->max_wait_ms);
+    if (options->limit)
+        setenv(ENV_LIMIT, options->limit, 1);
+    if (options->exclusive_marker)
+        setenv(ENV_EXCLUSIVE_MARKER, options->exclusive_marker, 1);
+    if (options->pause_cpu)
+        setenv(ENV_PAUSE_CPU, "1", 1);
+    if (options->no_rerun)
+        setenv(ENV_NO_RERUN, "1", 1);
+}
+
+void child_env_apply(char *lines, struct child_env_undo *undo)
+{
+    for (char *rest = lines, *value; (value = strsep(&rest, "\n"));) {
+        const char *name = strsep(&value, "=");
+
+        if (!value)
+            continue;
+        if (undo && undo->count < COUNT_OF(undo->rows)) {
+            snprintf(undo->rows[undo->count].name, sizeof undo->rows[0].name, "%s", name);
+            undo->rows[undo->count++].value = getenv(name); /* glibc frees none of those */
+        }
+        setenv(name, value, 1);
+    }
+    free(lines);
+}
+
+void child_env_revert(struct child_env_undo *undo)
+{
+    for (; undo->count; undo->count--) {
+        const char *name = undo->rows[undo->count - 1].name;
+        const char *value = undo->rows[undo->count - 1].value;
+
+        if (value)
+            setenv(name, value, 1);
+        else
+            unsetenv(name);
+    }
+}
+
+/* HIP takes its own variable, if that is empty, for unset. */
+void child_env_hide_gpus(void)
+{
+    setenv("ROCR_VISIBLE_DEVICES", "", 1);
+    setenv("HIP_VISIBLE_DEVICES", "-1", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+}
+
+/* Puts `item` at the front of a list, unless it is there, as it is under an outer `gpugate run`. */
+static void prepend(const char *name, const char *item, char separator)
+{
+    const char *list = environment_text(name);
+
+    if (list && strstr(list, item))
+        return;
+
+    char *joined = list ? xformat("%s%c%s", item, separator, list) : xstrdup(item);
+
+    setenv(name, joined, 1);
+    free(joined);
+}
+
+static void make_absolute(const char *name)
+{
+    const char *path = environment_text(name);
+    char *absolute = path ? files_absolute(path) : NULL;
+
+    if (absolute)
+        setenv(name, absolute, 1);
+    free(absolute);
+}
+
+void child_env_prepare_client(void)
+{
+    char *program = realpath("/proc/self/exe", NULL);
+
+    if (program)
+        setenv(ENV_PROGRAM, program, 1);
+    free(program);
+    make_absolute(ENV_SOCKET);
+    make_absolute(ENV_STATE_DIR);
+    make_absolute(ENV_CONFIG);
+}
+
+/* A build tree and an installation have the same layout, and either can be moved. */
+static char *library_folder(void)
+{
+    const char *program = environment_text(ENV_PROGRAM);
+    char *prefix = xstrdup(program ? program : "");
+
+    for (int i = 0; i < 2 && strrchr(prefix, '/'); i++)
+        *strrchr(prefix, '/') = '\0';
+
+    char *folder = xformat("%s/lib", prefix);
+
+    free(prefix);
+    return folder;
+}
+
+static int preload(const char *folder)
+{
+    char *gate = xformat("%s/gpugate/" GATE_FILE, folder);
+    int rc = 0;
+
+    /* An outer run has tried it already, if it has named the library. */
+    if (!environment_text(ENV_LIBRARY) && !dlopen(gate, RTLD_NOW | RTLD_LOCAL)) {
+        rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
+                       dlerror());
+    } else if (strchr(gate, ':')) {
+        rc = error_set(GPUGATE_EINVAL,
+                       "the loader cannot preload %s; move gpugate to a path with "
+                       "no colon",
+                       gate);
+    } else if (strchr(gate, ' ')) { /* which LD_PRELOAD would take for a separator */
+        *strrchr(gate, '/') = '\0';
+        prepend("LD_LIBRARY_PATH", gate, ':');
+        prepend("LD_PRELOAD", GATE_FILE, ':');
+    } else {
+        prepend("LD_PRELOAD", gate, ':');
+    }
+    free(gate);
+    return rc;
+}
+
+/*
+ * The plugin comes with an entry point, and not through PYTEST_PLUGINS: where that variable
+ * outlives PYTHONPATH, pytest stops with an ImportError.
+ */
+static void offer_plugin(const char *folder)
+{
+    char *plugin = xformat("%s/gpugate/python", folder);
+
+    setenv(ENV_PLUGIN_DIR, plugin, 1);
+    prepend("PYTHONPATH", plugin, ':');
+    if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
+        prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
+    free(plugin);
+}
+
+static void pass_through_tox(void)
+{
+    for (size_t i = 0; i < COUNT_OF(tox_sections); i++) {
+        char *override = xformat("%s.pass_env+=LD_PRELOAD,GPUGATE_*,ASAN_OPTIONS,"
+                                 "XLA_PYTHON_CLIENT_PREALLOCATE",
+                                 tox_sections[i]);
+
+        prepend("TOX_OVERRIDE", override, ';');
+        free(override);
+    }
+}
+
+void child_env_add_plugin(void)
+{
+    char *folder = library_folder();
+
+    offer_plugin(folder);
+    pass_through_tox();
+    free(folder);
+}
+
+int child_env_add_gate(void)
+{
+    char *folder = library_folder();
+    int rc = preload(folder);
+
+    if (rc == 0) {
+        char *library = xformat("%s/libgpugate.so.0", folder);
+
+        setenv(ENV_LIBRARY, library, 1);
+        free(library);
+        child_env_add_plugin();
+        /* AddressSanitizer aborts a program in which it is not the first library. */
+        prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
+        /* JAX would take three quarters of the card at its first use. */
+        if (!getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) {
+            setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 1);
+            setenv(ENV_JAX_CHANGED, "1", 1);
+        }
+    }
+    free(folder);
+    return rc;
+}

@@ -1,0 +1,35 @@
+/* The environment in which a supervised command finds the gate, the plugin and the daemon. */
+#ifndef SUPERVISE_CHILD_ENV_H
+#define SUPERVISE_CHILD_ENV_H
+
+#include "supervise/task_options.h"
+
+/* Lets the client library start this very program as the daemon, from any working folder. */
+void child_env_prepare_client(void);
+
+/* Fails unless the gate loads. */
+int child_env_add_gate(void);
+
+/* Only the pytest plugin, which by itself does no more than shard. */
+void child_env_add_plugin(void);
+
+/* The terms that hold for every task under this process. */
+void child_env_put_options(const struct task_options *options);
+
+struct child_env_undo {
+    struct {
+        char name[32];
+        const char *value;
+    } rows[4];
+    size_t count;
+};
+
+/* Applies and frees lines of NAME=VALUE, which may be NULL. So may `undo`. */
+void child_env_apply(char *lines, struct child_env_undo *undo);
+void child_env_revert(struct child_env_undo *undo);
+
+void child_env_hide_gpus(void);
+
+void child_env_put_number(const char *name, uint64_t number);
+
+#endif

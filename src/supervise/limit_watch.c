@@ -1,0 +1,95 @@
+#include "supervise/limit_watch.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "client/ancestry.h"
+#include "client/connection.h"
+#include "supervise/fdinfo.h"
+#include "supervise/tree.h"
+#include "util/environment.h"
+
+#define PIDS_MAX 4096
+
+static void kill_from(pid_t root)
+{
+    static pid_t pids[PIDS_MAX];
+    size_t count = tree_list(root, pids, PIDS_MAX);
+
+    for (size_t i = 0; i < count; i++)
+        if (tree_contains(pids[i]))
+            kill(pids[i], SIGKILL);
+    if (root == getpid())
+        tree_signal(SIGKILL);
+}
+
+/* By its token, and not by a PID: the daemon may be in another namespace. */
+static void kill_lane(uint64_t token)
+{
+    static pid_t pids[PIDS_MAX];
+    size_t count = tree_list(getpid(), pids, PIDS_MAX);
+    struct ancestry_process process;
+
+    for (size_t i = 0; i < count; i++)
+        if (ancestry_read(pids[i], &process) && ancestry_token(pids[i], &process) == token)
+            kill_from(pids[i]);
+}
+
+/* A daemon that is away is not waited for: the command's signals and clock come first. */
+static void report(const struct fdinfo_use *uses, size_t count)
+{
+    struct state *state = state_lock();
+    struct call call = {0};
+
+    wire_begin(&call.frame, WIRE_WATCH);
+    for (size_t i = 0; i < count; i++) {
+        for (int heap = 0; heap < HEAP_COUNT; heap++) {
+            size_t record = wire_open_record(&call.frame, WIRE_TAG_AMOUNT);
+
+            wire_put_text(&call.frame, WIRE_TAG_GPU, uses[i].gpu);
+            wire_put_number(&call.frame, WIRE_TAG_HEAP, heap);
+            wire_put_number(&call.frame, WIRE_TAG_HELD_BYTES, uses[i].bytes[heap]);
+            wire_close_record(&call.frame, record);
+        }
+    }
+    if (connection_is_open())
+        connection_call(state, &call);
+    state_unlock();
+    WIRE_EACH (lane, call.reply, WIRE_TAG_LANE)
+        kill_lane((uint64_t)wire_as_number(lane));
+    call_free(&call);
+}
+
+bool limit_watch_run(void)
+{
+    report(NULL, 0);
+    return true;
+}
+
+static bool has_amd_gpu(void)
+{
+    const struct state *state = state_lock();
+    bool has = false;
+
+    for (int i = 0; i < state->gpu_count; i++)
+        has |= state->gpus[i].amd;
+    state_unlock();
+    return has;
+}
+
+bool limit_watch_task(void)
+{
+    static pid_t pids[PIDS_MAX];
+    static struct fdinfo_use uses[GPUS_MAX];
+    static bool reported_some;
+    size_t count = 0;
+
+    /* This process is left out: a descriptor that it was given is not the task's. */
+    if (has_amd_gpu())
+        count =
+            fdinfo_read("/proc", pids + 1, tree_list(getpid(), pids, PIDS_MAX) - 1, uses, GPUS_MAX);
+    if (count || reported_some || environment_text(ENV_LIMIT))
+        report(uses, count);
+    reported_some = count > 0;
+    return reported_some || environment_text(ENV_LIMIT);
+}

@@ -1,0 +1,31 @@
+/* What the supervisor of a task needs of its run. */
+#ifndef SUPERVISE_SCOPE_H
+#define SUPERVISE_SCOPE_H
+
+#include "client/private.h"
+#include "supervise/child_env.h"
+#include "supervise/supervise.h"
+
+/* How many GPUs the daemon can read. From now on, the process reconnects to it by itself. */
+int scope_count_gpus(void);
+
+/* While the daemon is away, a call would keep the supervisor from its command's signals and output.
+ */
+bool scope_is_connected(void);
+
+/* For how long anything in the run has been queued. */
+int64_t scope_queued_ms(void);
+
+void scope_end_waits(void);
+
+/* What the command's terms come to. One that is `nested` in another's task stays on its cards. */
+struct gpugate_private_request scope_request(const struct command_spec *spec, bool nested);
+
+/* Waits until the command may start, and pins it to its cards. `pin` may be NULL. */
+int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *wanted,
+                struct child_env_undo *pin);
+
+void scope_take_judgement(const struct gpugate_private_judgement *judgement,
+                          struct supervise_result *result);
+
+#endif

@@ -1,0 +1,39 @@
+#include "supervise/wait_notice.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "client/connection.h"
+#include "util/clock.h"
+#include "util/environment.h"
+#include "util/log.h"
+
+#define QUIET_MS TIMER_MS(NOTICE_EVERY, 30000)
+
+static void *announce(void *unused)
+{
+    for (int rc = 0; rc == 0; clock_sleep_ms(QUIET_MS)) {
+        struct call call = {0};
+
+        wire_begin(&call.frame, WIRE_AWAIT_NOTICE);
+        rc = connection_call(state_lock(), &call);
+        state_unlock();
+        if (rc == 0)
+            log_line("%s", wire_text(call.reply, WIRE_TAG_TEXT));
+        call_free(&call);
+    }
+    return unused;
+}
+
+void wait_notice_start(void)
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&thread, NULL, announce, NULL) == 0)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}

@@ -1,0 +1,19 @@
+/* A command line in the making. */
+#ifndef UTIL_ARGV_H
+#define UTIL_ARGV_H
+
+#include <stddef.h>
+
+/* Owns its strings. A zeroed one is empty; any other ends with NULL. */
+struct argv {
+    char **items;
+    size_t count;
+};
+
+void argv_add(struct argv *words, const char *word);
+void argv_add_format(struct argv *words, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void argv_add_all(struct argv *words, const struct argv *more);
+void argv_free(struct argv *words);
+
+#endif

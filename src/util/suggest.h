@@ -1,0 +1,19 @@
+/* "Did you mean ...?" Offer each valid word in turn, then ask for the hint. */
+#ifndef UTIL_SUGGEST_H
+#define UTIL_SUGGEST_H
+
+#include <stddef.h>
+
+struct suggestion {
+    const char *typed;
+    const char *best;
+    size_t distance;
+    char hint[96];
+};
+
+void suggest_offer(struct suggestion *suggestion, const char *word);
+
+/* " (did you mean 'PREFIXword'?)", or "" if no word was close. */
+const char *suggest_hint(struct suggestion *suggestion, const char *prefix);
+
+#endif
