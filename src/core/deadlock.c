@@ -202,7 +202,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
         excess_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
         return false;
     request->ask.amounts[misfit - request->ask.amounts].bytes =
-        max64(0, misfit->bytes - excess_bytes);
+        max64(0, request_reservation_bytes(core, request, misfit) - excess_bytes);
     request->ask.refusals = 0;
     request->settled = true;
     return excess_bytes > 0;

@@ -132,11 +132,11 @@ bool request_stands_aside(const struct core *core, const struct core_request *re
            barriers_of(core, request, NULL);
 }
 
-static int64_t reservation_bytes(const struct core *core, const struct core_request *request,
-                                 const struct core_amount *amount)
+int64_t request_reservation_bytes(const struct core *core, const struct core_request *request,
+                                  const struct core_amount *amount)
 {
     if (request->ask.flags & WIRE_REQUEST_BESIDE_FLOORS)
-        return clamp64(core->pools[amount->pool].reach_bytes, 1, amount->bytes);
+        return min64(max64(core->pools[amount->pool].reach_bytes, 1), amount->bytes);
     return amount->bytes;
 }
 
@@ -156,7 +156,7 @@ int64_t request_cost_bytes(const struct core *core, const struct core_request *r
         taken_bytes = share->granted_bytes - share->floor_bytes + amount->bytes;
         break;
     case WIRE_KIND_RESERVATION:
-        taken_bytes = reservation_bytes(core, request, amount);
+        taken_bytes = request_reservation_bytes(core, request, amount);
         taken_bytes += request->client->nested ? share->nested_bytes : 0;
         break;
     }
@@ -261,7 +261,7 @@ static void book(struct core *core, const struct core_request *request,
         client->lane->task.over_limit = false;
         break;
     case WIRE_KIND_RESERVATION:
-        ledger_reserve(core, client, p, reservation_bytes(core, request, amount));
+        ledger_reserve(core, client, p, request_reservation_bytes(core, request, amount));
         client->lane->task.provisional = request->ask.flags & WIRE_REQUEST_PROVISIONAL;
         break;
     }

@@ -18,6 +18,10 @@ bool request_only_places(const struct core_request *request);
 /* True if more room would not end its wait, so that no one need make way for it. */
 bool request_stands_aside(const struct core *core, const struct core_request *request);
 
+/* What granting this amount of a reservation would reserve. */
+int64_t request_reservation_bytes(const struct core *core, const struct core_request *request,
+                                  const struct core_amount *amount);
+
 /* The room that granting this amount of the request would use up. */
 int64_t request_cost_bytes(const struct core *core, const struct core_request *request,
                            const struct core_amount *amount);
