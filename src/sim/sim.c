@@ -177,6 +177,8 @@ static void obey(struct sim *sim, const struct core_decision *decision, bool *pl
 {
     struct worker *worker = decision->client->owner;
 
+    if (sim->setup->on_decision)
+        sim->setup->on_decision(sim->now_ms, (int)(worker - sim->workers), decision);
     switch (decision->answer) {
     case WIRE_SEND_PLAN:
         send_plan(sim, worker, !*plan_sent);

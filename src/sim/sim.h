@@ -13,6 +13,9 @@ struct sim_setup {
     int64_t restart_ms; /* from a worker's retirement until its replacement is ready */
     int64_t warm_up_ms; /* what a replacement adds to its first test */
     bool history;       /* the core knows each test's footprint beforehand */
+
+    /* Hears of each decision, unless it is NULL. */
+    void (*on_decision)(int64_t now_ms, int worker, const struct core_decision *decision);
 };
 
 struct sim_result {

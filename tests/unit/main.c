@@ -3,7 +3,7 @@
 #include "suites.h"
 #include "util/basics.h"
 
-#define HANG_SECONDS 300
+#define HANG_SECONDS 120
 
 int main(void)
 {
@@ -16,6 +16,7 @@ int main(void)
         {"core", add_core_tests},       {"plan", add_plan_tests},
         {"devices", add_devices_tests}, {"property", add_property_tests},
         {"sharing", add_sharing_tests}, {"host", add_host_tests},
+        {"stalls", add_stall_tests},    {"traces", add_trace_tests},
     };
     Suite *suite = suite_create("gpugate");
 

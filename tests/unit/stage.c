@@ -7,13 +7,26 @@ static int64_t bytes_of(double gib)
 
 struct stage stage;
 
-void stage_set_up(void)
+static void set_up(int max_processes)
 {
-    const struct core_pool_spec card = {.total_bytes = 24 * GIB, .context_bytes = GIB};
+    const struct core_pool_spec card = {
+        .total_bytes = 24 * GIB, .context_bytes = GIB, .max_processes = max_processes};
     const struct core_pool_spec cards[] = {card, card};
 
-    stage = (struct stage){.core = core_create(cards, 2, &core_default_times, 0, 0)};
+    stage = (struct stage){.core = core_create(cards, 2, &core_default_times, 0, 0),
+                           .max_wait_ms = 600000};
     stage_pass(1);
+}
+
+void stage_set_up(void)
+{
+    set_up(0);
+}
+
+void stage_limit_processes(int max_processes)
+{
+    stage_tear_down();
+    set_up(max_processes);
 }
 
 void stage_tear_down(void)
@@ -36,7 +49,7 @@ static void read_cards(void)
         if (stage.unreadable)
             core_reading_failed(stage.core, card);
         else
-            core_reading(stage.core, card, used_bytes, false);
+            core_reading(stage.core, card, used_bytes, stage.busy);
     }
 }
 
@@ -47,6 +60,7 @@ static void hear(const struct core_decision *decision)
 
     player->answer = (int)decision->answer;
     player->value = decision->value;
+    player->cards = decision->cards;
     for (int i = 0; allocated && i < player->ask.amount_count; i++) {
         int card = player->ask.amounts[i].pool;
 
@@ -79,7 +93,7 @@ struct player *player_join(unsigned lane_flags)
                                              .own_lane = (uint64_t)stage.player_count,
                                              .flags = WIRE_LANE_OWNER | lane_flags,
                                              .project = "",
-                                             .terms.max_wait_ms = 600000});
+                                             .terms.max_wait_ms = stage.max_wait_ms});
     return player;
 }
 
@@ -99,19 +113,24 @@ struct player *player_in_task(const char *name, double claim, bool rerunnable)
     return player;
 }
 
-int player_ask(struct player *player, enum wire_kind kind, double first_card, double second_card)
+int player_request(struct player *player, struct core_ask ask)
 {
-    struct core_ask *ask = &player->ask;
-
-    *ask = (struct core_ask){.kind = kind};
-    if (first_card > 0)
-        ask->amounts[ask->amount_count++] = (struct core_amount){0, bytes_of(first_card)};
-    if (second_card > 0)
-        ask->amounts[ask->amount_count++] = (struct core_amount){1, bytes_of(second_card)};
+    player->ask = ask;
     player->answer = WAITING;
-    core_acquire(stage.core, player->client, ask);
+    core_acquire(stage.core, player->client, &ask);
     stage_pass(1);
     return player->answer;
+}
+
+int player_ask(struct player *player, enum wire_kind kind, double first_card, double second_card)
+{
+    struct core_ask ask = {.kind = kind};
+
+    if (first_card > 0)
+        ask.amounts[ask.amount_count++] = (struct core_amount){0, bytes_of(first_card)};
+    if (second_card > 0)
+        ask.amounts[ask.amount_count++] = (struct core_amount){1, bytes_of(second_card)};
+    return player_request(player, ask);
 }
 
 int player_allocate(struct player *player, double gib)

@@ -246,30 +246,54 @@ START_TEST(a_figure_that_the_devices_total_does_not_bear_out_is_not_charged)
 }
 END_TEST
 
-START_TEST(a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends)
+START_TEST(a_rerun_waits_half_a_minute_for_foreign_use_to_go)
 {
-    struct player *server = player_in_task("server", 1, false);
-    struct player *benchmark = player_in_task("benchmark", 0, false);
-    struct player *client = player_join(WIRE_LANE_ONE_SHOT);
+    struct player *player = player_in_task("t", 0, true);
 
-    ck_assert_int_eq(player_allocate(server, 1), WIRE_GRANTED);
-    core_acquire(stage.core, benchmark->client,
-                 &(struct core_ask){.kind = WIRE_KIND_START,
-                                    .flags = WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU,
-                                    .amount_count = 1});
-    core_slot_ask(stage.core, client->client, &(struct core_slot_ask){0});
-    client->answer = WAITING;
-    stage_pass(core_default_times.stall_busy_ms - 100);
-    ck_assert_int_eq(client->answer, WAITING);
+    stage.outside_bytes = 8 * GIB;
+    player_allocate(player, 1);
+    ck_assert(player_end(player, true).again);
+    player_begin(player, "t", 0, true);
+    ck_assert_int_eq(player_allocate(player, 1), WAITING);
+    stage_pass(29900);
+    ck_assert_int_eq(player->answer, WAITING);
     stage_pass(200);
-    ck_assert_int_eq(client->answer, WIRE_GRANTED);
+    ck_assert_int_eq(player->answer, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(a_context_that_stays_small_is_promised_its_size_for_ten_seconds)
+{
+    struct player *large = player_in_task("large", 23.5, true);
+
+    player_ask(player_in_task("small", 0, true), WIRE_KIND_CONTEXT, 1, 0);
+    stage.outside_bytes = -GIB / 2;
+    stage_pass(9900);
+    ck_assert_int_eq(stage.core->pools[0].room_bytes, 23 * GIB);
+    stage_pass(200);
+    ck_assert_int_eq(player_allocate(large, 23.5), WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(a_reservation_beside_floors_that_fill_the_gpu_settles_for_nothing)
+{
+    struct player *keeper = player_join(0);
+    struct core_ask everything = {
+        .kind = WIRE_KIND_RESERVATION,
+        .flags = WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS,
+        .choice = {.count = 1, .cards = 1, .size.parts_per_million = 1000000}};
+    struct player *rerun = player_in_task("t", 0, true);
+
+    ck_assert_int_eq(player_allocate(keeper, 24), WIRE_GRANTED);
+    ck_assert_int_eq(player_request(rerun, everything), WIRE_GRANTED);
+    ck_assert_int_eq(rerun->value, 0);
 }
 END_TEST
 
 void add_core_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_figure_that_the_devices_total_does_not_bear_out_is_not_charged);
     tcase_add_checked_fixture(tests, stage_set_up, stage_tear_down);
+    tcase_add_test(tests, a_figure_that_the_devices_total_does_not_bear_out_is_not_charged);
     tcase_add_test(tests, a_grant_that_fits_but_is_unsafe_waits);
     tcase_add_test(tests, freed_memory_goes_to_a_waiting_holder_before_a_newcomer);
     tcase_add_test(tests, small_tasks_overtake_a_large_one_for_five_seconds_only);
@@ -282,7 +306,9 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_deadlock_across_cards_costs_the_task_with_least_to_lose);
     tcase_add_test(tests, a_task_that_cannot_be_rerun_is_never_the_victim);
     tcase_add_test(tests, an_unknown_command_has_the_card_until_it_stops_growing);
-    tcase_add_test(tests, a_pause_of_the_cpu_lapses_if_the_task_on_the_card_never_ends);
+    tcase_add_test(tests, a_rerun_waits_half_a_minute_for_foreign_use_to_go);
+    tcase_add_test(tests, a_context_that_stays_small_is_promised_its_size_for_ten_seconds);
+    tcase_add_test(tests, a_reservation_beside_floors_that_fill_the_gpu_settles_for_nothing);
     tcase_add_test(tests, a_wait_with_no_progress_ends);
     tcase_add_test(tests, a_set_is_granted_whole_or_not_at_all);
     tcase_add_test(tests, a_hidden_failure_in_a_crowd_is_rerun_alone_once);
