@@ -165,7 +165,7 @@ static struct core_footprint guess_for(const struct core_lane *lane, int64_t fir
 void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes)
 {
     struct core_task *task = &lane->task;
-    struct core_share *share = &lane->shares[p];
+    struct lane_account *share = &lane->accounts[p];
     int64_t wanted_bytes = share->granted_bytes - share->floor_bytes + bytes;
     int64_t reserved_bytes = max64(share->declared_bytes, share->nested_bytes);
 
@@ -203,7 +203,7 @@ void claims_relax(struct core *core)
             core->now_ms - lane->task.grew_ms < core->times.stopped_growing_ms)
             continue;
         EACH_POOL (p, core) {
-            struct core_share *share = &lane->shares[p];
+            struct lane_account *share = &lane->accounts[p];
 
             if (share->claim_bytes == CLAIM_EVERYTHING)
                 share->claim_bytes = max64(max64(lane->task.peak_bytes, share->taken_bytes), 1);

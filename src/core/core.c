@@ -2,19 +2,19 @@
 #include <stdlib.h>
 
 #include "core/admission.h"
-#include "core/autopsy.h"
 #include "core/claims.h"
+#include "core/cpu_slots.h"
 #include "core/deadlock.h"
-#include "core/dispatch.h"
 #include "core/health.h"
-#include "core/launcher.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
+#include "core/lost_task.h"
+#include "core/nested_suite.h"
 #include "core/placement.h"
 #include "core/plan.h"
 #include "core/request.h"
-#include "core/slots.h"
 #include "core/task.h"
+#include "core/test_order.h"
 #include "core/workers.h"
 #include "util/xalloc.h"
 
@@ -42,14 +42,14 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count,
     list_init(&core->lanes);
     list_init(&core->observers);
     list_init(&core->attempts);
-    list_init(&core->episodes);
+    list_init(&core->attempt_log);
     list_init(&core->requests);
     EACH_POOL (p, core) {
         if (specs[p].heap == GPUGATE_HEAP_VRAM)
-            core->cards[core->card_count++] = (struct core_card){.pool = p, .heaps = {-1, -1, -1}};
-        core->cards[core->card_count - 1].heaps[specs[p].heap] = p;
+            core->gpus[core->gpu_count++] = (struct core_gpu){.pool = p, .heaps = {-1, -1, -1}};
+        core->gpus[core->gpu_count - 1].heaps[specs[p].heap] = p;
         core->pools[p] = (struct core_pool){.spec = specs[p],
-                                            .card = core->card_count - 1,
+                                            .gpu = core->gpu_count - 1,
                                             .touched = specs[p].heap == GPUGATE_HEAP_VRAM,
                                             .read_ms = now_ms};
     }
@@ -78,15 +78,15 @@ void core_advance(struct core *core, int64_t now_ms)
 
 void core_decide(struct core *core)
 {
-    ledger_tally(core);
+    totals_refresh(core);
     claims_relax(core);
     health_pass(core);
     do {
         admission_pass(core);
         workers_pass(core);
     } while (placement_move_one(core) || deadlock_pass(core));
-    dispatch_pass(core);
-    slots_pass(core);
+    test_order_pass(core);
+    cpu_slots_pass(core);
 }
 
 bool core_take_decision(struct core *core, struct core_decision *decision)
@@ -102,19 +102,19 @@ bool core_take_decision(struct core *core, struct core_decision *decision)
 
 int64_t core_reading_interval_ms(const struct core *core)
 {
-    bool draining = false;
+    bool frees_pending = false;
 
     EACH_POOL (p, core)
-        draining |= core->pools[p].draining_bytes > 0;
+        frees_pending |= core->pools[p].pending_free_bytes > 0;
     LIST_EACH (struct core_request, request, &core->requests)
         if (!workers_is_spare(core, request))
             return READING_EAGER_MS;
-    if (draining)
-        return READING_DRAINING_MS;
+    if (frees_pending)
+        return READING_FREEING_MS;
     return list_empty(&core->lanes) ? -1 : READING_LAZY_MS;
 }
 
-static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token)
+static struct core_run *reference_run(struct core *core, uint32_t uid, uint64_t token)
 {
     LIST_EACH (struct core_run, run, &core->runs) {
         if (run->token == token && run->uid == uid) {
@@ -126,7 +126,7 @@ static struct core_run *hold_run(struct core *core, uint32_t uid, uint64_t token
     struct core_run *run = xcalloc(1, sizeof *run);
 
     *run = (struct core_run){.token = token, .uid = uid, .began_ms = core->now_ms, .references = 1};
-    list_init(&run->departed);
+    list_init(&run->lost_lanes);
     list_append(&core->runs, &run->link);
     return run;
 }
@@ -138,12 +138,12 @@ static void release_run(struct core_run *run)
 
         for (int i = 0; i < run->leak_count; i++)
             free(run->leaks[i].name);
-        for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++) {
-            free(run->findings[i].task);
-            free(run->findings[i].advice);
+        for (int64_t i = 0; i < min64(run->note_count, NOTES_KEPT); i++) {
+            free(run->notes[i].task);
+            free(run->notes[i].advice);
         }
-        free(run->findings);
-        autopsy_forget(run);
+        free(run->notes);
+        lost_task_forget(run);
         claims_forget(run);
         plan_destroy(run->plan);
         list_remove(&run->link);
@@ -152,12 +152,13 @@ static void release_run(struct core_run *run)
     }
 }
 
-static struct core_run *hold_nested_run(struct core *core, const struct core_identity *identity)
+static struct core_run *reference_nested_run(struct core *core,
+                                             const struct core_identity *identity)
 {
-    struct core_run *run = hold_run(core, identity->uid, identity->run);
+    struct core_run *run = reference_run(core, identity->uid, identity->run);
 
     if (identity->outer_run && !run->outer) {
-        struct core_run *outer = hold_run(core, identity->uid, identity->outer_run);
+        struct core_run *outer = reference_run(core, identity->uid, identity->outer_run);
 
         if (run_within(outer, run))
             release_run(outer);
@@ -184,7 +185,7 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
     lane->uid = identity->uid;
     lane->run = run;
     lane->project = xstrdup(identity->project);
-    lane->terms = identity->terms;
+    lane->options = identity->options;
     lane->one_shot = true;
     run->references++;
     list_init(&lane->clients);
@@ -193,7 +194,7 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
 }
 
 /* What a task leaves behind stays in its lane, as floor. */
-static bool takes_strays(const struct core_lane *lane)
+static bool keeps_leftover_processes(const struct core_lane *lane)
 {
     return !lane->one_shot || lane->tasks_run;
 }
@@ -224,9 +225,9 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
 
         if (outer && outer->task.provisional)
             task_abandon(core, outer); /* it has turned out to be a mere launcher */
-        if (!outer || launcher_launches(core, outer, identity))
+        if (!outer || nested_suite_is_launched_by(core, outer, identity))
             continue;
-        if (lane_in_task(outer) || (!owner && takes_strays(outer))) {
+        if (lane_in_task(outer) || (!owner && keeps_leftover_processes(outer))) {
             client->nested = owner;
             return outer;
         }
@@ -243,22 +244,22 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
         lane->one_shot = identity->flags & WIRE_LANE_ONE_SHOT;
         lane->worker = identity->flags & WIRE_LANE_WORKER;
         lane->uses_cpu = identity->flags & WIRE_LANE_USES_CPU;
-        launcher_find(core, lane, identity);
+        nested_suite_find_launcher(core, lane, identity);
     }
     return lane;
 }
 
-static void resign(struct core *core, struct core_client *owner)
+static void remove_owner(struct core *core, struct core_client *owner)
 {
     struct core_lane *lane = owner->lane;
     struct core_run *run = lane->run;
 
     task_lose(core, lane);
-    dispatch_return_unit(lane);
+    test_order_return_group(lane);
     if (run->planner == owner)
         run->planner = NULL;
     EACH_POOL (p, core)
-        lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
+        lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
     lane->owner = NULL;
     lane->worker = lane->idle = lane->unwanted = lane->leaving = lane->one_shot = false;
 }
@@ -274,7 +275,7 @@ static struct core_lane *leave_lane(struct core *core, struct core_client *clien
     if (lane)
         core_slot_release(client);
     if (lane && lane->owner == client)
-        resign(core, client);
+        remove_owner(core, client);
     list_remove(&client->link);
     client->nested = false;
     if (!lane || !list_empty(&lane->clients))
@@ -294,12 +295,12 @@ static void free_lane(struct core_lane *lane)
     free(lane);
 }
 
-struct core_client *core_client_open(struct core *core, void *owner)
+struct core_client *core_client_open(struct core *core, void *user_data)
 {
     struct core_client *client =
         xcalloc(1, sizeof *client + core->pool_count * sizeof client->accounts[0]);
 
-    client->owner = owner;
+    client->user_data = user_data;
     list_append(&core->observers, &client->link);
     return client;
 }
@@ -323,7 +324,7 @@ void core_client_join(struct core *core, struct core_client *client,
     bool observer = identity->flags & WIRE_LANE_OBSERVER;
 
     client->uid = identity->uid;
-    client->run = hold_nested_run(core, identity);
+    client->run = reference_nested_run(core, identity);
     release_run(former_run);
     if (observer)
         return;
@@ -337,7 +338,7 @@ void core_client_join(struct core *core, struct core_client *client,
     client->lane = choose_lane(core, client, identity);
     free_lane(emptied);
     list_append(&client->lane->clients, &client->link);
-    ledger_tally(core);
+    totals_refresh(core);
 }
 
 void core_client_close(struct core *core, struct core_client *client)
@@ -353,35 +354,35 @@ void core_client_close(struct core *core, struct core_client *client)
     free_lane(leave_lane(core, client));
     release_run(client->run);
     free(client);
-    ledger_tally(core);
+    totals_refresh(core);
 }
 
-void core_set_terms(struct core_client *client, const struct core_terms *terms)
+void core_set_options(struct core_client *client, const struct core_task_options *options)
 {
     if (!client->nested)
-        client->lane->terms = *terms;
+        client->lane->options = *options;
 }
 
 void core_placement_restore(struct core *core, struct core_client *client,
-                            const struct core_choice *choice, int card)
+                            const struct core_choice *choice, int gpu)
 {
     if (client->nested)
         return;
-    client->lane->candidates = choice->cards;
-    client->lane->card_count = choice->count;
-    client->lane->home = core->cards[card].pool;
+    client->lane->candidates = choice->gpus;
+    client->lane->gpu_count = choice->count;
+    client->lane->main_pool = core->gpus[gpu].pool;
 }
 
-void core_add_finding(const struct core_client *client, const char *task,
-                      enum gpugate_verdict verdict, const char *advice)
+void core_add_verdict_note(const struct core_client *client, const char *task,
+                           enum gpugate_verdict verdict, const char *advice)
 {
     for (struct core_run *run = client->run; run; run = run->outer) {
-        size_t at = (size_t)run->finding_count++;
+        size_t at = (size_t)run->note_count++;
 
-        if (at >= FINDINGS_KEPT)
+        if (at >= NOTES_KEPT)
             continue;
-        run->findings = xgrow(run->findings, at, sizeof *run->findings);
-        run->findings[at] = (struct core_finding){xstrdup(task), xstrdup(advice), verdict};
+        run->notes = xgrow(run->notes, at, sizeof *run->notes);
+        run->notes[at] = (struct core_verdict_note){xstrdup(task), xstrdup(advice), verdict};
     }
 }
 
@@ -391,7 +392,7 @@ void core_interrupt(struct core *core, const struct core_client *client)
         if (!run_within(lane->run, client->run))
             continue;
         if (lane->idle)
-            dispatch_answer(core, lane, WIRE_INTERRUPTED, 0);
+            test_order_answer(core, lane, WIRE_INTERRUPTED, 0);
         if (lane->request_count)
             lane->refusal = WIRE_INTERRUPTED;
     }

@@ -12,9 +12,9 @@
  *   - each core_acquire() and core_next() gets exactly one decision, unless its client closes;
  *   - no request waits for ever, provided that time advances.
  *
- * ledger.c counts, placement.c chooses cards, admission.c and barriers.c grant, deadlock.c ends
+ * ledger.c counts, placement.c chooses cards, admission.c and blockers.c grant, deadlock.c ends
  * waits that cannot end by themselves, verdict.c judges attempts, claims.c predicts, workers.c and
- * dispatch.c run a suite's plan, and slots.c shares out the CPUs.
+ * test_order.c run a suite's plan, and cpu_slots.c shares out the CPUs.
  */
 #ifndef CORE_CORE_H
 #define CORE_CORE_H
@@ -25,9 +25,9 @@
 #include "util/units.h"
 #include "wire/protocol.h"
 
-#define CORE_CARDS_MAX 64 /* a set of cards is the bits of one word */
+#define CORE_GPUS_MAX 64 /* a set of cards is the bits of one word */
 #define CORE_HEAPS 3
-#define CORE_POOLS_MAX (CORE_CARDS_MAX * CORE_HEAPS)
+#define CORE_POOLS_MAX (CORE_GPUS_MAX * CORE_HEAPS)
 #define CORE_SAMPLES_MAX 128
 
 struct core;
@@ -69,7 +69,7 @@ struct core_footprint {
 };
 
 /* What the user has set for a lane's tasks. */
-struct core_terms {
+struct core_task_options {
     int64_t max_wait_ms;
     struct size limit;       /* zero for none */
     int64_t workspace_bytes; /* that each process is expected to keep beside its context */
@@ -83,7 +83,7 @@ struct core_identity {
     uint64_t own_lane;
     unsigned flags; /* enum wire_lane_flag */
     const char *project;
-    struct core_terms terms;
+    struct core_task_options options;
 };
 
 struct core_amount {
@@ -94,12 +94,12 @@ struct core_amount {
 /* The same amount on each of `count` cards, which the core picks. They all have the heap. */
 struct core_choice {
     int count; /* 0 if the request names its pools itself */
-    uint64_t cards;
+    uint64_t gpus;
     enum gpugate_heap heap;
     struct size size;
 };
 
-struct core_ask {
+struct core_request_spec {
     uint32_t id;
     enum wire_kind kind;
     unsigned flags; /* enum wire_request_flag */
@@ -110,7 +110,7 @@ struct core_ask {
 };
 
 /* What an earlier daemon granted to a client. */
-struct core_holding {
+struct core_restored_account {
     int64_t held_bytes, granted_bytes, floor_bytes, reserved_bytes;
     bool context;
     unsigned flags; /* WIRE_REQUEST_EXCLUSIVE and WIRE_REQUEST_PAUSE_CPU */
@@ -119,18 +119,18 @@ struct core_holding {
 /* What a task must do before it starts. */
 struct core_start {
     int attempt;          /* 0 for the first */
-    bool takes_turn;      /* ask, even if for nothing */
+    bool needs_start;     /* ask, even if for nothing */
     bool alone;           /* reserve all there is... */
     unsigned alone_flags; /* ...with these request flags... */
-    uint64_t alone_cards; /* ...on these cards, or if 0 wherever it would go */
+    uint64_t alone_gpus;  /* ...on these cards, or if 0 wherever it would go */
 };
 
 /* How an attempt ended, as its supervisor saw it. */
-struct core_ending {
+struct core_task_result {
     enum gpugate_outcome outcome;
-    enum wire_failure_kind symptom; /* of the GPU's */
-    bool missed_deadline;           /* of its own */
-    bool is_final;                  /* it has been reported, and cannot be discarded */
+    enum wire_failure_kind failure_kind; /* of the GPU's */
+    bool missed_deadline;                /* of its own */
+    bool is_final;                       /* it has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes;
     int64_t compile_ms, shared_bytes; /* only handed on, in its core_attempt */
@@ -143,19 +143,19 @@ enum core_cause {
     CAUSE_FOREIGN,
     CAUSE_DEADLINE,
     CAUSE_NEED,
-    CAUSE_UNSEEN_NEED, /* the gate did not see the allocation that failed */
+    CAUSE_UNTRACKED_NEED, /* the gate did not see the allocation that failed */
     CAUSE_LIMIT,
     CAUSE_EXPIRED,
     CAUSE_QUARANTINE,
     CAUSE_FAULT,
-    CAUSE_POISON, /* an earlier task's fault, in a process that cannot be replaced */
+    CAUSE_EARLIER_FAULT, /* an earlier task's fault, in a process that cannot be replaced */
     CAUSE_RESET,
     CAUSE_SHARED_RESET,
     CAUSE_KERNEL,
     CAUSE_TARGET,
 };
 
-struct core_judgement {
+struct core_verdict_info {
     enum gpugate_verdict verdict;
     bool again;  /* the attempt is discarded */
     bool move;   /* the worker gives its unit back */
@@ -164,31 +164,31 @@ struct core_judgement {
 
     /* For the advice */
     enum core_cause cause;
-    int card;
+    int gpu;
     bool in_worker;
     int64_t need_bytes, limit_bytes;
     int64_t fullest_bytes[CORE_HEAPS]; /* the card's highest use during the attempt */
 };
 
 /* What, other than a lack of memory, keeps a request off a card. The gravest is first. */
-enum barrier {
-    BARRIER_NONE,
-    BARRIER_QUARANTINE,
-    BARRIER_CHECKUP,   /* the card is being probed after a fault */
-    BARRIER_EXCLUSIVE, /* another has the card to itself, or is waiting to */
-    BARRIER_COMPANY,   /* it wants the card to itself, and tasks are still running */
-    BARRIER_PROCESSES, /* the card has as many as it may */
-    BARRIER_FOREIGN,   /* its last attempt met foreign use, which may yet go */
+enum blocker {
+    BLOCKER_NONE,
+    BLOCKER_QUARANTINE,
+    BLOCKER_HEALTH_CHECK,  /* the card is being probed after a fault */
+    BLOCKER_EXCLUSIVE,     /* another has the card to itself, or is waiting to */
+    BLOCKER_RUNNING_TASKS, /* it wants the card to itself, and tasks are still running */
+    BLOCKER_PROCESSES,     /* the card has as many as it may */
+    BLOCKER_FOREIGN,       /* its last attempt met foreign use, which may yet go */
 };
 
 struct core_decision {
     struct core_client *client;
     uint32_t id;
     enum wire_answer answer;
-    int pool;       /* the first that was granted, the one that stood in the way, or -1 */
-    int64_t value;  /* a unit's index, or the bytes that were asked of that pool */
-    uint64_t cards; /* that a choice came to */
-    enum barrier barrier;
+    int pool;      /* the first that was granted, the one that stood in the way, or -1 */
+    int64_t value; /* a unit's index, or the bytes that were asked of that pool */
+    uint64_t gpus; /* that a choice came to */
+    enum blocker blocker;
 };
 
 struct core_sample {
@@ -212,7 +212,7 @@ struct core_attempt {
 };
 
 /* Tests that go to one worker together; usually just one. */
-struct core_unit_spec {
+struct core_group_spec {
     int64_t index;
     uint64_t locality; /* 0 if it shares no costly fixture */
     uint64_t family;   /* of its first test */
@@ -228,7 +228,7 @@ struct core_host {
     int64_t spare_bytes; /* of host memory; negative while it is short */
 };
 
-struct core_slot_ask {
+struct core_slot_spec {
     uint32_t id;
     int64_t priority, rank;
     int cpu_count; /* that the submitter may use, or 0 */
@@ -268,27 +268,28 @@ void core_process_reading(struct core *core, struct core_client *client, int poo
 void core_tree_reading(struct core *core, struct core_client *client, int pool, int64_t used_bytes);
 
 /* A quarantined card wants a probe every `interval_ms`, and any other after a fault. */
-bool core_wants_checkup(const struct core *core, int card, int64_t interval_ms);
-void core_checkup_begin(struct core *core, int card);
-void core_checkup_end(struct core *core, int card, bool healthy);
+bool core_wants_health_check(const struct core *core, int gpu, int64_t interval_ms);
+void core_health_check_begin(struct core *core, int gpu);
+void core_health_check_end(struct core *core, int gpu, bool healthy);
 
 void core_host_reading(struct core *core, const struct core_host *host);
 
-/* `owner` is the caller's own, and is found again in the client of each decision. */
-struct core_client *core_client_open(struct core *core, void *owner);
+/* `user_data` is the caller's own, and is found again in the client of each decision. */
+struct core_client *core_client_open(struct core *core, void *user_data);
 void core_client_close(struct core *core, struct core_client *client);
 
 /* Puts the client, with all that it holds, in its run and its lane. */
 void core_client_join(struct core *core, struct core_client *client,
                       const struct core_identity *identity);
 void core_client_restore(struct core *core, struct core_client *client, int pool,
-                         const struct core_holding *holding);
+                         const struct core_restored_account *holding);
 void core_placement_restore(struct core *core, struct core_client *client,
-                            const struct core_choice *choice, int card);
+                            const struct core_choice *choice, int gpu);
 
 /* The events below need a client that has a lane. */
-void core_set_terms(struct core_client *client, const struct core_terms *terms);
-void core_acquire(struct core *core, struct core_client *client, const struct core_ask *ask);
+void core_set_options(struct core_client *client, const struct core_task_options *options);
+void core_acquire(struct core *core, struct core_client *client,
+                  const struct core_request_spec *spec);
 void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
                 int64_t grant_change_bytes);
 void core_context_closed(struct core *core, struct core_client *client, int pool);
@@ -302,24 +303,25 @@ void core_task_restore(struct core *core, struct core_client *client, const char
 /* Once all is restored to a supervisor: the suite that its task started may have been back first.
  */
 void core_find_suites(struct core *core, struct core_client *client);
-void core_task_note(struct core_client *client, enum wire_failure_kind symptom);
-struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
-                                      const struct core_ending *ending);
-struct core_judgement core_task_end(struct core *core, struct core_client *client,
-                                    const struct core_ending *ending);
+void core_task_note(struct core_client *client, enum wire_failure_kind failure_kind);
+struct core_verdict_info core_task_check(const struct core *core, const struct core_client *client,
+                                         const struct core_task_result *result);
+struct core_verdict_info core_task_end(struct core *core, struct core_client *client,
+                                       const struct core_task_result *result);
 
 /* Judges a task of the client's run whose process has died: "" is the latest, and NULL none. One
  * that the core never knew of is taken to have been on `card`. */
-struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
-                                   const char *name, int card, const struct core_ending *ending);
+struct core_verdict_info core_judge_lost_task(struct core *core, const struct core_client *client,
+                                              const char *name, int gpu,
+                                              const struct core_task_result *result);
 
 /* Keeps a verdict that the user should hear of, for the summaries of the client's runs. */
-void core_add_finding(const struct core_client *client, const char *task,
-                      enum gpugate_verdict verdict, const char *advice);
+void core_add_verdict_note(const struct core_client *client, const char *task,
+                           enum gpugate_verdict verdict, const char *advice);
 
 /* A lane has at most one CPU slot. Asking gives up the one that it has. */
-void core_slot_ask(const struct core *core, struct core_client *client,
-                   const struct core_slot_ask *ask);
+void core_slot_request(const struct core *core, struct core_client *client,
+                       const struct core_slot_spec *spec);
 void core_slot_restore(struct core *core, struct core_client *client);
 void core_slot_release(struct core_client *client);
 
@@ -337,7 +339,7 @@ void core_teach_family(struct core_client *client, uint64_t family,
 
 /* A worker asks what to do. If it is told WIRE_SEND_PLAN, it adds every unit and seals the plan. */
 void core_next(struct core *core, struct core_client *client, uint32_t id);
-void core_plan_add(struct core_client *client, const struct core_unit_spec *spec);
+void core_plan_add(struct core_client *client, const struct core_group_spec *spec);
 void core_plan_seal(struct core_client *client);
 
 #endif

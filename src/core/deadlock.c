@@ -11,15 +11,15 @@
  */
 #include "core/deadlock.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/ledger.h"
 #include "core/request.h"
 #include "core/workers.h"
 
 static bool stalled(const struct core *core, const struct core_request *request)
 {
-    for (int i = 0; i < request->ask.amount_count; i++) {
-        int p = request->ask.amounts[i].pool;
+    for (int i = 0; i < request->spec.amount_count; i++) {
+        int p = request->spec.amounts[i].pool;
 
         if (request_still_ms(core, request, p) <
             (core->pools[p].busy ? core->times.stall_busy_ms : core->times.stall_idle_ms))
@@ -43,8 +43,8 @@ static bool runs_by_itself(const struct core *core, const struct core_lane *lane
         return true;
     LIST_EACH (struct core_client, client, &lane->clients) {
         EACH_POOL (p, core) {
-            const struct core_account *account = &client->accounts[p];
-            bool holds = account->granted_bytes > lane->shares[p].floor_bytes ||
+            const struct client_account *account = &client->accounts[p];
+            bool holds = account->granted_bytes > lane->accounts[p].floor_bytes ||
                          (client->nested && account->reserved_bytes);
 
             if (holds && !client_waits(core, client))
@@ -58,7 +58,7 @@ static bool will_free(const struct core *core, const struct core_lane *lane, int
 {
     bool going = lane->leaving || lane->unwanted;
 
-    return lane->shares[p].holding_bytes > 0 || (going && lane_floor_bytes(core, lane, p) > 0);
+    return lane->accounts[p].holding_bytes > 0 || (going && lane_floor_bytes(core, lane, p) > 0);
 }
 
 /* True if a moving lane will free memory in a pool that the request needs. */
@@ -67,8 +67,8 @@ static bool has_prospect(const struct core *core, const struct core_request *req
     const struct core_amount *misfit = request_misfit(core, request, false);
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        for (int i = 0; lane->moving && i < request->ask.amount_count; i++) {
-            const struct core_amount *amount = &request->ask.amounts[i];
+        for (int i = 0; lane->can_progress && i < request->spec.amount_count; i++) {
+            const struct core_amount *amount = &request->spec.amounts[i];
 
             if ((!misfit || amount == misfit) && will_free(core, lane, amount->pool))
                 return true;
@@ -77,19 +77,19 @@ static bool has_prospect(const struct core *core, const struct core_request *req
     return false;
 }
 
-static void mark_moving(struct core *core)
+static void mark_progress(struct core *core)
 {
     bool changed = true;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        lane->moving = runs_by_itself(core, lane);
+        lane->can_progress = runs_by_itself(core, lane);
     while (changed) {
         changed = false;
         LIST_EACH (struct core_request, request, &core->requests) {
             struct core_lane *lane = request->client->lane;
 
-            if (!lane->moving && has_prospect(core, request))
-                changed = lane->moving = true;
+            if (!lane->can_progress && has_prospect(core, request))
+                changed = lane->can_progress = true;
         }
     }
 }
@@ -101,7 +101,7 @@ static bool stuck(const struct core *core, const struct core_request *request)
     return stalled(core, request) || !has_prospect(core, request);
 }
 
-static bool draining_will_do(const struct core *core, const struct core_request *request)
+static bool pending_frees_will_do(const struct core *core, const struct core_request *request)
 {
     const struct core_amount *misfit = request_misfit(core, request, false);
 
@@ -110,9 +110,9 @@ static bool draining_will_do(const struct core *core, const struct core_request 
 
     const struct core_pool *pool = &core->pools[misfit->pool];
 
-    return pool->draining_bytes > 0 &&
+    return pool->pending_free_bytes > 0 &&
            request_cost_bytes(core, request, misfit) <=
-               pool->room_bytes + pool->draining_bytes + pool->spec.headroom_bytes &&
+               pool->room_bytes + pool->pending_free_bytes + pool->spec.headroom_bytes &&
            request_misfit(core, request, true);
 }
 
@@ -126,8 +126,8 @@ static bool cheaper_victim(const struct core_task *a, const struct core_task *b)
 
 static bool can_be_victim(const struct core_lane *lane, int p)
 {
-    return lane->request_count && lane->task.holder && task_can_be_given_up(&lane->task) &&
-           lane->shares[p].holding_bytes > 0;
+    return lane->request_count && lane->task.holder && task_can_be_aborted(&lane->task) &&
+           lane->accounts[p].holding_bytes > 0;
 }
 
 /* Prefers one whose memory is enough by itself. The oldest is spared, so one task always ends. */
@@ -139,9 +139,9 @@ static struct core_lane *choose_victim(const struct core *core, struct core_lane
     bool others_wait = false;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        bool enough = lane->shares[p].holding_bytes >= short_bytes;
+        bool enough = lane->accounts[p].holding_bytes >= short_bytes;
 
-        others_wait |= lane != oldest && lane->request_count && lane->shares[p].holding_bytes > 0;
+        others_wait |= lane != oldest && lane->request_count && lane->accounts[p].holding_bytes > 0;
         if (lane == oldest || !can_be_victim(lane, p))
             continue;
         if (!best || enough > best_enough ||
@@ -150,7 +150,7 @@ static struct core_lane *choose_victim(const struct core *core, struct core_lane
             best_enough = enough;
         }
     }
-    if (!best && others_wait && oldest->task.holder && task_can_be_given_up(&oldest->task))
+    if (!best && others_wait && oldest->task.holder && task_can_be_aborted(&oldest->task))
         return oldest;
     return best;
 }
@@ -184,12 +184,12 @@ static bool serve_alone(struct core *core, struct core_request *request,
     }
     if (workers_could_yield(core, lane, misfit->pool) && !stalled(core, request))
         return false;
-    if (pool->draining_bytes > pool->spec.headroom_bytes)
+    if (pool->pending_free_bytes > pool->spec.headroom_bytes)
         return false;
-    if (request->ask.kind != WIRE_KIND_RESERVATION) {
-        lane->task.asked_driver = true;
-        lane->task.refused_bytes = lane->shares[misfit->pool].held_bytes -
-                                   lane->shares[misfit->pool].floor_bytes + misfit->bytes;
+    if (request->spec.kind != WIRE_KIND_RESERVATION) {
+        lane->task.left_to_driver = true;
+        lane->task.refused_bytes = lane->accounts[misfit->pool].held_bytes -
+                                   lane->accounts[misfit->pool].floor_bytes + misfit->bytes;
         request_grant(core, request, WIRE_GRANTED_WITHOUT_ROOM);
         return true;
     }
@@ -198,19 +198,19 @@ static bool serve_alone(struct core *core, struct core_request *request,
     int64_t excess_bytes = request_cost_bytes(core, request, misfit) -
                            max64(0, pool->room_bytes + pool->spec.headroom_bytes);
 
-    if (!(request->ask.flags & WIRE_REQUEST_OR_LESS) &&
+    if (!(request->spec.flags & WIRE_REQUEST_OR_LESS) &&
         excess_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
         return false;
-    request->ask.amounts[misfit - request->ask.amounts].bytes =
+    request->spec.amounts[misfit - request->spec.amounts].bytes =
         max64(0, request_reservation_bytes(core, request, misfit) - excess_bytes);
-    request->ask.refusals = 0;
+    request->spec.refusals = 0;
     request->settled = true;
     return excess_bytes > 0;
 }
 
 static bool is_alone(const struct core *core, const struct core_request *request, int p)
 {
-    const struct core_share *share = &request->client->lane->shares[p];
+    const struct lane_account *share = &request->client->lane->accounts[p];
 
     if (request->client->nested && share->nested_bytes)
         return false;
@@ -236,7 +236,7 @@ static bool may_hold_up_its_run(const struct core *core, const struct core_reque
         !request_has_waited_in_vain(core, request, p))
         return false;
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane != own && lane->run == own->run && lane->shares[p].holding_bytes)
+        if (lane != own && lane->run == own->run && lane->accounts[p].holding_bytes)
             return true;
     return false;
 }
@@ -247,7 +247,7 @@ static bool make_room(struct core *core, struct core_request *request)
     const struct core_amount *misfit = worst_misfit(core, request);
     int p = misfit->pool;
     int64_t short_bytes = request_cost_bytes(core, request, misfit) - core->pools[p].room_bytes -
-                          core->pools[p].draining_bytes;
+                          core->pools[p].pending_free_bytes;
 
     if (!ledger_exact(core, p))
         return false;
@@ -264,13 +264,14 @@ static bool make_room(struct core *core, struct core_request *request)
         return false;
     victim->task.victim = true;
     /* If floors have to go as well, this one goes now, and not at the price of a second rerun. */
-    victim->unwanted |= victim->worker && victim != lane &&
-                        lane->shares[p].holding_bytes + request_cost_bytes(core, request, misfit) >
-                            core->pools[p].reach_bytes;
+    victim->unwanted |=
+        victim->worker && victim != lane &&
+        lane->accounts[p].holding_bytes + request_cost_bytes(core, request, misfit) >
+            core->pools[p].reclaimable_bytes;
     return true;
 }
 
-static bool share_a_pool(const struct core_ask *a, const struct core_ask *b)
+static bool share_a_pool(const struct core_request_spec *a, const struct core_request_spec *b)
 {
     for (int i = 0; i < a->amount_count; i++)
         for (int j = 0; j < b->amount_count; j++)
@@ -283,7 +284,7 @@ static bool share_a_pool(const struct core_ask *a, const struct core_ask *b)
 static bool overtakes(const struct core *core, const struct core_request *request)
 {
     LIST_EACH (struct core_request, other, &core->requests)
-        if (share_a_pool(&other->ask, &request->ask) &&
+        if (share_a_pool(&other->spec, &request->spec) &&
             (request_from_holder(other) || other->age < request->age) &&
             !request_stands_aside(core, other))
             return true;
@@ -293,7 +294,7 @@ static bool overtakes(const struct core *core, const struct core_request *reques
 /* Tries the remedies on the stuck requests of holders, or on those of newcomers. */
 static bool unstick(struct core *core, bool holders)
 {
-    bool draining = false;
+    bool frees_pending = false;
 
     LIST_EACH (struct core_request, request, &core->requests) {
         if (request->client->lane->task.holder != holders || !stuck(core, request))
@@ -301,13 +302,13 @@ static bool unstick(struct core *core, bool holders)
 
         if (!request_misfit(core, request, false) &&
             (request_from_holder(request) || !overtakes(core, request) || stalled(core, request))) {
-            request->client->lane->task.entangled |= stalled(core, request);
+            request->client->lane->task.skips_banker |= stalled(core, request);
             request_grant(core, request, WIRE_GRANTED);
             return true;
         }
-        draining |= draining_will_do(core, request);
+        frees_pending |= pending_frees_will_do(core, request);
     }
-    if (draining)
+    if (frees_pending)
         return false;
     LIST_EACH (struct core_request, request, &core->requests) {
         if (request->client->lane->task.holder != holders || !stuck(core, request) ||
@@ -322,32 +323,32 @@ static bool unstick(struct core *core, bool holders)
 }
 
 /* The cards that an exclusive task is kept off, beyond those that it has. */
-static uint64_t cards_denied(const struct core *core, const struct core_lane *lane)
+static uint64_t gpus_denied(const struct core *core, const struct core_lane *lane)
 {
     const struct core_request *request = lane->oldest_request;
 
-    if (!request || !lane->owner || !lane->owner->exclusive_cards ||
-        barriers_of(core, request, NULL) != BARRIER_EXCLUSIVE)
+    if (!request || !lane->owner || !lane->owner->exclusive_gpus ||
+        blockers_of(core, request, NULL) != BLOCKER_EXCLUSIVE)
         return 0;
-    return request_cards(core, request) & ~lane->owner->exclusive_cards;
+    return request_gpus(core, request) & ~lane->owner->exclusive_gpus;
 }
 
 /* Exclusive tasks may reach for each other's cards. The youngest gives way. */
 static bool untangle_exclusive(struct core *core)
 {
     struct core_task *youngest = NULL;
-    uint64_t cards = 0;
+    uint64_t gpus = 0;
     int count = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        cards |= cards_denied(core, lane) ? lane->owner->exclusive_cards : 0;
+        gpus |= gpus_denied(core, lane) ? lane->owner->exclusive_gpus : 0;
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         struct core_task *task = &lane->task;
 
-        if (!(cards_denied(core, lane) & cards))
+        if (!(gpus_denied(core, lane) & gpus))
             continue;
         count++;
-        if (task_can_be_given_up(task) && (!youngest || task->origin.age > youngest->origin.age))
+        if (task_can_be_aborted(task) && (!youngest || task->origin.age > youngest->origin.age))
             youngest = task;
     }
     if (count < 2 || !youngest)
@@ -361,13 +362,13 @@ static const struct core_amount *overdue_amount(const struct core *core,
                                                 const struct core_request *request)
 {
     const struct core_amount *misfit = request_misfit(core, request, false);
-    const struct core_amount *blocker = misfit ? misfit : &request->ask.amounts[0];
-    int64_t max_wait_ms = request->client->lane->terms.max_wait_ms;
-    int64_t since_ms = request->asked_ms;
+    const struct core_amount *blocker = misfit ? misfit : &request->spec.amounts[0];
+    int64_t max_wait_ms = request->client->lane->options.max_wait_ms;
+    int64_t since_ms = request->since_ms;
 
-    barriers_of(core, request, &blocker);
-    for (int i = 0; i < request->ask.amount_count; i++) {
-        const struct core_amount *amount = &request->ask.amounts[i];
+    blockers_of(core, request, &blocker);
+    for (int i = 0; i < request->spec.amount_count; i++) {
+        const struct core_amount *amount = &request->spec.amounts[i];
         int64_t blind_ms = core->now_ms - max64(core->pools[amount->pool].read_ms, since_ms);
 
         if (!ledger_current(core, amount->pool) &&
@@ -391,7 +392,7 @@ static bool expire_one(struct core *core)
         if (lane->task.holder)
             core->pools[overdue->pool].progress_ms = core->now_ms;
         /* Frameworks retry a failed allocation, which must not start the wait afresh. */
-        if (request->ask.kind == WIRE_KIND_ALLOCATION || request->ask.kind == WIRE_KIND_CONTEXT)
+        if (request->spec.kind == WIRE_KIND_ALLOCATION || request->spec.kind == WIRE_KIND_CONTEXT)
             lane->refusal = WIRE_EXPIRED;
         request_refuse(core, request, WIRE_EXPIRED, overdue);
         return true;
@@ -403,7 +404,7 @@ bool deadlock_pass(struct core *core)
 {
     if (list_empty(&core->requests) || core->now_ms < core->open_ms)
         return false;
-    mark_moving(core);
+    mark_progress(core);
     return unstick(core, true) || unstick(core, false) || untangle_exclusive(core) ||
            expire_one(core);
 }

@@ -8,27 +8,29 @@
 #include "core/request.h"
 
 /* Every context on the card is lost, those of idle workers too. */
-static void note_reset(struct core *core, int card)
+static void note_reset(struct core *core, int gpu)
 {
-    core->cards[card].hit_serial = ++core->serial;
+    core->gpus[gpu].hit_serial = ++core->serial;
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        lane->unwanted |= lane->worker && lane->shares[core->cards[card].pool].context_count;
+        lane->unwanted |= lane->worker && lane->accounts[core->gpus[gpu].pool].context_count;
 }
 
-void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind symptom)
+void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind failure_kind)
 {
-    bool told_before = lane->poisoned || health_was_hit(core, lane);
+    bool told_before = lane->context_has_faulted || health_was_hit(core, lane);
 
-    if (symptom != WIRE_FAILURE_FAULT && symptom != WIRE_FAILURE_RESET)
+    if (failure_kind != WIRE_FAILURE_FAULT && failure_kind != WIRE_FAILURE_RESET)
         return;
     lane->unwanted |= lane->worker;
-    lane->poisoned = !lane->one_shot && (lane->worker || lane->task.noted == WIRE_FAILURE_FAULT);
-    EACH_CARD (card, core) {
-        if (told_before || !(task_cards(core, lane) & card_bit(card)))
+    lane->context_has_faulted =
+        !lane->one_shot && (lane->worker || lane->task.noted == WIRE_FAILURE_FAULT);
+    EACH_GPU(gpu, core)
+    {
+        if (told_before || !(task_gpus(core, lane) & gpu_bit(gpu)))
             continue;
-        core->cards[card].faults++;
-        if (symptom == WIRE_FAILURE_RESET)
-            note_reset(core, card);
+        core->gpus[gpu].faults++;
+        if (failure_kind == WIRE_FAILURE_RESET)
+            note_reset(core, gpu);
     }
 }
 
@@ -42,59 +44,60 @@ void health_note_start(struct core *core, const struct core_client *client)
 
 bool health_was_hit(const struct core *core, const struct core_lane *lane)
 {
-    EACH_CARD (card, core)
-        if ((task_cards(core, lane) & card_bit(card)) &&
-            core->cards[card].hit_serial > lane->task.exposed_serial)
-            return true;
+    EACH_GPU(gpu, core)
+    if ((task_gpus(core, lane) & gpu_bit(gpu)) &&
+        core->gpus[gpu].hit_serial > lane->task.exposed_serial)
+        return true;
     return false;
 }
 
-bool core_wants_checkup(const struct core *core, int card, int64_t interval_ms)
+bool core_wants_health_check(const struct core *core, int gpu, int64_t interval_ms)
 {
-    const struct core_card *state = &core->cards[card];
+    const struct core_gpu *state = &core->gpus[gpu];
 
     if (state->quarantined)
         return core->now_ms - state->checked_ms >= interval_ms;
     return state->faults != state->faults_checked;
 }
 
-void core_checkup_begin(struct core *core, int card)
+void core_health_check_begin(struct core *core, int gpu)
 {
-    core->cards[card].faults_at_checkup = core->cards[card].faults;
+    core->gpus[gpu].faults_at_health_check = core->gpus[gpu].faults;
 }
 
-void core_checkup_end(struct core *core, int card, bool healthy)
+void core_health_check_end(struct core *core, int gpu, bool healthy)
 {
-    struct core_card *state = &core->cards[card];
+    struct core_gpu *state = &core->gpus[gpu];
 
     if (!healthy && !state->quarantined)
-        note_reset(core, card);
+        note_reset(core, gpu);
     state->quarantined = !healthy;
-    state->faults_checked = state->faults_at_checkup;
+    state->faults_checked = state->faults_at_health_check;
     state->checked_ms = core->pools[state->pool].progress_ms = core->now_ms;
 }
 
-void health_turn_away(struct core *core, struct core_request *request,
-                      const struct core_amount *amount)
+void health_refuse(struct core *core, struct core_request *request,
+                   const struct core_amount *amount)
 {
     struct core_lane *lane = request->client->lane;
-    bool placing = request->ask.choice.count && (lane->one_shot || !lane_in_task(lane));
-    int card = core->pools[amount->pool].card;
+    bool placing = request->spec.choice.count && (lane->one_shot || !lane_in_task(lane));
+    int gpu = core->pools[amount->pool].gpu;
     /* A worker that is placed now gets the card last among its others. */
-    bool would_differ = card == core->pools[lane->home].card ||
-                        (lane->worker && lane->placed_serial < core->cards[card].hit_serial);
-    bool moves = !placing && would_differ && task_can_be_given_up(&lane->task) &&
-                 placement_has_other(core, lane, 0);
+    bool would_differ = gpu == core->pools[lane->main_pool].gpu ||
+                        (lane->worker && lane->placed_serial < core->gpus[gpu].hit_serial);
+    bool returns_group = !placing && would_differ && task_can_be_aborted(&lane->task) &&
+                         placement_has_other(core, lane, 0);
 
-    lane->task.victim |= moves;
-    lane->task.turned_away = !moves;
-    lane->unwanted |= moves && lane->worker;
-    request_refuse(core, request, moves ? WIRE_VICTIM : WIRE_QUARANTINED, amount);
+    lane->task.victim |= returns_group;
+    lane->task.refused_quarantine = !returns_group;
+    lane->unwanted |= returns_group && lane->worker;
+    request_refuse(core, request, returns_group ? WIRE_VICTIM : WIRE_QUARANTINED, amount);
 }
 
 void health_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->idle && core->pool_count && core->cards[core->pools[lane->home].card].quarantined)
+        if (lane->idle && core->pool_count &&
+            core->gpus[core->pools[lane->main_pool].gpu].quarantined)
             lane->unwanted |= placement_has_other(core, lane, 0);
 }

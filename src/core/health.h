@@ -4,7 +4,7 @@
 #include "core/model.h"
 
 /* Takes note of a fault or a reset that a lane's task has met. */
-void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind symptom);
+void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind failure_kind);
 
 /* The client may start now. A command that was queued until then has been in no reset. */
 void health_note_start(struct core *core, const struct core_client *client);
@@ -13,8 +13,8 @@ void health_note_start(struct core *core, const struct core_client *client);
 bool health_was_hit(const struct core *core, const struct core_lane *lane);
 
 /* Ends a request for a quarantined card: its task moves to another if it can, or else fails. */
-void health_turn_away(struct core *core, struct core_request *request,
-                      const struct core_amount *amount);
+void health_refuse(struct core *core, struct core_request *request,
+                   const struct core_amount *amount);
 
 /* Marks the workers on quarantined cards for replacement, if they have somewhere else to go. */
 void health_pass(struct core *core);

@@ -41,22 +41,22 @@ void leaks_report(struct core_lane *lane)
 
 /* The part of the growth that the framework's allocator does not account for, if that is known. */
 static int64_t outside_framework(struct core_lane *lane, int64_t growth_bytes,
-                                 const struct core_ending *ending)
+                                 const struct core_task_result *result)
 {
     int64_t before_bytes = lane->framework_bytes;
 
-    lane->framework_known |= ending->framework_known;
-    if (ending->framework_known)
-        lane->framework_bytes = ending->framework_bytes;
+    lane->framework_known |= result->framework_known;
+    if (result->framework_known)
+        lane->framework_bytes = result->framework_bytes;
     return lane->framework_known
                ? max64(0, growth_bytes - max64(0, lane->framework_bytes - before_bytes))
                : 0;
 }
 
 void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,
-                      int64_t growth_bytes, const struct core_ending *ending)
+                      int64_t growth_bytes, const struct core_task_result *result)
 {
-    int64_t outside_bytes = outside_framework(lane, growth_bytes, ending);
+    int64_t outside_bytes = outside_framework(lane, growth_bytes, result);
 
     /* A floor that falls again was a fixture's. The first task's growth is the framework's own. */
     if (growth_bytes <= -LEAK_STEP_BYTES)
@@ -74,7 +74,7 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
     lane->leak_count++;
     lane->leaked_bytes += growth_bytes;
     if (lane->worker && lane->leak_count >= LEAK_STEPS &&
-        lane->leaked_bytes >= ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100) {
+        lane->leaked_bytes >= ledger_capacity_bytes(core, lane->main_pool) * LEAK_PERCENT / 100) {
         lane->unwanted = true;
         leaks_report(lane);
     }

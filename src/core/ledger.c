@@ -19,7 +19,7 @@
 
 #include "core/claims.h"
 #include "core/task.h"
-#include "core/unseen.h"
+#include "core/untracked.h"
 
 bool ledger_current(const struct core *core, int p)
 {
@@ -38,20 +38,20 @@ int64_t ledger_capacity_bytes(const struct core *core, int p)
     const struct core_pool *pool = &core->pools[p];
 
     /* Use that appeared after the contexts did may yet be a worker's, and go when it retires. */
-    return pool->spec.total_bytes - min64(pool->foreign_bytes, pool->quiet_bytes);
+    return pool->spec.total_bytes - min64(pool->foreign_bytes, pool->foreign_at_start_bytes);
 }
 
-bool ledger_has_intruder(const struct core_pool *pool)
+bool ledger_has_new_foreign_use(const struct core_pool *pool)
 {
     return pool->foreign_bytes >
-           pool->endured_bytes + pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
+           pool->foreign_accepted_bytes + pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
 }
 
 int64_t core_free_memory(struct core *core, const struct core_client *client, int p)
 {
-    const struct core_share *share = &client->lane->shares[p];
+    const struct lane_account *share = &client->lane->accounts[p];
 
-    ledger_tally(core);
+    totals_refresh(core);
     return clamp64(
         ledger_capacity_bytes(core, p) - share->held_bytes -
             share->context_count * core->pools[p].context_each_bytes,
@@ -59,25 +59,26 @@ int64_t core_free_memory(struct core *core, const struct core_client *client, in
 }
 
 /* The client no longer answers for these bytes, but the device may show them for a while yet. */
-static void give_back_held(struct core *core, struct core_pool *pool, struct drain *drain,
+static void give_back_held(struct core *core, struct core_pool *pool, struct pending_free *pending,
                            int64_t bytes)
 {
     if (bytes <= 0)
         return;
     pool->unaccounted_bytes += bytes;
     pool->freed_in_reading_bytes += bytes;
-    drain_add(drain, core->now_ms, bytes);
+    pending_free_add(pending, core->now_ms, bytes);
     pool->progress_ms = core->now_ms;
 }
 
 /* The same for hidden use, of which `appeared_bytes` had been promised. */
-static void give_back_hidden(struct core *core, struct core_pool *pool, int64_t bytes,
-                             int64_t appeared_bytes)
+static void give_back_ungated(struct core *core, struct core_pool *pool, int64_t bytes,
+                              int64_t appeared_bytes)
 {
-    bytes = min64(bytes, pool->hidden_bytes);
-    pool->hidden_bytes -= bytes;
-    pool->mark_bytes = pool->hidden_bytes - max64(0, pool->appeared_bytes - appeared_bytes);
-    drain_add(&pool->freed, core->now_ms, bytes);
+    bytes = min64(bytes, pool->ungated_bytes);
+    pool->ungated_bytes -= bytes;
+    pool->promise_baseline_bytes =
+        pool->ungated_bytes - max64(0, pool->appeared_bytes - appeared_bytes);
+    pending_free_add(&pool->freed, core->now_ms, bytes);
     pool->progress_ms = core->now_ms;
 }
 
@@ -89,14 +90,14 @@ static void end_promise(struct core *core, struct core_pool *pool, int64_t bytes
 {
     int64_t appeared_bytes = min64(pool->appeared_bytes, bytes);
 
-    give_back_hidden(core, pool, appeared_bytes, appeared_bytes);
+    give_back_ungated(core, pool, appeared_bytes, appeared_bytes);
     give_back_held(core, pool, &pool->freed, bytes - appeared_bytes);
 }
 
 void core_usage(struct core *core, struct core_client *client, int p, int64_t held_bytes,
                 int64_t grant_change_bytes)
 {
-    struct core_account *account = &client->accounts[p];
+    struct client_account *account = &client->accounts[p];
 
     give_back_held(core, &core->pools[p], &core->pools[p].freed, account->held_bytes - held_bytes);
     core->pools[p].reports++;
@@ -104,32 +105,32 @@ void core_usage(struct core *core, struct core_client *client, int p, int64_t he
     account->held_bytes = held_bytes;
     account->granted_bytes =
         clamp64(account->granted_bytes + grant_change_bytes, held_bytes, BYTES_MAX);
-    unseen_track(account);
-    ledger_tally_pool(core, p);
+    untracked_track(account);
+    totals_refresh_pool(core, p);
     task_observe(core, client->lane);
 }
 
 /* These bytes were in the readings already, where they passed for hidden. */
-static void claim_hidden(struct core_pool *pool, int64_t bytes)
+static void claim_ungated(struct core_pool *pool, int64_t bytes)
 {
-    pool->hidden_bytes = max64(0, pool->hidden_bytes - bytes);
+    pool->ungated_bytes = max64(0, pool->ungated_bytes - bytes);
     pool->held_at_reading_bytes += bytes;
 }
 
-void ledger_set_unseen(struct core *core, struct core_client *client, int p, int64_t bytes)
+void ledger_set_untracked(struct core *core, struct core_client *client, int p, int64_t bytes)
 {
     struct core_pool *pool = &core->pools[p];
-    int64_t more_bytes = max64(0, bytes - client->accounts[p].unseen_bytes);
+    int64_t more_bytes = max64(0, bytes - client->accounts[p].untracked_bytes);
 
-    give_back_held(core, pool, &pool->freed, client->accounts[p].unseen_bytes - bytes);
-    client->accounts[p].unseen_bytes = bytes;
+    give_back_held(core, pool, &pool->freed, client->accounts[p].untracked_bytes - bytes);
+    client->accounts[p].untracked_bytes = bytes;
     pool->touched = true;
-    claim_hidden(pool, more_bytes);
+    claim_ungated(pool, more_bytes);
     pool->unaccounted_bytes = max64(pool->unaccounted_bytes - more_bytes,
-                                    pool->hidden_bytes + ledger_draining_bytes(pool));
-    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
-    pool->quiet_bytes = min64(pool->quiet_bytes, pool->hidden_bytes);
-    ledger_tally_pool(core, p);
+                                    pool->ungated_bytes + ledger_pending_free_bytes(pool));
+    pool->promise_baseline_bytes = min64(pool->promise_baseline_bytes, pool->ungated_bytes);
+    pool->foreign_at_start_bytes = min64(pool->foreign_at_start_bytes, pool->ungated_bytes);
+    totals_refresh_pool(core, p);
 }
 
 /* Hidden use that is there before a promise must not be mistaken for its fulfilment. */
@@ -137,20 +138,20 @@ static void begin_promise(struct core *core, int p)
 {
     struct core_pool *pool = &core->pools[p];
 
-    ledger_tally_pool(core, p);
-    pool->mark_bytes = pool->hidden_bytes - pool->appeared_bytes;
+    totals_refresh_pool(core, p);
+    pool->promise_baseline_bytes = pool->ungated_bytes - pool->appeared_bytes;
 }
 
 void ledger_open_context(struct core *core, struct core_client *client, int p)
 {
-    struct core_account *account = &client->accounts[p];
+    struct client_account *account = &client->accounts[p];
 
     if (account->context != CONTEXT_NONE)
         return;
     begin_promise(core, p);
     account->context_bytes = lane_context_bytes(core, client->lane, p);
     account->context_paid_bytes =
-        min64(account->context_bytes, share_unused_bytes(&client->lane->shares[p]));
+        min64(account->context_bytes, lane_unused_bytes(&client->lane->accounts[p]));
     account->context = CONTEXT_GROWING;
     account->context_grown_ms = core->now_ms + core->times.context_settle_ms;
 }
@@ -161,13 +162,13 @@ static void settle_grown_contexts(struct core *core, int p)
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         LIST_EACH (struct core_client, client, &lane->clients) {
-            struct core_account *account = &client->accounts[p];
+            struct client_account *account = &client->accounts[p];
 
             if (account->context != CONTEXT_GROWING ||
                 account->context_grown_ms >= pool->reading_began_ms)
                 continue;
             begin_promise(core, p);
-            pool->mark_bytes += min64(pool->appeared_bytes, account->context_bytes);
+            pool->promise_baseline_bytes += min64(pool->appeared_bytes, account->context_bytes);
             account->context = CONTEXT_SETTLED;
         }
     }
@@ -184,15 +185,15 @@ void ledger_contexts_grown(struct core *core, struct core_lane *lane)
 void core_context_closed(struct core *core, struct core_client *client, int p)
 {
     struct core_pool *pool = &core->pools[p];
-    struct core_account *account = &client->accounts[p];
+    struct client_account *account = &client->accounts[p];
 
     if (account->context == CONTEXT_NONE)
         return;
-    ledger_set_unseen(core, client, p, 0);
+    ledger_set_untracked(core, client, p, 0);
     if (account->context == CONTEXT_GROWING)
         end_promise(core, pool, account->context_bytes);
     else
-        give_back_hidden(core, pool, pool->context_each_bytes, 0);
+        give_back_ungated(core, pool, pool->context_each_bytes, 0);
     account->context = CONTEXT_NONE;
     account->context_paid_bytes = 0;
 }
@@ -205,22 +206,22 @@ void ledger_reserve(struct core *core, struct core_client *client, int p, int64_
 
 void ledger_unreserve(struct core *core, struct core_client *client)
 {
-    client->exclusive_cards = 0;
+    client->exclusive_gpus = 0;
     client->pauses_cpu = false;
     EACH_POOL (p, core) {
         struct core_pool *pool = &core->pools[p];
 
-        if (client->accounts[p].context == CONTEXT_NONE && client->accounts[p].unseen_bytes)
-            ledger_set_unseen(core, client, p, 0); /* its tree's, for the task */
+        if (client->accounts[p].context == CONTEXT_NONE && client->accounts[p].untracked_bytes)
+            ledger_set_untracked(core, client, p, 0); /* its tree's, for the task */
         if (!client->accounts[p].reserved_bytes)
             continue;
-        ledger_tally_pool(core, p);
+        totals_refresh_pool(core, p);
 
         int64_t promised_before_bytes = pool->promised_bytes;
         int64_t appeared_before_bytes = pool->appeared_bytes;
 
         client->accounts[p].reserved_bytes = 0;
-        ledger_tally_pool(core, p);
+        totals_refresh_pool(core, p);
 
         pool->appeared_bytes = appeared_before_bytes;
         end_promise(core, pool, promised_before_bytes - pool->promised_bytes);
@@ -231,43 +232,44 @@ void ledger_close_accounts(struct core *core, struct core_client *client)
 {
     ledger_unreserve(core, client);
     EACH_POOL (p, core) {
-        struct core_account *account = &client->accounts[p];
+        struct client_account *account = &client->accounts[p];
 
         core_context_closed(core, client, p);
         /* It may have died between an allocation and the report of it. */
         give_back_held(core, &core->pools[p], &core->pools[p].left, account->granted_bytes);
-        *account = (struct core_account){0};
+        *account = (struct client_account){0};
     }
 }
 
 void core_client_restore(struct core *core, struct core_client *client, int p,
-                         const struct core_holding *holding)
+                         const struct core_restored_account *holding)
 {
     struct core_pool *pool = &core->pools[p];
     int64_t context_bytes = holding->context ? pool->spec.context_bytes : 0;
 
-    client->accounts[p] = (struct core_account){
+    client->accounts[p] = (struct client_account){
         .held_bytes = holding->held_bytes,
         .granted_bytes = max64(holding->granted_bytes, holding->held_bytes),
         .context = holding->context ? CONTEXT_SETTLED : CONTEXT_NONE,
     };
-    client->lane->shares[p].floor_bytes += holding->floor_bytes;
+    client->lane->accounts[p].floor_bytes += holding->floor_bytes;
     pool->touched = true;
 
     /* Until now, all of this looked foreign. */
-    claim_hidden(pool, holding->held_bytes);
-    pool->quiet_bytes = max64(0, pool->quiet_bytes - holding->held_bytes - context_bytes);
-    pool->mark_bytes -= holding->held_bytes;
+    claim_ungated(pool, holding->held_bytes);
+    pool->foreign_at_start_bytes =
+        max64(0, pool->foreign_at_start_bytes - holding->held_bytes - context_bytes);
+    pool->promise_baseline_bytes -= holding->held_bytes;
     if (holding->flags & WIRE_REQUEST_EXCLUSIVE)
-        client->exclusive_cards |= card_bit(pool->card);
+        client->exclusive_gpus |= gpu_bit(pool->gpu);
     client->pauses_cpu |= holding->flags & WIRE_REQUEST_PAUSE_CPU;
 
     ledger_reserve(core, client, p, holding->reserved_bytes);
-    ledger_tally_pool(core, p);
-    if (client->lane->shares[p].holding_bytes > 0)
+    totals_refresh_pool(core, p);
+    if (client->lane->accounts[p].holding_bytes > 0)
         client->lane->task.holder = lane_in_task(client->lane);
     if (holding->context || holding->reserved_bytes)
-        client->lane->home = core->cards[pool->card].pool;
+        client->lane->main_pool = core->gpus[pool->gpu].pool;
     claims_cover(core, client->lane, p, 0);
 }
 
@@ -275,17 +277,18 @@ void ledger_age(struct core *core, int64_t now_ms)
 {
     EACH_POOL (p, core) {
         struct core_pool *pool = &core->pools[p];
-        int64_t overdue_bytes = drain_expire(&pool->freed, core->now_ms, now_ms) +
-                                drain_expire(&pool->left, core->now_ms, now_ms);
+        int64_t overdue_bytes = pending_free_expire(&pool->freed, core->now_ms, now_ms) +
+                                pending_free_expire(&pool->left, core->now_ms, now_ms);
 
-        pool->hidden_bytes += overdue_bytes;
-        pool->mark_bytes += overdue_bytes; /* it is no sign that a promise has been used */
+        pool->ungated_bytes += overdue_bytes;
+        pool->promise_baseline_bytes +=
+            overdue_bytes; /* it is no sign that a promise has been used */
     }
 }
 
 void core_reading_begin(struct core *core)
 {
-    ledger_tally(core);
+    totals_refresh(core);
     EACH_POOL (p, core) {
         core->pools[p].held_at_reading_bytes = core->pools[p].held_bytes;
         core->pools[p].freed_in_reading_bytes = 0;
@@ -305,7 +308,7 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     struct core_pool *pool = &core->pools[p];
     int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
 
-    ledger_tally_pool(core, p);
+    totals_refresh_pool(core, p);
     pool->readable = true;
     pool->busy = busy;
     pool->read_ms = core->now_ms;
@@ -317,23 +320,24 @@ void core_reading(struct core *core, int p, int64_t used_bytes, bool busy)
     int64_t in_flight_bytes = max64(0, pool->granted_bytes - surely_held_bytes);
 
     int64_t gone_bytes =
-        ledger_draining_bytes(pool) - max64(0, pool->unaccounted_bytes - pool->hidden_bytes);
+        ledger_pending_free_bytes(pool) - max64(0, pool->unaccounted_bytes - pool->ungated_bytes);
 
-    gone_bytes -= drain_cut(&pool->freed, core->now_ms, gone_bytes, true);
-    drain_cut(&pool->left, core->now_ms, gone_bytes, false);
+    gone_bytes -= pending_free_take(&pool->freed, core->now_ms, gone_bytes, true);
+    pending_free_take(&pool->left, core->now_ms, gone_bytes, false);
 
-    int64_t most_bytes = pool->unaccounted_bytes - ledger_draining_bytes(pool);
+    int64_t most_bytes = pool->unaccounted_bytes - ledger_pending_free_bytes(pool);
 
-    pool->hidden_bytes = clamp64(pool->hidden_bytes, most_bytes - in_flight_bytes, most_bytes);
-    pool->mark_bytes = min64(pool->mark_bytes, pool->hidden_bytes);
-    if (pool->hidden_bytes < pool->quiet_bytes || (!pool->context_count && !pool->promised_bytes))
-        pool->quiet_bytes = pool->hidden_bytes;
+    pool->ungated_bytes = clamp64(pool->ungated_bytes, most_bytes - in_flight_bytes, most_bytes);
+    pool->promise_baseline_bytes = min64(pool->promise_baseline_bytes, pool->ungated_bytes);
+    if (pool->ungated_bytes < pool->foreign_at_start_bytes ||
+        (!pool->context_count && !pool->promised_bytes))
+        pool->foreign_at_start_bytes = pool->ungated_bytes;
     settle_grown_contexts(core, p);
-    ledger_tally_pool(core, p);
-    pool->endured_bytes = min64(pool->endured_bytes, pool->foreign_bytes);
+    totals_refresh_pool(core, p);
+    pool->foreign_accepted_bytes = min64(pool->foreign_accepted_bytes, pool->foreign_bytes);
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        lane->shares[p].fullest_bytes = max64(lane->shares[p].fullest_bytes, used_bytes);
-        lane->task.beside_intruder |= lane->home == p && ledger_has_intruder(pool);
+        lane->accounts[p].fullest_bytes = max64(lane->accounts[p].fullest_bytes, used_bytes);
+        lane->task.beside_foreign |= lane->main_pool == p && ledger_has_new_foreign_use(pool);
     }
 }
 

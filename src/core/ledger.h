@@ -3,10 +3,10 @@
 
 #include "core/model.h"
 
-void ledger_tally(struct core *core);
-void ledger_tally_pool(struct core *core, int p);
+void totals_refresh(struct core *core);
+void totals_refresh_pool(struct core *core, int p);
 
-static inline int64_t ledger_draining_bytes(const struct core_pool *pool)
+static inline int64_t ledger_pending_free_bytes(const struct core_pool *pool)
 {
     return pool->freed.bytes + pool->left.bytes;
 }
@@ -32,9 +32,9 @@ void ledger_reserve(struct core *core, struct core_client *client, int p, int64_
 void ledger_unreserve(struct core *core, struct core_client *client);
 void ledger_close_accounts(struct core *core, struct core_client *client);
 
-void ledger_set_unseen(struct core *core, struct core_client *client, int p, int64_t bytes);
+void ledger_set_untracked(struct core *core, struct core_client *client, int p, int64_t bytes);
 
 /* True if there is foreign use worth waiting for: more than has outlasted a wait before. */
-bool ledger_has_intruder(const struct core_pool *pool);
+bool ledger_has_new_foreign_use(const struct core_pool *pool);
 
 #endif

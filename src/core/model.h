@@ -3,42 +3,42 @@
  *
  * A client is one process, and has an account in each pool. Clients make up a lane, which runs one
  * task at a time and has a share of each pool. Lanes make up a run, and runs may nest. Members
- * under "Tallied" follow from the others, and ledger_tally() brings them up to date.
+ * under "Tallied" follow from the others, and totals_refresh() brings them up to date.
  */
 #ifndef CORE_MODEL_H
 #define CORE_MODEL_H
 
 #include "core/core.h"
-#include "core/drain.h"
+#include "core/pending_free.h"
 #include "util/map.h"
 
 #define EACH_POOL(p, core) for (int p = 0; (p) < (core)->pool_count; (p)++)
 
-#define EACH_CARD(card, core) for (int card = 0; (card) < (core)->card_count; (card)++)
+#define EACH_GPU(gpu, core) for (int gpu = 0; (gpu) < (core)->gpu_count; (gpu)++)
 
 #define LEAKS_NAMED 8
-#define FINDINGS_KEPT 100
+#define NOTES_KEPT 100
 #define WAITS_KEPT 16
 #define ANCESTORS_KEPT 32
 
-struct core_card {
+struct core_gpu {
     int pool;              /* its VRAM */
     int heaps[CORE_HEAPS]; /* each one's pool, or -1 */
 
     bool quarantined;
-    uint64_t faults, faults_at_checkup, faults_checked;
+    uint64_t faults, faults_at_health_check, faults_checked;
     int64_t checked_ms;
     uint64_t hit_serial; /* when it was last reset, or found broken */
 
     /* Tallied */
-    int tenant_count;     /* lanes that work on it */
-    int process_count;    /* that have a context on it, or have been let in to open one */
-    bool place_will_open; /* one of those will end by itself, or can be retired */
+    int active_lane_count; /* lanes that work on it */
+    int process_count;     /* that have a context on it, or have been let in to open one */
+    bool place_will_open;  /* one of those will end by itself, or can be retired */
 };
 
 struct core_pool {
     struct core_pool_spec spec;
-    int card;
+    int gpu;
     bool touched; /* some client has had a part of it; until then, no lane need be looked at */
 
     bool readable, busy;
@@ -51,12 +51,12 @@ struct core_pool {
 
     /* Live use beyond what clients hold. It is part draining, and the rest hidden. */
     int64_t unaccounted_bytes;
-    struct drain freed;    /* by living processes, and whatever is only estimated */
-    struct drain left;     /* held by processes when they exited, which can take far longer */
-    int64_t hidden_bytes;  /* contexts, whole admissions and foreign use */
-    int64_t quiet_bytes;   /* hidden use that was there before any client */
-    int64_t mark_bytes;    /* hidden use above this is promised memory that has appeared */
-    int64_t endured_bytes; /* foreign use that was waited for in vain */
+    struct pending_free freed; /* by living processes, and whatever is only estimated */
+    struct pending_free left;  /* held by processes when they exited, which can take far longer */
+    int64_t ungated_bytes;     /* contexts, whole admissions and foreign use */
+    int64_t foreign_at_start_bytes; /* hidden use that was there before any client */
+    int64_t promise_baseline_bytes; /* hidden use above this is promised memory that has appeared */
+    int64_t foreign_accepted_bytes; /* foreign use that was waited for in vain */
 
     int64_t progress_ms; /* of the latest grant or free */
     double waiting_average;
@@ -65,18 +65,18 @@ struct core_pool {
     int64_t recent_peak_bytes, recent_peak_ms;
 
     /* Tallied */
-    int64_t granted_bytes, held_bytes, draining_bytes, foreign_bytes;
-    int64_t promised_bytes; /* granted for use that no allocation call will report */
-    int64_t appeared_bytes; /* the part of that which the device already shows */
-    int64_t room_bytes;     /* what can be granted now */
-    int64_t reach_bytes;    /* what could be, once every running task has ended */
+    int64_t granted_bytes, held_bytes, pending_free_bytes, foreign_bytes;
+    int64_t promised_bytes;    /* granted for use that no allocation call will report */
+    int64_t appeared_bytes;    /* the part of that which the device already shows */
+    int64_t room_bytes;        /* what can be granted now */
+    int64_t reclaimable_bytes; /* what could be, once every running task has ended */
     int64_t floor_bytes, context_each_bytes;
     int64_t load_bytes; /* the tasks' expected holdings, averaged over time */
     int64_t need_bytes; /* all that they may still ask for */
     int context_count, holder_count, waiting_count;
 
     /* Set by each pass of admission: what newcomers must leave for those ahead of them. */
-    int64_t barred_bytes;
+    int64_t kept_for_waiters_bytes;
 };
 
 enum context_state {
@@ -85,7 +85,7 @@ enum context_state {
     CONTEXT_SETTLED,
 };
 
-struct core_account {
+struct client_account {
     int64_t granted_bytes;
     int64_t held_bytes; /* the client holds at least this and at most its grant */
     int64_t reserved_bytes;
@@ -94,32 +94,32 @@ struct core_account {
     int64_t context_paid_bytes; /* out of its task's reservation */
     int64_t context_bytes;      /* what was promised for it */
 
-    int64_t unseen_bytes;                         /* see unseen.c */
+    int64_t untracked_bytes;                      /* see untracked.c */
     int64_t most_granted_bytes, least_held_bytes; /* since the present reading began */
     int64_t last_least_bytes;                     /* unseen, by the reading before */
 };
 
 struct core_client {
     struct list link; /* in its lane, or in core->observers */
-    void *owner;
+    void *user_data;
     uint32_t uid;
     struct core_run *run;
     struct core_lane *lane;
     bool nested; /* would own a lane, but is inside another process's task */
-    uint64_t exclusive_cards;
+    uint64_t exclusive_gpus;
     bool pauses_cpu;
     struct core_client *next_exclusive; /* tallied */
-    struct core_account accounts[];
+    struct client_account accounts[];
 };
 
-struct core_share {
+struct lane_account {
     int64_t floor_bytes; /* the allocated part of the floor; contexts come on top */
     int64_t claim_bytes, mean_bytes;
     int64_t fullest_bytes; /* the pool's highest use during the task */
 
     /* Tallied */
     int64_t granted_bytes, held_bytes; /* both with the unseen bytes */
-    int64_t unseen_bytes;
+    int64_t untracked_bytes;
     int64_t declared_bytes, nested_bytes; /* reserved by the owner, and by tasks inside its task */
     int64_t reserved_bytes;               /* the larger of those, less what contexts took of it */
     int64_t taken_bytes;                  /* by the task: its reservation or its grants */
@@ -140,7 +140,7 @@ struct core_retry {
     uint64_t age; /* lower is older */
     int attempt;
     enum isolation isolation;
-    uint64_t cards;              /* on which it is to be alone */
+    uint64_t gpus;               /* on which it is to be alone */
     uint64_t avoided;            /* cards that will not do for it */
     bool met_foreign, met_reset; /* it has been rerun for that */
     int64_t claim_bytes;
@@ -155,32 +155,33 @@ struct core_task {
     struct core_retry origin;
     struct core_footprint history;
     bool rerunnable;
-    bool dispatched;    /* its load was counted when it was handed out */
-    bool provisional;   /* see WIRE_REQUEST_PROVISIONAL */
-    bool began_unasked; /* it has had no turn to wait for, and runs on its home card if on any */
-    bool holder;        /* it has been granted something */
+    bool dispatched;              /* its load was counted when it was handed out */
+    bool provisional;             /* see WIRE_REQUEST_PROVISIONAL */
+    bool started_without_request; /* it has had no turn to wait for, and runs on its home card if on
+                                     any */
+    bool holder;                  /* it has been granted something */
     bool victim;
-    bool restored;         /* it began under an earlier daemon, so its footprint is incomplete */
-    bool entangled;        /* it stalled beside idle holders, which may be waiting for it */
-    bool crowded;          /* another task held memory beside it */
-    bool beside_floors;    /* another worker had a floor */
-    bool beside_intruder;  /* see ledger_has_intruder() */
-    bool over_limit;       /* its latest request was refused for that */
-    bool runaway;          /* it is past its limit with unseen memory */
-    bool turned_away;      /* from a quarantined card */
-    bool impossible;       /* it asked for more than it could ever have */
-    bool has_launched;     /* a suite; see launcher.h */
+    bool restored;       /* it began under an earlier daemon, so its footprint is incomplete */
+    bool skips_banker;   /* it stalled beside idle holders, which may be waiting for it */
+    bool crowded;        /* another task held memory beside it */
+    bool beside_floors;  /* another worker had a floor */
+    bool beside_foreign; /* see ledger_has_new_foreign_use() */
+    bool over_limit;     /* its latest request was refused for that */
+    bool untracked_over_limit; /* it is past its limit with unseen memory */
+    bool refused_quarantine;   /* from a quarantined card */
+    bool impossible;           /* it asked for more than it could ever have */
+    bool has_launched;         /* a suite; see nested_suite.h */
     bool suite_is_judged;  /* the last that it did was a suite, whose tests had their verdicts */
-    bool asked_driver;     /* it was sent to the driver with no room left */
+    bool left_to_driver;   /* it was sent to the driver with no room left */
     int64_t wanted_bytes;  /* the most that it would have held, had every request been granted */
     int64_t refused_bytes; /* the same, at the latest request that was left to the driver */
     int64_t need_bytes;    /* the least of those that the driver did refuse */
-    uint64_t refused_card; /* the bit of the latest on which it was refused, or overdrew */
+    uint64_t refused_gpu;  /* the bit of the latest on which it was refused, or overdrew */
     enum wire_failure_kind noted; /* by the gate */
-    uint64_t cards, turns;        /* that it has asked of, and that it has been let on */
+    uint64_t gpus, started_gpus;  /* that it has asked of, and that it has been let on */
     uint64_t exposed_serial;      /* a reset after this may have hit it */
     int64_t began_ms, grew_ms, running_ms, waited_ms;
-    int64_t halted_ms;  /* the part of waited_ms that came after its admission */
+    int64_t blocked_ms; /* the part of waited_ms that came after its admission */
     int64_t counted_ms; /* when a wait of its suite was last added to waited_ms */
     int64_t first_bytes, peak_bytes, held_bytes;
     double held_byte_ms;
@@ -197,7 +198,7 @@ struct core_leak {
     int64_t outside_bytes; /* the part that the framework is known not to hold */
 };
 
-struct core_finding {
+struct core_verdict_note {
     char *task, *advice;
     enum gpugate_verdict verdict;
 };
@@ -209,7 +210,7 @@ struct core_slot {
         SLOT_HELD
     } state;
     struct core_client *client;
-    struct core_slot_ask ask;
+    struct core_slot_spec spec;
     int64_t since_ms;
 };
 
@@ -219,18 +220,18 @@ struct core_lane {
     uint32_t uid;
     struct core_run *run;
     char *project;
-    struct core_terms terms;
+    struct core_task_options options;
     struct list clients;
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
     bool one_shot, worker, uses_cpu;
-    uint64_t launcher;                  /* see launcher.h: the token of its lane, or 0 */
+    uint64_t launcher;                  /* see nested_suite.h: the token of its lane, or 0 */
     uint64_t ancestors[ANCESTORS_KEPT]; /* of a suite, whose launcher may be back after it */
     struct core_slot slot;
-    int home;               /* the VRAM pool that it works on */
-    uint64_t candidates;    /* the cards that it was placed among, or 0... */
-    int card_count;         /* ...and on how many */
-    uint64_t placed_serial; /* when that was */
-    bool poisoned;          /* its owner's context has had a fault */
+    int main_pool;            /* the VRAM pool that it works on */
+    uint64_t candidates;      /* the cards that it was placed among, or 0... */
+    int gpu_count;            /* ...and on how many */
+    uint64_t placed_serial;   /* when that was */
+    bool context_has_faulted; /* its owner's context has had a fault */
 
     struct core_task task;
     struct core_retry retry;
@@ -239,13 +240,13 @@ struct core_lane {
 
     bool idle; /* it has asked for a unit and has none yet */
     uint32_t idle_id;
-    struct plan_unit *unit;
-    uint64_t locality; /* of its latest unit */
-    bool has_imported; /* see imports.h */
-    bool planned;      /* it has seen the plan with work in it, or has sent it */
-    bool unwanted;     /* to be retired when it next asks */
-    bool moves;        /* to give its unit back when it next asks */
-    bool leaving;      /* it has been told to exit */
+    struct test_group *group;
+    uint64_t locality;  /* of its latest unit */
+    bool has_imported;  /* see import_memory.h */
+    bool has_seen_plan; /* it has seen the plan with work in it, or has sent it */
+    bool unwanted;      /* to be retired when it next asks */
+    bool returns_group; /* to give its unit back when it next asks */
+    bool leaving;       /* it has been told to exit */
 
     struct core_leak leaks[LEAKS_NAMED]; /* the latest tasks that raised its floor */
     int leak_count;
@@ -257,8 +258,8 @@ struct core_lane {
     int request_count;
     struct core_request *oldest_request;
 
-    bool moving; /* scratch for deadlock.c */
-    struct core_share shares[];
+    bool can_progress; /* scratch for deadlock.c */
+    struct lane_account accounts[];
 };
 
 struct core_stats {
@@ -288,9 +289,9 @@ struct core_run {
     struct core_leak leaks[LEAKS_NAMED];
     int leak_count;
     int64_t leaks_seen;
-    struct core_finding *findings;
-    int64_t finding_count; /* of which the first FINDINGS_KEPT are kept */
-    struct list departed;  /* copies of lanes, for autopsy.c */
+    struct core_verdict_note *notes;
+    int64_t note_count;     /* of which the first NOTES_KEPT are kept */
+    struct list lost_lanes; /* copies of lanes, for lost_task.c */
     struct map retries;
     int64_t counted_ms; /* when stats.queued_ms was last advanced */
 };
@@ -298,9 +299,9 @@ struct core_run {
 struct core_request {
     struct list link;
     struct core_client *client;
-    struct core_ask ask;
+    struct core_request_spec spec;
     uint64_t age;
-    int64_t asked_ms;
+    int64_t since_ms;
     struct core_request *next_exclusive; /* tallied */
     bool settled;                        /* its amounts are no longer chosen afresh */
 };
@@ -318,8 +319,8 @@ struct core {
     uint64_t serial; /* orders events that fall into one millisecond */
     struct core_host host;
     struct core_totals totals;
-    struct list runs, lanes, observers, attempts, episodes;
-    bool keeps_episodes;
+    struct list runs, lanes, observers, attempts, attempt_log;
+    bool logs_attempts;
     struct list requests; /* oldest first */
     struct core_decision *decisions;
     size_t decision_count, decisions_taken;
@@ -328,31 +329,31 @@ struct core {
     struct core_client *exclusive_holders;
     struct core_request *exclusive_requests;
 
-    int card_count, pool_count;
-    struct core_card cards[CORE_CARDS_MAX];
+    int gpu_count, pool_count;
+    struct core_gpu gpus[CORE_GPUS_MAX];
     struct core_pool pools[];
 };
 
-static inline uint64_t card_bit(int card)
+static inline uint64_t gpu_bit(int gpu)
 {
-    return (uint64_t)1 << card;
+    return (uint64_t)1 << gpu;
 }
 
-static inline const struct core_pool *card_vram(const struct core *core, int card)
+static inline const struct core_pool *gpu_vram(const struct core *core, int gpu)
 {
-    return &core->pools[core->cards[card].pool];
+    return &core->pools[core->gpus[gpu].pool];
 }
 
 /* One spare share, so that a lane has a home on a machine with no GPU. */
 static inline size_t lane_size(const struct core *core)
 {
-    return sizeof(struct core_lane) + (core->pool_count + 1u) * sizeof(struct core_share);
+    return sizeof(struct core_lane) + (core->pool_count + 1u) * sizeof(struct lane_account);
 }
 
 static inline int64_t lane_limit_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     int64_t bytes =
-        size_resolve(lane->terms.limit, card_vram(core, core->pools[p].card)->spec.total_bytes);
+        size_resolve(lane->options.limit, gpu_vram(core, core->pools[p].gpu)->spec.total_bytes);
 
     return bytes ? bytes : BYTES_MAX;
 }
@@ -363,13 +364,13 @@ static inline int64_t lane_context_bytes(const struct core *core, const struct c
 {
     const struct core_pool_spec *spec = &core->pools[p].spec;
 
-    return spec->context_bytes + min64(lane->terms.workspace_bytes, spec->total_bytes / 4);
+    return spec->context_bytes + min64(lane->options.workspace_bytes, spec->total_bytes / 4);
 }
 
 /* The cards that the lane's task has been on, as far as is known. */
-static inline uint64_t task_cards(const struct core *core, const struct core_lane *lane)
+static inline uint64_t task_gpus(const struct core *core, const struct core_lane *lane)
 {
-    return lane->task.cards ? lane->task.cards : card_bit(core->pools[lane->home].card);
+    return lane->task.gpus ? lane->task.gpus : gpu_bit(core->pools[lane->main_pool].gpu);
 }
 
 static inline enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outcome)
@@ -390,50 +391,50 @@ static inline bool task_awaits_admission(const struct core_lane *lane)
     const struct core_request *request = lane->oldest_request;
 
     return request && request->client == lane->owner && lane_in_task(lane) && !lane->task.holder &&
-           (request->ask.kind == WIRE_KIND_START || request->ask.kind == WIRE_KIND_RESERVATION);
+           (request->spec.kind == WIRE_KIND_START || request->spec.kind == WIRE_KIND_RESERVATION);
 }
 
 static inline bool lane_has_context(const struct core_lane *lane)
 {
-    return lane->shares[lane->home].context_count > 0;
+    return lane->accounts[lane->main_pool].context_count > 0;
 }
 
-static inline bool lane_is_on_card(const struct core *core, const struct core_lane *lane, int card)
+static inline bool lane_is_on_gpu(const struct core *core, const struct core_lane *lane, int gpu)
 {
-    const struct core_share *share = &lane->shares[core->cards[card].pool];
+    const struct lane_account *share = &lane->accounts[core->gpus[gpu].pool];
 
-    return share->context_count || share->holding_bytes || (lane->task.turns & card_bit(card));
+    return share->context_count || share->holding_bytes || (lane->task.started_gpus & gpu_bit(gpu));
 }
 
 /* It works on the card, or has been placed there to. */
-static inline bool lane_is_tenant(const struct core *core, const struct core_lane *lane, int card)
+static inline bool lane_is_active_on(const struct core *core, const struct core_lane *lane, int gpu)
 {
-    int p = core->cards[card].pool;
+    int p = core->gpus[gpu].pool;
 
-    return (lane->worker && !lane->leaving && lane->candidates && lane->home == p) ||
-           lane->shares[p].holding_bytes || (lane->task.turns & card_bit(card));
+    return (lane->worker && !lane->leaving && lane->candidates && lane->main_pool == p) ||
+           lane->accounts[p].holding_bytes || (lane->task.started_gpus & gpu_bit(gpu));
 }
 
-static inline int lane_processes(const struct core *core, const struct core_lane *lane, int card)
+static inline int lane_processes(const struct core *core, const struct core_lane *lane, int gpu)
 {
-    int count = lane->shares[core->cards[card].pool].context_count;
+    int count = lane->accounts[core->gpus[gpu].pool].context_count;
 
-    return count ? count : lane->one_shot && lane_is_on_card(core, lane, card);
+    return count ? count : lane->one_shot && lane_is_on_gpu(core, lane, gpu);
 }
 
 /* True for a command whose memory, last time, was all seen by the driver and none by the gate. */
-static inline bool task_eludes_gate(const struct core_lane *lane)
+static inline bool task_bypasses_gate(const struct core_lane *lane)
 {
     return lane->one_shot && lane->task.history.peak_bytes && !lane->task.history.first_bytes;
 }
 
-static inline bool task_can_be_given_up(const struct core_task *task)
+static inline bool task_can_be_aborted(const struct core_task *task)
 {
     return task->rerunnable && !task->victim && task->origin.attempt < VICTIM_ATTEMPTS_MAX;
 }
 
 /* The part of the task's reservation that nothing has been granted against. */
-static inline int64_t share_unused_bytes(const struct core_share *share)
+static inline int64_t lane_unused_bytes(const struct lane_account *share)
 {
     return share->taken_bytes - (share->granted_bytes - share->floor_bytes);
 }
@@ -447,7 +448,7 @@ static inline bool lane_contexts_are_held(const struct core_lane *lane)
 /* All that the lane's exit would free, but the end of its task would not. */
 static inline int64_t lane_floor_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
-    const struct core_share *share = &lane->shares[p];
+    const struct lane_account *share = &lane->accounts[p];
     int contexts = lane_contexts_are_held(lane) ? 0 : share->context_count;
 
     return share->floor_bytes + contexts * core->pools[p].context_each_bytes;

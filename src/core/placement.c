@@ -4,7 +4,7 @@
  */
 #include "core/placement.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/ledger.h"
 #include "core/plan.h"
 #include "core/request.h"
@@ -24,95 +24,96 @@ struct rating {
     double badness; /* among cards of equal fitness */
 };
 
-static int64_t capacity_of(const struct core *core, int card)
+static int64_t capacity_of(const struct core *core, int gpu)
 {
-    return ledger_capacity_bytes(core, core->cards[card].pool);
+    return ledger_capacity_bytes(core, core->gpus[gpu].pool);
 }
 
 /* An integrated GPU beside a real card. */
-static bool is_token(const struct core *core, uint64_t cards, int card)
+static bool is_integrated(const struct core *core, uint64_t gpus, int gpu)
 {
-    int64_t total_bytes = card_vram(core, card)->spec.total_bytes;
+    int64_t total_bytes = gpu_vram(core, gpu)->spec.total_bytes;
 
-    EACH_CARD (other, core)
-        if ((cards & card_bit(other)) && total_bytes < TOKEN_CARD_BYTES &&
-            total_bytes * 4 <= card_vram(core, other)->spec.total_bytes)
-            return true;
+    EACH_GPU(other, core)
+    if ((gpus & gpu_bit(other)) && total_bytes < INTEGRATED_GPU_BYTES &&
+        total_bytes * 4 <= gpu_vram(core, other)->spec.total_bytes)
+        return true;
     return false;
 }
 
 /* What a new worker has to be able to take: the largest test that is left. */
-static bool suits_plan(const struct core *core, struct plan *plan, int card)
+static bool suits_plan(const struct core *core, struct plan *plan, int gpu)
 {
-    const struct plan_unit *highest =
+    const struct test_group *highest =
         plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, INT64_MAX) : NULL;
 
     if (!plan)
         return true;
-    LIST_EACH (struct plan_unit, unit, &plan->returned)
-        if (unit->retry.avoided & card_bit(card))
+    LIST_EACH (struct test_group, group, &plan->returned)
+        if (group->retry.avoided & gpu_bit(gpu))
             return false;
     return !highest ||
-           highest->spec.footprint.peak_bytes + card_vram(core, card)->spec.context_bytes <=
-               capacity_of(core, card);
+           highest->spec.footprint.peak_bytes + gpu_vram(core, gpu)->spec.context_bytes <=
+               capacity_of(core, gpu);
 }
 
-static bool has_mate_on(const struct core *core, const struct core_lane *asker, int card)
+static bool has_mate_on(const struct core *core, const struct core_lane *own, int gpu)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane != asker && lane->run == asker->run && lane_is_tenant(core, lane, card))
+        if (lane != own && lane->run == own->run && lane_is_active_on(core, lane, gpu))
             return true;
     return false;
 }
 
-static bool is_ill_suited(const struct core *core, const struct core_request *request, int card)
+static bool is_ill_suited(const struct core *core, const struct core_request *request, int gpu)
 {
     const struct core_lane *lane = request->client->lane;
-    uint64_t cards = request->ask.choice.cards;
+    uint64_t gpus = request->spec.choice.gpus;
 
-    if (is_token(core, cards, card) || (lane->task.origin.avoided & card_bit(card)))
+    if (is_integrated(core, gpus, gpu) || (lane->task.origin.avoided & gpu_bit(gpu)))
         return true;
     if (!lane->worker)
-        return lane->task.history.peak_bytes > capacity_of(core, card);
-    if (suits_plan(core, lane->run->plan, card))
+        return lane->task.history.peak_bytes > capacity_of(core, gpu);
+    if (suits_plan(core, lane->run->plan, gpu))
         return false;
     /* A card that cannot take every test will do, once a worker is on one that can. */
-    EACH_CARD (other, core)
-        if (suits_plan(core, lane->run->plan, other) && has_mate_on(core, lane, other))
-            return false;
+    EACH_GPU(other, core)
+    if (suits_plan(core, lane->run->plan, other) && has_mate_on(core, lane, other))
+        return false;
     return true;
 }
 
-static struct rating rate(const struct core *core, const struct core_request *request, int card)
+static struct rating rate(const struct core *core, const struct core_request *request, int gpu)
 {
-    const struct core_choice *choice = &request->ask.choice;
+    const struct core_choice *choice = &request->spec.choice;
     const struct core_lane *lane = request->client->lane;
-    int p = core->cards[card].heaps[choice->heap];
+    int p = core->gpus[gpu].heaps[choice->heap];
 
     if (p < 0)
         return (struct rating){NEVER_FITS, 0};
 
     const struct core_pool *pool = &core->pools[p];
     int64_t bytes = size_resolve(choice->size, pool->spec.total_bytes);
-    bool may_settle = request->ask.flags & WIRE_REQUEST_OR_LESS;
-    enum barrier barrier = barriers_on_card(core, request, card);
-    double crowding = (core->cards[card].tenant_count + !lane_is_tenant(core, lane, card)) /
-                      (double)max64(capacity_of(core, card), 1);
+    bool may_settle = request->spec.flags & WIRE_REQUEST_OR_LESS;
+    enum blocker blocker = blockers_on_gpu(core, request, gpu);
+    double crowding = (core->gpus[gpu].active_lane_count + !lane_is_active_on(core, lane, gpu)) /
+                      (double)max64(capacity_of(core, gpu), 1);
 
     if (bytes > pool->spec.total_bytes && !may_settle)
         return (struct rating){NEVER_FITS, -(double)pool->spec.total_bytes};
-    if (barrier == BARRIER_QUARANTINE || !pool->readable)
+    if (blocker == BLOCKER_QUARANTINE || !pool->readable)
         return (struct rating){OUT_OF_ORDER, 0};
-    if (is_ill_suited(core, request, card) ||
+    if (is_ill_suited(core, request, gpu) ||
         (!choice->size.parts_per_million && bytes > ledger_capacity_bytes(core, p)))
-        return (struct rating){FITS_BADLY, -(double)capacity_of(core, card)};
+        return (struct rating){FITS_BADLY, -(double)capacity_of(core, gpu)};
 
-    int64_t short_bytes = min64(max64(bytes, lane->task.history.peak_bytes), pool->reach_bytes) +
-                          pool->barred_bytes - pool->room_bytes;
+    int64_t short_bytes =
+        min64(max64(bytes, lane->task.history.peak_bytes), pool->reclaimable_bytes) +
+        pool->kept_for_waiters_bytes - pool->room_bytes;
 
-    if (barrier == BARRIER_COMPANY)
+    if (blocker == BLOCKER_RUNNING_TASKS)
         return (struct rating){FITS_LATER, crowding};
-    if (barrier && !(request_only_places(request) && barrier == BARRIER_CHECKUP))
+    if (blocker && !(request_only_places(request) && blocker == BLOCKER_HEALTH_CHECK))
         return (struct rating){FITS_LATER, (double)BYTES_MAX};
     if (bytes && short_bytes > 0)
         return (struct rating){FITS_LATER, (double)short_bytes};
@@ -128,97 +129,98 @@ static bool is_better(const struct rating *a, const struct rating *b)
     return a->fitness != b->fitness ? a->fitness < b->fitness : a->badness < b->badness;
 }
 
-static void add_amounts(const struct core *core, struct core_ask *ask, int card)
+static void add_amounts(const struct core *core, struct core_request_spec *spec, int gpu)
 {
-    int vram = core->cards[card].pool;
-    int p = core->cards[card].heaps[ask->choice.heap];
-    int64_t bytes = size_resolve(ask->choice.size, core->pools[p].spec.total_bytes);
+    int vram = core->gpus[gpu].pool;
+    int p = core->gpus[gpu].heaps[spec->choice.heap];
+    int64_t bytes = size_resolve(spec->choice.size, core->pools[p].spec.total_bytes);
 
-    ask->amounts[ask->amount_count++] = (struct core_amount){p, bytes};
-    if (ask->choice.heap == GPUGATE_HEAP_VISIBLE) /* which is a part of VRAM */
-        ask->amounts[ask->amount_count++] = (struct core_amount){vram, bytes};
+    spec->amounts[spec->amount_count++] = (struct core_amount){p, bytes};
+    if (spec->choice.heap == GPUGATE_HEAP_VISIBLE) /* which is a part of VRAM */
+        spec->amounts[spec->amount_count++] = (struct core_amount){vram, bytes};
 }
 
 void placement_aim(const struct core *core, struct core_request *request)
 {
-    struct core_ask *ask = &request->ask;
-    struct rating ratings[CORE_CARDS_MAX];
-    uint64_t left = ask->choice.cards;
+    struct core_request_spec *spec = &request->spec;
+    struct rating ratings[CORE_GPUS_MAX];
+    uint64_t left = spec->choice.gpus;
 
-    if (!ask->choice.count || request->settled)
+    if (!spec->choice.count || request->settled)
         return;
-    EACH_CARD (card, core)
-        if (left & card_bit(card))
-            ratings[card] = rate(core, request, card);
-    ask->amount_count = 0;
-    for (int i = 0; i < ask->choice.count; i++) {
+    EACH_GPU(gpu, core)
+    if (left & gpu_bit(gpu))
+        ratings[gpu] = rate(core, request, gpu);
+    spec->amount_count = 0;
+    for (int i = 0; i < spec->choice.count; i++) {
         int best = -1;
 
-        EACH_CARD (card, core)
-            if ((left & card_bit(card)) && (best < 0 || is_better(&ratings[card], &ratings[best])))
-                best = card;
+        EACH_GPU(gpu, core)
+        if ((left & gpu_bit(gpu)) && (best < 0 || is_better(&ratings[gpu], &ratings[best])))
+            best = gpu;
         if (best < 0)
             break;
-        add_amounts(core, ask, best);
-        left &= ~card_bit(best);
+        add_amounts(core, spec, best);
+        left &= ~gpu_bit(best);
     }
     request->settled = !left;
 }
 
-uint64_t placement_too_small(const struct core *core, int card, int64_t bytes)
+uint64_t placement_too_small(const struct core *core, int gpu, int64_t bytes)
 {
-    int64_t total_bytes = card_vram(core, card)->spec.total_bytes;
+    int64_t total_bytes = gpu_vram(core, gpu)->spec.total_bytes;
     int64_t least_bytes =
-        max64(bytes, capacity_of(core, card) + total_bytes * FOREIGN_NOISE_PERCENT / 100);
-    uint64_t cards = 0;
+        max64(bytes, capacity_of(core, gpu) + total_bytes * FOREIGN_NOISE_PERCENT / 100);
+    uint64_t gpus = 0;
 
-    EACH_CARD (other, core)
-        if (capacity_of(core, other) < least_bytes)
-            cards |= card_bit(other);
-    return cards | card_bit(card);
+    EACH_GPU(other, core)
+    if (capacity_of(core, other) < least_bytes)
+        gpus |= gpu_bit(other);
+    return gpus | gpu_bit(gpu);
 }
 
 bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided)
 {
     int count = 0;
 
-    EACH_CARD (card, core)
-        count += (lane->candidates & ~avoided & card_bit(card)) && !core->cards[card].quarantined &&
-                 card_vram(core, card)->readable && !is_token(core, lane->candidates, card);
-    return count >= max64(lane->card_count, 1);
+    EACH_GPU(gpu, core)
+    count += (lane->candidates & ~avoided & gpu_bit(gpu)) && !core->gpus[gpu].quarantined &&
+             gpu_vram(core, gpu)->readable && !is_integrated(core, lane->candidates, gpu);
+    return count >= max64(lane->gpu_count, 1);
 }
 
 static bool is_jammed(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    const struct core_pool *home = &core->pools[lane->home];
+    const struct core_pool *main_pool = &core->pools[lane->main_pool];
 
     /* If it has left this card before, its suite chooses the card, and would do so again. */
-    if (lane->card_count != 1 || (request->ask.flags & WIRE_REQUEST_PLACES) ||
-        (lane->task.origin.avoided & card_bit(home->card)) ||
-        !request_has_waited_in_vain(core, request, lane->home))
+    if (lane->gpu_count != 1 || (request->spec.flags & WIRE_REQUEST_PLACES) ||
+        (lane->task.origin.avoided & gpu_bit(main_pool->gpu)) ||
+        !request_has_waited_in_vain(core, request, lane->main_pool))
         return false;
 
     const struct core_amount *misfit = request_misfit(core, request, false);
 
-    return misfit && misfit->pool == lane->home;
+    return misfit && misfit->pool == lane->main_pool;
 }
 
 /* On no smaller card, since it could not come back if it outgrew that. */
 static bool has_room_elsewhere(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    const struct core_pool *home = &core->pools[lane->home];
-    uint64_t avoided = lane->task.origin.avoided | card_bit(home->card);
-    int64_t bytes = max64(lane->task.wanted_bytes, request->ask.amounts[0].bytes) +
-                    lane_context_bytes(core, lane, lane->home);
+    const struct core_pool *main_pool = &core->pools[lane->main_pool];
+    uint64_t avoided = lane->task.origin.avoided | gpu_bit(main_pool->gpu);
+    int64_t bytes = max64(lane->task.wanted_bytes, request->spec.amounts[0].bytes) +
+                    lane_context_bytes(core, lane, lane->main_pool);
 
-    EACH_CARD (card, core) {
-        const struct core_pool *other = card_vram(core, card);
+    EACH_GPU(gpu, core)
+    {
+        const struct core_pool *other = gpu_vram(core, gpu);
 
-        if (other->spec.total_bytes < home->spec.total_bytes || other->room_bytes < bytes ||
-            barriers_on_card(core, request, card))
-            avoided |= card_bit(card);
+        if (other->spec.total_bytes < main_pool->spec.total_bytes || other->room_bytes < bytes ||
+            blockers_on_gpu(core, request, gpu))
+            avoided |= gpu_bit(gpu);
     }
     return placement_has_other(core, lane, avoided);
 }
@@ -228,11 +230,11 @@ bool placement_move_one(struct core *core)
     LIST_EACH (struct core_request, request, &core->requests) {
         struct core_lane *lane = request->client->lane;
 
-        if (!task_can_be_given_up(&lane->task) || !is_jammed(core, request) ||
+        if (!task_can_be_aborted(&lane->task) || !is_jammed(core, request) ||
             !has_room_elsewhere(core, request))
             continue;
         lane->task.victim = true;
-        lane->task.origin.avoided |= card_bit(core->pools[lane->home].card);
+        lane->task.origin.avoided |= gpu_bit(core->pools[lane->main_pool].gpu);
         lane->unwanted |= lane->worker;
         return true;
     }

@@ -24,62 +24,63 @@ void plan_destroy(struct plan *plan)
         bool owns = order == PLAN_BY_LOAD || order == PLAN_UNKNOWN; /* each unit is in one */
 
         for (size_t i = 0; owns && i < plan->slot_counts[order]; i++)
-            free(plan->slots[order][i].unit);
+            free(plan->slots[order][i].group);
         free(plan->slots[order]);
     }
-    LIST_EACH (struct plan_unit, unit, &plan->returned)
-        free(unit);
+    LIST_EACH (struct test_group, group, &plan->returned)
+        free(group);
     free(plan);
 }
 
-int64_t plan_load_bytes(const struct plan_unit *unit)
+int64_t plan_load_bytes(const struct test_group *group)
 {
-    return claims_load_bytes(unit->spec.footprint.mean_bytes, unit->spec.footprint.peak_bytes);
+    return claims_load_bytes(group->spec.footprint.mean_bytes, group->spec.footprint.peak_bytes);
 }
 
-bool plan_is_blind(const struct plan_unit *unit)
+bool plan_is_blind(const struct test_group *group)
 {
-    return unit->spec.is_final && !unit->spec.footprint.known && !unit->spec.ordered;
+    return group->spec.is_final && !group->spec.footprint.known && !group->spec.ordered;
 }
 
-static void count_unit(struct plan *plan, const struct plan_unit *unit, int sign)
+static void count_group(struct plan *plan, const struct test_group *group, int sign)
 {
-    int64_t duration_ms = sign * unit->spec.footprint.duration_ms;
+    int64_t duration_ms = sign * group->spec.footprint.duration_ms;
 
     plan->remaining += (size_t)sign;
     plan->known_ms += duration_ms;
 }
 
-static void add_slot(struct plan *plan, enum plan_order order, struct plan_unit *unit, int64_t key)
+static void add_slot(struct plan *plan, enum plan_order order, struct test_group *group,
+                     int64_t key)
 {
     size_t count = plan->slot_counts[order]++;
 
     plan->slots[order] = xgrow(plan->slots[order], count, sizeof(struct plan_slot));
-    plan->slots[order][count] = (struct plan_slot){key, unit->spec.index, unit, 0};
+    plan->slots[order][count] = (struct plan_slot){key, group->spec.index, group, 0};
 }
 
-void plan_add(struct plan *plan, const struct core_unit_spec *spec)
+void plan_add(struct plan *plan, const struct core_group_spec *spec)
 {
-    struct plan_unit *unit = xcalloc(1, sizeof *unit);
+    struct test_group *group = xcalloc(1, sizeof *group);
 
-    list_init(&unit->link);
-    unit->spec = *spec;
-    count_unit(plan, unit, 1);
+    list_init(&group->link);
+    group->spec = *spec;
+    count_group(plan, group, 1);
     if (spec->ordered) {
-        add_slot(plan, PLAN_UNKNOWN, unit, 0);
+        add_slot(plan, PLAN_UNKNOWN, group, 0);
         return;
     }
     if (spec->locality)
-        add_slot(plan, PLAN_BY_LOCALITY, unit, (int64_t)spec->locality);
+        add_slot(plan, PLAN_BY_LOCALITY, group, (int64_t)spec->locality);
     if (!spec->footprint.known) {
         int64_t key = (int64_t)hash_number((uint64_t)spec->index) / 8;
 
-        add_slot(plan, PLAN_UNKNOWN, unit, plan_is_blind(unit) ? key + 2 * BLIND_KEYS : key);
+        add_slot(plan, PLAN_UNKNOWN, group, plan_is_blind(group) ? key + 2 * BLIND_KEYS : key);
         return;
     }
-    add_slot(plan, PLAN_BY_LOAD, unit, plan_load_bytes(unit));
-    add_slot(plan, PLAN_BY_PEAK, unit, spec->footprint.peak_bytes);
-    add_slot(plan, PLAN_BY_DURATION, unit, spec->footprint.duration_ms);
+    add_slot(plan, PLAN_BY_LOAD, group, plan_load_bytes(group));
+    add_slot(plan, PLAN_BY_PEAK, group, spec->footprint.peak_bytes);
+    add_slot(plan, PLAN_BY_DURATION, group, spec->footprint.duration_ms);
 }
 
 static int compare_slots(const void *left, const void *right)
@@ -98,18 +99,18 @@ void plan_seal(struct plan *plan)
         if (slots)
             qsort(slots, plan->slot_counts[order], sizeof *slots, compare_slots);
         for (size_t i = 0; slots && i < plan->slot_counts[order]; i++)
-            slots[i].unit->places[order] = i + 1;
+            slots[i].group->places[order] = i + 1;
     }
     plan->sealed = true;
 }
 
 /* Follows the skips from a slot, and shortens them on the way as union-find does. */
-static struct plan_unit *remaining_from(struct plan *plan, enum plan_order order, size_t at)
+static struct test_group *remaining_from(struct plan *plan, enum plan_order order, size_t at)
 {
     struct plan_slot *slots = plan->slots[order];
     size_t found = at;
 
-    while (found < plan->slot_counts[order] && !slots[found].unit)
+    while (found < plan->slot_counts[order] && !slots[found].group)
         found = slots[found].skip;
     while (at < found) {
         size_t next = slots[at].skip;
@@ -117,10 +118,10 @@ static struct plan_unit *remaining_from(struct plan *plan, enum plan_order order
         slots[at].skip = found;
         at = next;
     }
-    return found < plan->slot_counts[order] ? slots[found].unit : NULL;
+    return found < plan->slot_counts[order] ? slots[found].group : NULL;
 }
 
-struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t key)
+struct test_group *plan_first(struct plan *plan, enum plan_order order, int64_t key)
 {
     size_t low = 0;
     size_t high = plan->slot_counts[order];
@@ -136,33 +137,34 @@ struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t k
     return remaining_from(plan, order, low);
 }
 
-struct plan_unit *plan_first_unknown(struct plan *plan, bool may_be_blind)
+struct test_group *plan_first_unknown(struct plan *plan, bool may_be_blind)
 {
     return plan_first(plan, PLAN_UNKNOWN, may_be_blind ? INT64_MAX : BLIND_KEYS - 1);
 }
 
-struct plan_unit *plan_after(struct plan *plan, enum plan_order order, const struct plan_unit *unit)
+struct test_group *plan_after(struct plan *plan, enum plan_order order,
+                              const struct test_group *group)
 {
-    return remaining_from(plan, order, unit->places[order]);
+    return remaining_from(plan, order, group->places[order]);
 }
 
-void plan_take(struct plan *plan, struct plan_unit *unit)
+void plan_take(struct plan *plan, struct test_group *group)
 {
     for (int order = 0; order < PLAN_ORDERS; order++) {
-        size_t place = unit->places[order];
+        size_t place = group->places[order];
 
         if (!place)
             continue;
-        plan->slots[order][place - 1].unit = NULL;
+        plan->slots[order][place - 1].group = NULL;
         plan->slots[order][place - 1].skip = place;
-        unit->places[order] = 0;
+        group->places[order] = 0;
     }
-    list_remove(&unit->link);
-    count_unit(plan, unit, -1);
+    list_remove(&group->link);
+    count_group(plan, group, -1);
 }
 
-void plan_return(struct plan *plan, struct plan_unit *unit)
+void plan_return(struct plan *plan, struct test_group *group)
 {
-    list_append(&plan->returned, &unit->link);
-    count_unit(plan, unit, 1);
+    list_append(&plan->returned, &group->link);
+    count_group(plan, group, 1);
 }

@@ -16,9 +16,9 @@ enum plan_order {
     PLAN_ORDERS,
 };
 
-struct plan_unit {
+struct test_group {
     struct list link; /* in plan->returned */
-    struct core_unit_spec spec;
+    struct core_group_spec spec;
     struct core_retry retry;
     size_t places[PLAN_ORDERS]; /* its slot in each order, counted from 1; 0 if it has none */
 };
@@ -26,8 +26,8 @@ struct plan_unit {
 struct plan_slot {
     int64_t key; /* slots are sorted by it, highest first */
     int64_t index;
-    struct plan_unit *unit; /* NULL once taken */
-    size_t skip;            /* then, a later slot: none before it is still there */
+    struct test_group *group; /* NULL once taken */
+    size_t skip;              /* then, a later slot: none before it is still there */
 };
 
 struct plan {
@@ -41,22 +41,22 @@ struct plan {
 
 struct plan *plan_create(void);
 void plan_destroy(struct plan *plan);
-void plan_add(struct plan *plan, const struct core_unit_spec *spec);
+void plan_add(struct plan *plan, const struct core_group_spec *spec);
 void plan_seal(struct plan *plan);
 
 /* The first remaining unit whose key in this order is at most `key`, or NULL. */
-struct plan_unit *plan_first(struct plan *plan, enum plan_order order, int64_t key);
-struct plan_unit *plan_first_unknown(struct plan *plan, bool may_be_blind);
-struct plan_unit *plan_after(struct plan *plan, enum plan_order order,
-                             const struct plan_unit *unit);
+struct test_group *plan_first(struct plan *plan, enum plan_order order, int64_t key);
+struct test_group *plan_first_unknown(struct plan *plan, bool may_be_blind);
+struct test_group *plan_after(struct plan *plan, enum plan_order order,
+                              const struct test_group *group);
 
 /* The caller then owns the unit, and frees or returns it. */
-void plan_take(struct plan *plan, struct plan_unit *unit);
-void plan_return(struct plan *plan, struct plan_unit *unit);
+void plan_take(struct plan *plan, struct test_group *group);
+void plan_return(struct plan *plan, struct test_group *group);
 
-int64_t plan_load_bytes(const struct plan_unit *unit);
+int64_t plan_load_bytes(const struct test_group *group);
 
 /* Its need is unknown and it gets no second try, so it has to go to the largest card. */
-bool plan_is_blind(const struct plan_unit *unit);
+bool plan_is_blind(const struct test_group *group);
 
 #endif

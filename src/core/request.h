@@ -10,7 +10,7 @@
  */
 uint64_t request_new_age(struct core *core, const struct core_lane *lane);
 
-uint64_t request_cards(const struct core *core, const struct core_request *request);
+uint64_t request_gpus(const struct core *core, const struct core_request *request);
 
 /* True if it only asks which cards a worker or a run should use, which nobody waits for. */
 bool request_only_places(const struct core_request *request);

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/autopsy.h"
-#include "core/barriers.h"
+#include "core/attempt_log.h"
+#include "core/blockers.h"
 #include "core/claims.h"
-#include "core/episodes.h"
 #include "core/health.h"
-#include "core/launcher.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
+#include "core/lost_task.h"
+#include "core/nested_suite.h"
 #include "core/request.h"
 #include "core/verdict.h"
 #include "core/workers.h"
@@ -23,7 +23,7 @@ static int64_t allocated_floor_bytes(const struct core *core, const struct core_
     int64_t bytes = 0;
 
     EACH_POOL (p, core)
-        bytes += lane->shares[p].floor_bytes;
+        bytes += lane->accounts[p].floor_bytes;
     return bytes;
 }
 
@@ -32,9 +32,9 @@ static void note_company(const struct core *core, struct core_lane *lane)
     EACH_POOL (p, core) {
         const struct core_pool *pool = &core->pools[p];
 
-        if (!(task_cards(core, lane) & card_bit(pool->card)))
+        if (!(task_gpus(core, lane) & gpu_bit(pool->gpu)))
             continue;
-        lane->task.crowded |= pool->holder_count > (lane->shares[p].holding_bytes > 0);
+        lane->task.crowded |= pool->holder_count > (lane->accounts[p].holding_bytes > 0);
         lane->task.beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
     }
 }
@@ -47,7 +47,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     if (client->nested)
         return (struct core_start){0};
     task_abandon(core, lane);
-    ledger_tally(core);
+    totals_refresh(core);
 
     struct core_retry origin = {.key = hash_bytes(name, strlen(name)),
                                 .age = request_new_age(core, lane)};
@@ -56,10 +56,10 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         origin = lane->retry;
         lane->retry.key = 0;
     } else {
-        autopsy_take_retry(lane->run, origin.key, &origin);
+        lost_task_take_retry(lane->run, origin.key, &origin);
     }
     EACH_POOL (p, core)
-        lane->shares[p].fullest_bytes = 0;
+        lane->accounts[p].fullest_bytes = 0;
     if (lane->one_shot)
         lane->candidates = 0; /* each of its tasks is placed anew, or not at all */
     lane->refusal = WIRE_GRANTED;
@@ -69,26 +69,27 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .history = *history,
         .began_ms = core->now_ms,
         .exposed_serial = ++core->serial,
-        .beside_intruder = ledger_has_intruder(&core->pools[lane->home]) &&
-                           (!lane->one_shot || core->card_count == 1),
+        .beside_foreign = ledger_has_new_foreign_use(&core->pools[lane->main_pool]) &&
+                          (!lane->one_shot || core->gpu_count == 1),
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
-        .dispatched = lane->shares[lane->home].claim_bytes > 0,
+        .dispatched = lane->accounts[lane->main_pool].claim_bytes > 0,
         .floor_before_bytes = allocated_floor_bytes(core, lane),
     };
 
-    if (!lane->one_shot || core->card_count == 1)
+    if (!lane->one_shot || core->gpu_count == 1)
         note_company(core, lane);
 
     struct core_start start = {
         .attempt = origin.attempt,
-        .takes_turn = barriers_may_apply(core, lane) || task_eludes_gate(lane),
+        .needs_start = blockers_may_apply(core, lane) || task_bypasses_gate(lane),
         .alone = origin.isolation != ISOLATION_NONE,
         .alone_flags = WIRE_REQUEST_OR_LESS,
         /* In another worker, or placed anew, it may be on other cards. */
-        .alone_cards = origin.cards & card_bit(core->pools[lane->home].card) ? origin.cards : 0};
+        .alone_gpus = origin.gpus & gpu_bit(core->pools[lane->main_pool].gpu) ? origin.gpus : 0};
 
     /* With several cards a supervisor always asks, unless its command sees none of them. */
-    lane->task.began_unasked = !start.takes_turn && (!lane->one_shot || core->card_count == 1);
+    lane->task.started_without_request =
+        !start.needs_start && (!lane->one_shot || core->gpu_count == 1);
     if (origin.isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
     return start;
@@ -146,8 +147,8 @@ static void note_run_peak(struct core *core, struct core_run *run, int p)
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (!run_within(lane->run, run))
             continue;
-        bytes += lane->shares[p].holding_bytes + lane_floor_bytes(core, lane, p);
-        workers += lane->worker && lane->shares[p].context_count;
+        bytes += lane->accounts[p].holding_bytes + lane_floor_bytes(core, lane, p);
+        workers += lane->worker && lane->accounts[p].context_count;
     }
     run->stats.peak_workers = max64(run->stats.peak_workers, workers);
     bytes = min64(bytes, core->pools[p].spec.total_bytes); /* a grant may be overdrawn */
@@ -163,14 +164,14 @@ void task_observe(struct core *core, struct core_lane *lane)
     int64_t held_bytes = 0;
 
     for (struct core_run *run = lane->run; run; run = run->outer)
-        note_run_peak(core, run, lane->home);
+        note_run_peak(core, run, lane->main_pool);
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (lane_in_task(other) && (other->task.cards || !other->one_shot || core->card_count == 1))
+        if (lane_in_task(other) && (other->task.gpus || !other->one_shot || core->gpu_count == 1))
             note_company(core, other);
     if (!lane_in_task(lane))
         return;
     EACH_POOL (p, core) {
-        const struct core_share *share = &lane->shares[p];
+        const struct lane_account *share = &lane->accounts[p];
 
         held_bytes = max64(held_bytes, share->held_bytes - share->floor_bytes);
         task->peak_bytes = max64(task->peak_bytes, share->granted_bytes - share->floor_bytes);
@@ -184,7 +185,7 @@ void task_observe(struct core *core, struct core_lane *lane)
 /* A launcher's timeout does not count the waits of its suite. */
 static void excuse_launcher(const struct core *core, const struct core_lane *lane, int64_t now_ms)
 {
-    struct core_task *launcher = launcher_of(core, lane);
+    struct core_task *launcher = nested_suite_launcher(core, lane);
 
     if (!launcher || launcher->counted_ms == now_ms)
         return;
@@ -207,9 +208,9 @@ void task_age_all(struct core *core, int64_t now_ms)
             continue;
         }
         task->waited_ms += elapsed_ms;
-        task->halted_ms += task_awaits_admission(lane) ? 0 : elapsed_ms;
+        task->blocked_ms += task_awaits_admission(lane) ? 0 : elapsed_ms;
         core->totals.waited_ms += elapsed_ms;
-        episodes_note_wait(task, core->now_ms, now_ms);
+        attempt_log_note_wait(task, core->now_ms, now_ms);
         excuse_launcher(core, lane, now_ms);
         for (struct core_run *run = lane->run; run; run = run->outer) {
             run->stats.waited_ms += elapsed_ms;
@@ -220,36 +221,36 @@ void task_age_all(struct core *core, int64_t now_ms)
     }
 }
 
-void core_task_note(struct core_client *client, enum wire_failure_kind symptom)
+void core_task_note(struct core_client *client, enum wire_failure_kind failure_kind)
 {
     struct core_lane *lane = client->lane;
 
     /* Between tasks, it is a worker's fixture that has met the fault. */
-    lane->unwanted |= lane->worker && symptom == WIRE_FAILURE_FAULT;
+    lane->unwanted |= lane->worker && failure_kind == WIRE_FAILURE_FAULT;
     if (lane_in_task(lane) && lane->task.noted != WIRE_FAILURE_FAULT)
-        lane->task.noted = symptom;
+        lane->task.noted = failure_kind;
 
     /* It may outlive a refusal, and ask for more or less while it reports its failure. */
-    if (symptom == WIRE_FAILURE_OUT_OF_MEMORY &&
+    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY &&
         (!lane->task.need_bytes || lane->task.refused_bytes < lane->task.need_bytes))
         lane->task.need_bytes = lane->task.refused_bytes;
 }
 
-struct core_judgement core_task_check(const struct core *core, const struct core_client *client,
-                                      const struct core_ending *ending)
+struct core_verdict_info core_task_check(const struct core *core, const struct core_client *client,
+                                         const struct core_task_result *result)
 {
     const struct core_lane *lane = client->lane;
     struct core_retry retry;
 
     if (client->nested || !lane_in_task(lane))
-        return (struct core_judgement){.verdict = verdict_of_outcome(ending->outcome),
-                                       .waited_ms = lane->task.waited_ms};
-    return verdict_judge(core, lane, ending, &retry);
+        return (struct core_verdict_info){.verdict = verdict_of_outcome(result->outcome),
+                                          .waited_ms = lane->task.waited_ms};
+    return verdict_judge(core, lane, result, &retry);
 }
 
 static struct core_attempt *describe_attempt(const struct core_lane *lane,
                                              enum gpugate_verdict verdict,
-                                             const struct core_ending *ending)
+                                             const struct core_task_result *result)
 {
     const struct core_task *task = &lane->task;
     struct core_attempt *attempt = xcalloc(1, sizeof *attempt);
@@ -261,15 +262,15 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
         .project = xstrdup(lane->project),
         .uid = lane->uid,
         .run = run_outermost(lane->run)->token,
-        .pool = lane->home,
+        .pool = lane->main_pool,
         .verdict = verdict,
         .first_in_lane = lane->tasks_run == 0 && !lane->one_shot,
         .footprint = {true, task->first_bytes, task->peak_bytes, (int64_t)mean_bytes,
                       task->running_ms},
         .samples = xcalloc(task->sample_count + 1, sizeof *task->samples),
         .sample_count = task->sample_count,
-        .compile_ms = ending->compile_ms,
-        .shared_bytes = min64(ending->shared_bytes, task->peak_bytes),
+        .compile_ms = result->compile_ms,
+        .shared_bytes = min64(result->shared_bytes, task->peak_bytes),
     };
     for (size_t i = 0; i < task->sample_count; i++)
         attempt->samples[i] = task->samples[i];
@@ -277,9 +278,9 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
 }
 
 static void learn(struct core *core, const struct core_lane *lane, enum gpugate_verdict verdict,
-                  const struct core_ending *ending)
+                  const struct core_task_result *result)
 {
-    struct core_attempt *attempt = describe_attempt(lane, verdict, ending);
+    struct core_attempt *attempt = describe_attempt(lane, verdict, result);
 
     list_append(&core->attempts, &attempt->link);
     if (verdict == GPUGATE_VERDICT_PASSED)
@@ -287,18 +288,18 @@ static void learn(struct core *core, const struct core_lane *lane, enum gpugate_
 }
 
 static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdict verdict,
-                   bool discarded, const struct core_ending *ending)
+                   bool discarded, const struct core_task_result *result)
 {
     struct core_task *task = &lane->task;
-    struct core_task *launcher = launcher_of(core, lane);
+    struct core_task *launcher = nested_suite_launcher(core, lane);
 
     /* If a suite with no workers dies in a test, only its launcher is left to ask why. */
     if (launcher)
         launcher->suite_is_judged = verdict != GPUGATE_VERDICT_UNKNOWN || lane->worker;
     if (!discarded && !task->victim && !task->restored)
-        learn(core, lane, verdict, ending);
-    if (core->keeps_episodes)
-        episodes_add(core, lane, describe_attempt(lane, verdict, ending), discarded);
+        learn(core, lane, verdict, result);
+    if (core->logs_attempts)
+        attempt_log_add(core, lane, describe_attempt(lane, verdict, result), discarded);
     core->totals.reruns += discarded;
     core->totals.verdicts[verdict] += !discarded;
     for (struct core_run *run = lane->run; run; run = run->outer) {
@@ -316,69 +317,69 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     if (task->holder && !lane->one_shot)
         ledger_contexts_grown(core, lane);
     EACH_POOL (p, core)
-        lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
+        lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
 
     struct core_task ended = *task;
 
     *task = (struct core_task){0};
     lane->refusal = WIRE_GRANTED;
-    ledger_tally(core);
+    totals_refresh(core);
     workers_after_task(core, lane, &ended);
     if (!discarded || !lane->unwanted) /* or its next attempt would be named a second time */
         leaks_after_task(core, lane, ended.name,
-                         allocated_floor_bytes(core, lane) - ended.floor_before_bytes, ending);
+                         allocated_floor_bytes(core, lane) - ended.floor_before_bytes, result);
     lane->tasks_run++;
     free(ended.samples);
     free(ended.name);
 }
 
 /* What a task that ran out of memory has left behind would be in the way of the next. */
-static bool has_soiled(const struct core *core, const struct core_lane *lane,
-                       const struct core_judgement *judgement)
+static bool leaked_after_oom(const struct core *core, const struct core_lane *lane,
+                             const struct core_verdict_info *info)
 {
-    const struct core_share *share = &lane->shares[lane->home];
+    const struct lane_account *share = &lane->accounts[lane->main_pool];
 
-    return lane->worker && (judgement->again || judgement->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
+    return lane->worker && (info->again || info->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
            share->held_bytes - share->floor_bytes >
-               ledger_capacity_bytes(core, lane->home) * LEAK_PERCENT / 100;
+               ledger_capacity_bytes(core, lane->main_pool) * LEAK_PERCENT / 100;
 }
 
-struct core_judgement core_task_end(struct core *core, struct core_client *client,
-                                    const struct core_ending *ending)
+struct core_verdict_info core_task_end(struct core *core, struct core_client *client,
+                                       const struct core_task_result *result)
 {
     struct core_lane *lane = client->lane;
 
     if (client->nested)
         ledger_unreserve(core, client);
     if (client->nested || !lane_in_task(lane))
-        return core_task_check(core, client, ending);
+        return core_task_check(core, client, result);
 
     struct core_retry retry;
-    struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
-    bool needs_fresh = judgement.again && retry.isolation == ISOLATION_FRESH &&
+    struct core_verdict_info info = verdict_judge(core, lane, result, &retry);
+    bool needs_fresh = info.again && retry.isolation == ISOLATION_FRESH &&
                        retry.avoided == lane->task.origin.avoided;
 
-    health_note(core, lane, verdict_symptom(lane, ending));
-    lane->unwanted |=
-        lane->worker && (needs_fresh || lane->task.runaway || has_soiled(core, lane, &judgement));
-    judgement.move |= lane->unwanted && (judgement.again || lane->poisoned);
-    lane->moves |= judgement.move;
-    if (judgement.again)
+    health_note(core, lane, verdict_failure_kind(lane, result));
+    lane->unwanted |= lane->worker && (needs_fresh || lane->task.untracked_over_limit ||
+                                       leaked_after_oom(core, lane, &info));
+    info.move |= lane->unwanted && (info.again || lane->context_has_faulted);
+    lane->returns_group |= info.move;
+    if (info.again)
         lane->retry = retry;
-    finish(core, lane, judgement.verdict, judgement.again, ending);
-    return judgement;
+    finish(core, lane, info.verdict, info.again, result);
+    return info;
 }
 
 void task_abandon(struct core *core, struct core_lane *lane)
 {
     if (lane_in_task(lane))
-        finish(core, lane, GPUGATE_VERDICT_UNKNOWN, false, &(struct core_ending){0});
+        finish(core, lane, GPUGATE_VERDICT_UNKNOWN, false, &(struct core_task_result){0});
 }
 
 void task_lose(struct core *core, struct core_lane *lane)
 {
     if (lane_in_task(lane))
-        autopsy_keep(core, lane);
+        lost_task_keep(core, lane);
     task_abandon(core, lane);
 }
 

@@ -9,12 +9,13 @@
 
 /* Readings */
 #define READING_EAGER_MS 2 /* while somebody waits */
-#define READING_DRAINING_MS 10
+#define READING_FREEING_MS 10
 #define READING_LAZY_MS 50
 #define READING_STALE_MS 250
 #define READING_OVERDUE_MS 5000
-#define DRAIN_MAX_MS 6000 /* freed memory that the device shows for longer is taken as in use */
-#define DRAIN_MIN_MS 400
+#define PENDING_FREE_MAX_MS \
+    6000 /* freed memory that the device shows for longer is taken as in use */
+#define PENDING_FREE_MIN_MS 400
 
 /* Admission */
 #define FILL_PERCENT 85
@@ -32,10 +33,10 @@
 #define FOREIGN_NOISE_PERCENT 5
 
 /* Placement and verdicts */
-#define TOKEN_CARD_BYTES                                                                           \
+#define INTEGRATED_GPU_BYTES                                                                       \
     (4 * GIB)                        /* a smaller card gets no work beside one four times its size \
                                       */
-#define HALT_NOTICED_MS 50           /* a shorter wait is not blamed for a task's own deadline */
+#define BLOCK_NOTICED_MS 50          /* a shorter wait is not blamed for a task's own deadline */
 #define LIMIT_SLACK_BYTES (16 * MIB) /* clients ask for small amounts in larger steps */
 
 /* Workers */

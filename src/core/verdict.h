@@ -4,11 +4,12 @@
 #include "core/model.h"
 
 /* What the gate saw goes before what the failure's text says. */
-enum wire_failure_kind verdict_symptom(const struct core_lane *lane,
-                                       const struct core_ending *ending);
+enum wire_failure_kind verdict_failure_kind(const struct core_lane *lane,
+                                            const struct core_task_result *result);
 
 /* Judges the lane's task, were it to end so. If it is to run again, `retry` gets the terms. */
-struct core_judgement verdict_judge(const struct core *core, const struct core_lane *lane,
-                                    const struct core_ending *ending, struct core_retry *retry);
+struct core_verdict_info verdict_judge(const struct core *core, const struct core_lane *lane,
+                                       const struct core_task_result *result,
+                                       struct core_retry *retry);
 
 #endif

@@ -8,21 +8,21 @@
  */
 #include "core/workers.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/claims.h"
-#include "core/dispatch.h"
-#include "core/imports.h"
+#include "core/import_memory.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
 #include "core/request.h"
+#include "core/test_order.h"
 
 static bool about_to_open_context(const struct core_lane *lane)
 {
-    const struct plan_unit *unit = lane->unit;
+    const struct test_group *group = lane->group;
 
-    return unit && !lane_has_context(lane) &&
-           (!unit->spec.footprint.known || unit->spec.footprint.peak_bytes);
+    return group && !lane_has_context(lane) &&
+           (!group->spec.footprint.known || group->spec.footprint.peak_bytes);
 }
 
 static bool on_gpu(const struct core_lane *lane)
@@ -37,7 +37,7 @@ static int64_t mates_of(const struct core *core, const struct core_lane *lane)
     int64_t count = 0;
 
     LIST_EACH (struct core_lane, other, &core->lanes)
-        count += other->run == lane->run && other->home == lane->home && on_gpu(other);
+        count += other->run == lane->run && other->main_pool == lane->main_pool && on_gpu(other);
     return count;
 }
 
@@ -55,13 +55,14 @@ static int64_t coming_contexts(const struct core *core, const struct core_lane *
     int64_t contexts = !lane_has_context(lane);
 
     LIST_EACH (struct core_lane, other, &core->lanes)
-        contexts += other != lane && other->home == lane->home && about_to_open_context(other);
+        contexts +=
+            other != lane && other->main_pool == lane->main_pool && about_to_open_context(other);
     return contexts;
 }
 
 int64_t workers_coming_floor_bytes(const struct core *core, const struct core_lane *lane)
 {
-    return coming_contexts(core, lane) * lane_context_bytes(core, lane, lane->home);
+    return coming_contexts(core, lane) * lane_context_bytes(core, lane, lane->main_pool);
 }
 
 void workers_age(struct core *core, int64_t now_ms)
@@ -80,32 +81,33 @@ void workers_age(struct core *core, int64_t now_ms)
 
 int64_t workers_ceiling_bytes(const struct core *core, const struct core_lane *lane)
 {
-    int card = core->pools[lane->home].card;
+    int gpu = core->pools[lane->main_pool].gpu;
 
-    if (!lane->candidates || !placement_has_other(core, lane, placement_too_small(core, card, 0)))
+    if (!lane->candidates || !placement_has_other(core, lane, placement_too_small(core, gpu, 0)))
         return INT64_MAX;
-    return ledger_capacity_bytes(core, lane->home) - lane_context_bytes(core, lane, lane->home);
+    return ledger_capacity_bytes(core, lane->main_pool) -
+           lane_context_bytes(core, lane, lane->main_pool);
 }
 
 /* The largest peak that the floors must leave room for. */
 static int64_t peak_to_fit_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     struct plan *plan = lane->run->plan;
-    struct plan_unit *highest =
+    struct test_group *highest =
         plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, workers_ceiling_bytes(core, lane))
                              : NULL;
     int64_t bytes = highest ? highest->spec.footprint.peak_bytes : 0;
 
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->unit && other->home == p)
-            bytes = max64(bytes, other->unit->spec.footprint.peak_bytes);
+        if (other->group && other->main_pool == p)
+            bytes = max64(bytes, other->group->spec.footprint.peak_bytes);
     return max64(bytes, core->pools[p].recent_peak_bytes);
 }
 
 static bool floors_stay_modest(const struct core_pool *pool, int64_t new_floor_bytes)
 {
     return pool->floor_bytes + new_floor_bytes <=
-           (pool->floor_bytes + pool->reach_bytes) * FLOORS_MAX_PERCENT / 100;
+           (pool->floor_bytes + pool->reclaimable_bytes) * FLOORS_MAX_PERCENT / 100;
 }
 
 /*
@@ -117,7 +119,7 @@ static double workers_to_spare(const struct core_pool *pool)
 {
     double each_load_bytes = pool->recent_load_byte_ms / (pool->recent_task_ms + 1);
     double each_floor_bytes = (double)pool->floor_bytes / (double)max64(pool->context_count, 1);
-    double budget_bytes = (double)(pool->reach_bytes + pool->floor_bytes);
+    double budget_bytes = (double)(pool->reclaimable_bytes + pool->floor_bytes);
 
     return budget_bytes / (each_load_bytes * 100 / FILL_PERCENT + each_floor_bytes + 1) -
            pool->context_count;
@@ -128,21 +130,21 @@ static int leaving_count(const struct core *core, int p)
     int count = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        count += lane->leaving && lane->shares[p].context_count;
+        count += lane->leaving && lane->accounts[p].context_count;
     return count;
 }
 
-static bool card_carries_another(const struct core *core, const struct core_lane *lane, int p)
+static bool gpu_carries_another(const struct core *core, const struct core_lane *lane, int p)
 {
     const struct core_pool *pool = &core->pools[p];
     int64_t new_floor_bytes =
-        workers_coming_floor_bytes(core, lane) + imports_coming_bytes(core, lane, p);
-    int64_t reach_bytes = pool->reach_bytes - new_floor_bytes;
+        workers_coming_floor_bytes(core, lane) + import_memory_coming_bytes(core, lane, p);
+    int64_t reclaimable_bytes = pool->reclaimable_bytes - new_floor_bytes;
 
     if (!mates_of(core, lane))
         return true;
     if (pool->spec.max_processes &&
-        core->cards[pool->card].process_count + coming_contexts(core, lane) >
+        core->gpus[pool->gpu].process_count + coming_contexts(core, lane) >
             pool->spec.max_processes)
         return false;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
@@ -151,16 +153,16 @@ static bool card_carries_another(const struct core *core, const struct core_lane
     if (lane->run->stats.retired && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
         return false;
     return floors_stay_modest(pool, new_floor_bytes) &&
-           peak_to_fit_bytes(core, lane, p) <= reach_bytes;
+           peak_to_fit_bytes(core, lane, p) <= reclaimable_bytes;
 }
 
 bool workers_may_work(struct core *core, const struct core_lane *lane)
 {
-    struct core_pool *pool = &core->pools[lane->home];
+    struct core_pool *pool = &core->pools[lane->main_pool];
 
     if (lane_has_context(lane))
         return true;
-    if (!card_carries_another(core, lane, lane->home))
+    if (!gpu_carries_another(core, lane, lane->main_pool))
         return false;
     pool->workers_changed_ms = core->now_ms;
     return true;
@@ -170,26 +172,27 @@ bool workers_is_spare(const struct core *core, const struct core_request *reques
 {
     const struct core_lane *lane = request->client->lane;
 
-    if (request->ask.kind != WIRE_KIND_CONTEXT)
-        return imports_are_spare(core, request);
-    return lane->worker && !lane->unit && !lane_in_task(lane) && workers_count(core, lane->run) > 0;
+    if (request->spec.kind != WIRE_KIND_CONTEXT)
+        return import_memory_are_spare(core, request);
+    return lane->worker && !lane->group && !lane_in_task(lane) &&
+           workers_count(core, lane->run) > 0;
 }
 
 bool workers_allow_floor(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    int p = request->ask.amounts[0].pool;
+    int p = request->spec.amounts[0].pool;
 
-    if (request->ask.kind != WIRE_KIND_CONTEXT || lane->unit || !core->pools[p].context_count)
+    if (request->spec.kind != WIRE_KIND_CONTEXT || lane->group || !core->pools[p].context_count)
         return true;
     if (workers_is_spare(core, request))
-        return card_carries_another(core, lane, p);
+        return gpu_carries_another(core, lane, p);
     return floors_stay_modest(&core->pools[p], lane_context_bytes(core, lane, p));
 }
 
 static void count_retirement(struct core *core, const struct core_lane *lane)
 {
-    struct core_pool *pool = &core->pools[lane->home];
+    struct core_pool *pool = &core->pools[lane->main_pool];
 
     for (struct core_run *run = lane->run; run; run = run->outer)
         run->stats.retired++;
@@ -201,7 +204,7 @@ static void count_retirement(struct core *core, const struct core_lane *lane)
 static void retire(struct core *core, struct core_lane *lane)
 {
     count_retirement(core, lane);
-    dispatch_answer(core, lane, WIRE_RETIRE, 0);
+    test_order_answer(core, lane, WIRE_RETIRE, 0);
 }
 
 static void retire_in_import(struct core *core, struct core_request *request)
@@ -209,7 +212,7 @@ static void retire_in_import(struct core *core, struct core_request *request)
     count_retirement(core, request->client->lane);
     request->client->lane->leaving = true;
     request->client->lane->refusal = WIRE_RETIRE;
-    request_refuse(core, request, WIRE_RETIRE, &request->ask.amounts[0]);
+    request_refuse(core, request, WIRE_RETIRE, &request->spec.amounts[0]);
 }
 
 /* The idle worker with the largest floor; if `keep_one`, never its run's last on the card. */
@@ -218,7 +221,7 @@ static struct core_lane *best_to_retire(const struct core *core, int p, bool kee
     struct core_lane *best = NULL;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (!lane->idle || !(lane->shares[p].context_count || lane->shares[p].floor_bytes))
+        if (!lane->idle || !(lane->accounts[p].context_count || lane->accounts[p].floor_bytes))
             continue;
         if (keep_one && mates_of(core, lane) <= 1)
             continue;
@@ -257,13 +260,13 @@ static bool can_be_evicted(const struct core_lane *lane)
 
     if (!lane->worker || !lane->request_count || task->holder)
         return false;
-    return task_can_be_given_up(task) || (task_awaits_admission(lane) && !task->victim &&
-                                          task->origin.attempt < VICTIM_ATTEMPTS_MAX);
+    return task_can_be_aborted(task) || (task_awaits_admission(lane) && !task->victim &&
+                                         task->origin.attempt < VICTIM_ATTEMPTS_MAX);
 }
 
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
 {
-    struct core_request *import = imports_to_give_up(core, lane, p);
+    struct core_request *import = import_memory_to_give_up(core, lane, p);
     struct core_lane *idle = best_to_retire(core, p, false);
 
     if (import) {
@@ -301,8 +304,9 @@ static int64_t blocking_floor_bytes(const struct core *core, int p)
         if (!misfit || misfit->pool != p || request_stands_aside(core, request))
             continue;
 
-        int64_t bytes = request->client->lane->shares[p].holding_bytes +
-                        request_cost_bytes(core, request, misfit) - core->pools[p].reach_bytes;
+        int64_t bytes = request->client->lane->accounts[p].holding_bytes +
+                        request_cost_bytes(core, request, misfit) -
+                        core->pools[p].reclaimable_bytes;
 
         LIST_EACH (struct core_lane, lane, &core->lanes)
             bytes -= lane->leaving ? lane_floor_bytes(core, lane, p) : 0;
@@ -324,7 +328,7 @@ static bool lacks_a_place(const struct core *core, int p)
     LIST_EACH (struct core_request, request, &core->requests) {
         const struct core_amount *place = NULL;
 
-        if (barriers_of(core, request, &place) == BARRIER_PROCESSES && place->pool == p &&
+        if (blockers_of(core, request, &place) == BLOCKER_PROCESSES && place->pool == p &&
             !workers_is_spare(core, request))
             return !leaving_count(core, p);
     }
@@ -335,7 +339,7 @@ static bool lacks_a_place(const struct core *core, int p)
 static void make_a_place(struct core *core, int p)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (lane->idle && lane->shares[p].context_count &&
+        if (lane->idle && lane->accounts[p].context_count &&
             (lane->tasks_run || mates_of(core, lane) > 1)) {
             retire(core, lane);
             return;
@@ -352,7 +356,7 @@ void workers_pass(struct core *core)
         const struct core_pool *pool = &core->pools[p];
         struct core_lane *lane;
 
-        for (struct core_request *import; (import = imports_overdue(core, p));)
+        for (struct core_request *import; (import = import_memory_overdue(core, p));)
             retire_in_import(core, import);
         if (ledger_exact(core, p))
             retire_up_to(core, p, blocking_floor_bytes(core, p));
@@ -367,7 +371,7 @@ void workers_pass(struct core *core)
 
 void workers_after_task(struct core *core, struct core_lane *lane, const struct core_task *task)
 {
-    struct core_pool *pool = &core->pools[lane->home];
+    struct core_pool *pool = &core->pools[lane->main_pool];
 
     double fade = 1 - 1.0 / RECENT_TASKS;
     int64_t mean_bytes = (int64_t)(task->held_byte_ms / (double)max64(task->running_ms, 1));

@@ -14,36 +14,36 @@ static void write_capacity(FILE *out, const struct core_pool *vram)
 
 /* Vulkan lets a program ask the wrong heap, and a small one fails while VRAM stands empty. */
 static void write_heaps(FILE *out, const struct daemon *daemon,
-                        const struct core_judgement *judgement)
+                        const struct core_verdict_info *info)
 {
     const struct core *core = daemon->core;
-    const struct core_card *card = &core->cards[judgement->card];
-    const struct core_pool_spec *vram = &core->pools[card->pool].spec;
-    int64_t room_bytes = vram->total_bytes - judgement->fullest_bytes[GPUGATE_HEAP_VRAM];
+    const struct core_gpu *gpu = &core->gpus[info->gpu];
+    const struct core_pool_spec *vram = &core->pools[gpu->pool].spec;
+    int64_t room_bytes = vram->total_bytes - info->fullest_bytes[GPUGATE_HEAP_VRAM];
     bool had_room = room_bytes > 2 * vram->headroom_bytes;
 
     fprintf(out, "it ran out of memory on GPU %s, in an allocation that the gate did not see",
-            daemon_gpu(daemon, judgement->card)->id);
+            daemon_gpu(daemon, info->gpu)->id);
     if (had_room)
         fprintf(out, ", while VRAM had room for %s", size_text(room_bytes).text);
     for (int heap = 0; heap < CORE_HEAPS; heap++)
-        if (card->heaps[heap] >= 0)
+        if (gpu->heaps[heap] >= 0)
             fprintf(out, "%s %s %s of %s", heap ? "," : ". Highest use:", heap_names[heap],
-                    size_text(judgement->fullest_bytes[heap]).text,
-                    size_text(core->pools[card->heaps[heap]].spec.total_bytes).text);
-    if (had_room && card->heaps[GPUGATE_HEAP_VISIBLE] >= 0)
+                    size_text(info->fullest_bytes[heap]).text,
+                    size_text(core->pools[gpu->heaps[heap]].spec.total_bytes).text);
+    if (had_room && gpu->heaps[GPUGATE_HEAP_VISIBLE] >= 0)
         fprintf(out, ". Check which heap it asks for, and for how much");
     else
         fprintf(out, ". Make it smaller, or use a larger GPU");
 }
 
 static void write_memory_advice(FILE *out, const struct daemon *daemon,
-                                const struct core_judgement *judgement)
+                                const struct core_verdict_info *info)
 {
-    const struct core_pool *vram = card_vram(daemon->core, judgement->card);
-    const char *gpu = daemon_gpu(daemon, judgement->card)->id;
+    const struct core_pool *vram = gpu_vram(daemon->core, info->gpu);
+    const char *gpu = daemon_gpu(daemon, info->gpu)->id;
 
-    switch (judgement->cause) {
+    switch (info->cause) {
     case CAUSE_CROWD:
         fprintf(out,
                 "it ran out of memory while other tasks held some on GPU %s. Declare its need with "
@@ -64,25 +64,25 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_NEED:
         fprintf(out, "it needs at least %s beside its context, and GPU %s ",
-                size_text(judgement->need_bytes).text, gpu);
+                size_text(info->need_bytes).text, gpu);
         write_capacity(out, vram);
         fprintf(out, ". No other task was in its way: make it smaller, or use a larger GPU");
         break;
     case CAUSE_LIMIT:
         fprintf(out, "it went past its limit of %s. Look for a leak, or raise --limit",
-                size_text(judgement->limit_bytes).text);
+                size_text(info->limit_bytes).text);
         break;
     default:
-        write_heaps(out, daemon, judgement);
+        write_heaps(out, daemon, info);
     }
 }
 
 static void write_advice(FILE *out, const struct daemon *daemon,
-                         const struct core_judgement *judgement)
+                         const struct core_verdict_info *info)
 {
-    const struct gpu *device = daemon_gpu(daemon, judgement->card);
+    const struct gpu *device = daemon_gpu(daemon, info->gpu);
 
-    switch (judgement->cause) {
+    switch (info->cause) {
     case CAUSE_EXPIRED:
         fprintf(out,
                 "its wait for GPU %s ran out, so its allocation failed. See what holds the GPU in "
@@ -108,7 +108,7 @@ static void write_advice(FILE *out, const struct daemon *daemon,
                 device->id, device->amd ? "AMD_SERIALIZE_KERNEL" : "CUDA_LAUNCH_BLOCKING",
                 device->amd ? "3" : "1");
         break;
-    case CAUSE_POISON:
+    case CAUSE_EARLIER_FAULT:
         fprintf(out, "an earlier test's fault has spoiled this process's context. With -n 1 or "
                      "more, the process would have been replaced");
         break;
@@ -134,23 +134,23 @@ static void write_advice(FILE *out, const struct daemon *daemon,
                 *device->architecture ? device->architecture : "not known");
         break;
     default:
-        write_memory_advice(out, daemon, judgement);
+        write_memory_advice(out, daemon, info);
     }
 }
 
-char *advice_for(const struct daemon *daemon, const struct core_judgement *judgement)
+char *advice_for(const struct daemon *daemon, const struct core_verdict_info *info)
 {
     char *text = NULL;
     size_t length;
 
-    if (judgement->cause == CAUSE_NONE)
+    if (info->cause == CAUSE_NONE)
         return NULL;
 
     FILE *out = open_memstream(&text, &length);
 
     xalloc_check(out);
-    ledger_tally(daemon->core);
-    write_advice(out, daemon, judgement);
+    totals_refresh(daemon->core);
+    write_advice(out, daemon, info);
     xalloc_check(fclose(out) == 0);
     return text;
 }

@@ -4,6 +4,6 @@
 #include "daemon/daemon.h"
 
 /* A line on what the verdict means for the user, or NULL if it has none. The caller frees it. */
-char *advice_for(const struct daemon *daemon, const struct core_judgement *judgement);
+char *advice_for(const struct daemon *daemon, const struct core_verdict_info *info);
 
 #endif

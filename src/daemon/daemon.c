@@ -67,7 +67,7 @@ static bool decide(struct daemon *daemon)
 
     core_decide(daemon->core);
     while (core_take_decision(daemon->core, &decision)) {
-        struct peer *peer = decision.client->owner;
+        struct peer *peer = decision.client->user_data;
 
         messages_send_decision(daemon, &decision);
         if (peer->broken) {

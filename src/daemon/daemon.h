@@ -38,7 +38,7 @@ struct readings {
     int listed_count;
     int64_t listed_ms;
 
-    struct gpu_health cards[CORE_CARDS_MAX];
+    struct gpu_health gpus[CORE_GPUS_MAX];
 };
 
 /* Belongs to run_log_write.c. */
@@ -78,9 +78,9 @@ struct daemon {
 };
 
 /* The core numbers the cards as the sampler lists them. */
-static inline const struct gpu *daemon_gpu(const struct daemon *daemon, int card)
+static inline const struct gpu *daemon_gpu(const struct daemon *daemon, int gpu)
 {
-    return &daemon->sampler.list.gpus[card];
+    return &daemon->sampler.list.gpus[gpu];
 }
 
 #endif

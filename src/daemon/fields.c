@@ -15,43 +15,43 @@ struct size fields_size(struct wire_view record)
                          clamp64(wire_number(record, WIRE_TAG_PARTS_PER_MILLION), 0, 1000000)};
 }
 
-struct core_terms fields_terms(const struct message *message)
+struct core_task_options fields_options(const struct message *message)
 {
     int64_t max_wait_ms = wire_number(message->fields, WIRE_TAG_MAX_WAIT_MS);
-    struct core_terms terms = {
+    struct core_task_options options = {
         .max_wait_ms = max_wait_ms > 0 ? max_wait_ms : message->daemon->config.max_wait_ms,
         .workspace_bytes = fields_bytes(message->fields, WIRE_TAG_WORKSPACE_BYTES),
     };
 
     WIRE_EACH (limit, message->fields, WIRE_TAG_LIMIT)
-        terms.limit = fields_size(limit);
-    return terms;
+        options.limit = fields_size(limit);
+    return options;
 }
 
-int fields_card(const struct daemon *daemon, const char *gpu)
+int fields_gpu(const struct daemon *daemon, const char *id)
 {
-    EACH_CARD (card, daemon->core)
-        if (strcmp(daemon_gpu(daemon, card)->id, gpu) == 0)
-            return card;
-    return error_set(GPUGATE_EDEVICE, "there is no GPU %.32s; `gpugate status` lists them", gpu);
+    EACH_GPU(gpu, daemon->core)
+    if (strcmp(daemon_gpu(daemon, gpu)->id, id) == 0)
+        return gpu;
+    return error_set(GPUGATE_EDEVICE, "there is no GPU %.32s; `gpugate status` lists them", id);
 }
 
-static int pool_of(const struct daemon *daemon, int card, int64_t heap)
+static int pool_of(const struct daemon *daemon, int gpu, int64_t heap)
 {
     if (heap < 0 || heap >= CORE_HEAPS)
         return error_set(GPUGATE_EDEVICE, "there is no such heap; `gpugate status` lists them");
-    if (daemon->core->cards[card].heaps[heap] < 0)
+    if (daemon->core->gpus[gpu].heaps[heap] < 0)
         return error_set(GPUGATE_EDEVICE,
                          "GPU %s has no %s heap; `gpugate status` lists those that it has",
-                         daemon_gpu(daemon, card)->id, heap_names[heap]);
-    return daemon->core->cards[card].heaps[heap];
+                         daemon_gpu(daemon, gpu)->id, heap_names[heap]);
+    return daemon->core->gpus[gpu].heaps[heap];
 }
 
 int fields_pool(const struct daemon *daemon, struct wire_view amount)
 {
-    int card = fields_card(daemon, wire_text(amount, WIRE_TAG_GPU));
+    int gpu = fields_gpu(daemon, wire_text(amount, WIRE_TAG_GPU));
 
-    return card < 0 ? card : pool_of(daemon, card, wire_number(amount, WIRE_TAG_HEAP));
+    return gpu < 0 ? gpu : pool_of(daemon, gpu, wire_number(amount, WIRE_TAG_HEAP));
 }
 
 int fields_choice(const struct daemon *daemon, struct wire_view record, struct core_choice *choice)
@@ -64,13 +64,13 @@ int fields_choice(const struct daemon *daemon, struct wire_view record, struct c
     *choice = (struct core_choice){.size = fields_size(record)};
     if (count < 1 || count > most)
         return error_set(GPUGATE_EPROTOCOL, "a request is for 1 to %d GPUs", (int)most);
-    WIRE_EACH (gpu, record, WIRE_TAG_GPU) {
-        int card = fields_card(daemon, wire_as_text(gpu));
+    WIRE_EACH (id, record, WIRE_TAG_GPU) {
+        int gpu = fields_gpu(daemon, wire_as_text(id));
 
-        if (card >= 0 && pool_of(daemon, card, heap) >= 0)
-            choice->cards |= card_bit(card);
+        if (gpu >= 0 && pool_of(daemon, gpu, heap) >= 0)
+            choice->gpus |= gpu_bit(gpu);
     }
-    if (__builtin_popcountll(choice->cards) < count)
+    if (__builtin_popcountll(choice->gpus) < count)
         return rc;
     choice->count = (int)count;
     choice->heap = (enum gpugate_heap)heap;

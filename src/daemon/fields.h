@@ -7,10 +7,10 @@
 
 int64_t fields_bytes(struct wire_view record, enum wire_tag tag);
 struct size fields_size(struct wire_view record);
-struct core_terms fields_terms(const struct message *message);
+struct core_task_options fields_options(const struct message *message);
 
 /* These return a number, or an error. */
-int fields_card(const struct daemon *daemon, const char *gpu);
+int fields_gpu(const struct daemon *daemon, const char *id);
 int fields_pool(const struct daemon *daemon, struct wire_view amount);
 
 int fields_choice(const struct daemon *daemon, struct wire_view record, struct core_choice *choice);

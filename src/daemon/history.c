@@ -12,8 +12,7 @@
 
 static const char *model_of(const struct daemon *daemon, int pool)
 {
-    return daemon->core->pool_count ? daemon_gpu(daemon, daemon->core->pools[pool].card)->model
-                                    : "";
+    return daemon->core->pool_count ? daemon_gpu(daemon, daemon->core->pools[pool].gpu)->model : "";
 }
 
 /* Logs each new trouble once, and keeps it for the summaries. */
@@ -59,10 +58,11 @@ static struct core_footprint look_up(const struct daemon *daemon, struct store_k
 {
     struct core_footprint footprint = store_lookup(daemon->store, &key);
 
-    EACH_CARD (card, daemon->core) {
-        if (footprint.known || strcmp(key.gpu_model, daemon_gpu(daemon, card)->model) == 0)
+    EACH_GPU(gpu, daemon->core)
+    {
+        if (footprint.known || strcmp(key.gpu_model, daemon_gpu(daemon, gpu)->model) == 0)
             continue;
-        key.gpu_model = daemon_gpu(daemon, card)->model;
+        key.gpu_model = daemon_gpu(daemon, gpu)->model;
         footprint = store_lookup(daemon->store, &key);
     }
     return footprint;
@@ -72,7 +72,7 @@ struct core_footprint history_recall(struct daemon *daemon, struct core_client *
                                      const char *name)
 {
     const struct core_lane *lane = client->lane;
-    struct store_key key = {lane->uid, lane->project, model_of(daemon, lane->home), name};
+    struct store_key key = {lane->uid, lane->project, model_of(daemon, lane->main_pool), name};
     struct core_footprint footprint = {0};
     struct core_footprint siblings[SIBLINGS_KEPT];
 
@@ -122,20 +122,20 @@ void history_record(struct daemon *daemon)
 }
 
 /* Its tests run one after another. It counts as known only if they all are. */
-static struct core_unit_spec describe_unit(struct message *message, struct wire_view unit)
+static struct core_group_spec describe_group(struct message *message, struct wire_view group)
 {
-    struct core_unit_spec spec = {
-        .index = wire_number(unit, WIRE_TAG_INDEX),
-        .locality = (uint64_t)wire_number(unit, WIRE_TAG_LOCALITY),
-        .ordered = wire_number(unit, WIRE_TAG_ORDERED),
-        .is_final = wire_number(unit, WIRE_TAG_FINAL),
-        .family = core_family(wire_text(unit, WIRE_TAG_NAME)),
+    struct core_group_spec spec = {
+        .index = wire_number(group, WIRE_TAG_INDEX),
+        .locality = (uint64_t)wire_number(group, WIRE_TAG_LOCALITY),
+        .ordered = wire_number(group, WIRE_TAG_ORDERED),
+        .is_final = wire_number(group, WIRE_TAG_FINAL),
+        .family = core_family(wire_text(group, WIRE_TAG_NAME)),
     };
     struct core_footprint whole = {.known = true};
     double byte_ms = 0;
     int64_t weight_ms = 0;
 
-    WIRE_EACH (name, unit, WIRE_TAG_NAME) {
+    WIRE_EACH (name, group, WIRE_TAG_NAME) {
         struct core_footprint part =
             history_recall(message->daemon, message->peer->client, wire_as_text(name));
 
@@ -147,7 +147,7 @@ static struct core_unit_spec describe_unit(struct message *message, struct wire_
     }
     whole.mean_bytes = (int64_t)(byte_ms / (double)max64(weight_ms, 1));
     /* It may only have been skipped, and would get no second try on a larger card. */
-    if (spec.is_final && !whole.peak_bytes && message->daemon->core->card_count > 1)
+    if (spec.is_final && !whole.peak_bytes && message->daemon->core->gpu_count > 1)
         whole.known = false;
     if (whole.known)
         spec.footprint = whole;
@@ -158,8 +158,8 @@ int history_on_plan(struct message *message)
 {
     struct core_client *client = message->peer->client;
 
-    WIRE_EACH (unit, message->fields, WIRE_TAG_GROUP) {
-        struct core_unit_spec spec = describe_unit(message, unit);
+    WIRE_EACH (group, message->fields, WIRE_TAG_GROUP) {
+        struct core_group_spec spec = describe_group(message, group);
 
         core_plan_add(client, &spec);
     }

@@ -43,7 +43,7 @@ static int on_join(struct message *message)
         .own_lane = (uint64_t)wire_number(message->fields, WIRE_TAG_OWN_LANE),
         .flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS),
         .project = wire_text(message->fields, WIRE_TAG_PROJECT),
-        .terms = fields_terms(message),
+        .options = fields_options(message),
     };
 
     if (strlen(name) > WIRE_NAME_MAX || strlen(identity.project) > WIRE_NAME_MAX)
@@ -193,7 +193,7 @@ static int on_slot(struct message *message)
     struct core_client *client = message->peer->client;
     const struct core_slot *slot = &client->lane->slot;
     int64_t flags = wire_number(message->fields, WIRE_TAG_FLAGS);
-    struct core_slot_ask ask = {
+    struct core_slot_spec spec = {
         .id = message->id,
         .priority = wire_number(message->fields, WIRE_TAG_PRIORITY),
         .rank = wire_number(message->fields, WIRE_TAG_INDEX),
@@ -208,11 +208,11 @@ static int on_slot(struct message *message)
     /* Inside another process's task, it draws on that task's CPU as on its memory. */
     message->deferred = !(flags & WIRE_SLOT_RELEASE) && !client->nested;
     if (message->deferred)
-        core_slot_ask(message->daemon->core, client, &ask);
+        core_slot_request(message->daemon->core, client, &spec);
     return 0;
 }
 
-enum standing {
+enum peer_state {
     ANYONE,
     GREETED,
     IN_LANE
@@ -220,7 +220,7 @@ enum standing {
 
 static const struct handler {
     int (*handle)(struct message *message);
-    enum standing needs;
+    enum peer_state needs;
 } handlers[] = {
     [WIRE_HELLO] = {on_hello, ANYONE},
     [WIRE_JOIN] = {on_join, GREETED},
@@ -250,14 +250,14 @@ static const struct handler {
 static int dispatch(struct message *message, unsigned type)
 {
     const struct core_client *client = message->peer->client;
-    enum standing standing = ANYONE;
+    enum peer_state rank = ANYONE;
 
     if (client)
-        standing = client->lane ? IN_LANE : GREETED;
+        rank = client->lane ? IN_LANE : GREETED;
     if (type >= COUNT_OF(handlers) || !handlers[type].handle)
         return error_set(GPUGATE_EPROTOCOL, "the daemon (gpugate %s) knows no message of type %u",
                          GPUGATE_VERSION, type);
-    if (standing < handlers[type].needs)
+    if (rank < handlers[type].needs)
         return error_set(GPUGATE_EPROTOCOL, "a message of type %u needs %s first", type,
                          client ? "a lane" : "HELLO");
     return handlers[type].handle(message);
@@ -300,7 +300,7 @@ void messages_send_decision(struct daemon *daemon, const struct core_decision *d
         on_memory_put_grant(daemon, decision, &reply);
     if (explanation)
         wire_put_text(&reply, WIRE_TAG_TEXT, explanation);
-    peer_reply(client->owner, decision->id, &reply);
+    peer_reply(client->user_data, decision->id, &reply);
     wire_free(&reply);
     free(explanation);
 }

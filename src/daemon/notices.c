@@ -1,6 +1,6 @@
 #include "daemon/notices.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/request.h"
 #include "core/workers.h"
 #include "daemon/refusal.h"
@@ -41,7 +41,7 @@ static char *describe_wait(const struct daemon *daemon, const struct core_reques
     char *reason = refusal_of_waiting(daemon, request);
     char *text =
         xformat("for %s now, '%.200s' has been %s",
-                duration_text(daemon->core->now_ms - request->asked_ms).text, name, reason);
+                duration_text(daemon->core->now_ms - request->since_ms).text, name, reason);
 
     free(reason);
     free(name);
@@ -67,7 +67,7 @@ void notices_turn(struct daemon *daemon)
         if (peer->notice_id)
             map_put(&listeners, (uintptr_t)peer->client->run, peer);
     LIST_EACH (struct core_request, request, &core->requests) {
-        if (told < NOTICES_AT_ONCE && core->now_ms - request->asked_ms >= NOTICE_AFTER_MS &&
+        if (told < NOTICES_AT_ONCE && core->now_ms - request->since_ms >= NOTICE_AFTER_MS &&
             !workers_is_spare(core, request) &&
             (listener = listener_for(&listeners, request->client->lane))) {
             tell(listener, describe_wait(daemon, request));
@@ -86,7 +86,7 @@ void notices_turn(struct daemon *daemon)
             tell(listener,
                  xformat("for %s now, the next step has been waiting for a CPU slot: %s",
                          duration_text(core->now_ms - lane->slot.since_ms).text,
-                         barriers_pause_cpu(core, lane) ? "an exclusive task has paused them"
+                         blockers_pause_cpu(core, lane) ? "an exclusive task has paused them"
                                                         : "others have them all"));
     map_clear(&listeners, NULL);
 }

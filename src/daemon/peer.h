@@ -29,7 +29,7 @@ struct peer {
 
 static inline struct peer *peer_of(const struct core_client *client)
 {
-    return client->owner;
+    return client->user_data;
 }
 
 void peer_accept(struct daemon *daemon);

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "config/host.h"
-#include "core/slots.h"
+#include "core/cpu_slots.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/hash.h"
@@ -40,9 +40,9 @@ void readings_vet(const struct daemon *daemon, struct peer *peer)
                                      !is_listed(readings, peer->pid)));
 }
 
-static uint64_t process_key(pid_t pid, int card)
+static uint64_t process_key(pid_t pid, int gpu)
 {
-    return (uint64_t)pid << 32 | (uint32_t)card;
+    return (uint64_t)pid << 32 | (uint32_t)gpu;
 }
 
 /* A process that the driver leaves out has nothing on the card, and must lose its old charge. */
@@ -64,10 +64,11 @@ static void apply_processes(struct daemon *daemon)
     LIST_EACH (struct peer, peer, &daemon->peers) {
         if (!peer->pid_is_drivers || !peer->client || !peer->client->lane)
             continue;
-        EACH_CARD (card, daemon->core) {
-            const struct gpu_process *process = map_get(&figures, process_key(peer->pid, card));
+        EACH_GPU(gpu, daemon->core)
+        {
+            const struct gpu_process *process = map_get(&figures, process_key(peer->pid, gpu));
 
-            core_process_reading(daemon->core, peer->client, daemon->core->cards[card].pool,
+            core_process_reading(daemon->core, peer->client, daemon->core->gpus[gpu].pool,
                                  process ? process->bytes : 0);
         }
     }
@@ -80,16 +81,16 @@ static void apply_devices(struct daemon *daemon)
 
     daemon->readings.ended_ms = core->now_ms;
     EACH_POOL (p, core) {
-        int card = core->pools[p].card;
+        int gpu = core->pools[p].gpu;
         enum gpugate_heap heap = core->pools[p].spec.heap;
-        int64_t used_bytes = daemon->sampler.reading.gpus[card].used_bytes[heap];
+        int64_t used_bytes = daemon->sampler.reading.gpus[gpu].used_bytes[heap];
 
-        if (heap == GPUGATE_HEAP_VRAM && daemon_gpu(daemon, card)->budgeted)
+        if (heap == GPUGATE_HEAP_VRAM && daemon_gpu(daemon, gpu)->budgeted)
             core_reading_assumed(core, p);
         else if (used_bytes == SAMPLER_UNKNOWN)
             core_reading_failed(core, p);
         else
-            core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[card].busy);
+            core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[gpu].busy);
     }
     if (daemon->sampler.reading.has_processes)
         apply_processes(daemon);
@@ -118,7 +119,7 @@ void readings_apply(struct daemon *daemon)
         apply_devices(daemon);
     readings->arrived = false;
     if (daemon->core->now_ms - readings->host_ms >= HOST_EVERY_MS &&
-        slots_count(daemon->core).waiting)
+        cpu_slots_count(daemon->core).waiting)
         apply_host(daemon);
 }
 
@@ -129,12 +130,13 @@ static void on_reading(struct sampler *sampler)
 }
 
 /* A probe that learns nothing leaves the card as it was. */
-static void on_checkup(struct health_check *check, enum health_result result, const char *cause)
+static void on_health_check(struct health_check *check, enum health_result result,
+                            const char *cause)
 {
     struct gpu_health *care = CONTAINER_OF(check, struct gpu_health, check);
     struct daemon *daemon = care->daemon;
-    int card = (int)(care - daemon->readings.cards);
-    bool was_healthy = !daemon->core->cards[card].quarantined;
+    int gpu = (int)(care - daemon->readings.gpus);
+    bool was_healthy = !daemon->core->gpus[gpu].quarantined;
     bool healthy = result == HEALTH_INCONCLUSIVE ? was_healthy : result == HEALTH_OK;
 
     if (result == HEALTH_FAILED)
@@ -145,7 +147,7 @@ static void on_checkup(struct health_check *check, enum health_result result, co
         log_line("GPU %s is %s%s", check->gpu->id,
                  healthy ? "back in service" : "quarantined: ", cause);
     core_advance(daemon->core, clock_now_ms());
-    core_checkup_end(daemon->core, card, healthy);
+    core_health_check_end(daemon->core, gpu, healthy);
 }
 
 /* True if some card is quarantined. */
@@ -153,17 +155,18 @@ static bool start_checkups(struct daemon *daemon)
 {
     bool quarantine = false;
 
-    EACH_CARD (card, daemon->core) {
-        struct gpu_health *care = &daemon->readings.cards[card];
+    EACH_GPU(gpu, daemon->core)
+    {
+        struct gpu_health *care = &daemon->readings.gpus[gpu];
 
-        quarantine |= daemon->core->cards[card].quarantined;
+        quarantine |= daemon->core->gpus[gpu].quarantined;
         if (care->check.in_flight ||
-            !core_wants_checkup(daemon->core, card, daemon->config.probe_interval_ms))
+            !core_wants_health_check(daemon->core, gpu, daemon->config.probe_interval_ms))
             continue;
         care->daemon = daemon;
-        core_checkup_begin(daemon->core, card);
-        health_check_start(&care->check, &daemon->loop, daemon_gpu(daemon, card),
-                           daemon->config.probe_deadline_ms, on_checkup);
+        core_health_check_begin(daemon->core, gpu);
+        health_check_start(&care->check, &daemon->loop, daemon_gpu(daemon, gpu),
+                           daemon->config.probe_deadline_ms, on_health_check);
     }
     return quarantine;
 }
@@ -232,7 +235,7 @@ void readings_configure(struct daemon *daemon)
     EACH_POOL (p, daemon->core) {
         struct core_pool *pool = &daemon->core->pools[p];
 
-        pool->spec = spec_for(&daemon->config, daemon_gpu(daemon, pool->card), pool->spec.heap);
+        pool->spec = spec_for(&daemon->config, daemon_gpu(daemon, pool->gpu), pool->spec.heap);
     }
     apply_host(daemon);
 }
@@ -278,7 +281,7 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
 
 void readings_close(struct daemon *daemon)
 {
-    EACH_CARD (card, daemon->core)
-        health_check_close(&daemon->readings.cards[card].check);
+    EACH_GPU(gpu, daemon->core)
+    health_check_close(&daemon->readings.gpus[gpu].check);
     sampler_close(&daemon->sampler);
 }

@@ -1,6 +1,6 @@
 #include "daemon/refusal.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/ledger.h"
 #include "core/request.h"
 #include "daemon/peer.h"
@@ -42,7 +42,7 @@ static void write_floors(FILE *out, const struct core *core, int p)
         fprintf(out, "; workers keep %s between tests", size_text(workers_bytes).text);
 }
 
-static void write_holders(FILE *out, const struct daemon *daemon, const struct core_lane *asker,
+static void write_holders(FILE *out, const struct daemon *daemon, const struct core_lane *own,
                           int p)
 {
     const struct core_pool *pool = &daemon->core->pools[p];
@@ -54,7 +54,7 @@ static void write_holders(FILE *out, const struct daemon *daemon, const struct c
             daemon->address.private ? " (programs outside this private daemon)" : "");
     write_floors(out, daemon->core, p);
     LIST_EACH (struct core_lane, lane, &daemon->core->lanes) {
-        int64_t bytes = lane->shares[p].holding_bytes;
+        int64_t bytes = lane->accounts[p].holding_bytes;
 
         if (!bytes)
             continue;
@@ -63,7 +63,7 @@ static void write_holders(FILE *out, const struct daemon *daemon, const struct c
             continue;
         }
 
-        char *name = text_printable(status_task_name(lane, asker->uid));
+        char *name = text_printable(status_task_name(lane, own->uid));
 
         fprintf(out, "; pid %d holds %s for '%.80s'",
                 lane->owner ? peer_of(lane->owner)->pid : pid_of(lane, p), size_text(bytes).text,
@@ -86,7 +86,7 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
         return true;
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
         return (decision->client->lane->one_shot || decision->client->nested) &&
-               (decision->barrier || pool->holder_count || pool->room_bytes < decision->value);
+               (decision->blocker || pool->holder_count || pool->room_bytes < decision->value);
     case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
         return decision->value <= pool->spec.total_bytes &&
@@ -101,7 +101,7 @@ static void write_too_large(FILE *out, const struct daemon *daemon,
 {
     const struct core *core = daemon->core;
     const struct core_pool *pool = &core->pools[decision->pool];
-    const char *gpu = daemon_gpu(daemon, pool->card)->id;
+    const char *gpu = daemon_gpu(daemon, pool->gpu)->id;
     const char *joint = "; ";
 
     if (pool->spec.heap == GPUGATE_HEAP_VRAM)
@@ -111,7 +111,7 @@ static void write_too_large(FILE *out, const struct daemon *daemon,
                 heap_names[pool->spec.heap], gpu);
     fprintf(out, ", which has %s", size_text(pool->spec.total_bytes).text);
     for (int heap = 0; heap < CORE_HEAPS; heap++) {
-        int p = core->cards[pool->card].heaps[heap];
+        int p = core->gpus[pool->gpu].heaps[heap];
 
         if (p < 0 || core->pools[p].spec.total_bytes < decision->value)
             continue;
@@ -122,27 +122,27 @@ static void write_too_large(FILE *out, const struct daemon *daemon,
     fprintf(out, "%sask for less", joint);
 }
 
-static void write_quarantine(FILE *out, const struct daemon *daemon, int card)
+static void write_quarantine(FILE *out, const struct daemon *daemon, int gpu)
 {
     bool any_healthy = false;
 
-    EACH_CARD (other, daemon->core)
-        any_healthy |= !daemon->core->cards[other].quarantined;
+    EACH_GPU(other, daemon->core)
+    any_healthy |= !daemon->core->gpus[other].quarantined;
     fprintf(out,
             "GPU %s is quarantined (%s), and %s. It returns when a probe passes; gpugate never "
             "resets a GPU",
-            daemon_gpu(daemon, card)->id, daemon->readings.cards[card].trouble,
+            daemon_gpu(daemon, gpu)->id, daemon->readings.gpus[gpu].trouble,
             any_healthy ? "this task cannot go to another" : "no healthy GPU is left");
 }
 
-static void write_barrier(FILE *out, const struct daemon *daemon,
+static void write_blocker(FILE *out, const struct daemon *daemon,
                           const struct core_decision *decision)
 {
     const struct core_pool *pool = &daemon->core->pools[decision->pool];
 
     fprintf(out, "%s for GPU %s: %s. ",
             decision->answer == WIRE_EXPIRED ? "gave up waiting" : "waiting",
-            daemon_gpu(daemon, pool->card)->id, barrier_reasons[decision->barrier]);
+            daemon_gpu(daemon, pool->gpu)->id, blocker_reasons[decision->blocker]);
     write_holders(out, daemon, decision->client->lane, decision->pool);
 }
 
@@ -157,7 +157,7 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
 {
     const struct core_lane *lane = decision->client->lane;
     const struct core_pool *pool = &daemon->core->pools[decision->pool];
-    const char *gpu = daemon_gpu(daemon, pool->card)->id;
+    const char *gpu = daemon_gpu(daemon, pool->gpu)->id;
     struct unit_text size = size_text(decision->value);
 
     if (decision->answer == WIRE_EXPIRED && is_silent(daemon->core, decision->pool)) {
@@ -167,7 +167,7 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
     }
     if (decision->answer == WIRE_EXPIRED)
         fprintf(out, "gave up waiting for %s on GPU %s after %s without progress. ", size.text, gpu,
-                duration_text(lane->terms.max_wait_ms).text);
+                duration_text(lane->options.max_wait_ms).text);
     else if (decision->answer == WIRE_WOULD_WAIT)
         fprintf(out, "waiting for %s on GPU %s. ", size.text, gpu);
     else
@@ -185,13 +185,13 @@ static void write_refusal(FILE *out, const struct daemon *daemon,
     if (decision->answer == WIRE_TOO_LARGE)
         write_too_large(out, daemon, decision);
     else if (decision->answer == WIRE_QUARANTINED)
-        write_quarantine(out, daemon, core->pools[decision->pool].card);
+        write_quarantine(out, daemon, core->pools[decision->pool].gpu);
     else if (decision->answer == WIRE_OVER_LIMIT)
         fprintf(out, "%s more would take the task past its limit of %s",
                 size_text(decision->value).text,
                 size_text(lane_limit_bytes(core, decision->client->lane, decision->pool)).text);
-    else if (decision->barrier)
-        write_barrier(out, daemon, decision);
+    else if (decision->blocker)
+        write_blocker(out, daemon, decision);
     else
         write_shortage(out, daemon, decision);
 }
@@ -217,9 +217,9 @@ char *refusal_text(const struct daemon *daemon, const struct core_decision *deci
 char *refusal_of_waiting(const struct daemon *daemon, const struct core_request *request)
 {
     const struct core_amount *misfit = request_misfit(daemon->core, request, false);
-    const struct core_amount *place = misfit ? misfit : &request->ask.amounts[0];
+    const struct core_amount *place = misfit ? misfit : &request->spec.amounts[0];
 
-    barriers_of(daemon->core, request, &place);
+    blockers_of(daemon->core, request, &place);
 
     struct core_decision decision = request_refusal(daemon->core, request, WIRE_WOULD_WAIT, place);
 

@@ -14,7 +14,7 @@ static int open_runs(struct message *message, struct runs *runs)
 {
     struct daemon *daemon = message->daemon;
 
-    if (!daemon->core->keeps_episodes)
+    if (!daemon->core->logs_attempts)
         return error_set(GPUGATE_ESTORE, "this daemon keeps no records");
     run_log_flush(daemon, message->peer->uid);
     runs_open(runs, daemon->state_folder, message->peer->uid);

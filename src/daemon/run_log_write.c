@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/episodes.h"
+#include "core/attempt_log.h"
 #include "store/runs.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
@@ -34,7 +34,7 @@ struct recording {
     struct {
         int64_t used_bytes; /* the most since the last sample */
         int64_t own_bytes, floor_bytes;
-    } cards[];
+    } gpus[];
 };
 
 static uint64_t key_of(uint32_t uid, uint64_t token)
@@ -67,29 +67,30 @@ static char *text_of(json_t *document)
 static char *header_for(const struct daemon *daemon, const char *project, const char *task,
                         int64_t began_ms)
 {
-    json_t *cards = json_array();
+    json_t *gpus = json_array();
 
-    EACH_CARD (card, daemon->core) {
-        const struct core_pool_spec *spec = &card_vram(daemon->core, card)->spec;
+    EACH_GPU(gpu, daemon->core)
+    {
+        const struct core_pool_spec *spec = &gpu_vram(daemon->core, gpu)->spec;
 
-        json_array_append_new(cards, json_pack("{so so sI sI sI}", "id",
-                                               text_json(daemon_gpu(daemon, card)->id), "model",
-                                               text_json(daemon_gpu(daemon, card)->model),
-                                               "total_bytes", (json_int_t)spec->total_bytes,
-                                               "headroom_bytes", (json_int_t)spec->headroom_bytes,
-                                               "context_bytes", (json_int_t)spec->context_bytes));
+        json_array_append_new(gpus, json_pack("{so so sI sI sI}", "id",
+                                              text_json(daemon_gpu(daemon, gpu)->id), "model",
+                                              text_json(daemon_gpu(daemon, gpu)->model),
+                                              "total_bytes", (json_int_t)spec->total_bytes,
+                                              "headroom_bytes", (json_int_t)spec->headroom_bytes,
+                                              "context_bytes", (json_int_t)spec->context_bytes));
     }
 
     json_t *header = json_pack("{si sI so so so}", "version", FORMAT_VERSION, "at",
                                time_of_day(daemon, began_ms), "project", text_json(project),
-                               "first_task", text_json(task), "cards", cards);
+                               "first_task", text_json(task), "cards", gpus);
     return text_of(header);
 }
 
 static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t token, char *header)
 {
     struct recording *recording =
-        xcalloc(1, sizeof *recording + daemon->core->card_count * sizeof recording->cards[0]);
+        xcalloc(1, sizeof *recording + daemon->core->gpu_count * sizeof recording->gpus[0]);
 
     recording->uid = uid;
     recording->token = token;
@@ -183,9 +184,9 @@ static void stop(struct daemon *daemon, struct recording *recording)
     free(recording);
 }
 
-static json_t *line_of(const struct daemon *daemon, const struct core_episode *episode)
+static json_t *line_of(const struct daemon *daemon, const struct core_logged_attempt *logged)
 {
-    const struct core_attempt *attempt = episode->attempt;
+    const struct core_attempt *attempt = logged->attempt;
     struct trace_record record = {
         .test = attempt->name,
         .project = "",
@@ -199,33 +200,33 @@ static json_t *line_of(const struct daemon *daemon, const struct core_episode *e
     json_t *line = trace_record_json(&record);
     json_t *waits = json_array();
 
-    for (int i = 0; i < episode->wait_count; i++)
+    for (int i = 0; i < logged->wait_count; i++)
         json_array_append_new(
-            waits, json_pack("[II]", (json_int_t)episode->waits[i].at_ms - episode->began_ms,
-                             (json_int_t)episode->waits[i].ms));
+            waits, json_pack("[II]", (json_int_t)logged->waits[i].at_ms - logged->began_ms,
+                             (json_int_t)logged->waits[i].ms));
     json_object_del(line, "project");
     json_object_del(line, "gpu");
     json_object_update_new(
-        line, json_pack("{sI sI sI so sI sb ss sb}", "at", time_of_day(daemon, episode->began_ms),
-                        "wall_ms", (json_int_t)episode->ended_ms - episode->began_ms, "waited_ms",
-                        (json_int_t)episode->waited_ms, "waits", waits, "lane",
-                        (json_int_t)episode->lane, "in_worker", episode->in_worker, "verdict",
-                        verdict_name(attempt->verdict), "discarded", episode->discarded));
+        line, json_pack("{sI sI sI so sI sb ss sb}", "at", time_of_day(daemon, logged->began_ms),
+                        "wall_ms", (json_int_t)logged->ended_ms - logged->began_ms, "waited_ms",
+                        (json_int_t)logged->waited_ms, "waits", waits, "lane",
+                        (json_int_t)logged->lane, "in_worker", logged->in_worker, "verdict",
+                        verdict_name(attempt->verdict), "discarded", logged->discarded));
     return line;
 }
 
-static void record_episodes(struct daemon *daemon)
+static void record_attempts(struct daemon *daemon)
 {
-    for (struct core_episode *episode; (episode = episodes_take(daemon->core));) {
-        const struct core_attempt *attempt = episode->attempt;
+    for (struct core_logged_attempt *logged; (logged = attempt_log_take(daemon->core));) {
+        const struct core_attempt *attempt = logged->attempt;
         struct recording *recording = find(daemon, attempt->uid, attempt->run);
 
         if (!recording)
             recording =
                 start(daemon, attempt->uid, attempt->run,
-                      header_for(daemon, attempt->project, attempt->name, episode->began_ms));
-        add_line(recording, line_of(daemon, episode));
-        episodes_free(episode);
+                      header_for(daemon, attempt->project, attempt->name, logged->began_ms));
+        add_line(recording, line_of(daemon, logged));
+        attempt_log_free(logged);
     }
 }
 
@@ -235,8 +236,8 @@ static void survey_lanes(struct daemon *daemon)
     const struct core *core = daemon->core;
 
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
-        EACH_CARD (card, core)
-            recording->cards[card].own_bytes = recording->cards[card].floor_bytes = 0;
+        EACH_GPU(gpu, core)
+    recording->gpus[gpu].own_bytes = recording->gpus[gpu].floor_bytes = 0;
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         uint64_t token = run_outermost(lane->run)->token;
         struct recording *recording = find(daemon, lane->uid, token);
@@ -245,13 +246,13 @@ static void survey_lanes(struct daemon *daemon)
             recording =
                 start(daemon, lane->uid, token,
                       header_for(daemon, lane->project, lane->task.name, lane->task.began_ms));
-        for (int card = 0; recording && card < core->card_count; card++) {
-            int p = core->cards[card].pool;
-            const struct core_share *share = &lane->shares[p];
+        for (int gpu = 0; recording && gpu < core->gpu_count; gpu++) {
+            int p = core->gpus[gpu].pool;
+            const struct lane_account *share = &lane->accounts[p];
 
-            recording->cards[card].own_bytes +=
+            recording->gpus[gpu].own_bytes +=
                 share->held_bytes + share->context_count * core->pools[p].context_each_bytes;
-            recording->cards[card].floor_bytes += lane_floor_bytes(core, lane, p);
+            recording->gpus[gpu].floor_bytes += lane_floor_bytes(core, lane, p);
         }
     }
 }
@@ -261,22 +262,22 @@ static void add_samples(struct daemon *daemon, struct recording *recording)
     const struct core *core = daemon->core;
 
     recording->sampled_ms = core->now_ms;
-    EACH_CARD (card, core) {
-        const struct core_pool *vram = card_vram(core, card);
+    EACH_GPU(gpu, core)
+    {
+        const struct core_pool *vram = gpu_vram(core, gpu);
         int64_t others_bytes = vram->held_bytes + vram->context_count * vram->context_each_bytes -
-                               recording->cards[card].own_bytes;
+                               recording->gpus[gpu].own_bytes;
 
         if (vram->readable)
-            add_line(
-                recording,
-                json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, core->now_ms), card,
-                          (json_int_t)vram->used_bytes,
-                          (json_int_t)max64(recording->cards[card].used_bytes, vram->used_bytes),
-                          (json_int_t)vram->foreign_bytes,
-                          (json_int_t)recording->cards[card].floor_bytes,
-                          (json_int_t)recording->cards[card].own_bytes,
-                          (json_int_t)max64(others_bytes, 0)));
-        recording->cards[card].used_bytes = 0;
+            add_line(recording,
+                     json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, core->now_ms), gpu,
+                               (json_int_t)vram->used_bytes,
+                               (json_int_t)max64(recording->gpus[gpu].used_bytes, vram->used_bytes),
+                               (json_int_t)vram->foreign_bytes,
+                               (json_int_t)recording->gpus[gpu].floor_bytes,
+                               (json_int_t)recording->gpus[gpu].own_bytes,
+                               (json_int_t)max64(others_bytes, 0)));
+        recording->gpus[gpu].used_bytes = 0;
     }
 }
 
@@ -317,13 +318,13 @@ void run_log_update(struct daemon *daemon)
     int64_t interval_ms =
         max64(SAMPLE_EVERY_MS, (int64_t)run_log->by_run.count * SAMPLE_MS_PER_RUN);
 
-    if (!core->keeps_episodes)
+    if (!core->logs_attempts)
         return;
-    record_episodes(daemon);
+    record_attempts(daemon);
     LIST_EACH (struct recording, recording, &run_log->recordings)
-        EACH_CARD (card, core)
-            recording->cards[card].used_bytes =
-                max64(recording->cards[card].used_bytes, card_vram(core, card)->used_bytes);
+        EACH_GPU(gpu, core)
+    recording->gpus[gpu].used_bytes =
+        max64(recording->gpus[gpu].used_bytes, gpu_vram(core, gpu)->used_bytes);
     flush_oldest(daemon);
     if (core->now_ms - run_log->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
         return;
@@ -340,13 +341,13 @@ void run_log_open(struct daemon *daemon)
 {
     daemon->run_log.clock_offset_ms = clock_wall_ms() - clock_now_ms();
     list_init(&daemon->run_log.recordings);
-    daemon->core->keeps_episodes = true;
+    daemon->core->logs_attempts = true;
 }
 
 void run_log_close(struct daemon *daemon)
 {
-    record_episodes(daemon);
-    daemon->core->keeps_episodes = false; /* the tasks go on without this daemon */
+    record_attempts(daemon);
+    daemon->core->logs_attempts = false; /* the tasks go on without this daemon */
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
         stop(daemon, recording);
     map_clear(&daemon->run_log.by_run, NULL);
@@ -354,7 +355,7 @@ void run_log_close(struct daemon *daemon)
 
 void run_log_flush(struct daemon *daemon, uint32_t uid)
 {
-    record_episodes(daemon);
+    record_attempts(daemon);
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
         if (recording->uid == uid)
             flush(daemon, recording);

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include "core/barriers.h"
+#include "core/blockers.h"
+#include "core/cpu_slots.h"
 #include "core/ledger.h"
 #include "core/request.h"
-#include "core/slots.h"
 #include "core/workers.h"
 #include "daemon/peer.h"
 #include "util/text.h"
@@ -41,10 +41,10 @@ static int64_t wanted_bytes(const struct core *core, const struct core_lane *lan
 {
     const struct core_request *request = lane->oldest_request;
 
-    for (int i = 0; request && i < request->ask.amount_count; i++)
-        if (request->ask.amounts[i].pool == p)
-            return request->ask.kind == WIRE_KIND_CONTEXT ? lane_context_bytes(core, lane, p)
-                                                          : request->ask.amounts[i].bytes;
+    for (int i = 0; request && i < request->spec.amount_count; i++)
+        if (request->spec.amounts[i].pool == p)
+            return request->spec.kind == WIRE_KIND_CONTEXT ? lane_context_bytes(core, lane, p)
+                                                           : request->spec.amounts[i].bytes;
     return 0;
 }
 
@@ -54,7 +54,7 @@ static json_t *memory_of(const struct daemon *daemon, const struct core_lane *la
     json_t *memory = json_array();
 
     EACH_POOL (p, core) {
-        const struct core_share *share = &lane->shares[p];
+        const struct lane_account *share = &lane->accounts[p];
         json_int_t wanted = wanted_bytes(core, lane, p);
 
         if (!wanted && !share->granted_bytes && !share->taken_bytes && !share->context_count)
@@ -62,10 +62,10 @@ static json_t *memory_of(const struct daemon *daemon, const struct core_lane *la
         json_array_append_new(
             memory,
             json_pack("{ss ss sI sI sI sI sI sI sI si}", "gpu",
-                      daemon_gpu(daemon, core->pools[p].card)->id, "heap",
+                      daemon_gpu(daemon, core->pools[p].gpu)->id, "heap",
                       heap_names[daemon->core->pools[p].spec.heap], "held_bytes",
                       (json_int_t)share->held_bytes, "unseen_bytes",
-                      (json_int_t)share->unseen_bytes, "taken_bytes",
+                      (json_int_t)share->untracked_bytes, "taken_bytes",
                       (json_int_t)share->taken_bytes, "holding_bytes",
                       (json_int_t)share->holding_bytes, "claim_bytes",
                       (json_int_t)min64(share->claim_bytes, core->pools[p].spec.total_bytes),
@@ -81,32 +81,32 @@ static json_t *outside_framework(const struct core *core, const struct core_lane
     int64_t bytes = -lane->framework_bytes;
 
     EACH_POOL (p, core)
-        bytes += lane->shares[p].floor_bytes;
+        bytes += lane->accounts[p].floor_bytes;
     return lane->framework_known ? json_integer(max64(bytes, 0)) : json_null();
 }
 
-static json_t *ids_of(const struct daemon *daemon, uint64_t cards)
+static json_t *ids_of(const struct daemon *daemon, uint64_t gpus)
 {
     json_t *ids = json_array();
 
-    EACH_CARD (card, daemon->core)
-        if (cards & card_bit(card))
-            json_array_append_new(ids, text_json(daemon_gpu(daemon, card)->id));
+    EACH_GPU(gpu, daemon->core)
+    if (gpus & gpu_bit(gpu))
+        json_array_append_new(ids, text_json(daemon_gpu(daemon, gpu)->id));
     return ids;
 }
 
 /* In the order of admission.c. The last two rules cost too much to try again for every waiter. */
 static const char *cause_of(const struct core *core, const struct core_request *request,
-                            enum barrier barrier)
+                            enum blocker blocker)
 {
-    static const char *const barriers[] = {
-        [BARRIER_QUARANTINE] = "quarantine", [BARRIER_CHECKUP] = "checkup",
-        [BARRIER_EXCLUSIVE] = "exclusive",   [BARRIER_COMPANY] = "company",
-        [BARRIER_PROCESSES] = "processes",   [BARRIER_FOREIGN] = "foreign",
+    static const char *const blockers[] = {
+        [BLOCKER_QUARANTINE] = "quarantine", [BLOCKER_HEALTH_CHECK] = "checkup",
+        [BLOCKER_EXCLUSIVE] = "exclusive",   [BLOCKER_RUNNING_TASKS] = "company",
+        [BLOCKER_PROCESSES] = "processes",   [BLOCKER_FOREIGN] = "foreign",
     };
 
-    if (barrier)
-        return barriers[barrier];
+    if (blocker)
+        return blockers[blocker];
     if (core->now_ms < core->open_ms)
         return "restart";
     if (!request_pools_current(core, request))
@@ -117,13 +117,14 @@ static const char *cause_of(const struct core *core, const struct core_request *
         return "room";
     if (request_adds_floor(request) && !workers_allow_floor(core, request))
         return "floors";
-    if (!request_from_holder(request) && core->pools[request->ask.amounts[0].pool].barred_bytes)
+    if (!request_from_holder(request) &&
+        core->pools[request->spec.amounts[0].pool].kept_for_waiters_bytes)
         return "queue";
     return "claims";
 }
 
 static json_t *wait_of(const struct daemon *daemon, const struct core_lane *lane,
-                       enum barrier barrier)
+                       enum blocker blocker)
 {
     static const char *const kinds[] = {[WIRE_KIND_ALLOCATION] = "allocation",
                                         [WIRE_KIND_CONTEXT] = "context",
@@ -135,14 +136,14 @@ static json_t *wait_of(const struct daemon *daemon, const struct core_lane *lane
     if (!request)
         return json_null();
 
-    const struct core_ask *ask = &request->ask;
-    uint64_t aimed = request_cards(core, request);
-    uint64_t cards = ask->choice.count && !request->settled ? ask->choice.cards : aimed;
+    const struct core_request_spec *spec = &request->spec;
+    uint64_t aimed = request_gpus(core, request);
+    uint64_t gpus = spec->choice.count && !request->settled ? spec->choice.gpus : aimed;
 
-    return json_pack("{ss ss sI sI so si}", "kind", kinds[ask->kind], "cause",
-                     cause_of(core, request, barrier), "bytes",
-                     (json_int_t)wanted_bytes(core, lane, ask->amounts[0].pool), "for_ms",
-                     (json_int_t)(core->now_ms - request->asked_ms), "gpus", ids_of(daemon, cards),
+    return json_pack("{ss ss sI sI so si}", "kind", kinds[spec->kind], "cause",
+                     cause_of(core, request, blocker), "bytes",
+                     (json_int_t)wanted_bytes(core, lane, spec->amounts[0].pool), "for_ms",
+                     (json_int_t)(core->now_ms - request->since_ms), "gpus", ids_of(daemon, gpus),
                      "gpu_count", __builtin_popcountll(aimed));
 }
 
@@ -150,23 +151,23 @@ static json_t *lane_of(const struct daemon *daemon, const struct core_lane *lane
 {
     const struct core *core = daemon->core;
     const struct core_request *request = lane->oldest_request;
-    enum barrier barrier = request ? barriers_of(core, request, NULL) : BARRIER_NONE;
-    int64_t waited_ms = max64(lane->task.waited_ms, request ? core->now_ms - request->asked_ms : 0);
+    enum blocker blocker = request ? blockers_of(core, request, NULL) : BLOCKER_NONE;
+    int64_t waited_ms = max64(lane->task.waited_ms, request ? core->now_ms - request->since_ms : 0);
     int64_t age_ms = lane_in_task(lane) ? core->now_ms - lane->task.began_ms : 0;
-    uint64_t exclusive_cards = 0;
+    uint64_t exclusive_gpus = 0;
     json_t *pids = json_array();
 
     LIST_EACH (struct core_client, client, &lane->clients) {
         json_array_append_new(pids, json_integer(peer_of(client)->pid));
-        exclusive_cards |= client->exclusive_cards;
+        exclusive_gpus |= client->exclusive_gpus;
     }
     return json_pack(
         "{so sI ss ss sb so so si sI sI so so so}", "pids", pids, "uid", (json_int_t)lane->uid,
-        "state", state_of(lane), "reason", request ? barrier_reasons[barrier] : "", "exclusive",
-        exclusive_cards != 0, "exclusive_gpus", ids_of(daemon, exclusive_cards), "task",
+        "state", state_of(lane), "reason", request ? blocker_reasons[blocker] : "", "exclusive",
+        exclusive_gpus != 0, "exclusive_gpus", ids_of(daemon, exclusive_gpus), "task",
         text_json(status_task_name(lane, viewer)), "attempt", lane->task.origin.attempt, "age_ms",
         (json_int_t)age_ms, "waited_ms", (json_int_t)waited_ms, "wait",
-        wait_of(daemon, lane, barrier), "outside_framework_bytes", outside_framework(core, lane),
+        wait_of(daemon, lane, blocker), "outside_framework_bytes", outside_framework(core, lane),
         "memory", memory_of(daemon, lane));
 }
 
@@ -187,7 +188,7 @@ static json_t *parts_of(const struct core_pool *pool)
 {
     int64_t total_bytes = pool->spec.total_bytes;
     int64_t used_bytes =
-        min64(max64(pool->held_bytes + pool->hidden_bytes, pool->used_bytes), total_bytes);
+        min64(max64(pool->held_bytes + pool->ungated_bytes, pool->used_bytes), total_bytes);
     int64_t foreign_bytes = clamp64(pool->foreign_bytes, 0, used_bytes);
     int64_t floor_bytes = clamp64(pool->floor_bytes, 0, used_bytes - foreign_bytes);
     int64_t free_bytes =
@@ -204,7 +205,7 @@ static json_t *heap_of(const struct daemon *daemon, int p)
 {
     const struct core_pool *pool = &daemon->core->pools[p];
     int64_t unused_promise_bytes = pool->promised_bytes - pool->appeared_bytes;
-    int64_t contexts_and_whole_bytes = pool->hidden_bytes - pool->foreign_bytes;
+    int64_t contexts_and_whole_bytes = pool->ungated_bytes - pool->foreign_bytes;
 
     return json_pack(
         "{ss sb sI sI sI sI sI sI so}", "heap", heap_names[daemon->core->pools[p].spec.heap],
@@ -216,11 +217,11 @@ static json_t *heap_of(const struct daemon *daemon, int p)
         (json_int_t)(pool->readable ? max64(pool->room_bytes, 0) : 0), "parts", parts_of(pool));
 }
 
-static const char *health_of(const struct core_card *card)
+static const char *health_of(const struct core_gpu *gpu)
 {
-    if (card->quarantined)
+    if (gpu->quarantined)
         return "quarantined";
-    return card->faults == card->faults_checked ? "healthy" : "being checked";
+    return gpu->faults == gpu->faults_checked ? "healthy" : "being checked";
 }
 
 static json_t *gpus_of(const struct daemon *daemon)
@@ -228,29 +229,29 @@ static json_t *gpus_of(const struct daemon *daemon)
     const struct core *core = daemon->core;
     json_t *gpus = json_array();
 
-    EACH_CARD (card, core) {
-        const struct gpu *device = daemon_gpu(daemon, card);
-        const char *trouble =
-            core->cards[card].quarantined ? daemon->readings.cards[card].trouble : "";
+    EACH_GPU(gpu, core)
+    {
+        const struct gpu *device = daemon_gpu(daemon, gpu);
+        const char *trouble = core->gpus[gpu].quarantined ? daemon->readings.gpus[gpu].trouble : "";
         json_t *heaps = json_array();
 
         EACH_POOL (p, core)
-            if (core->pools[p].card == card)
+            if (core->pools[p].gpu == gpu)
                 json_array_append_new(heaps, heap_of(daemon, p));
         json_array_append_new(
             gpus, json_pack("{so so so so ss sb ss so si so}", "id", text_json(device->id), "uuid",
                             text_json(device->uuid), "model", text_json(device->model),
                             "architecture", text_json(device->architecture), "backend",
                             device->backend, "budgeted", device->budgeted, "health",
-                            health_of(&core->cards[card]), "trouble", text_json(trouble),
-                            "processes", core->cards[card].process_count, "heaps", heaps));
+                            health_of(&core->gpus[gpu]), "trouble", text_json(trouble), "processes",
+                            core->gpus[gpu].process_count, "heaps", heaps));
     }
     return gpus;
 }
 
 static json_t *cpu_of(const struct core *core)
 {
-    struct slots_use use = slots_count(core);
+    struct cpu_slots_use use = cpu_slots_count(core);
     int64_t longest_ms = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
@@ -279,7 +280,7 @@ char *status_document(const struct daemon *daemon, uid_t viewer)
     int64_t age_ms =
         daemon->core->pool_count ? daemon->core->now_ms - daemon->readings.ended_ms : 0;
 
-    ledger_tally(daemon->core);
+    totals_refresh(daemon->core);
 
     json_t *status = json_pack(
         "{s{ss si so sb} sI so so so so so}", "daemon", "version", GPUGATE_VERSION, "pid", getpid(),

@@ -51,15 +51,15 @@ static void write_use(FILE *out, const struct core *core, const struct core_run 
 void summary_write(FILE *out, const struct core *core, const struct core_run *run)
 {
     write_use(out, core, run);
-    for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++) {
-        const struct core_finding *finding = &run->findings[i];
-        char *name = text_printable(finding->task);
+    for (int64_t i = 0; i < min64(run->note_count, NOTES_KEPT); i++) {
+        const struct core_verdict_note *note = &run->notes[i];
+        char *name = text_printable(note->task);
 
-        fprintf(out, "%s: %s: %s\n", name, verdict_name(finding->verdict), finding->advice);
+        fprintf(out, "%s: %s: %s\n", name, verdict_name(note->verdict), note->advice);
         free(name);
     }
-    if (run->finding_count > FINDINGS_KEPT)
-        fprintf(out, "and %" PRId64 " more verdicts\n", run->finding_count - FINDINGS_KEPT);
+    if (run->note_count > NOTES_KEPT)
+        fprintf(out, "and %" PRId64 " more verdicts\n", run->note_count - NOTES_KEPT);
 }
 
 char *summary_json(const struct core_run *run)
@@ -68,22 +68,22 @@ char *summary_json(const struct core_run *run)
     json_t *verdicts = json_array();
     json_t *leaks = json_array();
 
-    for (int64_t i = 0; i < min64(run->finding_count, FINDINGS_KEPT); i++)
+    for (int64_t i = 0; i < min64(run->note_count, NOTES_KEPT); i++)
         json_array_append_new(verdicts,
-                              json_pack("{so ss so}", "task", text_json(run->findings[i].task),
-                                        "verdict", verdict_name(run->findings[i].verdict), "advice",
-                                        text_json(run->findings[i].advice)));
+                              json_pack("{so ss so}", "task", text_json(run->notes[i].task),
+                                        "verdict", verdict_name(run->notes[i].verdict), "advice",
+                                        text_json(run->notes[i].advice)));
     for (int i = 0; i < run->leak_count; i++)
         json_array_append_new(leaks, json_pack("{so sI sI}", "task", text_json(run->leaks[i].name),
                                                "bytes", (json_int_t)run->leaks[i].bytes,
                                                "outside_framework_bytes",
                                                (json_int_t)run->leaks[i].outside_bytes));
 
-    json_t *summary = json_pack(
-        "{sI sI sI sI sI sI so so}", "tasks", (json_int_t)stats->tasks, "tasks_waited",
-        (json_int_t)stats->tasks_waited, "waited_ms", (json_int_t)stats->waited_ms, "reruns",
-        (json_int_t)stats->reruns, "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
-        (json_int_t)run->finding_count, "verdicts", verdicts, "leaks", leaks);
+    json_t *summary = json_pack("{sI sI sI sI sI sI so so}", "tasks", (json_int_t)stats->tasks,
+                                "tasks_waited", (json_int_t)stats->tasks_waited, "waited_ms",
+                                (json_int_t)stats->waited_ms, "reruns", (json_int_t)stats->reruns,
+                                "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
+                                (json_int_t)run->note_count, "verdicts", verdicts, "leaks", leaks);
     char *text = json_dumps(summary, JSON_INDENT(2));
 
     xalloc_check(text);

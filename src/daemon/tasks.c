@@ -43,35 +43,35 @@ int tasks_on_begin(struct message *message)
     if (rc < 0)
         return rc;
 
-    struct core_terms terms = fields_terms(message);
+    struct core_task_options options = fields_options(message);
     struct core_footprint history = history_recall(daemon, client, name);
     struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
 
-    core_set_terms(client, &terms);
+    core_set_options(client, &options);
     wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
-    wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, start.takes_turn);
+    wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, start.needs_start);
     if (!start.alone)
         return 0;
     wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
-    EACH_CARD (card, daemon->core)
-        if (start.alone_cards & card_bit(card))
-            wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_gpu(daemon, card)->id);
+    EACH_GPU(gpu, daemon->core)
+    if (start.alone_gpus & gpu_bit(gpu))
+        wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_gpu(daemon, gpu)->id);
     return 0;
 }
 
-static struct core_ending ending_in(const struct message *message)
+static struct core_task_result result_in(const struct message *message)
 {
     int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
     int64_t framework_bytes = fields_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
-    enum wire_failure_kind symptom = signatures_match(&message->daemon->config.signatures,
-                                                      wire_text(message->fields, WIRE_TAG_TEXT));
+    enum wire_failure_kind failure_kind = signatures_match(
+        &message->daemon->config.signatures, wire_text(message->fields, WIRE_TAG_TEXT));
 
     if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
         outcome = GPUGATE_OUTCOME_FAILED;
-    return (struct core_ending){
+    return (struct core_task_result){
         .outcome = (enum gpugate_outcome)outcome,
-        .symptom = symptom == WIRE_FAILURE_DEADLINE ? WIRE_FAILURE_NONE : symptom,
-        .missed_deadline = symptom == WIRE_FAILURE_DEADLINE,
+        .failure_kind = failure_kind == WIRE_FAILURE_DEADLINE ? WIRE_FAILURE_NONE : failure_kind,
+        .missed_deadline = failure_kind == WIRE_FAILURE_DEADLINE,
         .is_final = wire_number(message->fields, WIRE_TAG_FINAL),
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,
@@ -81,38 +81,38 @@ static struct core_ending ending_in(const struct message *message)
 }
 
 /* With a name, the verdict also goes into the run's summary. */
-static void put_judgement(struct message *message, const struct core_judgement *judgement,
-                          const char *name)
+static void put_verdict(struct message *message, const struct core_verdict_info *info,
+                        const char *name)
 {
-    char *advice = advice_for(message->daemon, judgement);
+    char *advice = advice_for(message->daemon, info);
 
-    wire_put_number(&message->reply, WIRE_TAG_VERDICT, judgement->verdict);
-    wire_put_number(&message->reply, WIRE_TAG_AGAIN, judgement->again);
-    wire_put_number(&message->reply, WIRE_TAG_MOVE, judgement->move);
-    wire_put_number(&message->reply, WIRE_TAG_DENIED, judgement->denied);
-    wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, judgement->waited_ms);
-    wire_put_number(&message->reply, WIRE_TAG_BYTES, judgement->peak_bytes);
+    wire_put_number(&message->reply, WIRE_TAG_VERDICT, info->verdict);
+    wire_put_number(&message->reply, WIRE_TAG_AGAIN, info->again);
+    wire_put_number(&message->reply, WIRE_TAG_MOVE, info->move);
+    wire_put_number(&message->reply, WIRE_TAG_DENIED, info->denied);
+    wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, info->waited_ms);
+    wire_put_number(&message->reply, WIRE_TAG_BYTES, info->peak_bytes);
     if (advice)
         wire_put_text(&message->reply, WIRE_TAG_TEXT, advice);
     if (advice && name)
-        core_add_finding(message->peer->client, name, judgement->verdict, advice);
+        core_add_verdict_note(message->peer->client, name, info->verdict, advice);
     free(advice);
 }
 
 int tasks_on_check(struct message *message)
 {
     const struct core_client *client = message->peer->client;
-    struct core_ending ending = ending_in(message);
-    struct core_judgement judgement = core_task_check(message->daemon->core, client, &ending);
+    struct core_task_result result = result_in(message);
+    struct core_verdict_info info = core_task_check(message->daemon->core, client, &result);
 
-    put_judgement(message, &judgement, NULL);
+    put_verdict(message, &info, NULL);
     return 0;
 }
 
 int tasks_on_end(struct message *message)
 {
     struct core_client *client = message->peer->client;
-    struct core_ending ending = ending_in(message);
+    struct core_task_result result = result_in(message);
     char name[WIRE_NAME_MAX + 1];
     int rc = check_owner(client);
 
@@ -120,25 +120,25 @@ int tasks_on_end(struct message *message)
         return rc;
     snprintf(name, sizeof name, "%s", lane_in_task(client->lane) ? client->lane->task.name : "");
 
-    struct core_judgement judgement = core_task_end(message->daemon->core, client, &ending);
+    struct core_verdict_info info = core_task_end(message->daemon->core, client, &result);
 
-    put_judgement(message, &judgement, name);
+    put_verdict(message, &info, name);
     return 0;
 }
 
 int tasks_on_note(struct message *message)
 {
-    int64_t symptom = wire_number(message->fields, WIRE_TAG_FAILURE_KIND);
+    int64_t failure_kind = wire_number(message->fields, WIRE_TAG_FAILURE_KIND);
 
-    if (symptom == WIRE_FAILURE_OUT_OF_MEMORY || symptom == WIRE_FAILURE_FAULT)
-        core_task_note(message->peer->client, (enum wire_failure_kind)symptom);
+    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY || failure_kind == WIRE_FAILURE_FAULT)
+        core_task_note(message->peer->client, (enum wire_failure_kind)failure_kind);
     return 0;
 }
 
 int tasks_on_lost_task(struct message *message)
 {
     const struct core_client *client = message->peer->client;
-    struct core_ending ending = ending_in(message);
+    struct core_task_result result = result_in(message);
     struct wire_view fields = message->fields;
     struct wire_view value;
     const char *name = wire_next(&fields, WIRE_TAG_NAME, &value) ? wire_as_text(value) : NULL;
@@ -147,23 +147,23 @@ int tasks_on_lost_task(struct message *message)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
     /* A compiler has no GPU to run out of or to break. And a run whose tasks had their verdicts has
      * merely passed those on. */
-    if ((!name && ending.symptom != WIRE_FAILURE_KERNEL_LIMIT) ||
+    if ((!name && result.failure_kind != WIRE_FAILURE_KERNEL_LIMIT) ||
         (name && !*name && client->run->stats.judged)) {
-        put_judgement(message, &(struct core_judgement){.verdict = GPUGATE_VERDICT_FAILED}, NULL);
+        put_verdict(message, &(struct core_verdict_info){.verdict = GPUGATE_VERDICT_FAILED}, NULL);
         return 0;
     }
 
-    const char *gpu = wire_text(message->fields, WIRE_TAG_GPU);
+    const char *gpu_id = wire_text(message->fields, WIRE_TAG_GPU);
 
-    if (name && ending.symptom && !*gpu && message->daemon->core->card_count > 1) {
+    if (name && result.failure_kind && !*gpu_id && message->daemon->core->gpu_count > 1) {
         wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, 1);
         return 0;
     }
 
-    int card = (int)max64(0, fields_card(message->daemon, gpu));
-    struct core_judgement judgement =
-        core_autopsy(message->daemon->core, client, name, card, &ending);
+    int gpu = (int)max64(0, fields_gpu(message->daemon, gpu_id));
+    struct core_verdict_info info =
+        core_judge_lost_task(message->daemon->core, client, name, gpu, &result);
 
-    put_judgement(message, &judgement, name);
+    put_verdict(message, &info, name);
     return 0;
 }

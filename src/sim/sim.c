@@ -16,7 +16,7 @@ struct worker {
     size_t step;      /* the sample that comes next */
     int64_t clock_ms; /* the time within the test that has been run */
     int64_t held_bytes;
-    struct core_ask ask; /* the latest */
+    struct core_request_spec spec; /* the latest */
 };
 
 struct sim {
@@ -35,7 +35,7 @@ static void start_process(struct sim *sim, struct worker *worker)
                                      .own_lane = ++sim->next_lane,
                                      .flags = WIRE_LANE_OWNER | WIRE_LANE_WORKER,
                                      .project = "",
-                                     .terms.max_wait_ms = NEVER};
+                                     .options.max_wait_ms = NEVER};
 
     worker->client = core_client_open(sim->core, worker);
     core_client_join(sim->core, worker->client, &identity);
@@ -49,12 +49,12 @@ static void end_process(struct sim *sim, struct worker *worker, int64_t restart_
     *worker = (struct worker){.wake_ms = restart_at_ms, .warm_up_ms = sim->setup->warm_up_ms};
 }
 
-static void ask(struct sim *sim, struct worker *worker, enum wire_kind kind, int64_t bytes,
-                unsigned flags)
+static void request(struct sim *sim, struct worker *worker, enum wire_kind kind, int64_t bytes,
+                    unsigned flags)
 {
-    worker->ask =
-        (struct core_ask){.kind = kind, .flags = flags, .amounts = {{0, bytes}}, .amount_count = 1};
-    core_acquire(sim->core, worker->client, &worker->ask);
+    worker->spec = (struct core_request_spec){
+        .kind = kind, .flags = flags, .amounts = {{0, bytes}}, .amount_count = 1};
+    core_acquire(sim->core, worker->client, &worker->spec);
 }
 
 static void hold(struct sim *sim, struct worker *worker, int64_t bytes)
@@ -77,7 +77,7 @@ static void begin_test(struct sim *sim, struct worker *worker)
     worker->step = 0;
     worker->clock_ms = 0;
     if (start.alone)
-        ask(sim, worker, WIRE_KIND_RESERVATION, sim->setup->gpu.total_bytes, start.alone_flags);
+        request(sim, worker, WIRE_KIND_RESERVATION, sim->setup->gpu.total_bytes, start.alone_flags);
     else
         worker->wake_ms = sim->now_ms;
 }
@@ -88,17 +88,17 @@ static void end_test(struct sim *sim, struct worker *worker, bool out_of_memory)
 
     hold(sim, worker, 0);
 
-    struct core_judgement judgement =
-        core_task_end(sim->core, worker->client,
-                      &(struct core_ending){.outcome = outcome,
-                                            .symptom = out_of_memory ? WIRE_FAILURE_OUT_OF_MEMORY
-                                                                     : WIRE_FAILURE_NONE});
+    struct core_verdict_info info = core_task_end(
+        sim->core, worker->client,
+        &(struct core_task_result){.outcome = outcome,
+                                   .failure_kind = out_of_memory ? WIRE_FAILURE_OUT_OF_MEMORY
+                                                                 : WIRE_FAILURE_NONE});
 
-    if (judgement.again && !judgement.move) {
+    if (info.again && !info.move) {
         begin_test(sim, worker);
         return;
     }
-    sim->finished += !judgement.again;
+    sim->finished += !info.again;
     core_next(sim->core, worker->client, 0);
 }
 
@@ -124,8 +124,8 @@ static void continue_test(struct sim *sim, struct worker *worker)
         int64_t bytes = test->samples[worker->step].held_bytes;
 
         if (bytes > worker->held_bytes) {
-            ask(sim, worker, worker->has_context ? WIRE_KIND_ALLOCATION : WIRE_KIND_CONTEXT,
-                worker->has_context ? bytes - worker->held_bytes : 0, 0);
+            request(sim, worker, worker->has_context ? WIRE_KIND_ALLOCATION : WIRE_KIND_CONTEXT,
+                    worker->has_context ? bytes - worker->held_bytes : 0, 0);
             return;
         }
         hold(sim, worker, bytes);
@@ -134,10 +134,10 @@ static void continue_test(struct sim *sim, struct worker *worker)
 
 static void call_driver(struct sim *sim, struct worker *worker)
 {
-    bool context = worker->ask.kind == WIRE_KIND_CONTEXT;
-    int64_t bytes = context ? sim->setup->gpu.context_bytes : worker->ask.amounts[0].bytes;
+    bool context = worker->spec.kind == WIRE_KIND_CONTEXT;
+    int64_t bytes = context ? sim->setup->gpu.context_bytes : worker->spec.amounts[0].bytes;
 
-    if (worker->ask.kind == WIRE_KIND_RESERVATION) {
+    if (worker->spec.kind == WIRE_KIND_RESERVATION) {
         worker->wake_ms = sim->now_ms;
         return;
     }
@@ -163,7 +163,7 @@ static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
 {
     for (size_t i = 0; first_time && i < sim->trace->count; i++) {
         const struct trace_record *test = &sim->trace->records[i];
-        struct core_unit_spec spec = {.index = (int64_t)i, .family = core_family(test->test)};
+        struct core_group_spec spec = {.index = (int64_t)i, .family = core_family(test->test)};
 
         if (sim->setup->history)
             spec.footprint = test->footprint;
@@ -175,7 +175,7 @@ static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
 
 static void obey(struct sim *sim, const struct core_decision *decision, bool *plan_sent)
 {
-    struct worker *worker = decision->client->owner;
+    struct worker *worker = decision->client->user_data;
 
     if (sim->setup->on_decision)
         sim->setup->on_decision(sim->now_ms, (int)(worker - sim->workers), decision);
@@ -239,7 +239,7 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
 
 static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup *setup)
 {
-    const struct core_pool_spec *card = &setup->gpu;
+    const struct core_pool_spec *gpu = &setup->gpu;
     int64_t work_ms = 0;
     int64_t longest_ms = 0;
     double byte_ms = 0;
@@ -255,7 +255,7 @@ static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup 
     int64_t best_ms = work_ms;
 
     for (int workers = 1; workers <= setup->workers; workers++) {
-        int64_t bytes = card->total_bytes - card->headroom_bytes - workers * card->context_bytes;
+        int64_t bytes = gpu->total_bytes - gpu->headroom_bytes - workers * gpu->context_bytes;
 
         if (bytes > 0)
             best_ms = min64(best_ms, max64(work_ms / workers, (int64_t)(byte_ms / (double)bytes)));

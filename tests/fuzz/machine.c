@@ -5,9 +5,9 @@
 #include "config/host.h"
 #include "script.h"
 
-const char *const script_gpus[SCRIPT_CARDS] = {"0000:03:00.0", "0000:13:00.0", "0000:23:00.0"};
+const char *const script_gpus[SCRIPT_GPUS] = {"0000:03:00.0", "0000:13:00.0", "0000:23:00.0"};
 
-static const struct gpu cards[SCRIPT_CARDS] = {
+static const struct gpu gpus[SCRIPT_GPUS] = {
     {.model = "large", .architecture = "gfx90a", .total_bytes = {24 * GIB, 256 * MIB, 8 * GIB}},
     {.model = "small", .architecture = "gfx90a", .total_bytes = {8 * GIB}, .amd = true},
     {.model = "budgeted", .total_bytes = {4 * GIB}, .budgeted = true},
@@ -16,8 +16,8 @@ static const struct gpu cards[SCRIPT_CARDS] = {
 static struct {
     int64_t now_ms;
     int64_t host_bytes;
-    int64_t used_bytes[SCRIPT_CARDS];
-    bool busy[SCRIPT_CARDS];
+    int64_t used_bytes[SCRIPT_GPUS];
+    bool busy[SCRIPT_GPUS];
     struct gpu_process processes[SCRIPT_PEERS];
 } machine;
 
@@ -42,12 +42,12 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 
 static void take_reading(struct sampler_reading *reading)
 {
-    for (int card = 0; card < SCRIPT_CARDS; card++) {
-        reading->gpus[card].busy = machine.busy[card];
+    for (int gpu = 0; gpu < SCRIPT_GPUS; gpu++) {
+        reading->gpus[gpu].busy = machine.busy[gpu];
         for (int heap = 0; heap < HEAP_COUNT; heap++)
-            reading->gpus[card].used_bytes[heap] = machine.used_bytes[card] < 0
-                                                       ? SAMPLER_UNKNOWN
-                                                       : machine.used_bytes[card] >> (4 * heap);
+            reading->gpus[gpu].used_bytes[heap] = machine.used_bytes[gpu] < 0
+                                                      ? SAMPLER_UNKNOWN
+                                                      : machine.used_bytes[gpu] >> (4 * heap);
     }
     reading->process_count = 0;
     for (int peer = 0; peer < SCRIPT_PEERS; peer++)
@@ -65,15 +65,15 @@ void machine_pass_time(struct sampler *sampler, int64_t ms)
     sampler->on_reading(sampler);
 }
 
-void machine_set_use(int card, int64_t bytes, bool busy)
+void machine_set_use(int gpu, int64_t bytes, bool busy)
 {
-    machine.used_bytes[card] = bytes;
-    machine.busy[card] = busy;
+    machine.used_bytes[gpu] = bytes;
+    machine.busy[gpu] = busy;
 }
 
-void machine_set_process(int peer, int card, int64_t bytes)
+void machine_set_process(int peer, int gpu, int64_t bytes)
 {
-    machine.processes[peer] = (struct gpu_process){script_pid(peer), card, bytes};
+    machine.processes[peer] = (struct gpu_process){script_pid(peer), gpu, bytes};
 }
 
 void machine_set_host(int64_t available_bytes)
@@ -81,7 +81,7 @@ void machine_set_host(int64_t available_bytes)
     machine.host_bytes = available_bytes;
 }
 
-void machine_end_checkup(struct health_check *check, enum health_result result)
+void machine_end_health_check(struct health_check *check, enum health_result result)
 {
     if (!check->in_flight)
         return;
@@ -95,10 +95,10 @@ void sampler_open(struct sampler *sampler, uv_loop_t *loop, const struct config 
     sampler->loop = loop;
     sampler->config = config;
     sampler->on_reading = on_reading;
-    sampler->list.count = SCRIPT_CARDS;
-    for (int card = 0; card < SCRIPT_CARDS; card++) {
-        sampler->list.gpus[card] = cards[card];
-        snprintf(sampler->list.gpus[card].id, GPU_ID_SIZE, "%s", script_gpus[card]);
+    sampler->list.count = SCRIPT_GPUS;
+    for (int gpu = 0; gpu < SCRIPT_GPUS; gpu++) {
+        sampler->list.gpus[gpu] = gpus[gpu];
+        snprintf(sampler->list.gpus[gpu].id, GPU_ID_SIZE, "%s", script_gpus[gpu]);
     }
     take_reading(&sampler->reading);
 }

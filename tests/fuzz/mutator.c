@@ -134,7 +134,7 @@ static const char *text_for(enum wire_tag tag)
 
     switch (tag) {
     case TAG(GPU):
-        return script_gpus[below(2) ? 0 : below(SCRIPT_CARDS)];
+        return script_gpus[below(2) ? 0 : below(SCRIPT_GPUS)];
     case TAG(PROJECT):
         return below(8) ? "p" : PICK(names);
     case TAG(NAME):

@@ -89,11 +89,11 @@ static void take_turn(void)
     notices_turn(&server);
 }
 
-static void befall(const struct wire_frame *frame, int peer)
+static void play_event(const struct wire_frame *frame, int peer)
 {
     static const enum health_result results[] = {HEALTH_OK, HEALTH_FAILED, HEALTH_INCONCLUSIVE};
     struct wire_view fields = frame->fields;
-    int card = (int)((uint64_t)wire_number(fields, WIRE_TAG_INDEX) % SCRIPT_CARDS);
+    int gpu = (int)((uint64_t)wire_number(fields, WIRE_TAG_INDEX) % SCRIPT_GPUS);
     int64_t bytes = min64(wire_number(fields, WIRE_TAG_BYTES), BYTES_MAX);
     uint64_t outcome = (uint64_t)wire_number(fields, WIRE_TAG_OUTCOME) % COUNT_OF(results);
 
@@ -106,13 +106,13 @@ static void befall(const struct wire_frame *frame, int peer)
                           clamp64(wire_number(fields, WIRE_TAG_WAITED_MS), 1, DAY_MS));
         break;
     case SCRIPT_USE:
-        machine_set_use(card, bytes, wire_number(fields, WIRE_TAG_FLAGS));
+        machine_set_use(gpu, bytes, wire_number(fields, WIRE_TAG_FLAGS));
         break;
     case SCRIPT_PROCESS:
-        machine_set_process(peer, card, max64(bytes, 0));
+        machine_set_process(peer, gpu, max64(bytes, 0));
         break;
     case SCRIPT_CHECKUP:
-        machine_end_checkup(&server.readings.cards[card].check, results[outcome]);
+        machine_end_health_check(&server.readings.gpus[gpu].check, results[outcome]);
         break;
     default:
         machine_set_host(max64(bytes, 0));
@@ -165,7 +165,7 @@ static void stop_daemon(void)
         close_peer(peer);
         take_turn();
     }
-    ledger_tally(core);
+    totals_refresh(core);
     EXPECT(list_empty(&core->runs) && list_empty(&core->lanes) && list_empty(&core->requests));
     EXPECT(!core->exclusive_holders);
     EACH_POOL (p, core)
@@ -187,7 +187,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         int peer = (int)(frame.id % SCRIPT_PEERS);
 
         if ((int)frame.type >= SCRIPT_CLOSE && (int)frame.type < SCRIPT_END)
-            befall(&frame, peer);
+            play_event(&frame, peer);
         else
             deliver(frame, connect_peer(peer), frame.id & SCRIPT_POSTED ? 0 : id);
         if (!(frame.id & SCRIPT_SAME_TURN))

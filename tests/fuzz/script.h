@@ -8,7 +8,7 @@
 #include "daemon/daemon.h"
 
 #define SCRIPT_PEERS 8 /* the id's low bits choose one */
-#define SCRIPT_CARDS 3
+#define SCRIPT_GPUS 3
 
 enum script_flag {
     SCRIPT_SAME_TURN = 8, /* the next frame arrives before the daemon decides */
@@ -25,15 +25,15 @@ enum script_event {
     SCRIPT_END,
 };
 
-extern const char *const script_gpus[SCRIPT_CARDS];
+extern const char *const script_gpus[SCRIPT_GPUS];
 
 /* What machine.c has in place of cards, host and clock. */
 void machine_reset(void);
 void machine_pass_time(struct sampler *sampler, int64_t ms);
-void machine_set_use(int card, int64_t bytes, bool busy);
-void machine_set_process(int peer, int card, int64_t bytes);
+void machine_set_use(int gpu, int64_t bytes, bool busy);
+void machine_set_process(int peer, int gpu, int64_t bytes);
 void machine_set_host(int64_t available_bytes);
-void machine_end_checkup(struct health_check *check, enum health_result result);
+void machine_end_health_check(struct health_check *check, enum health_result result);
 
 static inline pid_t script_pid(int peer)
 {

@@ -46,19 +46,19 @@ void log_heading(const char *name, int64_t number)
 void log_decision(int64_t now_ms, int process, const struct core_decision *decision)
 {
     LOG("decision", now_ms, process, decision->answer, decision->pool, decision->value,
-        (int64_t)decision->cards, decision->barrier);
+        (int64_t)decision->gpus, decision->blocker);
 }
 
 void log_start(int64_t now_ms, int process, const struct core_start *start)
 {
-    LOG("start", now_ms, process, start->attempt, start->takes_turn, start->alone,
-        start->alone_flags, (int64_t)start->alone_cards);
+    LOG("start", now_ms, process, start->attempt, start->needs_start, start->alone,
+        start->alone_flags, (int64_t)start->alone_gpus);
 }
 
-void log_verdict(int64_t now_ms, int process, const struct core_judgement *info)
+void log_verdict(int64_t now_ms, int process, const struct core_verdict_info *info)
 {
     LOG("verdict", now_ms, process, info->verdict, info->cause, info->again, info->move,
-        info->denied, info->waited_ms, info->peak_bytes, info->need_bytes, info->card);
+        info->denied, info->waited_ms, info->peak_bytes, info->need_bytes, info->gpu);
 }
 
 void log_history(int64_t now_ms, const struct core_attempt *record)

@@ -75,11 +75,12 @@ static void read_gpus(struct schedule *schedule)
 static void check_health(struct schedule *schedule)
 {
     for (int gpu = 0; gpu < schedule->gpu_count; gpu++) {
-        if (!core_wants_checkup(schedule->core, gpu, HEALTH_CHECK_EVERY_MS) ||
+        if (!core_wants_health_check(schedule->core, gpu, HEALTH_CHECK_EVERY_MS) ||
             random_below(schedule, 3))
             continue;
-        core_checkup_begin(schedule->core, gpu);
-        core_checkup_end(schedule->core, gpu, schedule->now_ms > schedule->broken_until_ms[gpu]);
+        core_health_check_begin(schedule->core, gpu);
+        core_health_check_end(schedule->core, gpu,
+                              schedule->now_ms > schedule->broken_until_ms[gpu]);
     }
 }
 
@@ -131,7 +132,7 @@ static void decide(struct schedule *schedule)
 
     core_decide(schedule->core);
     while (core_take_decision(schedule->core, &decision)) {
-        struct process *process = decision.client->owner;
+        struct process *process = decision.client->user_data;
 
         log_decision(schedule->now_ms, (int)(process - schedule->processes), &decision);
         schedule->active_ms = schedule->now_ms;

@@ -51,7 +51,7 @@ struct task {
     int crash_step;
     int lock_step; /* from here to its end it holds the lock that all tasks share */
     int64_t leaked_bytes, untracked_bytes;
-    struct core_ending result; /* if it gets its memory */
+    struct core_task_result result; /* if it gets its memory */
 };
 
 enum role {
@@ -81,7 +81,7 @@ struct process {
     uint64_t parent_lane;
     int64_t wake_ms, reconnect_ms;
     enum call call;
-    struct core_ask request; /* the latest */
+    struct core_request_spec request; /* the latest */
 
     bool has_slot, has_imported, is_victim;
     int placed_gpu; /* or -1 */
@@ -91,7 +91,7 @@ struct process {
     bool has_run_nested;
 
     struct {
-        struct core_holding account; /* what it would tell a new daemon */
+        struct core_restored_account account; /* what it would tell a new daemon */
         int64_t unreported_bytes, untracked_bytes;
     } gpus[GPUS_MAX];
 };
@@ -111,7 +111,7 @@ struct schedule {
     bool places, is_launched, is_busy;
     int gpu_count, process_count, task_count, slot_count;
     struct core_pool_spec specs[GPUS_MAX];
-    struct core_terms options;
+    struct core_task_options options;
     int64_t free_lag_ms, import_bytes;
     int64_t restart_ms, foreign_ms, interrupt_ms; /* when each is next due */
     struct task tasks[TASKS_MAX], nested_tasks[TASKS_MAX];

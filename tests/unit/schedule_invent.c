@@ -62,14 +62,14 @@ static int64_t invent_steps(struct schedule *schedule, struct task *task, int64_
     return peak_bytes;
 }
 
-static struct core_ending invent_failure(struct schedule *schedule)
+static struct core_task_result invent_failure(struct schedule *schedule)
 {
-    struct core_ending result = {.outcome = GPUGATE_OUTCOME_FAILED};
+    struct core_task_result result = {.outcome = GPUGATE_OUTCOME_FAILED};
 
     if (one_in(schedule, 5))
         result.outcome = GPUGATE_OUTCOME_SKIPPED;
-    result.symptom = (enum wire_failure_kind)random_below(schedule, WIRE_FAILURE_DEADLINE);
-    result.missed_deadline = !result.symptom;
+    result.failure_kind = (enum wire_failure_kind)random_below(schedule, WIRE_FAILURE_DEADLINE);
+    result.missed_deadline = !result.failure_kind;
     result.is_final = one_in(schedule, 10);
     return result;
 }

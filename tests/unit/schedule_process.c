@@ -6,8 +6,8 @@
 
 #define EACH_GPU_OF(gpu, schedule) for (int gpu = 0; (gpu) < (schedule)->gpu_count; (gpu)++)
 
-static const struct core_ending out_of_memory = {.outcome = GPUGATE_OUTCOME_FAILED,
-                                                 .symptom = WIRE_FAILURE_OUT_OF_MEMORY};
+static const struct core_task_result out_of_memory = {.outcome = GPUGATE_OUTCOME_FAILED,
+                                                      .failure_kind = WIRE_FAILURE_OUT_OF_MEMORY};
 
 static int number_of(const struct schedule *schedule, const struct process *process)
 {
@@ -35,7 +35,8 @@ static void call(struct schedule *schedule, struct process *process, enum call w
 {
     process->call = which;
     if (which == CALL_SLOT)
-        core_slot_ask(schedule->core, process->client, &(struct core_slot_ask){.for_gpu = true});
+        core_slot_request(schedule->core, process->client,
+                          &(struct core_slot_spec){.for_gpu = true});
     else if (which == CALL_ACQUIRE)
         core_acquire(schedule->core, process->client, &process->request);
     else if (which == CALL_NEXT)
@@ -45,10 +46,11 @@ static void call(struct schedule *schedule, struct process *process, enum call w
 static void request_memory(struct schedule *schedule, struct process *process, enum wire_kind kind,
                            uint64_t gpus, int64_t bytes)
 {
-    struct core_ask *request = &process->request;
+    struct core_request_spec *request = &process->request;
     bool imports = process->role == ROLE_WORKER && !process->has_imported;
 
-    *request = (struct core_ask){.kind = kind, .flags = imports ? WIRE_REQUEST_IMPORTS : 0};
+    *request =
+        (struct core_request_spec){.kind = kind, .flags = imports ? WIRE_REQUEST_IMPORTS : 0};
     EACH_GPU_OF(gpu, schedule)
     if (gpus >> gpu & 1)
         request->amounts[request->amount_count++] = (struct core_amount){gpu, bytes};
@@ -60,11 +62,11 @@ static void request_start(struct schedule *schedule, struct process *process, ui
 {
     bool places = flags & WIRE_REQUEST_PLACES;
 
-    process->request = (struct core_ask){
+    process->request = (struct core_request_spec){
         .kind = size.bytes || size.parts_per_million ? WIRE_KIND_RESERVATION : WIRE_KIND_START,
         .flags = flags,
         .choice = {.count = places ? 1 : __builtin_popcountll(gpus),
-                   .cards = places ? all_gpus(schedule) : gpus,
+                   .gpus = places ? all_gpus(schedule) : gpus,
                    .size = size},
     };
     call(schedule, process, CALL_ACQUIRE);
@@ -72,7 +74,7 @@ static void request_start(struct schedule *schedule, struct process *process, ui
 
 static void release(struct schedule *schedule, struct process *process, int gpu, int64_t bytes)
 {
-    struct core_holding *account = &process->gpus[gpu].account;
+    struct core_restored_account *account = &process->gpus[gpu].account;
 
     account->held_bytes -= bytes;
     core_usage(schedule->core, process->client, gpu, account->held_bytes, -bytes);
@@ -83,7 +85,7 @@ static void report_allocations(struct schedule *schedule, struct process *proces
 {
     EACH_GPU_OF(gpu, schedule)
     {
-        struct core_holding *account = &process->gpus[gpu].account;
+        struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (!process->gpus[gpu].unreported_bytes)
             continue;
@@ -128,7 +130,7 @@ static void spawn(struct schedule *schedule, struct process *process, const stru
                                        .own_lane = ++schedule->lanes_opened,
                                        .flags = roles[process->role].flags,
                                        .project = "",
-                                       .terms = schedule->options};
+                                       .options = schedule->options};
     process->alive = true;
     process->placed_gpu = parent ? parent->placed_gpu : -1;
     if (parent) {
@@ -158,11 +160,11 @@ static void reconnect(struct schedule *schedule, struct process *process)
                           process->is_victim);
     if (process->placed_gpu >= 0)
         core_placement_restore(core, process->client,
-                               &(struct core_choice){.count = 1, .cards = all_gpus(schedule)},
+                               &(struct core_choice){.count = 1, .gpus = all_gpus(schedule)},
                                process->placed_gpu);
     EACH_GPU_OF(gpu, schedule)
     {
-        const struct core_holding *account = &process->gpus[gpu].account;
+        const struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (account->context || account->reserved_bytes || account->flags)
             core_client_restore(core, process->client, gpu, account);
@@ -173,13 +175,13 @@ static void reconnect(struct schedule *schedule, struct process *process)
 
 static void free_everything(struct schedule *schedule, struct process *process, int gpu)
 {
-    const struct core_holding *account = &process->gpus[gpu].account;
+    const struct core_restored_account *account = &process->gpus[gpu].account;
 
     schedule_free(schedule, gpu,
                   account->held_bytes + process->gpus[gpu].unreported_bytes +
                       process->gpus[gpu].untracked_bytes +
                       account->context * schedule->specs[gpu].context_bytes);
-    process->gpus[gpu].account = (struct core_holding){0};
+    process->gpus[gpu].account = (struct core_restored_account){0};
     process->gpus[gpu].unreported_bytes = process->gpus[gpu].untracked_bytes = 0;
 }
 
@@ -255,11 +257,11 @@ static void begin_attempt(struct schedule *schedule, struct process *process, st
     else if (schedule->places && process->role != ROLE_NESTED)
         flags |= WIRE_REQUEST_PLACES;
     if (start.alone) {
-        gpus |= start.alone_cards;
+        gpus |= start.alone_gpus;
         size = (struct size){.parts_per_million = 1000000};
         flags |= start.alone_flags;
     }
-    if (supervised && (start.takes_turn || start.alone || size.bytes ||
+    if (supervised && (start.needs_start || start.alone || size.bytes ||
                        (flags & (WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PLACES))))
         request_start(schedule, process, gpus, size, flags);
     else
@@ -272,7 +274,7 @@ static void free_after_attempt(struct schedule *schedule, struct process *proces
     report_allocations(schedule, process);
     EACH_GPU_OF(gpu, schedule)
     {
-        struct core_holding *account = &process->gpus[gpu].account;
+        struct core_restored_account *account = &process->gpus[gpu].account;
         int64_t kept_bytes = account->floor_bytes + process->task->leaked_bytes;
 
         if (!outlives_its_tasks(process)) {
@@ -288,15 +290,15 @@ static void free_after_attempt(struct schedule *schedule, struct process *proces
     unlock(schedule, process);
 }
 
-static struct core_judgement judge(struct schedule *schedule, struct process *process,
-                                   struct core_ending result)
+static struct core_verdict_info judge(struct schedule *schedule, struct process *process,
+                                      struct core_task_result result)
 {
     result.framework_known = process->role == ROLE_WORKER;
-    if (result.symptom == WIRE_FAILURE_RESET)
+    if (result.failure_kind == WIRE_FAILURE_RESET)
         schedule->broken_until_ms[max64(process->placed_gpu, 0)] =
             schedule->now_ms + random_below(schedule, 3000);
 
-    struct core_judgement info = core_task_end(schedule->core, process->client, &result);
+    struct core_verdict_info info = core_task_end(schedule->core, process->client, &result);
 
     log_verdict(schedule->now_ms, number_of(schedule, process), &info);
     require(schedule, process->task->rerunnable || !info.again || !process->step,
@@ -315,10 +317,10 @@ static void end_nested_run(struct schedule *schedule, struct process *process, b
 }
 
 static void end_attempt(struct schedule *schedule, struct process *process,
-                        const struct core_ending *result)
+                        const struct core_task_result *result)
 {
     struct task *task = process->task;
-    struct core_judgement info = {0};
+    struct core_verdict_info info = {0};
 
     free_after_attempt(schedule, process);
     if (process->role != ROLE_UNSUPERVISED)
@@ -347,14 +349,14 @@ static void crash(struct schedule *schedule, struct process *process)
 {
     struct task *task = process->task;
     bool is_worker = process->role == ROLE_WORKER;
-    struct core_judgement info = {0};
-    struct core_ending result = {.outcome = GPUGATE_OUTCOME_FAILED,
-                                 .symptom = task->result.symptom};
+    struct core_verdict_info info = {0};
+    struct core_task_result result = {.outcome = GPUGATE_OUTCOME_FAILED,
+                                      .failure_kind = task->result.failure_kind};
 
     schedule->counts->crashes++;
     exit_process(schedule, process);
     if (is_worker) {
-        info = core_autopsy(schedule->core, schedule->controller, task->name, 0, &result);
+        info = core_judge_lost_task(schedule->core, schedule->controller, task->name, 0, &result);
         log_verdict(schedule->now_ms, number_of(schedule, process), &info);
     }
     if (!info.again)
@@ -412,7 +414,7 @@ static void use_memory(struct schedule *schedule, struct process *process, const
     }
     EACH_GPU_OF(gpu, schedule)
     {
-        const struct core_holding *account = &process->gpus[gpu].account;
+        const struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (gpus >> gpu & 1)
             release(schedule, process, gpu,
@@ -541,14 +543,16 @@ static void refuse(struct schedule *schedule, struct process *process)
         exit_process(schedule, process);
 }
 
-static int64_t real_cost_bytes(const struct schedule *schedule, const struct core_ask *request,
+static int64_t real_cost_bytes(const struct schedule *schedule,
+                               const struct core_request_spec *request,
                                const struct core_amount *amount)
 {
     return request->kind == WIRE_KIND_CONTEXT ? schedule->specs[amount->pool].context_bytes
                                               : amount->bytes;
 }
 
-static bool driver_has_room(const struct schedule *schedule, const struct core_ask *request)
+static bool driver_has_room(const struct schedule *schedule,
+                            const struct core_request_spec *request)
 {
     for (int i = 0; i < request->amount_count; i++) {
         const struct core_amount *amount = &request->amounts[i];
@@ -572,7 +576,7 @@ static bool has_reservation(const struct schedule *schedule, const struct proces
 static void meet_refusal(struct schedule *schedule, struct process *process,
                          enum wire_answer answer)
 {
-    struct core_ask *request = &process->request;
+    struct core_request_spec *request = &process->request;
 
     require(schedule,
             answer != WIRE_GRANTED || schedule->has_surprises || has_reservation(schedule, process),
@@ -606,7 +610,7 @@ static void use_untracked_memory(struct schedule *schedule, struct process *proc
 
 static void call_driver(struct schedule *schedule, struct process *process, enum wire_answer answer)
 {
-    const struct core_ask *request = &process->request;
+    const struct core_request_spec *request = &process->request;
 
     if (!driver_has_room(schedule, request)) {
         meet_refusal(schedule, process, answer);
@@ -631,12 +635,12 @@ static void take_start(struct schedule *schedule, struct process *process,
                        const struct core_decision *decision)
 {
     if (process->request.flags & WIRE_REQUEST_PLACES)
-        process->placed_gpu = __builtin_ctzll(decision->cards);
+        process->placed_gpu = __builtin_ctzll(decision->gpus);
     EACH_GPU_OF(gpu, schedule)
     {
-        struct core_holding *account = &process->gpus[gpu].account;
+        struct core_restored_account *account = &process->gpus[gpu].account;
 
-        if (!(decision->cards >> gpu & 1))
+        if (!(decision->gpus >> gpu & 1))
             continue;
         account->reserved_bytes = process->client->accounts[gpu].reserved_bytes;
         account->flags = process->request.flags & (WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU);
@@ -648,10 +652,10 @@ static void send_plan(struct schedule *schedule, struct process *process)
 {
     for (int i = 0; i < schedule->task_count; i++) {
         const struct task *task = &schedule->tasks[i];
-        struct core_unit_spec group = {.index = i,
-                                       .family = core_family(task->name),
-                                       .footprint = task->history,
-                                       .is_final = !task->rerunnable};
+        struct core_group_spec group = {.index = i,
+                                        .family = core_family(task->name),
+                                        .footprint = task->history,
+                                        .is_final = !task->rerunnable};
 
         group.locality = (uint64_t)random_below(schedule, 3);
         if (task->in_suite && is_due(schedule, task))

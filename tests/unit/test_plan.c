@@ -1,5 +1,5 @@
 /* The order of tests, and the number of workers. */
-#include "stage.h"
+#include "machine.h"
 #include "suites.h"
 
 struct row {
@@ -8,15 +8,15 @@ struct row {
 };
 
 /* Returns the worker that sent the plan, which has asked for nothing yet. */
-static struct player *plan(const struct row *rows, int count)
+static struct actor *plan(const struct row *rows, int count)
 {
-    struct player *worker = player_join(WIRE_LANE_WORKER);
+    struct actor *worker = actor_join(WIRE_LANE_WORKER);
 
-    ck_assert_int_eq(player_next(worker), WIRE_SEND_PLAN);
+    ck_assert_int_eq(actor_next(worker), WIRE_SEND_PLAN);
     for (int i = 0; i < count; i++) {
         int64_t bytes = rows[i].gib * GIB;
 
-        core_plan_add(worker->client, &(struct core_unit_spec){
+        core_plan_add(worker->client, &(struct core_group_spec){
                                           .index = i,
                                           .locality = rows[i].locality,
                                           .footprint = {true, bytes, bytes, bytes, rows[i].ms}});
@@ -25,9 +25,9 @@ static struct player *plan(const struct row *rows, int count)
     return worker;
 }
 
-static int64_t next_index(struct player *worker)
+static int64_t next_index(struct actor *worker)
 {
-    return player_next(worker) == WIRE_RUN_GROUP ? worker->value : -1;
+    return actor_next(worker) == WIRE_RUN_GROUP ? worker->value : -1;
 }
 
 START_TEST(the_largest_test_that_fits_goes_next)
@@ -35,9 +35,9 @@ START_TEST(the_largest_test_that_fits_goes_next)
     const struct row rows[] = {{1, 0, 0}, {12, 0, 0}, {11, 0, 0}, {4, 0, 0}};
 
     ck_assert_int_eq(next_index(plan(rows, 4)), 1);
-    ck_assert_int_eq(next_index(player_join(WIRE_LANE_WORKER)), 3);
-    ck_assert_int_eq(next_index(player_join(WIRE_LANE_WORKER)), 0);
-    ck_assert_int_eq(player_next(player_join(WIRE_LANE_WORKER)), WAITING);
+    ck_assert_int_eq(next_index(actor_join(WIRE_LANE_WORKER)), 3);
+    ck_assert_int_eq(next_index(actor_join(WIRE_LANE_WORKER)), 0);
+    ck_assert_int_eq(actor_next(actor_join(WIRE_LANE_WORKER)), WAITING);
 }
 END_TEST
 
@@ -46,31 +46,31 @@ START_TEST(a_test_that_would_end_the_run_alone_starts_early)
     const struct row rows[] = {{8, 10, 0}, {4, 10, 0}, {1, 60000, 0}};
 
     next_index(plan(rows, 3));
-    ck_assert_int_eq(next_index(player_join(WIRE_LANE_WORKER)), 2);
+    ck_assert_int_eq(next_index(actor_join(WIRE_LANE_WORKER)), 2);
 }
 END_TEST
 
 START_TEST(a_worker_keeps_to_its_fixtures)
 {
     const struct row rows[] = {{5, 0, 7}, {4, 0, 9}, {1, 0, 7}, {2, 0, 7}};
-    struct player *worker = plan(rows, 4);
+    struct actor *worker = plan(rows, 4);
 
     ck_assert_int_eq(next_index(worker), 0);
     ck_assert_int_eq(next_index(worker), 2);
     ck_assert_int_eq(next_index(worker), 3);
     ck_assert_int_eq(next_index(worker), 1);
-    ck_assert_int_eq(player_next(worker), WIRE_PLAN_DONE);
+    ck_assert_int_eq(actor_next(worker), WIRE_PLAN_DONE);
 }
 END_TEST
 
-START_TEST(a_dead_workers_unit_goes_to_another)
+START_TEST(a_dead_workers_group_goes_to_another)
 {
-    struct player *worker = plan((struct row[]){{1, 0, 0}}, 1);
+    struct actor *worker = plan((struct row[]){{1, 0, 0}}, 1);
 
-    player_join(0); /* the controller */
+    actor_join(0); /* the controller */
     ck_assert_int_eq(next_index(worker), 0);
-    player_exit(worker);
-    ck_assert_int_eq(next_index(player_join(WIRE_LANE_WORKER)), 0);
+    actor_exit(worker);
+    ck_assert_int_eq(next_index(actor_join(WIRE_LANE_WORKER)), 0);
 }
 END_TEST
 
@@ -79,36 +79,36 @@ START_TEST(no_worker_joins_whose_floor_would_crowd_out_a_known_test)
     const struct row rows[] = {{23, 0, 0}, {1, 0, 0}, {0, 0, 0}};
 
     ck_assert_int_eq(next_index(plan(rows, 3)), 0);
-    ck_assert_int_eq(next_index(player_join(WIRE_LANE_WORKER)), 2); /* it needs no GPU */
-    ck_assert_int_eq(player_next(player_join(WIRE_LANE_WORKER)), WAITING);
+    ck_assert_int_eq(next_index(actor_join(WIRE_LANE_WORKER)), 2); /* it needs no GPU */
+    ck_assert_int_eq(actor_next(actor_join(WIRE_LANE_WORKER)), WAITING);
 }
 END_TEST
 
 START_TEST(a_floor_that_blocks_the_oldest_request_is_retired)
 {
     const struct row rows[] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
-    struct player *large = plan(rows, 3);
-    struct player *other = player_join(WIRE_LANE_WORKER);
+    struct actor *large = plan(rows, 3);
+    struct actor *other = actor_join(WIRE_LANE_WORKER);
 
     next_index(large);
     next_index(other);
-    player_ask(large, WIRE_KIND_CONTEXT, 1, 0);
-    player_ask(other, WIRE_KIND_CONTEXT, 1, 0);
-    player_begin(large, "grown", 1, true);
-    ck_assert_int_eq(player_allocate(large, 22.5), WAITING);
-    ck_assert_int_eq(player_next(other), WIRE_RETIRE);
-    player_exit(other);
+    actor_ask(large, WIRE_KIND_CONTEXT, 1, 0);
+    actor_ask(other, WIRE_KIND_CONTEXT, 1, 0);
+    actor_begin(large, "grown", 1, true);
+    ck_assert_int_eq(actor_allocate(large, 22.5), WAITING);
+    ck_assert_int_eq(actor_next(other), WIRE_RETIRE);
+    actor_exit(other);
     ck_assert_int_eq(large->answer, WIRE_GRANTED);
 }
 END_TEST
 
 void add_plan_tests(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, stage_set_up, stage_tear_down);
+    tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
     tcase_add_test(tests, the_largest_test_that_fits_goes_next);
     tcase_add_test(tests, a_test_that_would_end_the_run_alone_starts_early);
     tcase_add_test(tests, a_worker_keeps_to_its_fixtures);
-    tcase_add_test(tests, a_dead_workers_unit_goes_to_another);
+    tcase_add_test(tests, a_dead_workers_group_goes_to_another);
     tcase_add_test(tests, no_worker_joins_whose_floor_would_crowd_out_a_known_test);
     tcase_add_test(tests, a_floor_that_blocks_the_oldest_request_is_retired);
 }

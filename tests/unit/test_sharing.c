@@ -10,7 +10,7 @@
 #include "util/hash.h"
 
 #define SCHEDULES 1500
-#define CARDS_MAX 4
+#define GPUS_MAX 4
 #define COMMANDS 16
 #define TICK_MS 50
 #define TIME_LIMIT_MS 600000
@@ -23,10 +23,10 @@ struct command {
         ENDED
     } state;
     struct core_client *client;
-    struct core_ask ask;
-    uint64_t cards;
+    struct core_request_spec spec;
+    uint64_t gpus;
     int64_t due_ms, ms;
-    bool breaks_card;
+    bool breaks_gpu;
 };
 
 struct world {
@@ -34,7 +34,7 @@ struct world {
     struct core *core;
     int64_t now_ms;
     int max_processes;
-    int64_t broken_until_ms[CARDS_MAX];
+    int64_t broken_until_ms[GPUS_MAX];
     struct command commands[COMMANDS];
 };
 
@@ -56,16 +56,16 @@ static int64_t below(struct world *world, int64_t bound)
 
 static void invent(struct world *world, struct command *command)
 {
-    int card_count = world->core->card_count;
+    int gpu_count = world->core->gpu_count;
     bool declared = below(world, 2);
 
     *command = (struct command){
-        .due_ms = below(world, 4000), .ms = below(world, 3000), .breaks_card = !below(world, 20)};
-    command->ask = (struct core_ask){
+        .due_ms = below(world, 4000), .ms = below(world, 3000), .breaks_gpu = !below(world, 20)};
+    command->spec = (struct core_request_spec){
         .kind = declared ? WIRE_KIND_RESERVATION : WIRE_KIND_START,
         .flags = WIRE_REQUEST_PLACES | (below(world, 5) ? 0 : WIRE_REQUEST_EXCLUSIVE),
-        .choice = {.count = below(world, 4) ? 1 : 1 + (int)below(world, card_count),
-                   .cards = card_bit(card_count) - 1,
+        .choice = {.count = below(world, 4) ? 1 : 1 + (int)below(world, gpu_count),
+                   .gpus = gpu_bit(gpu_count) - 1,
                    .size.bytes = declared ? (1 + below(world, 8)) * GIB : 0},
     };
 }
@@ -81,28 +81,27 @@ static void arrive(struct world *world, struct command *command)
                                              .own_lane = token,
                                              .flags = WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT,
                                              .project = "",
-                                             .terms.max_wait_ms = 2 * TIME_LIMIT_MS});
+                                             .options.max_wait_ms = 2 * TIME_LIMIT_MS});
     core_task_begin(world->core, command->client, "command", 0, &(struct core_footprint){0});
-    core_acquire(world->core, command->client, &command->ask);
+    core_acquire(world->core, command->client, &command->spec);
     command->state = QUEUED;
 }
 
 static void end(struct world *world, struct command *command)
 {
-    struct core_ending ending = {0};
+    struct core_task_result result = {0};
 
-    if (command->state == RUNNING && command->breaks_card) {
-        ending =
-            (struct core_ending){.outcome = GPUGATE_OUTCOME_FAILED, .symptom = WIRE_FAILURE_FAULT};
-        world->broken_until_ms[__builtin_ctzll(command->cards)] =
-            world->now_ms + below(world, 3000);
+    if (command->state == RUNNING && command->breaks_gpu) {
+        result = (struct core_task_result){.outcome = GPUGATE_OUTCOME_FAILED,
+                                           .failure_kind = WIRE_FAILURE_FAULT};
+        world->broken_until_ms[__builtin_ctzll(command->gpus)] = world->now_ms + below(world, 3000);
     }
-    core_task_end(world->core, command->client, &ending);
+    core_task_end(world->core, command->client, &result);
     core_client_close(world->core, command->client);
     command->state = ENDED;
 }
 
-static void check_card(const struct world *world, int card)
+static void check_gpu(const struct world *world, int gpu)
 {
     int64_t reserved_bytes = 0;
     int running = 0;
@@ -110,44 +109,44 @@ static void check_card(const struct world *world, int card)
 
     for (const struct command *other = world->commands; other < world->commands + COMMANDS;
          other++) {
-        if (other->state != RUNNING || !(other->cards & card_bit(card)))
+        if (other->state != RUNNING || !(other->gpus & gpu_bit(gpu)))
             continue;
         running++;
-        reserved_bytes += other->ask.choice.size.bytes;
-        exclusive |= other->ask.flags & WIRE_REQUEST_EXCLUSIVE;
+        reserved_bytes += other->spec.choice.size.bytes;
+        exclusive |= other->spec.flags & WIRE_REQUEST_EXCLUSIVE;
     }
     require(world, !exclusive || running == 1, "a task runs beside an exclusive one");
     require(world, !world->max_processes || running <= world->max_processes,
             "there are too many processes");
-    require(world, reserved_bytes <= card_vram(world->core, card)->spec.total_bytes,
+    require(world, reserved_bytes <= gpu_vram(world->core, gpu)->spec.total_bytes,
             "too much is reserved");
-    require(world, !world->core->cards[card].quarantined, "a task starts on a quarantined card");
+    require(world, !world->core->gpus[gpu].quarantined, "a task starts on a quarantined card");
 }
 
-static void hear(struct world *world, const struct core_decision *decision)
+static void take_decision(struct world *world, const struct core_decision *decision)
 {
-    struct command *command = decision->client->owner;
+    struct command *command = decision->client->user_data;
     int healthy = 0;
 
-    EACH_CARD (card, world->core)
-        healthy += !world->core->cards[card].quarantined;
+    EACH_GPU(gpu, world->core)
+    healthy += !world->core->gpus[gpu].quarantined;
     if (decision->answer != WIRE_GRANTED) {
-        require(world, decision->answer == WIRE_QUARANTINED && healthy < command->ask.choice.count,
+        require(world, decision->answer == WIRE_QUARANTINED && healthy < command->spec.choice.count,
                 "a command is refused though there are cards for it");
         seen.refusals++;
         end(world, command);
         return;
     }
-    require(world, __builtin_popcountll(decision->cards) == command->ask.choice.count,
+    require(world, __builtin_popcountll(decision->gpus) == command->spec.choice.count,
             "a command has only some of its cards");
     command->state = RUNNING;
-    command->cards = decision->cards;
+    command->gpus = decision->gpus;
     command->due_ms = world->now_ms + command->ms;
-    seen.exclusives += (command->ask.flags & WIRE_REQUEST_EXCLUSIVE) != 0;
-    seen.pairs += command->ask.choice.count > 1;
-    EACH_CARD (card, world->core)
-        if (command->cards & card_bit(card))
-            check_card(world, card);
+    seen.exclusives += (command->spec.flags & WIRE_REQUEST_EXCLUSIVE) != 0;
+    seen.pairs += command->spec.choice.count > 1;
+    EACH_GPU(gpu, world->core)
+    if (command->gpus & gpu_bit(gpu))
+        check_gpu(world, gpu);
 }
 
 /* Returns how many commands have yet to end. */
@@ -160,11 +159,12 @@ static int tick(struct world *world)
     world->now_ms += TICK_MS;
     core_advance(core, world->now_ms);
     core_reading_begin(core);
-    EACH_CARD (card, core) {
-        core_reading(core, card, 0, false);
-        if (core_wants_checkup(core, card, 500)) {
-            core_checkup_begin(core, card);
-            core_checkup_end(core, card, world->now_ms > world->broken_until_ms[card]);
+    EACH_GPU(gpu, core)
+    {
+        core_reading(core, gpu, 0, false);
+        if (core_wants_health_check(core, gpu, 500)) {
+            core_health_check_begin(core, gpu);
+            core_health_check_end(core, gpu, world->now_ms > world->broken_until_ms[gpu]);
         }
     }
     for (struct command *command = world->commands; command < world->commands + COMMANDS;
@@ -177,21 +177,21 @@ static int tick(struct world *world)
     }
     core_decide(core);
     while (core_take_decision(core, &decision))
-        hear(world, &decision);
+        take_decision(world, &decision);
     return left;
 }
 
 static void run_schedule(uint64_t seed)
 {
     struct world world = {.seed = seed, .random = seed << 20};
-    struct core_pool_spec specs[CARDS_MAX];
-    int card_count = 1 + (int)below(&world, CARDS_MAX);
+    struct core_pool_spec specs[GPUS_MAX];
+    int gpu_count = 1 + (int)below(&world, GPUS_MAX);
 
     world.max_processes = (int)below(&world, 4);
-    for (int card = 0; card < card_count; card++)
-        specs[card] = (struct core_pool_spec){.total_bytes = (8 + below(&world, 17)) * GIB,
-                                              .max_processes = world.max_processes};
-    world.core = core_create(specs, card_count, &core_default_times, 0, 0);
+    for (int gpu = 0; gpu < gpu_count; gpu++)
+        specs[gpu] = (struct core_pool_spec){.total_bytes = (8 + below(&world, 17)) * GIB,
+                                             .max_processes = world.max_processes};
+    world.core = core_create(specs, gpu_count, &core_default_times, 0, 0);
     for (int i = 0; i < COMMANDS; i++)
         invent(&world, &world.commands[i]);
     /* Far below the wait after which an exclusive task's place in the queue lapses. */

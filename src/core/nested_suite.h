@@ -2,19 +2,20 @@
  * A job's step, or ctest's test, that reserves nothing and starts a suite is a mere launcher. The
  * suite's tests are tasks of their own, or nothing would keep them from one another's memory.
  */
-#ifndef CORE_LAUNCHER_H
-#define CORE_LAUNCHER_H
+#ifndef CORE_NESTED_SUITE_H
+#define CORE_NESTED_SUITE_H
 
 #include "core/model.h"
 
 /* True if the joining process is a suite's, and so is not to become part of the lane's task. */
-bool launcher_launches(const struct core *core, const struct core_lane *lane,
-                       const struct core_identity *identity);
+bool nested_suite_is_launched_by(const struct core *core, const struct core_lane *lane,
+                                 const struct core_identity *identity);
 
 /* Ties a lane that has just got its owner to the launcher among that owner's ancestors, if any. */
-void launcher_find(struct core *core, struct core_lane *lane, const struct core_identity *identity);
+void nested_suite_find_launcher(struct core *core, struct core_lane *lane,
+                                const struct core_identity *identity);
 
 /* The task that has launched this lane's suite, or NULL. */
-struct core_task *launcher_of(const struct core *core, const struct core_lane *lane);
+struct core_task *nested_suite_launcher(const struct core *core, const struct core_lane *lane);
 
 #endif

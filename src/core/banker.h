@@ -1,12 +1,12 @@
-#ifndef CORE_SAFETY_H
-#define CORE_SAFETY_H
+#ifndef CORE_BANKER_H
+#define CORE_BANKER_H
 
 #include "core/model.h"
 
 /* What the lane's task may still ask of the pool, as far as the pool could ever supply it. */
-int64_t safety_need_bytes(const struct core *core, const struct core_lane *lane, int p);
+int64_t banker_need_bytes(const struct core *core, const struct core_lane *lane, int p);
 
 /* The banker's rule: after this grant, could the holders still reach their claims in some order? */
-bool safety_allows(const struct core *core, const struct core_request *request);
+bool banker_allows(const struct core *core, const struct core_request *request);
 
 #endif

@@ -1,4 +1,4 @@
-#include "core/launcher.h"
+#include "core/nested_suite.h"
 
 /* A process of pytest's, or the supervisor of one of ctest's tests. */
 static bool is_suite(const struct core_identity *identity)
@@ -10,7 +10,7 @@ static bool is_suite(const struct core_identity *identity)
 /* Only what is settled before the command starts, so that every worker gets the same answer. */
 static bool may_launch(const struct core *core, const struct core_lane *lane)
 {
-    if (!lane_in_task(lane) || !lane->owner || lane->owner->exclusive_cards)
+    if (!lane_in_task(lane) || !lane->owner || lane->owner->exclusive_gpus)
         return false;
     EACH_POOL (p, core)
         if (lane->owner->accounts[p].reserved_bytes)
@@ -18,8 +18,8 @@ static bool may_launch(const struct core *core, const struct core_lane *lane)
     return lane->slot.state == SLOT_HELD || lane->uses_cpu;
 }
 
-bool launcher_launches(const struct core *core, const struct core_lane *lane,
-                       const struct core_identity *identity)
+bool nested_suite_is_launched_by(const struct core *core, const struct core_lane *lane,
+                                 const struct core_identity *identity)
 {
     return is_suite(identity) && may_launch(core, lane);
 }
@@ -30,14 +30,15 @@ static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
     for (size_t i = 0; i < ANCESTORS_KEPT && suite->ancestors[i]; i++) {
         if (suite->ancestors[i] != launcher->token || suite->uid != launcher->uid)
             continue;
-        launcher->task.turns = 0;
-        launcher->task.began_unasked = false;
+        launcher->task.started_gpus = 0;
+        launcher->task.started_without_request = false;
         launcher->task.has_launched = true;
         suite->launcher = launcher->token;
     }
 }
 
-void launcher_find(struct core *core, struct core_lane *lane, const struct core_identity *identity)
+void nested_suite_find_launcher(struct core *core, struct core_lane *lane,
+                                const struct core_identity *identity)
 {
     size_t count = is_suite(identity) ? identity->lane_count : 0;
 
@@ -57,7 +58,7 @@ void core_find_suites(struct core *core, struct core_client *client)
             tie_if_ancestor(client->lane, other);
 }
 
-struct core_task *launcher_of(const struct core *core, const struct core_lane *lane)
+struct core_task *nested_suite_launcher(const struct core *core, const struct core_lane *lane)
 {
     if (lane->launcher)
         LIST_EACH (struct core_lane, other, &core->lanes)

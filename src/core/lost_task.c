@@ -2,7 +2,7 @@
  * An AMD GPU fault aborts the process, so a task often cannot say how it ended. Whoever saw the
  * process die, and has its last words, asks for the verdict afterwards.
  */
-#include "core/autopsy.h"
+#include "core/lost_task.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #include "core/verdict.h"
 #include "util/xalloc.h"
 
-#define DEPARTED_KEPT 64
+#define LOST_LANES_KEPT 64
 
 static struct core_lane *new_lane(const struct core *core)
 {
@@ -25,24 +25,24 @@ static void discard(struct core_lane *lane)
     free(lane);
 }
 
-void autopsy_keep(const struct core *core, const struct core_lane *lane)
+void lost_task_keep(const struct core *core, const struct core_lane *lane)
 {
     struct core_run *run = lane->run;
     struct core_lane *copy = memcpy(new_lane(core), lane, lane_size(core));
     int count = 0;
 
     copy->task.name = xstrdup(lane->task.name);
-    list_append(&run->departed, &copy->link);
-    LIST_EACH (struct core_lane, departed, &run->departed)
+    list_append(&run->lost_lanes, &copy->link);
+    LIST_EACH (struct core_lane, lost_lanes, &run->lost_lanes)
         count++;
-    if (count > DEPARTED_KEPT)
-        discard(CONTAINER_OF(run->departed.next, struct core_lane, link));
+    if (count > LOST_LANES_KEPT)
+        discard(CONTAINER_OF(run->lost_lanes.next, struct core_lane, link));
 }
 
 /* The news of a death can overtake the closing of the dead process's connection. */
 static struct core_lane *find(const struct core *core, struct core_run *run, const char *name)
 {
-    const struct list *places[] = {&run->departed, &core->lanes};
+    const struct list *places[] = {&run->lost_lanes, &core->lanes};
     struct core_lane *latest = NULL;
 
     for (size_t i = 0; i < COUNT_OF(places); i++)
@@ -66,8 +66,9 @@ static void plan_rerun(struct core_run *run, const struct core_retry *retry)
     }
 }
 
-struct core_judgement core_autopsy(struct core *core, const struct core_client *client,
-                                   const char *name, int card, const struct core_ending *ending)
+struct core_verdict_info core_judge_lost_task(struct core *core, const struct core_client *client,
+                                              const char *name, int gpu,
+                                              const struct core_task_result *result)
 {
     struct core_lane *found = name ? find(core, client->run, name) : NULL;
     struct core_lane *lane = found ? found : new_lane(core);
@@ -75,26 +76,26 @@ struct core_judgement core_autopsy(struct core *core, const struct core_client *
 
     if (!found) {
         lane->one_shot = true;
-        lane->home = core->cards[card].pool;
+        lane->main_pool = core->gpus[gpu].pool;
         lane->task.exposed_serial = core->serial;
     }
     /* A script's last words may be any of its programs', so each of their cards is suspect. */
     if (found && !*name)
-        LIST_EACH (struct core_lane, departed, &client->run->departed)
-            lane->task.cards = task_cards(core, lane) | task_cards(core, departed);
+        LIST_EACH (struct core_lane, lost_lanes, &client->run->lost_lanes)
+            lane->task.gpus = task_gpus(core, lane) | task_gpus(core, lost_lanes);
 
-    struct core_judgement judgement = verdict_judge(core, lane, ending, &retry);
+    struct core_verdict_info info = verdict_judge(core, lane, result, &retry);
 
     if (name)
-        health_note(core, lane, verdict_symptom(lane, ending));
-    if (judgement.again)
+        health_note(core, lane, verdict_failure_kind(lane, result));
+    if (info.again)
         plan_rerun(client->run, &retry);
     if (!found)
         free(lane);
-    return judgement;
+    return info;
 }
 
-bool autopsy_take_retry(struct core_run *run, uint64_t key, struct core_retry *retry)
+bool lost_task_take_retry(struct core_run *run, uint64_t key, struct core_retry *retry)
 {
     struct core_retry *kept = map_remove(&run->retries, key);
 
@@ -105,9 +106,9 @@ bool autopsy_take_retry(struct core_run *run, uint64_t key, struct core_retry *r
     return true;
 }
 
-void autopsy_forget(struct core_run *run)
+void lost_task_forget(struct core_run *run)
 {
-    LIST_EACH (struct core_lane, lane, &run->departed)
+    LIST_EACH (struct core_lane, lane, &run->lost_lanes)
         discard(lane);
     map_clear(&run->retries, free);
 }

@@ -3,9 +3,9 @@
  * while the step waits for a GPU, so that compiles run ahead. pytest's workers and ctest's tests
  * take no turn, because their number is the user's choice, but they leave that many fewer.
  */
-#include "core/slots.h"
+#include "core/cpu_slots.h"
 
-#include "core/barriers.h"
+#include "core/blockers.h"
 #include "core/health.h"
 #include "core/request.h"
 
@@ -19,13 +19,13 @@ static bool tester_runs(const struct core_lane *lane)
     if (lane->request_count || lane->slot.state != SLOT_NONE)
         return false;
     if (lane->worker)
-        return lane->unit != NULL;
+        return lane->group != NULL;
     return lane_in_task(lane) && (lane->uses_cpu || !lane->one_shot);
 }
 
-struct slots_use slots_count(const struct core *core)
+struct cpu_slots_use cpu_slots_count(const struct core *core)
 {
-    struct slots_use use = {0};
+    struct cpu_slots_use use = {0};
     int64_t settled = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
@@ -45,56 +45,56 @@ struct slots_use slots_count(const struct core *core)
 }
 
 /* Where a waiting step stands among the others. */
-struct standing {
+struct slot_rank {
     struct core_lane *lane;
     int user_steps, run_steps;
     int run_queued; /* its submission's steps that wait for a GPU */
     bool inside_step;
 };
 
-static struct standing standing_of(const struct core *core, struct core_lane *lane)
+static struct slot_rank rank_of(const struct core *core, struct core_lane *lane)
 {
-    struct standing standing = {.lane = lane};
+    struct slot_rank rank = {.lane = lane};
 
     LIST_EACH (struct core_lane, other, &core->lanes) {
         if (other->slot.state != SLOT_HELD || other->uid != lane->uid)
             continue;
-        standing.user_steps += step_runs(other);
-        standing.run_steps += other->run == lane->run && step_runs(other);
-        standing.run_queued += other->run == lane->run && !step_runs(other);
-        standing.inside_step |= other->run != lane->run && run_within(lane->run, other->run);
+        rank.user_steps += step_runs(other);
+        rank.run_steps += other->run == lane->run && step_runs(other);
+        rank.run_queued += other->run == lane->run && !step_runs(other);
+        rank.inside_step |= other->run != lane->run && run_within(lane->run, other->run);
     }
-    return standing;
+    return rank;
 }
 
-static bool may_start(const struct core *core, const struct standing *standing, bool slot_is_free)
+static bool may_start(const struct core *core, const struct slot_rank *rank, bool slot_is_free)
 {
-    const struct core_slot_ask *ask = &standing->lane->slot.ask;
+    const struct core_slot_spec *spec = &rank->lane->slot.spec;
 
-    if (!ask->resumes && barriers_pause_cpu(core, standing->lane))
+    if (!spec->resumes && blockers_pause_cpu(core, rank->lane))
         return false;
     /* A submission from inside a step draws on that step's slot, which is waiting for it. */
-    if (!slot_is_free && !(standing->inside_step && !standing->run_steps))
+    if (!slot_is_free && !(rank->inside_step && !rank->run_steps))
         return false;
-    if (ask->cpu_count && !core->host.count_is_set && standing->run_steps >= ask->cpu_count)
+    if (spec->cpu_count && !core->host.count_is_set && rank->run_steps >= spec->cpu_count)
         return false;
     /* Each step in the GPU's queue is a process, and perhaps a context. */
-    return !ask->for_gpu || standing->run_queued < max64(core->host.slot_count, QUEUED_STEPS_MIN);
+    return !spec->for_gpu || rank->run_queued < max64(core->host.slot_count, QUEUED_STEPS_MIN);
 }
 
 /* Users share evenly. Priorities order one user's steps, whose submissions share the rest. */
-static int compare(const struct standing *a, const struct standing *b)
+static int compare(const struct slot_rank *a, const struct slot_rank *b)
 {
     const struct core_slot *first = &a->lane->slot;
     const struct core_slot *second = &b->lane->slot;
     bool same_user = a->lane->uid == b->lane->uid;
     const int order[] = {
-        compare64(second->ask.resumes, first->ask.resumes),
+        compare64(second->spec.resumes, first->spec.resumes),
         compare64(a->user_steps, b->user_steps),
-        same_user ? compare64(second->ask.priority, first->ask.priority) : 0,
+        same_user ? compare64(second->spec.priority, first->spec.priority) : 0,
         compare64(a->run_steps, b->run_steps),
         compare64((int64_t)a->lane->run->served_serial, (int64_t)b->lane->run->served_serial),
-        compare64(first->ask.rank, second->ask.rank),
+        compare64(first->spec.rank, second->spec.rank),
     };
 
     for (size_t i = 0; i < COUNT_OF(order); i++)
@@ -105,30 +105,30 @@ static int compare(const struct standing *a, const struct standing *b)
 
 static struct core_lane *choose(const struct core *core)
 {
-    struct slots_use use = slots_count(core);
-    struct standing best = {0};
+    struct cpu_slots_use use = cpu_slots_count(core);
+    struct slot_rank best = {0};
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (lane->slot.state != SLOT_WANTED)
             continue;
 
-        struct standing standing = standing_of(core, lane);
+        struct slot_rank rank = rank_of(core, lane);
 
-        if (may_start(core, &standing, use.steps < use.limit) &&
-            (!best.lane || compare(&standing, &best) < 0))
-            best = standing;
+        if (may_start(core, &rank, use.steps < use.limit) &&
+            (!best.lane || compare(&rank, &best) < 0))
+            best = rank;
     }
     return best.lane;
 }
 
-void slots_pass(struct core *core)
+void cpu_slots_pass(struct core *core)
 {
     for (struct core_lane *lane; core->now_ms >= core->open_ms && (lane = choose(core));) {
         core_slot_restore(core, lane->slot.client);
         health_note_start(core, lane->slot.client);
         lane->run->served_serial = ++core->serial;
         request_post_decision(core, (struct core_decision){.client = lane->slot.client,
-                                                           .id = lane->slot.ask.id,
+                                                           .id = lane->slot.spec.id,
                                                            .answer = WIRE_GRANTED,
                                                            .pool = -1});
     }
@@ -139,11 +139,11 @@ void core_host_reading(struct core *core, const struct core_host *host)
     core->host = *host;
 }
 
-void core_slot_ask(const struct core *core, struct core_client *client,
-                   const struct core_slot_ask *ask)
+void core_slot_request(const struct core *core, struct core_client *client,
+                       const struct core_slot_spec *spec)
 {
     client->lane->slot = (struct core_slot){
-        .state = SLOT_WANTED, .client = client, .ask = *ask, .since_ms = core->now_ms};
+        .state = SLOT_WANTED, .client = client, .spec = *spec, .since_ms = core->now_ms};
 }
 
 void core_slot_restore(struct core *core, struct core_client *client)

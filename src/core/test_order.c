@@ -6,13 +6,13 @@
  * A worker for which nothing fits stays idle. It then holds no test and only its floor, so it is
  * free to retire.
  */
-#include "core/dispatch.h"
+#include "core/test_order.h"
 
 #include <stdlib.h>
 
 #include "core/admission.h"
 #include "core/claims.h"
-#include "core/imports.h"
+#include "core/import_memory.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
@@ -22,7 +22,7 @@
 #define CANDIDATES_MAX 32 /* looked at in one order, which bounds the cost of a pick */
 
 /* What the lane's pool has to offer it. */
-struct opening {
+struct capacity {
     int64_t load_bytes;
     int64_t peak_bytes;
     int64_t ceiling_bytes; /* above this, a larger card should have the test */
@@ -39,22 +39,22 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
                       .client = client, .id = id, .answer = WIRE_PLAN_DONE, .pool = -1});
         return;
     }
-    imports_end(lane);
+    import_memory_end(lane);
     /* Only now has the worker let go of a test that is to run again elsewhere. */
-    if (lane->moves)
-        dispatch_return_unit(lane);
-    lane->moves = false;
-    if (lane->unit)
-        lane->locality = lane->unit->spec.locality;
-    free(lane->unit);
-    lane->unit = NULL;
+    if (lane->returns_group)
+        test_order_return_group(lane);
+    lane->returns_group = false;
+    if (lane->group)
+        lane->locality = lane->group->spec.locality;
+    free(lane->group);
+    lane->group = NULL;
     EACH_POOL (p, core)
-        lane->shares[p].claim_bytes = lane->shares[p].mean_bytes = 0;
+        lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
     lane->idle = true;
     lane->idle_id = id;
 }
 
-void core_plan_add(struct core_client *client, const struct core_unit_spec *spec)
+void core_plan_add(struct core_client *client, const struct core_group_spec *spec)
 {
     struct core_run *run = client->lane->run;
 
@@ -70,11 +70,11 @@ void core_plan_seal(struct core_client *client)
         return;
     plan_seal(run->plan);
     run->planner = NULL;
-    client->lane->planned = true;
+    client->lane->has_seen_plan = true;
 }
 
-void dispatch_answer(struct core *core, struct core_lane *lane, enum wire_answer answer,
-                     int64_t value)
+void test_order_answer(struct core *core, struct core_lane *lane, enum wire_answer answer,
+                       int64_t value)
 {
     lane->idle = false;
     lane->leaving = answer != WIRE_RUN_GROUP && answer != WIRE_SEND_PLAN;
@@ -83,17 +83,17 @@ void dispatch_answer(struct core *core, struct core_lane *lane, enum wire_answer
                                                        .answer = answer,
                                                        .pool = -1,
                                                        .value = value});
-    ledger_tally(core);
+    totals_refresh(core);
 }
 
-void dispatch_return_unit(struct core_lane *lane)
+void test_order_return_group(struct core_lane *lane)
 {
-    if (!lane->unit)
+    if (!lane->group)
         return;
-    lane->unit->retry = lane->retry;
+    lane->group->retry = lane->retry;
     lane->retry.key = 0;
-    plan_return(lane->run->plan, lane->unit);
-    lane->unit = NULL;
+    plan_return(lane->run->plan, lane->group);
+    lane->group = NULL;
 }
 
 /*
@@ -106,27 +106,27 @@ static bool is_overdue(const struct core *core, const struct core_lane *lane)
 }
 
 /* It waits for other tasks to end, and so may itself be waiting for an overdue one. */
-static bool awaits_its_turn(const struct core_lane *lane)
+static bool awaits_start(const struct core_lane *lane)
 {
     const struct core_request *request = lane->oldest_request;
 
-    return request &&
-           (request->ask.kind == WIRE_KIND_START || (request->ask.flags & WIRE_REQUEST_EXCLUSIVE));
+    return request && (request->spec.kind == WIRE_KIND_START ||
+                       (request->spec.flags & WIRE_REQUEST_EXCLUSIVE));
 }
 
 /* Of the run's workers on the lane's card, those that have a unit. */
-struct company {
+struct peer_counts {
     int in_time, overdue, queued;
 };
 
-static struct company company_of(const struct core *core, const struct core_lane *lane)
+static struct peer_counts company_of(const struct core *core, const struct core_lane *lane)
 {
-    struct company company = {0};
+    struct peer_counts company = {0};
 
     LIST_EACH (struct core_lane, other, &core->lanes) {
-        if (other->run != lane->run || other->home != lane->home || !other->unit)
+        if (other->run != lane->run || other->main_pool != lane->main_pool || !other->group)
             continue;
-        if (awaits_its_turn(other))
+        if (awaits_start(other))
             company.queued++;
         else if (is_overdue(core, other))
             company.overdue++;
@@ -138,128 +138,129 @@ static struct company company_of(const struct core *core, const struct core_lane
 
 static bool may_be_waited_for(const struct core *core, const struct core_lane *lane)
 {
-    struct company company = company_of(core, lane);
+    struct peer_counts company = company_of(core, lane);
 
     return lane->tasks_run && company.overdue && !company.in_time;
 }
 
-static struct opening opening_for(const struct core *core, const struct core_lane *lane)
+static struct capacity capacity_for(const struct core *core, const struct core_lane *lane)
 {
-    const struct core_pool *pool = &core->pools[lane->home];
+    const struct core_pool *pool = &core->pools[lane->main_pool];
     int64_t new_floor_bytes = workers_coming_floor_bytes(core, lane);
-    struct company company = company_of(core, lane);
-    struct opening opening = {
+    struct peer_counts company = company_of(core, lane);
+    struct capacity capacity = {
         .load_bytes = admission_spare_load_bytes(pool, new_floor_bytes),
-        .peak_bytes = pool->reach_bytes - new_floor_bytes,
+        .peak_bytes = pool->reclaimable_bytes - new_floor_bytes,
         .ceiling_bytes = workers_ceiling_bytes(core, lane),
         .anything = !company.in_time && (company.overdue ? lane->tasks_run > 0 : !company.queued),
     };
 
-    if (pool->barred_bytes)
-        opening.peak_bytes = pool->room_bytes - pool->barred_bytes - new_floor_bytes;
-    return opening;
+    if (pool->kept_for_waiters_bytes)
+        capacity.peak_bytes = pool->room_bytes - pool->kept_for_waiters_bytes - new_floor_bytes;
+    return capacity;
 }
 
-static bool needs_larger_card(const struct plan_unit *unit, int64_t ceiling_bytes)
+static bool needs_larger_gpu(const struct test_group *group, int64_t ceiling_bytes)
 {
-    return unit->spec.footprint.peak_bytes > ceiling_bytes ||
-           (plan_is_blind(unit) && ceiling_bytes != INT64_MAX);
+    return group->spec.footprint.peak_bytes > ceiling_bytes ||
+           (plan_is_blind(group) && ceiling_bytes != INT64_MAX);
 }
 
-static bool fits(const struct plan_unit *unit, const struct opening *opening)
+static bool fits(const struct test_group *group, const struct capacity *capacity)
 {
-    const struct core_footprint *footprint = &unit->spec.footprint;
+    const struct core_footprint *footprint = &group->spec.footprint;
 
-    if (needs_larger_card(unit, opening->ceiling_bytes))
+    if (needs_larger_gpu(group, capacity->ceiling_bytes))
         return false;
-    if (opening->anything || !footprint->peak_bytes)
+    if (capacity->anything || !footprint->peak_bytes)
         return true;
-    return plan_load_bytes(unit) <= opening->load_bytes &&
-           footprint->peak_bytes <= opening->peak_bytes;
+    return plan_load_bytes(group) <= capacity->load_bytes &&
+           footprint->peak_bytes <= capacity->peak_bytes;
 }
 
-static struct plan_unit *first_fitting(struct plan *plan, enum plan_order order, int64_t key,
-                                       const struct opening *opening)
+static struct test_group *first_fitting(struct plan *plan, enum plan_order order, int64_t key,
+                                        const struct capacity *capacity)
 {
-    struct plan_unit *unit = plan_first(plan, order, key);
+    struct test_group *group = plan_first(plan, order, key);
 
-    for (int i = 0; unit && i < CANDIDATES_MAX; i++, unit = plan_after(plan, order, unit)) {
-        if (order == PLAN_BY_LOCALITY && unit->spec.locality != (uint64_t)key)
+    for (int i = 0; group && i < CANDIDATES_MAX; i++, group = plan_after(plan, order, group)) {
+        if (order == PLAN_BY_LOCALITY && group->spec.locality != (uint64_t)key)
             break;
-        if (fits(unit, opening))
-            return unit;
+        if (fits(group, capacity))
+            return group;
     }
     return NULL;
 }
 
-static bool needs_fresh_process(const struct plan_unit *unit)
+static bool needs_fresh_process(const struct test_group *group)
 {
-    return unit->retry.key && unit->retry.isolation == ISOLATION_FRESH;
+    return group->retry.key && group->retry.isolation == ISOLATION_FRESH;
 }
 
 static bool belongs_elsewhere(const struct core *core, const struct core_lane *lane,
-                              const struct plan_unit *unit)
+                              const struct test_group *group)
 {
-    if (unit->spec.is_final && needs_larger_card(unit, workers_ceiling_bytes(core, lane)))
+    if (group->spec.is_final && needs_larger_gpu(group, workers_ceiling_bytes(core, lane)))
         return true;
-    return unit->retry.key && (unit->retry.avoided & card_bit(core->pools[lane->home].card)) &&
-           placement_has_other(core, lane, unit->retry.avoided);
+    return group->retry.key && (group->retry.avoided & gpu_bit(core->pools[lane->main_pool].gpu)) &&
+           placement_has_other(core, lane, group->retry.avoided);
 }
 
-static struct plan_unit *pick_returned(const struct core *core, const struct core_lane *lane,
-                                       bool fresh)
+static struct test_group *pick_returned(const struct core *core, const struct core_lane *lane,
+                                        bool fresh)
 {
-    LIST_EACH (struct plan_unit, unit, &lane->run->plan->returned)
-        if (needs_fresh_process(unit) == fresh && !belongs_elsewhere(core, lane, unit))
-            return unit;
+    LIST_EACH (struct test_group, group, &lane->run->plan->returned)
+        if (needs_fresh_process(group) == fresh && !belongs_elsewhere(core, lane, group))
+            return group;
     return NULL;
 }
 
-static struct plan_unit *pick(const struct core *core, const struct core_lane *lane)
+static struct test_group *pick(const struct core *core, const struct core_lane *lane)
 {
     struct plan *plan = lane->run->plan;
-    struct opening opening = opening_for(core, lane);
-    struct plan_unit *unit = pick_returned(core, lane, false);
+    struct capacity capacity = capacity_for(core, lane);
+    struct test_group *group = pick_returned(core, lane, false);
 
-    if (unit)
-        return unit;
+    if (group)
+        return group;
     if (lane->locality)
-        unit = first_fitting(plan, PLAN_BY_LOCALITY, (int64_t)lane->locality, &opening);
-    if (unit)
-        return unit;
+        group = first_fitting(plan, PLAN_BY_LOCALITY, (int64_t)lane->locality, &capacity);
+    if (group)
+        return group;
 
-    struct plan_unit *longest = plan_first(plan, PLAN_BY_DURATION, INT64_MAX);
+    struct test_group *longest = plan_first(plan, PLAN_BY_DURATION, INT64_MAX);
     int64_t workers = workers_count(core, lane->run);
 
     if (longest && longest->spec.footprint.duration_ms * workers * 2 > plan->known_ms &&
-        fits(longest, &opening))
+        fits(longest, &capacity))
         return longest;
-    unit = plan_first_unknown(plan, opening.ceiling_bytes == INT64_MAX);
-    if (unit)
-        return unit;
-    if (opening.anything)
-        return plan_first(plan, PLAN_BY_PEAK, opening.ceiling_bytes);
-    unit = first_fitting(plan, PLAN_BY_LOAD, max64(opening.load_bytes, 0), &opening);
-    return unit ? unit : first_fitting(plan, PLAN_BY_PEAK, max64(opening.peak_bytes, 0), &opening);
+    group = plan_first_unknown(plan, capacity.ceiling_bytes == INT64_MAX);
+    if (group)
+        return group;
+    if (capacity.anything)
+        return plan_first(plan, PLAN_BY_PEAK, capacity.ceiling_bytes);
+    group = first_fitting(plan, PLAN_BY_LOAD, max64(capacity.load_bytes, 0), &capacity);
+    return group ? group
+                 : first_fitting(plan, PLAN_BY_PEAK, max64(capacity.peak_bytes, 0), &capacity);
 }
 
-static void hand_out(struct core *core, struct core_lane *lane, struct plan_unit *unit)
+static void hand_out(struct core *core, struct core_lane *lane, struct test_group *group)
 {
-    struct core_share *share = &lane->shares[lane->home];
+    struct lane_account *share = &lane->accounts[lane->main_pool];
 
-    plan_take(lane->run->plan, unit);
-    lane->unit = unit;
-    lane->retry = unit->retry;
-    lane->planned = true;
-    share->claim_bytes = unit->spec.footprint.peak_bytes;
-    share->mean_bytes = unit->spec.footprint.mean_bytes;
-    dispatch_answer(core, lane, WIRE_RUN_GROUP, unit->spec.index);
+    plan_take(lane->run->plan, group);
+    lane->group = group;
+    lane->retry = group->retry;
+    lane->has_seen_plan = true;
+    share->claim_bytes = group->spec.footprint.peak_bytes;
+    share->mean_bytes = group->spec.footprint.mean_bytes;
+    test_order_answer(core, lane, WIRE_RUN_GROUP, group->spec.index);
 }
 
-static bool any_unit_out(const struct core *core, const struct core_run *run)
+static bool any_group_out(const struct core *core, const struct core_run *run)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->run == run && lane->unit)
+        if (lane->run == run && lane->group)
             return true;
     return false;
 }
@@ -274,15 +275,15 @@ static bool needs_plan(const struct core *core, const struct core_lane *lane)
 
     if (!plan || !plan->sealed)
         return true;
-    return !plan->remaining && !lane->planned && !any_unit_out(core, lane->run);
+    return !plan->remaining && !lane->has_seen_plan && !any_group_out(core, lane->run);
 }
 
-static bool uses_no_gpu(const struct core_lane *lane, const struct plan_unit *unit)
+static bool uses_no_gpu(const struct core_lane *lane, const struct test_group *group)
 {
-    struct core_footprint footprint = unit->spec.footprint;
+    struct core_footprint footprint = group->spec.footprint;
 
     if (!footprint.known)
-        footprint = claims_typical(lane->run, unit->spec.family);
+        footprint = claims_typical(lane->run, group->spec.family);
     return footprint.known && !footprint.peak_bytes;
 }
 
@@ -301,7 +302,7 @@ static bool has_work_for(const struct core *core, const struct core_lane *lane)
  * A worker that was started for the tests that are left may yet have come to a card that they
  * should avoid, if the suite picks its own. Another would do no better, so they run here.
  */
-static void settle_for_own_card(const struct core *core, struct core_lane *lane)
+static void settle_for_own_gpu(const struct core *core, struct core_lane *lane)
 {
     if (lane->tasks_run)
         return;
@@ -314,7 +315,7 @@ static void settle_for_own_card(const struct core *core, struct core_lane *lane)
 static void serve(struct core *core, struct core_lane *lane)
 {
     struct core_run *run = lane->run;
-    struct plan_unit *unit = NULL;
+    struct test_group *group = NULL;
 
     if (run->planner)
         return;
@@ -322,30 +323,30 @@ static void serve(struct core *core, struct core_lane *lane)
         plan_destroy(run->plan);
         run->plan = plan_create();
         run->planner = lane->owner;
-        dispatch_answer(core, lane, WIRE_SEND_PLAN, 0);
+        test_order_answer(core, lane, WIRE_SEND_PLAN, 0);
         return;
     }
     if (!has_work_for(core, lane))
-        settle_for_own_card(core, lane);
+        settle_for_own_gpu(core, lane);
     if (!has_work_for(core, lane)) {
-        dispatch_answer(core, lane, WIRE_PLAN_DONE, 0);
+        test_order_answer(core, lane, WIRE_PLAN_DONE, 0);
         return;
     }
     if (!lane->tasks_run)
-        unit = pick_returned(core, lane, true);
-    if (!unit) {
-        unit = pick(core, lane);
-        if (unit && !uses_no_gpu(lane, unit) && !workers_may_work(core, lane) &&
+        group = pick_returned(core, lane, true);
+    if (!group) {
+        group = pick(core, lane);
+        if (group && !uses_no_gpu(lane, group) && !workers_may_work(core, lane) &&
             !may_be_waited_for(core, lane))
-            unit = NULL;
-        if (unit && uses_no_gpu(lane, unit))
-            unit->spec.footprint.known = true;
+            group = NULL;
+        if (group && uses_no_gpu(lane, group))
+            group->spec.footprint.known = true;
     }
-    if (unit)
-        hand_out(core, lane, unit);
+    if (group)
+        hand_out(core, lane, group);
 }
 
-void dispatch_pass(struct core *core)
+void test_order_pass(struct core *core)
 {
     if (core->now_ms < core->open_ms)
         return;
