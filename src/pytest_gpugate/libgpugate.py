@@ -1,6 +1,7 @@
 """libgpugate, through ctypes.
 
 The numbers, structures and signatures mirror gpugate.h, wire/protocol.h and client/private.h.
+tests/e2e/test_ctypes_layouts.py compares them, and takes a structure's C name from its docstring.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64
 from typing import Any
 
-_TASK_RERUNNABLE = 1
-_LANE_OWNER = 2
-_LANE_WORKER = 8
-_REQUEST_OR_LESS = 2
-_REQUEST_EXCLUSIVE = 16
-_REQUEST_PAUSE_CPU = 32
-_REQUEST_PLACES = 64
+_GPUGATE_TASK_RERUNNABLE = 1
+_WIRE_LANE_OWNER = 2
+_WIRE_LANE_WORKER = 8
+_WIRE_REQUEST_OR_LESS = 2
+_WIRE_REQUEST_EXCLUSIVE = 16
+_WIRE_REQUEST_PAUSE_CPU = 32
+_WIRE_REQUEST_PLACES = 64
 
 
 class GateError(Exception):
@@ -39,6 +40,8 @@ class Order(enum.IntEnum):
 
 
 class AdmitRequest(ctypes.Structure):
+    """struct gpugate_private_request"""
+
     _fields_ = (
         ("vram", c_char_p),
         ("heap", c_int),
@@ -53,15 +56,17 @@ class AdmitRequest(ctypes.Structure):
         cls, vram: str | None, gpu_count: int, *, exclusive: bool, pause_cpu: bool
     ) -> AdmitRequest:
         """A test that declares more than the GPU has gets what there is, and may fail or skip."""
-        flags = _REQUEST_OR_LESS
+        flags = _WIRE_REQUEST_OR_LESS
         if exclusive:
-            flags |= _REQUEST_EXCLUSIVE | (_REQUEST_PAUSE_CPU if pause_cpu else 0)
+            flags |= _WIRE_REQUEST_EXCLUSIVE | (_WIRE_REQUEST_PAUSE_CPU if pause_cpu else 0)
         return cls(vram=None if vram is None else encode(vram), gpu_count=gpu_count, flags=flags)
 
 
 class _TaskResult(ctypes.Structure):
+    """struct gpugate_private_ending"""
+
     _fields_ = (
-        ("outcome", c_int),
+        ("outcome", c_uint),
         ("failure", c_char_p),
         ("is_final", c_bool),
         ("framework_known", c_bool),
@@ -72,8 +77,10 @@ class _TaskResult(ctypes.Structure):
 
 
 class VerdictInfo(ctypes.Structure):
+    """struct gpugate_private_judgement"""
+
     _fields_ = (
-        ("verdict", c_int),
+        ("verdict", c_uint),
         ("verdict_name", c_char_p),
         ("again", c_bool),
         ("move", c_bool),
@@ -110,7 +117,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_autopsy": (c_int, [c_char_p, POINTER(_TaskResult), POINTER(VerdictInfo)]),
     "private_held_bytes": (c_int64, []),
     "private_summary": (c_int, [c_bool, POINTER(c_char_p)]),
-    "private_free": (None, [c_char_p]),
+    "private_free": (None, [ctypes.c_void_p]),
     "private_is_retired": (c_bool, []),
     "private_next": (c_int, [POINTER(c_int64)]),
     "private_plan_add": (c_int, [c_int64, c_bool, c_bool, c_char_p, c_char_p, c_size_t]),
@@ -142,7 +149,7 @@ class Library:
     def join(self, *, worker: bool) -> int | None:
         """Opens this process's lane. Returns None if the process is inside another's task."""
         token = c_uint64()
-        self._call("join", _LANE_OWNER | (_LANE_WORKER if worker else 0), byref(token))
+        self._call("join", _WIRE_LANE_OWNER | (_WIRE_LANE_WORKER if worker else 0), byref(token))
         return token.value or None
 
     def _call_for_lines(self, name: str, *arguments: object) -> list[str]:
@@ -161,11 +168,11 @@ class Library:
 
     def place_worker(self) -> dict[str, str]:
         """Returns variables that make the GPU chosen for this worker the first that it sees."""
-        return self._call_for_variables("admit", byref(AdmitRequest(flags=_REQUEST_PLACES)))
+        return self._call_for_variables("admit", byref(AdmitRequest(flags=_WIRE_REQUEST_PLACES)))
 
     def begin_task(self, name: str, *, rerunnable: bool) -> int:
         """Returns how many attempts came before."""
-        return self._call("task_begin", encode(name), _TASK_RERUNNABLE if rerunnable else 0)
+        return self._call("task_begin", encode(name), _GPUGATE_TASK_RERUNNABLE if rerunnable else 0)
 
     def admit(self, request: AdmitRequest) -> None:
         """Waits until the task may start."""
