@@ -7,14 +7,14 @@
 
 #define WIRE_HEADER_BYTES 10
 
-/* A growing buffer. Start with a zeroed one. After a failure, further writes do nothing. */
+/* A growing buffer, which starts zeroed. After a failed allocation, further writes do nothing. */
 struct wire_buffer {
     unsigned char *data;
     size_t length, capacity;
     bool failed;
 };
 
-/* A run of well-formed fields, or a single value. Points into someone else's memory. */
+/* A sequence of well-formed fields, or a single value. A view does not own its bytes. */
 struct wire_view {
     const unsigned char *data;
     size_t length;

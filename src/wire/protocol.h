@@ -26,16 +26,16 @@ enum wire_type {
      * AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN, GPU_INFO...,
      * TEXT (why a GPU cannot be read) */
     WIRE_HELLO = 2,
-    /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the terms:
-     * MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
+    /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the task
+     * options: MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_*), the terms -> ATTEMPT, NEEDS_START; to run alone, FLAGS to
-     * reserve everything with, and GPU... (where it was) */
+    /* NAME, FLAGS (GPUGATE_TASK_*), the task options -> ATTEMPT, NEEDS_START; for a rerun alone,
+     * FLAGS (for reserving everything) and GPU... (where the last attempt ran) */
     WIRE_TASK_BEGIN = 4,
-    /* OUTCOME, TEXT (of the failure), FINAL -> a judgement, were it to end now: VERDICT, AGAIN,
-     * MOVE, DENIED, WAITED_MS, BYTES (its peak), TEXT (advice) */
+    /* OUTCOME, TEXT (of the failure), FINAL -> the verdict if the attempt ended at once: VERDICT,
+     * AGAIN, MOVE, DENIED, WAITED_MS, BYTES (the peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
-    /* The same, FRAMEWORK_BYTES, COMPILE_MS and SHARED_BYTES -> a judgement */
+    /* The fields of TASK_CHECK, FRAMEWORK_BYTES, COMPILE_MS, SHARED_BYTES -> the verdict */
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
      * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
@@ -68,9 +68,9 @@ enum wire_type {
     WIRE_SLOT = 18,
     /* FAILURE_KIND (that the gate has seen) -> */
     WIRE_NOTE = 19,
-    /* For a process of the client's run that has died. NAME (of its task, or "" for the latest;
-     * absent for a compile), TEXT, FINAL, GPU (the first that it saw) -> a judgement, or
-     * NEEDS_START to be asked again with GPU */
+    /* Judges the task of a dead process of the client's run. NAME (of the task, or "" for the
+     * latest; absent for a compile), TEXT, FINAL, GPU (the first that the process saw) -> the
+     * verdict, or NEEDS_START, which tells the client to ask again with GPU */
     WIRE_JUDGE_LOST_TASK = 20,
     /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
      * in the run that are past their limit, and have to be ended) */
@@ -115,78 +115,76 @@ enum wire_tag {
     WIRE_TAG_OUTCOME = 28,
     WIRE_TAG_FAILURE_KIND = 29,
     WIRE_TAG_VERDICT = 30,
-    WIRE_TAG_MOVE = 31, /* the worker gives its unit back, and any rerun is in another */
+    WIRE_TAG_MOVE = 31, /* the worker gives its group back; any rerun is in another worker */
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
     /* A record: INDEX, LOCALITY, ORDERED, FINAL, NAME... (tests that stay together) */
     WIRE_TAG_GROUP = 35,
     WIRE_TAG_INDEX = 36,
-    WIRE_TAG_LOCALITY = 37, /* equal for units that share costly fixtures */
+    WIRE_TAG_LOCALITY = 37, /* equal for groups that share costly fixtures */
     WIRE_TAG_LAST = 38,
     WIRE_TAG_PATTERN = 39,
     WIRE_TAG_CURSOR = 40,
     WIRE_TAG_GPU_INFO = 41, /* a record: GPU, TEXT (its UUID), INDEX (its likely ordinal), AMD */
-    WIRE_TAG_ORDERED = 42,  /* the unit keeps its place */
+    WIRE_TAG_ORDERED = 42,  /* the group keeps its place in the plan */
     WIRE_TAG_PRIORITY = 43,
     WIRE_TAG_SLOT = 44, /* the client holds a CPU slot */
-    WIRE_TAG_CHOICE =
-        45, /* a record: COUNT of the cards GPU..., each with HEAP, BYTES and PARTS_PER_MILLION */
+    /* A record that asks for COUNT of the listed GPU..., with HEAP, BYTES and PARTS_PER_MILLION */
+    WIRE_TAG_CHOICE = 45,
     WIRE_TAG_LIMIT = 46, /* a record: BYTES, PARTS_PER_MILLION */
     WIRE_TAG_WORKSPACE_BYTES = 47,
     WIRE_TAG_NEEDS_START = 48, /* the task must ask before it starts, though it reserves nothing */
     WIRE_TAG_AGAIN = 49,       /* discard the attempt, and begin the task again */
-    WIRE_TAG_FINAL = 50,       /* the attempt, or a unit's first, cannot be discarded */
+    WIRE_TAG_FINAL = 50,       /* the attempt, or a group's first, cannot be discarded */
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
-    WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
-    WIRE_TAG_DENIED =
-        54, /* a wait that ran out, a limit or a quarantine has cut the attempt short */
-    WIRE_TAG_SHARED_BYTES =
-        55, /* the most of its peak that it may have taken for other tasks too */
+    WIRE_TAG_COMPILE_MS = 53,   /* of the job whose run step the task is */
+    WIRE_TAG_DENIED = 54,       /* an expired wait, a limit or a quarantine cut the attempt short */
+    WIRE_TAG_SHARED_BYTES = 55, /* how much of the peak may serve other tasks too */
 };
 
 enum wire_lane_flag {
-    WIRE_LANE_OBSERVER = 1,  /* wants no lane: it only reads, or watches over a run */
-    WIRE_LANE_OWNER = 2,     /* marks its own task boundaries */
-    WIRE_LANE_ONE_SHOT = 4,  /* its processes end with the task, so it has no floor */
-    WIRE_LANE_WORKER = 8,    /* takes its tasks from the run's plan, and is replaced if retired */
-    WIRE_LANE_USES_CPU = 16, /* though one-shot, its tasks count against the CPU slots */
+    WIRE_LANE_OBSERVER = 1,  /* the client has no lane: it only reads, or watches over a run */
+    WIRE_LANE_OWNER = 2,     /* the client marks where its tasks begin and end */
+    WIRE_LANE_ONE_SHOT = 4,  /* the lane's processes end with the task, so the lane has no floor */
+    WIRE_LANE_WORKER = 8,    /* the lane takes tasks from the plan, and is replaced if retired */
+    WIRE_LANE_USES_CPU = 16, /* the lane is one-shot, but its task counts against the CPU slots */
 };
 
 enum wire_slot_flag {
-    WIRE_SLOT_RELEASE = 1, /* asks for no new one */
+    WIRE_SLOT_RELEASE = 1, /* give up the slot, and ask for no other */
     WIRE_SLOT_FOR_GPU = 2, /* the step may have to wait for a GPU */
-    WIRE_SLOT_RESUME = 4,  /* the step has done so, and holds a reservation */
+    WIRE_SLOT_RESUME = 4,  /* the step has waited for a GPU, and holds a reservation */
 };
 
 enum wire_kind {
     WIRE_KIND_ALLOCATION = 0,
     WIRE_KIND_CONTEXT = 1,
-    WIRE_KIND_RESERVATION = 2, /* admits the task whole */
-    WIRE_KIND_START = 3,       /* admits it with no memory; with no task, only chooses cards */
+    WIRE_KIND_RESERVATION = 2, /* admits the task with all its memory at once */
+    WIRE_KIND_START = 3,       /* admits the task with no memory; with no task, only chooses GPUs */
 };
 
 enum wire_request_flag {
     WIRE_REQUEST_NO_WAIT = 1,       /* answer WOULD_WAIT instead of queueing */
-    WIRE_REQUEST_OR_LESS = 2,       /* alone on the card, settle for what there is */
-    WIRE_REQUEST_BESIDE_FLOORS = 4, /* retire no worker for it */
-    WIRE_REQUEST_PROVISIONAL = 8,   /* lapses when one of its processes reaches the gate */
-    WIRE_REQUEST_EXCLUSIVE = 16, /* no other task runs on its cards; with no task, no other run's */
-    WIRE_REQUEST_PAUSE_CPU = 32, /* nor any job step */
-    WIRE_REQUEST_PLACES = 64,    /* the client goes where it is told, and could go elsewhere */
-    WIRE_REQUEST_IMPORTS = 128,  /* of a worker that has yet to ask for a test: it may get RETIRE */
+    WIRE_REQUEST_OR_LESS = 2,       /* when alone on the GPU, settle for what there is */
+    WIRE_REQUEST_BESIDE_FLOORS = 4, /* retire no worker for this request */
+    WIRE_REQUEST_PROVISIONAL = 8,   /* the grant lapses when the task first reaches the gate */
+    WIRE_REQUEST_EXCLUSIVE = 16,    /* keep other tasks off the GPUs; with no task, other runs */
+    WIRE_REQUEST_PAUSE_CPU = 32,    /* with EXCLUSIVE: pause the job steps too */
+    WIRE_REQUEST_PLACES = 64,       /* the daemon chooses the GPUs, and the client goes there */
+    WIRE_REQUEST_IMPORTS = 128,     /* the worker is still importing, and may be told to RETIRE */
 };
 
 /* What a failure looks like, before it is known who is to blame. */
 enum wire_failure_kind {
     WIRE_FAILURE_NONE = 0,
     WIRE_FAILURE_OUT_OF_MEMORY = 1,
-    WIRE_FAILURE_FAULT = 2, /* its own kernel did wrong, and its context is of no more use */
+    WIRE_FAILURE_FAULT = 2, /* the task's own kernel faulted, and its context is lost */
     WIRE_FAILURE_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
     WIRE_FAILURE_KERNEL_LIMIT = 4,
     WIRE_FAILURE_WRONG_TARGET = 5,
-    WIRE_FAILURE_DEADLINE = 6, /* a clock of its own ran out, which does not stop at the gate */
+    WIRE_FAILURE_DEADLINE = 6, /* a timer of the task's own ran out; such timers ignore waits */
 };
 
 enum wire_answer {
@@ -201,8 +199,7 @@ enum wire_answer {
     WIRE_SEND_PLAN = 8,
     WIRE_RETIRE = 9,
     WIRE_PLAN_DONE = 10,
-    WIRE_GRANTED_WITHOUT_ROOM =
-        11, /* granted though there is no room: the driver's answer is final */
+    WIRE_GRANTED_WITHOUT_ROOM = 11, /* the driver's answer is final */
     WIRE_OVER_LIMIT = 12,
     WIRE_QUARANTINED = 13,
 };
