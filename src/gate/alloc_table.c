@@ -10,7 +10,7 @@ struct alloc_table alloc_table;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The parent's memory stays the parent's. Another thread may have been changing the maps. */
+/* A child starts with an empty table. No map is freed, as one may have been in mid-change. */
 static void reset_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -45,7 +45,7 @@ bool alloc_table_put(struct map *map, const void *key, struct block block)
     bool kept = map_put(map, (uintptr_t)key, copy);
 
     alloc_table_unlock();
-    /* The driver has reused the address, so it was freed in some way that the gate does not see. */
+    /* A reused address means that the old block was freed in a way that the gate does not see. */
     if (stale && stale->gpu)
         alloc_table_charge(stale->gpu, -stale->bytes);
     free(stale);

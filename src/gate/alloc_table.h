@@ -1,4 +1,4 @@
-/* What this process has from the driver, by handle, so that a free knows what it gives back. */
+/* This process's allocations, by handle, so that the gate knows how much a free gives back. */
 #ifndef GATE_ALLOC_TABLE_H
 #define GATE_ALLOC_TABLE_H
 
@@ -7,9 +7,9 @@
 
 #define STREAM_POOLS_MAX 256
 
-/* A device as one runtime numbers it. */
+/* A GPU as one runtime numbers it. */
 struct gated_gpu {
-    _Atomic int account; /* counted from 1; 0 until it is known */
+    _Atomic int account; /* the account's number plus 1; 0 while unknown */
     _Atomic bool has_context;
     _Atomic int created_contexts; /* by cuCtxCreate, as opposed to the primary one */
     _Atomic bool has_primary;
@@ -18,12 +18,12 @@ struct gated_gpu {
 struct block {
     struct gated_gpu *gpu;
     int64_t bytes;
-    void *context;  /* NULL for the primary one */
+    void *context;  /* NULL for the primary context */
     int references; /* of a virtual allocation: its handles and its mappings */
     void *handle;   /* of a mapping: what is mapped */
 };
 
-struct pool {
+struct stream_pool {
     void *handle;
     enum runtime runtime;
     struct gated_gpu *gpu; /* NULL for a pool of host memory */
@@ -35,10 +35,10 @@ struct alloc_table {
     struct map handles;  /* virtual allocations */
     struct map mappings; /* by address */
     struct map contexts; /* those from cuCtxCreate */
-    struct pool pools[STREAM_POOLS_MAX];
+    struct stream_pool pools[STREAM_POOLS_MAX];
     _Atomic int pool_count;
     _Atomic int captures; /* streams that are being captured into graphs */
-    struct gated_gpu gpus[RUNTIME_COUNT][RUNTIME_DEVICES_MAX];
+    struct gated_gpu gpus[RUNTIME_COUNT][RUNTIME_GPUS_MAX];
 };
 
 /* Atomic members need no lock. */
@@ -47,11 +47,11 @@ extern struct alloc_table alloc_table;
 void alloc_table_lock(void);
 void alloc_table_unlock(void);
 
-/* These take the lock themselves. An entry that there is no host memory for is not kept. */
+/* These two take the lock themselves. A put returns false if host memory has run out. */
 bool alloc_table_put(struct map *map, const void *key, struct block block);
 bool alloc_table_take(struct map *map, const void *key, struct block *block);
 
-/* Tells the client library of a change in what the card's account holds. */
+/* Tells the client library of a change in what the GPU's account holds. */
 void alloc_table_charge(const struct gated_gpu *gpu, int64_t change_bytes);
 
 #endif

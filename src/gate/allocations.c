@@ -3,15 +3,14 @@
  * out here; the excess shows in the live reading.
  */
 #include "gate/gated_call.h"
-#include "gate/prototypes.h"
 #include "gate/stream_pools.h"
 
 #define PITCH_BYTES 512
 
-/* The body of every treatment that allocates. */
-#define ALLOCATE(shape, call, out)      \
-    while (gated_call_next(&(call)))    \
-        (call).status = FORWARD(shape); \
+/* The end of every hook that allocates. */
+#define ALLOCATE(prototype, call, out)      \
+    while (gated_call_next(&(call)))        \
+        (call).status = FORWARD(prototype); \
     return gated_call_keep(&(call), &alloc_table.memory, out)
 
 static int64_t times(int64_t bytes, size_t count)
@@ -58,7 +57,7 @@ static int64_t described_bytes(const struct array_descriptor_3d *array, unsigned
 
 HOOK_BODY(linear)
 {
-    struct gated_call call = gated_call_on_current_device(hook, bytes_from(size));
+    struct gated_call call = gated_call_on_current_gpu(hook, bytes_from(size));
 
     call.caller_may_retry = true;
     ALLOCATE(linear, call, out);
@@ -66,7 +65,7 @@ HOOK_BODY(linear)
 
 HOOK_BODY(linear_flags)
 {
-    struct gated_call call = gated_call_on_current_device(hook, bytes_from(size));
+    struct gated_call call = gated_call_on_current_gpu(hook, bytes_from(size));
 
     ALLOCATE(linear_flags, call, out);
 }
@@ -74,7 +73,7 @@ HOOK_BODY(linear_flags)
 HOOK_BODY(pitched)
 {
     struct gated_call call =
-        gated_call_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
+        gated_call_on_current_gpu(hook, pitched_bytes((struct extent){width, height, 1}));
 
     ALLOCATE(pitched, call, out);
 }
@@ -82,21 +81,21 @@ HOOK_BODY(pitched)
 HOOK_BODY(pitched_element)
 {
     struct gated_call call =
-        gated_call_on_current_device(hook, pitched_bytes((struct extent){width, height, 1}));
+        gated_call_on_current_gpu(hook, pitched_bytes((struct extent){width, height, 1}));
 
     ALLOCATE(pitched_element, call, out);
 }
 
 HOOK_BODY(pitched_3d)
 {
-    struct gated_call call = gated_call_on_current_device(hook, pitched_bytes(extent));
+    struct gated_call call = gated_call_on_current_gpu(hook, pitched_bytes(extent));
 
     ALLOCATE(pitched_3d, call, out ? &out->pointer : NULL);
 }
 
 HOOK_BODY(channel_array)
 {
-    struct gated_call call = gated_call_on_current_device(
+    struct gated_call call = gated_call_on_current_gpu(
         hook, array_bytes((struct extent){width, height, 1}, channel_bytes(format), 1));
 
     ALLOCATE(channel_array, call, out);
@@ -105,7 +104,7 @@ HOOK_BODY(channel_array)
 HOOK_BODY(channel_array_3d)
 {
     struct gated_call call =
-        gated_call_on_current_device(hook, array_bytes(extent, channel_bytes(format), 1));
+        gated_call_on_current_gpu(hook, array_bytes(extent, channel_bytes(format), 1));
 
     ALLOCATE(channel_array_3d, call, out);
 }
@@ -113,7 +112,7 @@ HOOK_BODY(channel_array_3d)
 HOOK_BODY(channel_mipmap)
 {
     struct gated_call call =
-        gated_call_on_current_device(hook, array_bytes(extent, channel_bytes(format), levels));
+        gated_call_on_current_gpu(hook, array_bytes(extent, channel_bytes(format), levels));
 
     ALLOCATE(channel_mipmap, call, out);
 }
@@ -123,21 +122,21 @@ HOOK_BODY(array)
     int64_t bytes = array ? array_bytes((struct extent){array->width, array->height, 1},
                                         element_bytes(array->format, array->channels), 1)
                           : 0;
-    struct gated_call call = gated_call_on_current_device(hook, bytes);
+    struct gated_call call = gated_call_on_current_gpu(hook, bytes);
 
     ALLOCATE(array, call, out);
 }
 
 HOOK_BODY(array_3d)
 {
-    struct gated_call call = gated_call_on_current_device(hook, described_bytes(array, 1));
+    struct gated_call call = gated_call_on_current_gpu(hook, described_bytes(array, 1));
 
     ALLOCATE(array_3d, call, out);
 }
 
 HOOK_BODY(mipmap)
 {
-    struct gated_call call = gated_call_on_current_device(hook, described_bytes(array, levels));
+    struct gated_call call = gated_call_on_current_gpu(hook, described_bytes(array, levels));
 
     ALLOCATE(mipmap, call, out);
 }
@@ -157,10 +156,10 @@ static bool begin_free(void *handle, struct block *block)
 static int end_free(int status, void *handle, const struct block *block)
 {
     if (!block)
-        stream_pools_refresh_all(); /* it may have come from a pool */
+        stream_pools_refresh_all(); /* an unknown pointer may have come from a pool */
     else if (status != STATUS_SUCCESS && alloc_table_put(&alloc_table.memory, handle, *block))
         alloc_table_charge(block->gpu, block->bytes);
-    return gated_call_notice(status);
+    return gated_call_note_fault(status);
 }
 
 HOOK_BODY(free)

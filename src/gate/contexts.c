@@ -1,25 +1,19 @@
 /*
  * Contexts, which cost hundreds of MiB before anything is allocated, and the free-memory query. A
- * process is charged one context for each card, however many it creates there.
+ * process is charged one context for each GPU, however many it creates there.
  */
 #include <stdlib.h>
 
 #include "client/private.h"
 #include "gate/gated_call.h"
-#include "gate/prototypes.h"
 #include "gate/stream_pools.h"
 
-static struct gated_call context_passage(enum hook hook, int device)
+static struct gated_call context_call(enum hook hook, int ordinal)
 {
-    struct gated_call call = gated_call_on_device(hook, device, 0);
+    struct gated_call call = gated_call_on_gpu(hook, ordinal, 0);
 
     call.context_only = true;
     return call;
-}
-
-static int current_device(enum hook hook)
-{
-    return hooks_nested() ? -1 : runtime_current_device(hook_rows[hook].runtime);
 }
 
 /* Destroying a context frees all its memory, except virtual allocations. */
@@ -51,12 +45,12 @@ static void close_if_unused(struct gated_gpu *gpu)
     gpugate_private_close_context(gpu->account - 1);
 }
 
-static int end_primary(enum hook hook, int device, int status)
+static int end_primary(enum hook hook, int ordinal, int status)
 {
-    if (status != STATUS_SUCCESS || hooks_nested() || device < 0 || device >= RUNTIME_DEVICES_MAX)
+    if (status != STATUS_SUCCESS || hooks_nested() || ordinal < 0 || ordinal >= RUNTIME_GPUS_MAX)
         return status;
 
-    struct gated_gpu *gpu = &alloc_table.gpus[hook_rows[hook].runtime][device];
+    struct gated_gpu *gpu = &alloc_table.gpus[hook_rows[hook].runtime][ordinal];
 
     if (gpu->account) {
         forget_memory(gpu, NULL);
@@ -69,7 +63,7 @@ static int end_primary(enum hook hook, int device, int status)
 
 HOOK_BODY(needs_context)
 {
-    struct gated_call call = context_passage(hook, current_device(hook));
+    struct gated_call call = context_call(hook, gated_call_current_ordinal(hook));
 
     while (gated_call_next(&call))
         call.status = FORWARD(needs_context);
@@ -78,7 +72,7 @@ HOOK_BODY(needs_context)
 
 HOOK_BODY(primary_retain)
 {
-    struct gated_call call = context_passage(hook, device);
+    struct gated_call call = context_call(hook, ordinal);
 
     while (gated_call_next(&call))
         call.status = FORWARD(primary_retain);
@@ -91,19 +85,19 @@ HOOK_BODY(primary_release)
 {
     int status = FORWARD(primary_release);
 
-    return runtime_cuda_primary_active(device) ? status : end_primary(hook, device, status);
+    return runtime_cuda_primary_active(ordinal) ? status : end_primary(hook, ordinal, status);
 }
 
 HOOK_BODY(primary_reset)
 {
-    return end_primary(hook, device, FORWARD(primary_reset));
+    return end_primary(hook, ordinal, FORWARD(primary_reset));
 }
 
 HOOK_BODY(device_reset)
 {
-    int device = current_device(hook);
+    int ordinal = gated_call_current_ordinal(hook);
 
-    return end_primary(hook, device, FORWARD(device_reset));
+    return end_primary(hook, ordinal, FORWARD(device_reset));
 }
 
 static int keep_context(struct gated_call *call, void *const *out)
@@ -116,7 +110,7 @@ static int keep_context(struct gated_call *call, void *const *out)
 
 HOOK_BODY(context_create)
 {
-    struct gated_call call = context_passage(hook, device);
+    struct gated_call call = context_call(hook, ordinal);
 
     while (gated_call_next(&call))
         call.status = FORWARD(context_create);
@@ -125,7 +119,7 @@ HOOK_BODY(context_create)
 
 HOOK_BODY(context_create_v3)
 {
-    struct gated_call call = context_passage(hook, device);
+    struct gated_call call = context_call(hook, ordinal);
 
     while (gated_call_next(&call))
         call.status = FORWARD(context_create_v3);
@@ -134,7 +128,7 @@ HOOK_BODY(context_create_v3)
 
 HOOK_BODY(context_create_v4)
 {
-    struct gated_call call = context_passage(hook, device);
+    struct gated_call call = context_call(hook, ordinal);
 
     while (gated_call_next(&call))
         call.status = FORWARD(context_create_v4);
@@ -154,12 +148,12 @@ HOOK_BODY(context_destroy)
 }
 
 /*
- * Tests size or skip themselves by this answer, so it is what the task could get alone, and not
- * what its neighbours happen to leave at this instant.
+ * The free memory reported is what the task could get alone, and not what other tasks happen to
+ * leave, because tests size or skip themselves by the answer.
  */
 HOOK_BODY(memory_info)
 {
-    struct gated_call call = context_passage(hook, current_device(hook));
+    struct gated_call call = context_call(hook, gated_call_current_ordinal(hook));
     int64_t alone_bytes;
 
     while (gated_call_next(&call))

@@ -15,10 +15,10 @@
 
 #define CALLERS_EXAMINED 16
 
-/* Set from failing a caching allocator on purpose until it asks again. */
+/* Set when the gate fails an allocation to make the caller empty its cache, until the retry. */
 static _Thread_local bool cache_flush_forced;
 
-/* Frameworks retry, and tests loop: say each thing once in a row. */
+/* A message is not printed twice in a row, because frameworks retry and tests loop. */
 static void tell_user(void)
 {
     static _Atomic uint64_t last_told;
@@ -29,31 +29,30 @@ static void tell_user(void)
         log_line("%s", text);
 }
 
-int gated_call_notice(int status)
+int gated_call_note_fault(int status)
 {
-    /* An illegal address, a watchdog's timeout, a failed assertion, and the hardware's exceptions.
-     */
-    bool spoils_context =
+    /* An illegal address, a watchdog's timeout, a failed assertion, and hardware exceptions. */
+    bool loses_context =
         status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
 
-    if (spoils_context)
+    if (loses_context)
         gpugate_private_note(WIRE_FAILURE_FAULT);
     return status;
 }
 
-struct gated_gpu *gated_call_gpu(enum runtime runtime, int device, bool *exists)
+struct gated_gpu *gated_call_gpu(enum runtime runtime, int ordinal, bool *exists)
 {
     char address[32];
 
-    *exists = device >= 0 && device < RUNTIME_DEVICES_MAX;
+    *exists = ordinal >= 0 && ordinal < RUNTIME_GPUS_MAX;
     if (!*exists)
         return NULL;
 
-    struct gated_gpu *gpu = &alloc_table.gpus[runtime][device];
+    struct gated_gpu *gpu = &alloc_table.gpus[runtime][ordinal];
 
     if (gpu->account)
         return gpu;
-    *exists = runtime_pci_address(runtime, device, address, sizeof address);
+    *exists = runtime_pci_address(runtime, ordinal, address, sizeof address);
     if (!*exists)
         return NULL;
 
@@ -67,27 +66,29 @@ struct gated_gpu *gated_call_gpu(enum runtime runtime, int device, bool *exists)
     return gpu;
 }
 
-struct gated_call gated_call_on_device(enum hook hook, int device, int64_t bytes)
+int gated_call_current_ordinal(enum hook hook)
+{
+    return hooks_nested() ? -1 : runtime_current_ordinal(hook_rows[hook].runtime);
+}
+
+struct gated_call gated_call_on_gpu(enum hook hook, int ordinal, int64_t bytes)
 {
     return (struct gated_call){
         .runtime = hook_rows[hook].runtime,
-        .device = hooks_nested() ? -1 : device,
-        /* Both drivers hand out device memory in pages of 2 MiB, and carve small blocks from one.
-         */
+        .ordinal = hooks_nested() ? -1 : ordinal,
+        /* Both drivers hand out memory in pages of 2 MiB, which small blocks share. */
         .bytes = bytes > MIB ? round_up64(bytes, 2 * MIB) : bytes,
     };
 }
 
-struct gated_call gated_call_on_current_device(enum hook hook, int64_t bytes)
+struct gated_call gated_call_on_current_gpu(enum hook hook, int64_t bytes)
 {
-    int device = hooks_nested() ? -1 : runtime_current_device(hook_rows[hook].runtime);
-
-    return gated_call_on_device(hook, device, bytes);
+    return gated_call_on_gpu(hook, gated_call_current_ordinal(hook), bytes);
 }
 
 /*
  * PyTorch keeps freed blocks until an allocation fails; then it returns them all and asks again.
- * It does not during a graph capture, nor with its cache switched off.
+ * PyTorch does not retry during a graph capture, nor with its cache switched off.
  */
 static bool caller_has_cache(void)
 {
@@ -104,7 +105,10 @@ static bool caller_has_cache(void)
     return false;
 }
 
-/* Nobody may wait for bytes that sit in their own cache. */
+/*
+ * A process empties its own pools and caches before it waits, because the bytes that it needs may
+ * be there. So the first request does not wait, and a caching caller is failed once on purpose.
+ */
 static int take_memory(const struct gated_call *call, int account, int refusals)
 {
     bool may_force_cache_flush = call->caller_may_retry && !cache_flush_forced && !refusals;
@@ -119,12 +123,12 @@ static int take_memory(const struct gated_call *call, int account, int refusals)
     return cache_flush_forced ? answer : gpugate_private_take(account, call->bytes, 0, refusals);
 }
 
-static int ask(struct gated_call *call, struct gated_gpu *gpu)
+static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
 {
     int refusals = call->tries;
     int answer = WIRE_GRANTED;
 
-    /* HIP has no call that creates a context: the first use of the device does. */
+    /* HIP has no call that creates a context: the first use of the GPU does. */
     if (!gpu->has_context) {
         answer = gpugate_private_open_context(gpu->account - 1, refusals);
         if (!answer_lets_pass(answer))
@@ -137,14 +141,14 @@ static int ask(struct gated_call *call, struct gated_gpu *gpu)
 static bool admit(struct gated_call *call)
 {
     bool exists;
-    struct gated_gpu *gpu = gated_call_gpu(call->runtime, call->device, &exists);
+    struct gated_gpu *gpu = gated_call_gpu(call->runtime, call->ordinal, &exists);
 
     if (!exists) {
         call->last_try = true;
         return true;
     }
 
-    int answer = gpu ? ask(call, gpu) : GPUGATE_EDEVICE;
+    int answer = gpu ? request_grant(call, gpu) : GPUGATE_EDEVICE;
 
     if (answer_lets_pass(answer)) {
         call->gpu = gpu;
@@ -179,7 +183,7 @@ bool gated_call_next(struct gated_call *call)
     if (call->tries > 0) {
         bool refused = call->status == STATUS_OUT_OF_MEMORY && call->gpu;
 
-        gated_call_notice(call->status);
+        gated_call_note_fault(call->status);
         if (refused && call->last_try) {
             tell_user();
             gpugate_private_note(WIRE_FAILURE_OUT_OF_MEMORY);

@@ -1,14 +1,14 @@
 /*
  * One call's way through the gate:
  *
- *     struct passage passage = gated_call_on_current_device(hook, bytes);
+ *     struct gated_call call = gated_call_on_current_gpu(hook, bytes);
  *
- *     while (gated_call_next(&passage))
- *         passage.status = FORWARD(shape);
- *     return gated_call_keep(&passage, &books.memory, out);
+ *     while (gated_call_next(&call))
+ *         call.status = FORWARD(prototype);
+ *     return gated_call_keep(&call, &alloc_table.memory, out);
  *
- * The loop waits for a grant, and goes round again if the driver refuses what was granted. It runs
- * no turn at all if the call is to fail.
+ * The loop waits for a grant, and repeats if the driver refuses what was granted. If the request is
+ * denied, the driver is not called at all.
  */
 #ifndef GATE_GATED_CALL_H
 #define GATE_GATED_CALL_H
@@ -17,11 +17,11 @@
 
 struct gated_call {
     enum runtime runtime;
-    int device; /* -1 to pass ungated, as a call that the driver will refuse anyway does */
+    int ordinal; /* -1 passes ungated, as for a nested call or one that the driver will refuse */
     int64_t bytes;
     int64_t retry_bytes; /* if not 0, what to ask for after the driver has refused */
     bool context_only;
-    bool caller_may_retry; /* it may be a caching allocator that answers a failure by shrinking */
+    bool caller_may_retry; /* a caching allocator may answer a failure by emptying its cache */
     int status;
 
     struct gated_gpu *gpu; /* set while bytes are pending */
@@ -29,22 +29,24 @@ struct gated_call {
     bool last_try, opened_context;
 };
 
-struct gated_call gated_call_on_device(enum hook hook, int device, int64_t bytes);
-struct gated_call gated_call_on_current_device(enum hook hook, int64_t bytes);
+/* The ordinal of the calling thread's GPU. -1 if there is none, and in a nested call. */
+int gated_call_current_ordinal(enum hook hook);
+
+struct gated_call gated_call_on_gpu(enum hook hook, int ordinal, int64_t bytes);
+struct gated_call gated_call_on_current_gpu(enum hook hook, int64_t bytes);
 
 bool gated_call_next(struct gated_call *call);
 
-/* Each ends the passage and returns its status. This one charges `held_bytes`. */
+/* Ends the call, charges `held_bytes` if the call succeeded, and returns the status. */
 int gated_call_end(struct gated_call *call, int64_t held_bytes);
 
-/* This one charges what was asked for, and files it under the handle that the driver put in `out`.
- */
+/* The same, but charges the requested bytes and records them in `map` under the handle `*out`. */
 int gated_call_keep(struct gated_call *call, struct map *map, void *const *out);
 
 /* Tells the daemon if the driver's status shows a GPU fault. Returns the status. */
-int gated_call_notice(int status);
+int gated_call_note_fault(int status);
 
-/* The device's card with its account known, or NULL. Says why, unless there is no such device. */
-struct gated_gpu *gated_call_gpu(enum runtime runtime, int device, bool *exists);
+/* Returns the GPU with its account known, or NULL. Tells the user why, unless the GPU is absent. */
+struct gated_gpu *gated_call_gpu(enum runtime runtime, int ordinal, bool *exists);
 
 #endif

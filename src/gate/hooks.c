@@ -7,24 +7,23 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "gate/prototypes.h"
 #include "util/glibc.h"
 
-#define HIP(symbol, shape)                                                \
-    HOOK_BODY(shape);                                                     \
-    __attribute__((visibility("default"))) int symbol(PARAMETERS(shape)); \
-    int symbol(PARAMETERS(shape))                                         \
-    {                                                                     \
-        return gate_##shape(HOOK_##symbol, ARGUMENTS(shape));             \
+#define HIP(symbol, prototype)                                                \
+    HOOK_BODY(prototype);                                                     \
+    __attribute__((visibility("default"))) int symbol(PARAMETERS(prototype)); \
+    int symbol(PARAMETERS(prototype))                                         \
+    {                                                                         \
+        return gate_##prototype(HOOK_##symbol, ARGUMENTS(prototype));         \
     }
-#define CUDA(symbol, shape, name, version) HIP(symbol, shape)
+#define CUDA(symbol, prototype, name, version) HIP(symbol, prototype)
 #include "gate/hooks.def"
 #undef HIP
 #undef CUDA
 
 const struct hook_row hook_rows[HOOK_COUNT] = {
-#define HIP(symbol, shape) {#symbol, (void (*)(void))(symbol), #symbol, 0, RUNTIME_HIP},
-#define CUDA(symbol, shape, name, version) \
+#define HIP(symbol, prototype) {#symbol, (void (*)(void))(symbol), #symbol, 0, RUNTIME_HIP},
+#define CUDA(symbol, prototype, name, version) \
     {#symbol, (void (*)(void))(symbol), #name, version, RUNTIME_CUDA},
 #include "gate/hooks.def"
 #undef HIP
@@ -36,9 +35,7 @@ static _Atomic(void *) next_functions[HOOK_COUNT];
 static _Atomic(void *) runtime_functions[HOOK_COUNT];
 static _Thread_local int depth;
 
-/* A sanitizer calls dlsym while it starts, before its own checks can run. */
-__attribute__((no_sanitize("address", "thread",
-                           "undefined"))) void *(*hooks_real_dlsym(void))(void *, const char *)
+UNSANITIZED dlsym_function *hooks_real_dlsym(void)
 {
     static void *real;
     void *found = __atomic_load_n(&real, __ATOMIC_RELAXED);
@@ -47,10 +44,10 @@ __attribute__((no_sanitize("address", "thread",
         found = dlvsym(RTLD_NEXT, "dlsym", GLIBC_FIRST);
         __atomic_store_n(&real, found, __ATOMIC_RELAXED);
     }
-    return (void *(*)(void *, const char *))found;
+    return (dlsym_function *)found;
 }
 
-/* Leaves nothing behind for the host program's dlerror(). */
+/* A failed lookup's error is cleared, so that the program's own dlerror() does not see it. */
 static void *find_quietly(void *library, const char *symbol)
 {
     void *function = hooks_real_dlsym()(library, symbol);
@@ -60,7 +57,7 @@ static void *find_quietly(void *library, const char *symbol)
     return function;
 }
 
-/* The reference is kept, so that cached functions stay mapped. */
+/* The library is never closed, so that the cached functions stay mapped. */
 static bool adopt_library(enum runtime runtime, const char *path)
 {
     void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
@@ -100,20 +97,20 @@ static int match_library(struct dl_phdr_info *object, size_t size, void *data)
     return 1;
 }
 
-/* RTLD_NEXT does not see a runtime that came in with a plugin opened RTLD_LOCAL. */
+/* The runtime is found by its file name first, because RTLD_NEXT misses RTLD_LOCAL libraries. */
 static void *runtime_library(enum runtime runtime)
 {
     static const char *const prefixes[] = {"libamdhip64", "libcuda.so"};
-    static const char *const landmarks[] = {"hipGetDevice", "cuCtxGetDevice"};
+    static const char *const known_symbols[] = {"hipGetDevice", "cuCtxGetDevice"};
 
     if (!libraries[runtime]) {
         struct search search = {.prefix = prefixes[runtime]};
-        void *landmark;
+        void *function;
 
         if (dl_iterate_phdr(match_library, &search))
             adopt_library(runtime, search.path);
-        else if ((landmark = find_quietly(RTLD_NEXT, landmarks[runtime])))
-            hooks_adopt_runtime(runtime, landmark);
+        else if ((function = find_quietly(RTLD_NEXT, known_symbols[runtime])))
+            hooks_adopt_runtime(runtime, function);
     }
     return libraries[runtime];
 }
@@ -148,7 +145,8 @@ static int unsupported(void)
 
 void *hooks_enter(enum hook hook)
 {
-    /* Another preloaded library may have got the gate from dlsym as its "real" function. */
+    /* A nested call goes straight to the runtime. Another preloaded library may have got the hook
+     * from dlsym as its "real" function, and the two would call each other for ever. */
     void *function = depth ? runtime_function(hook) : hooks_next(hook);
 
     depth++;

@@ -1,18 +1,18 @@
 /*
- * The gate: libgpugate-preload.so. It makes an allocation, or the creation of a context, wait for
- * its turn, and otherwise changes nothing.
+ * The gate: libgpugate-preload.so. The gate makes an allocation, or the creation of a context, wait
+ * for a grant, and changes nothing else.
  *
- * It lives in other people's processes. So it contacts nobody before the first GPU call, installs
- * no signal handler, holds no lock across a wait or a driver call, never loads a GPU runtime, and
- * starts afresh in the child of a fork.
+ * The gate runs in other people's processes. So it contacts nobody before the first GPU call,
+ * installs no signal handler, holds no lock across a wait or a driver call, never loads a GPU
+ * runtime, and starts afresh in the child of a fork.
  *
- * hooks.def lists the functions. This module exports them and finds the real ones; gated_call.c is
- * the wait itself.
+ * hooks.def lists the hooked functions. This module exports them and finds the real ones, and
+ * gated_call.c does the waiting.
  */
 #ifndef GATE_HOOKS_H
 #define GATE_HOOKS_H
 
-#include "util/basics.h"
+#include "gate/prototypes.h"
 
 /* HIP and CUDA give these the same numbers. */
 #define STATUS_SUCCESS 0
@@ -26,8 +26,8 @@ enum runtime {
 };
 
 enum hook {
-#define HIP(symbol, shape) HOOK_##symbol,
-#define CUDA(symbol, shape, name, version) HOOK_##symbol,
+#define HIP(symbol, prototype) HOOK_##symbol,
+#define CUDA(symbol, prototype, name, version) HOOK_##symbol,
 #include "gate/hooks.def"
 #undef HIP
 #undef CUDA
@@ -47,9 +47,16 @@ extern const struct hook_row hook_rows[HOOK_COUNT];
 /* The function behind the hook, or NULL if no loaded library has it. */
 void *hooks_next(enum hook hook);
 
-/* Bracket each call of it. hooks_leave() returns `status`. */
+/* These two bracket each call of the function behind a hook. hooks_leave() returns `status`. */
 void *hooks_enter(enum hook hook);
 int hooks_leave(int status);
+
+/* Begins the definition of the body that serves every hook with this prototype. */
+#define HOOK_BODY(prototype) int gate_##prototype(enum hook hook, PARAMETERS(prototype))
+
+/* Inside a hook's body: calls the function behind the hook with the caller's own arguments. */
+#define FORWARD(prototype) \
+    hooks_leave(((int (*)(PARAMETERS(prototype)))hooks_enter(hook))(ARGUMENTS(prototype)))
 
 /* True while the runtime, or a library between it and the gate, is calling back in. */
 bool hooks_nested(void);
@@ -57,10 +64,15 @@ bool hooks_nested(void);
 /* A function of the runtime itself, or NULL. `cache` starts as NULL. */
 void *hooks_runtime_function(enum runtime runtime, const char *symbol, _Atomic(void *) *cache);
 
-/* Takes note of the library that has `function`. False if it is a second copy of the runtime. */
+/* Takes the library that has `function` as the runtime. False if another copy is known already. */
 bool hooks_adopt_runtime(enum runtime runtime, void *function);
 
+typedef void *dlsym_function(void *library, const char *symbol);
+
+/* Marks the code that a sanitizer reaches through dlsym before the sanitizer's checks can run. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
+
 /* The C library's dlsym. */
-void *(*hooks_real_dlsym(void))(void *, const char *);
+dlsym_function *hooks_real_dlsym(void);
 
 #endif

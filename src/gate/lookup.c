@@ -1,9 +1,9 @@
-/* Functions that hand out functions: dlsym and the runtimes' own. Preloading alone misses these. */
+/* Hooks dlsym and the runtimes' own lookups, whose results would otherwise bypass the gate. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "gate/prototypes.h"
+#include "gate/hooks.h"
 #include "util/log.h"
 
 #define PER_THREAD_STREAM 2 /* the same flag in both runtimes */
@@ -16,8 +16,8 @@ static int hook_named(const char *symbol)
     return -1;
 }
 
-/* What to hand out in place of `found`. */
-static void *gated(enum hook hook, void *found)
+/* Returns the hook, unless `found` belongs to a second copy of the runtime. */
+static void *hook_in_place_of(enum hook hook, void *found)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     const struct hook_row *row = &hook_rows[hook];
@@ -37,19 +37,16 @@ static void *dlsym_gated(void *library, const char *symbol)
 
     if (!found)
         return NULL;
-    /* A program that probes for a runtime must not mistake the gate for one.  */
+    /* A program that probes for a runtime must not mistake the gate for one. */
     if (found == (void *)hook_rows[hook].entry && !hooks_next(hook)) {
         hooks_real_dlsym()(RTLD_NEXT, symbol); /* fails too, which sets dlerror() */
         return NULL;
     }
-    return gated(hook, found);
+    return hook_in_place_of(hook, found);
 }
 
-void *(*lookup_choose_dlsym(void *library, const char *symbol))(void *, const char *);
-
-/* Called from dlsym.S, perhaps by a sanitizer that is still starting: most names call nothing. */
-__attribute__((no_sanitize("address", "thread", "undefined"))) void *(
-    *lookup_choose_dlsym(void *library, const char *symbol))(void *, const char *)
+/* dlsym.S calls this. For most names it calls nothing, as a sanitizer may still be starting. */
+UNSANITIZED dlsym_function *lookup_choose_dlsym(void *library, const char *symbol)
 {
     bool candidate = symbol && ((symbol[0] == 'h' && symbol[1] == 'i' && symbol[2] == 'p') ||
                                 (symbol[0] == 'c' && symbol[1] == 'u'));
@@ -83,7 +80,7 @@ static int replace_hip(int status, void **out)
     return status;
 }
 
-/* CUDA need not, so the variant is the newest that the version and the flags allow. */
+/* CUDA may return an internal address, so the variant is the newest that the arguments allow. */
 static int replace_cuda(int status, const char *name, void **out, int version, uint64_t flags)
 {
     int best = -1;

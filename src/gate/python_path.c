@@ -1,6 +1,6 @@
 /*
  * `gpugate run` offers its pytest plugin through PYTHONPATH, which Makefiles and test runners often
- * overwrite. A Python process puts it back here, before the interpreter reads it.
+ * overwrite. In a Python process, the gate restores the entry before the interpreter starts.
  */
 #include <stdio.h>
 
@@ -8,7 +8,7 @@
 
 extern void Py_Initialize(void) __attribute__((weak, visibility("default")));
 
-static bool lists(const char *path, const char *folder)
+static bool path_contains(const char *path, const char *folder)
 {
     size_t length = strlen(folder);
 
@@ -24,7 +24,7 @@ __attribute__((constructor)) static void restore_python_path(void)
     const char *path = environment_text("PYTHONPATH");
     char *extended;
 
-    if (!folder || lists(path, folder))
+    if (!folder || path_contains(path, folder))
         return;
     if (asprintf(&extended, "%s%s%s", folder, path ? ":" : "", path ? path : "") < 0)
         return;

@@ -6,13 +6,11 @@
 #include <string.h>
 
 #include "gate/gated_call.h"
-#include "gate/prototypes.h"
 
 #define HIP_NEW_LAYOUT_VERSION 50600000
 #define ALLOCATION_TYPE_PINNED 1
 
-/* Early HIP 5 starts the structure with a byte for compression, which is 0, and then the location.
- */
+/* Before HIP 5.6, the properties start with a zero byte for compression, and then the location. */
 static struct location location_of(enum runtime runtime, const struct memory_properties *properties)
 {
     struct location location = properties->location;
@@ -54,7 +52,7 @@ HOOK_BODY(handle_create)
     if (properties)
         location = location_of(hook_rows[hook].runtime, properties);
 
-    struct gated_call call = gated_call_on_device(
+    struct gated_call call = gated_call_on_gpu(
         hook, location.type == LOCATION_DEVICE ? location.id : -1, bytes_from(size));
 
     while (gated_call_next(&call))
