@@ -9,28 +9,58 @@ import pytest
 from rig import GPUGATE, ROOT, is_alive
 from suite import notes, write_suite
 
-# The one test notes what its run finds, and leaves behind what the next run must not find.
-OBSERVER = """
-import json, subprocess, sys
+# Stands in for pytest, which takes half a second to start. `python -m pytest` finds this first.
+STAND_IN = """
+import json, os, pathlib, subprocess, sys, time, torch
 
-def test_observe():
-    cache = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
-    earlier = [pid for line in notes() for pid in json.loads(line)["pids"]]
-    pids = [subprocess.Popen(["sleep", "600"], start_new_session=True).pid]
-    seen = {
-        "survivors": [pid for pid in earlier if os.path.exists(f"/proc/{pid}")],
-        "cached": os.listdir(cache),
-        "writes_bytecode": not sys.dont_write_bytecode and bool(sys.pycache_prefix),
-    }
-    if program := os.environ.get("GPUGATE_PROGRAM"):
-        ask = lambda *words: json.loads(subprocess.check_output([program, *words, "--json"]))
-        pids.append(ask("status")["daemon"]["pid"])
-        seen["learned_by"] = [record["project"] for record in ask("history")["tests"]]
-        torch.empty(1)
-    else:
-        seen["free_gib"] = round(torch.cuda.mem_get_info()[0] / 2**30, 1)
-    (cache / "kernel").touch()
-    note(json.dumps(seen | {"pids": pids}))
+if "--collect-only" in sys.argv:
+    sys.exit()
+NOTES = pathlib.Path("notes")
+NOTES.touch()
+earlier = [json.loads(line) for line in NOTES.read_text().splitlines()]
+
+def note(seen):
+    with NOTES.open("a") as file:
+        print(json.dumps(seen), file=file)
+
+def finish(status, *results):
+    cases = "".join(f'<testcase name="t{i}">{xml}</testcase>' for i, xml in enumerate(results))
+    junit = next(word for word in sys.argv if word.startswith("--junitxml="))
+    pathlib.Path(junit.partition("=")[2]).write_text(f"<testsuite>{cases}</testsuite>")
+    sys.exit(status)
+"""
+
+# Notes what its run finds, and leaves behind what the next run must not find.
+OBSERVER = """
+cache = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+pids = [subprocess.Popen(["sleep", "600"], start_new_session=True).pid]
+seen = {
+    "survivors": [p for run in earlier for p in run["pids"] if os.path.exists(f"/proc/{p}")],
+    "cached": os.listdir(cache),
+    "writes_bytecode": not sys.dont_write_bytecode and bool(sys.pycache_prefix),
+}
+if program := os.environ.get("GPUGATE_PROGRAM"):
+    ask = lambda *words: json.loads(subprocess.check_output([program, *words, "--json"]))
+    pids.append(ask("status")["daemon"]["pid"])
+    seen["learned_by"] = [record["project"] for record in ask("history", "--all-projects")["tests"]]
+    torch.empty(1)
+else:
+    seen["free_gib"] = round(torch.cuda.mem_get_info()[0] / 2**30, 1)
+(cache / "kernel").touch()
+note(seen | {"pids": pids})
+finish(0, "")
+"""
+
+ENDINGS = """
+note({})
+[
+    lambda: finish(0, "", ""),
+    lambda: finish(1, "", "<failure/>"),
+    lambda: finish(1, "<failure/>"),
+    lambda: finish(3, "", ""),
+    lambda: finish(1, "", '<error message="collection failure"/>'),
+    lambda: sys.exit(0),
+][len(earlier)]()
 """
 
 NVIDIA_SMI = """#!/bin/sh
@@ -52,7 +82,7 @@ def bench(rig, *options, env=None):
     command = [sys.executable, ROOT / "scripts/bench_gpu.py", "--keep", "kept", "--free", "8"]
     if "--gpugate" not in options:
         command += ["--gpugate", GPUGATE]
-    return rig.run([*command, "--workers", "0", *options, "--", "test_suite.py"], env=env)
+    return rig.run([*command, "--workers", "0", *options, "--", "."], env=env)
 
 
 def rows(result):
@@ -72,7 +102,7 @@ def write_program(rig, name, text):
 
 
 def test_each_build_gets_its_own_history_and_daemon(rig):
-    write_suite(rig, OBSERVER)
+    rig.write("pytest.py", STAND_IN + OBSERVER)
     options = ["--runs", "history", "--repeats", "2"]
     for label in ("old", "new"):
         wrapper = f'#!/bin/sh\nGPUGATE_PROJECT={label} exec {shlex.quote(str(GPUGATE))} "$@"\n'
@@ -94,7 +124,7 @@ def test_each_build_gets_its_own_history_and_daemon(rig):
 
 
 def test_the_ballast_follows_the_rotation_across_a_resume(rig):
-    write_suite(rig, OBSERVER)
+    rig.write("pytest.py", STAND_IN + OBSERVER)
     write_program(rig, "bin/nvidia-smi", NVIDIA_SMI)
     env = {"PATH": f"{rig.work / 'bin'}:{os.environ['PATH']}"}
     options = ["--runs", "roomy,serial", "--warm-up", "collect"]
@@ -114,32 +144,35 @@ def test_the_ballast_follows_the_rotation_across_a_resume(rig):
 
 
 def test_a_run_that_did_not_finish_has_no_time(rig):
-    write_suite(
-        rig,
-        """
-        def test_first(request):
-            note("run")
-            if len(notes()) == 2:
-                os._exit(0)
-            if len(notes()) == 3:
-                request.session.shouldfail = "stop here"
-            assert len(notes()) == 1
-
-        def test_second():
-            pass
-        """,
-    )
-    result = bench(rig, "--runs", "serial", "--repeats", "4", "--warm-up", "collect")
+    rig.write("pytest.py", STAND_IN + ENDINGS)
+    result = bench(rig, "--runs", "serial", "--repeats", "6", "--warm-up", "collect")
     assert result.returncode == 1
-    problems = [None, "no test ran", "left out 1 of the tests", None]
-    assert [row.get("problem") for row in rows(result)] == problems
-    assert ["seconds" in row for row in rows(result)] == [True, False, False, True]
+    assert [row.get("problem") for row in rows(result)] == [
+        None,
+        None,
+        "left out 1 of the tests",
+        "exit status 3",
+        "collection failed",
+        "no test ran",
+    ]
+    assert ["seconds" in row for row in rows(result)] == [True] * 2 + [False] * 4
     (row,) = table(result)
-    assert (row["Timed"], row["Failed"], row["Differ"]) == ("2 of 4", "0-1", "0-1")
+    assert (row["Timed"], row["Failed"], row["Differ"]) == ("2 of 6", "0-1", "0-1")
 
 
 def test_a_warm_up_that_is_killed_at_the_limit_ends_the_benchmark(rig):
-    write_suite(rig, "time.sleep(600)")
+    rig.write("pytest.py", "import time; time.sleep(600)")
     result = bench(rig, "--runs", "gated", "--limit", "0.3")
     assert (result.returncode, rows(result)) == (1, [])
     assert "killed at the limit" in result.stderr
+
+
+def test_the_real_pytest_is_timed_bare_and_gated(rig):
+    # The test passes bare and is too large for the 24 GiB GPU when gated, so the outcomes differ.
+    write_suite(rig, "def test_large(): torch.empty(30 if 'GPUGATE_RUN' in os.environ else 12)")
+    result = bench(rig, "--runs", "roomy,gated", "--repeats", "1", "--warm-up", "collect")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert [(row["Run"], row["Passed"], row["Failed"], row["Differ"]) for row in table(result)] == [
+        ("roomy", "1", "0", "0"),
+        ("gated", "0", "1", "1"),
+    ]
