@@ -1,47 +1,32 @@
-/* ctest escapes '<' and '>' wherever they are not markup, so its tags can be found as plain text.
- */
+/* Expat finds the tags, and the new properties are spliced in at their byte offsets. */
 #include "ctest/junit_annotate.h"
 
-#include <stdlib.h>
+#include <expat.h>
 #include <string.h>
 
 #include "report/xml.h"
 #include "util/json_get.h"
+#include "util/log.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
 
-#define CASE_START "<testcase name=\""
+/* Each `end` points just past a start tag. */
+struct test_case {
+    const json_t *facts; /* NULL if the test gets no properties */
+    const char *end;
+    const char *properties_end; /* NULL unless the first child is <properties> */
+};
 
-static bool take(const char **text, const char *word)
-{
-    bool found = strncmp(*text, word, strlen(word)) == 0;
+struct scan {
+    XML_Parser parser;
+    const char *junit;
+    json_t *facts; /* by test name */
+    const char *suite_end, *previous_end;
+    struct test_case *cases;
+    size_t count;
+};
 
-    *text += found ? strlen(word) : 0;
-    return found;
-}
-
-/* The name under which the daemon knows the test. */
-static void read_name(const char *text, char bounded[WIRE_NAME_MAX + 1])
-{
-    static const struct {
-        const char *entity;
-        char character;
-    } entities[] = {{"&amp;", '&'},  {"&lt;", '<'},    {"&gt;", '>'},
-                    {"&quot;", '"'}, {"&apos;", '\''}, {"&#10;", '\n'}};
-    char *name = xcalloc(strcspn(text, "\"") + 1, 1);
-
-    for (char *next = name; *text && *text != '"'; next++) {
-        for (size_t i = 0; !*next && i < COUNT_OF(entities); i++)
-            if (take(&text, entities[i].entity))
-                *next = entities[i].character;
-        if (!*next)
-            *next = *text++;
-    }
-    wire_bound_name(name, bounded);
-    free(name);
-}
-
-/* A test's waits add up over its attempts. The rest is the last one's. */
+/* A test's waits add up over its attempts. The other facts are the last attempt's. */
 static json_t *facts_by_name(const struct annotation *annotation)
 {
     json_t *facts = json_object();
@@ -62,64 +47,106 @@ static json_t *facts_by_name(const struct annotation *annotation)
     return facts;
 }
 
-/* `rest` follows the test case's start tag. Returns what is left of it. */
-static const char *write_properties(FILE *out, const json_t *facts, const char *rest)
+static bool is_empty_element(const char *tag_end)
 {
-    const char *next = rest + strspn(rest, " \t\r\n");
-    bool goes_on = take(&next, "<properties>");
-
-    fputs("\n      <properties>\n", out);
-    xml_write_figure(out, "peak_bytes", json_get_number(facts, "peak_bytes"));
-    xml_write_figure(out, "waited_ms", json_get_number(facts, "waited_ms"));
-    if (json_object_get(facts, "advice")) {
-        xml_write_property(out, "verdict", json_get_text(facts, "verdict"));
-        xml_write_property(out, "advice", json_get_text(facts, "advice"));
-    }
-    if (!goes_on)
-        fputs("      </properties>", out);
-    return goes_on || take(&next, "<properties/>") ? next : rest;
+    return tag_end[-2] == '/';
 }
 
-/* Returns what follows the suite's start tag. */
-static const char *write_shard(FILE *out, const struct annotation *annotation)
+/*
+ * ctest writes the tabs and newlines of a test's name unescaped, and XML reads them as spaces. The
+ * daemon knows the original name, so those characters are taken from the tag itself.
+ */
+static const json_t *find_facts(const struct scan *scan, const char *tag, const char *parsed_name)
 {
-    const char *junit = annotation->junit;
-    int64_t unfinished = (int64_t)annotation->shard_tests;
-    const char *start = strstr(junit, "<testsuite ");
-    const char *end = start ? strchr(start, '>') : NULL;
+    char *name = xstrdup(parsed_name);
+    const char *original = strchr(tag, '"');
+    char bounded[WIRE_NAME_MAX + 1];
 
-    if (!end)
-        return junit;
+    for (char *space = name; original && (space = strchr(space, ' ')); space++)
+        if ((original = strpbrk(original + 1, " \t\r\n")))
+            *space = *original;
+    wire_bound_name(name, bounded);
+    free(name);
+    return json_object_get(scan->facts, bounded);
+}
 
-    bool is_empty = end[-1] == '/';
+static void on_start(void *data, const char *element, const char **attributes)
+{
+    struct scan *scan = data;
+    const char *tag = scan->junit + XML_GetCurrentByteIndex(scan->parser);
+    const char *end = tag + XML_GetCurrentByteCount(scan->parser);
+    struct test_case *last = scan->count ? &scan->cases[scan->count - 1] : NULL;
 
-    for (const char *test = end; (test = strstr(test, CASE_START)); test++)
-        unfinished--;
-    fwrite(junit, 1, (size_t)(end - is_empty - junit), out);
-    fputs(">\n", out);
-    xml_write_shard(out, annotation->shard, max64(unfinished, 0));
-    fputs(is_empty ? "</testsuite>" : "", out);
-    return end + 1;
+    if (strcmp(element, "testsuite") == 0 && !scan->previous_end) {
+        scan->suite_end = end;
+    } else if (strcmp(element, "properties") == 0 && last && last->end == scan->previous_end) {
+        last->properties_end = end;
+    } else if (strcmp(element, "testcase") == 0 && *attributes &&
+               strcmp(*attributes, "name") == 0) {
+        const json_t *facts = is_empty_element(end) ? NULL : find_facts(scan, tag, attributes[1]);
+
+        scan->cases = xgrow(scan->cases, scan->count, sizeof *scan->cases);
+        scan->cases[scan->count++] = (struct test_case){.facts = facts, .end = end};
+    }
+    scan->previous_end = end;
+}
+
+/* Adds to the test's own <properties>, if it has any. Returns where the copying resumes. */
+static const char *write_properties(FILE *out, const struct test_case *test)
+{
+    fputs("\n      <properties>\n", out);
+    xml_write_figure(out, "peak_bytes", json_get_number(test->facts, "peak_bytes"));
+    xml_write_figure(out, "waited_ms", json_get_number(test->facts, "waited_ms"));
+    if (json_object_get(test->facts, "advice")) {
+        xml_write_property(out, "verdict", json_get_text(test->facts, "verdict"));
+        xml_write_property(out, "advice", json_get_text(test->facts, "advice"));
+    }
+    if (!test->properties_end || is_empty_element(test->properties_end))
+        fputs("      </properties>", out);
+    return test->properties_end ? test->properties_end : test->end;
+}
+
+static void write_annotated(FILE *out, const struct annotation *annotation, const struct scan *scan)
+{
+    const char *rest = scan->junit;
+
+    if (annotation->shard && scan->suite_end) {
+        bool is_empty = is_empty_element(scan->suite_end);
+        int64_t unfinished = (int64_t)annotation->shard_tests - (int64_t)scan->count;
+
+        fwrite(rest, 1, (size_t)(scan->suite_end - rest) - strlen(is_empty ? "/>" : ">"), out);
+        fputs(">\n", out);
+        xml_write_shard(out, annotation->shard, max64(unfinished, 0));
+        fputs(is_empty ? "</testsuite>" : "", out);
+        rest = scan->suite_end;
+    }
+    for (size_t i = 0; i < scan->count; i++) {
+        if (!scan->cases[i].facts)
+            continue;
+        fwrite(rest, 1, (size_t)(scan->cases[i].end - rest), out);
+        rest = write_properties(out, &scan->cases[i]);
+    }
+    fputs(rest, out);
 }
 
 void junit_annotate(FILE *out, const void *data)
 {
     const struct annotation *annotation = data;
-    const char *rest = annotation->junit;
-    json_t *facts = facts_by_name(annotation);
+    XML_Parser parser = XML_ParserCreate("UTF-8");
+    struct scan scan = {parser, annotation->junit, .facts = facts_by_name(annotation)};
 
-    if (annotation->shard)
-        rest = write_shard(out, annotation);
-    for (const char *start, *end;
-         (start = strstr(rest, CASE_START)) && (end = strchr(start, '>'));) {
-        char name[WIRE_NAME_MAX + 1];
-
-        read_name(start + strlen(CASE_START), name);
-        fwrite(rest, 1, (size_t)(end + 1 - rest), out);
-        rest = end + 1;
-        if (json_object_get(facts, name) && end[-1] != '/')
-            rest = write_properties(out, json_object_get(facts, name), rest);
+    xalloc_check(parser);
+    XML_SetUserData(parser, &scan);
+    XML_SetStartElementHandler(parser, on_start);
+    if (XML_Parse(parser, scan.junit, (int)strlen(scan.junit), true) == XML_STATUS_OK) {
+        write_annotated(out, annotation, &scan);
+    } else {
+        log_line("ctest's JUnit file gets no figures or shard label: line %lu: bad XML: %s",
+                 (unsigned long)XML_GetCurrentLineNumber(parser),
+                 XML_ErrorString(XML_GetErrorCode(parser)));
+        fputs(scan.junit, out);
     }
-    fputs(rest, out);
-    json_decref(facts);
+    XML_ParserFree(parser);
+    json_decref(scan.facts);
+    free(scan.cases);
 }
