@@ -7,11 +7,11 @@
 
 #define PITCH_BYTES 512
 
-/* The end of every hook that allocates. */
-#define ALLOCATE(prototype, call, out)      \
-    while (gated_call_next(&(call)))        \
-        (call).status = FORWARD(prototype); \
-    return gated_call_keep(&(call), &alloc_table.memory, out)
+/* The body of a hook that allocates `bytes` on the current GPU, and puts its handle in `*out`. */
+#define ALLOCATE(prototype, bytes, out)                              \
+    struct gated_call call = gated_call_on_current_gpu(hook, bytes); \
+    FORWARD_GATED(prototype, &call);                                 \
+    return gated_call_keep(&call, &alloc_table.memory, out)
 
 static int64_t times(int64_t bytes, size_t count)
 {
@@ -60,61 +60,44 @@ HOOK_BODY(linear)
     struct gated_call call = gated_call_on_current_gpu(hook, bytes_from(size));
 
     call.caller_may_retry = true;
-    ALLOCATE(linear, call, out);
+    FORWARD_GATED(linear, &call);
+    return gated_call_keep(&call, &alloc_table.memory, out);
 }
 
 HOOK_BODY(linear_flags)
 {
-    struct gated_call call = gated_call_on_current_gpu(hook, bytes_from(size));
-
-    ALLOCATE(linear_flags, call, out);
+    ALLOCATE(linear_flags, bytes_from(size), out);
 }
 
 HOOK_BODY(pitched)
 {
-    struct gated_call call =
-        gated_call_on_current_gpu(hook, pitched_bytes((struct extent){width, height, 1}));
-
-    ALLOCATE(pitched, call, out);
+    ALLOCATE(pitched, pitched_bytes((struct extent){width, height, 1}), out);
 }
 
 HOOK_BODY(pitched_element)
 {
-    struct gated_call call =
-        gated_call_on_current_gpu(hook, pitched_bytes((struct extent){width, height, 1}));
-
-    ALLOCATE(pitched_element, call, out);
+    ALLOCATE(pitched_element, pitched_bytes((struct extent){width, height, 1}), out);
 }
 
 HOOK_BODY(pitched_3d)
 {
-    struct gated_call call = gated_call_on_current_gpu(hook, pitched_bytes(extent));
-
-    ALLOCATE(pitched_3d, call, out ? &out->pointer : NULL);
+    ALLOCATE(pitched_3d, pitched_bytes(extent), out ? &out->pointer : NULL);
 }
 
 HOOK_BODY(channel_array)
 {
-    struct gated_call call = gated_call_on_current_gpu(
-        hook, array_bytes((struct extent){width, height, 1}, channel_bytes(format), 1));
-
-    ALLOCATE(channel_array, call, out);
+    ALLOCATE(channel_array,
+             array_bytes((struct extent){width, height, 1}, channel_bytes(format), 1), out);
 }
 
 HOOK_BODY(channel_array_3d)
 {
-    struct gated_call call =
-        gated_call_on_current_gpu(hook, array_bytes(extent, channel_bytes(format), 1));
-
-    ALLOCATE(channel_array_3d, call, out);
+    ALLOCATE(channel_array_3d, array_bytes(extent, channel_bytes(format), 1), out);
 }
 
 HOOK_BODY(channel_mipmap)
 {
-    struct gated_call call =
-        gated_call_on_current_gpu(hook, array_bytes(extent, channel_bytes(format), levels));
-
-    ALLOCATE(channel_mipmap, call, out);
+    ALLOCATE(channel_mipmap, array_bytes(extent, channel_bytes(format), levels), out);
 }
 
 HOOK_BODY(array)
@@ -122,23 +105,18 @@ HOOK_BODY(array)
     int64_t bytes = array ? array_bytes((struct extent){array->width, array->height, 1},
                                         element_bytes(array->format, array->channels), 1)
                           : 0;
-    struct gated_call call = gated_call_on_current_gpu(hook, bytes);
 
-    ALLOCATE(array, call, out);
+    ALLOCATE(array, bytes, out);
 }
 
 HOOK_BODY(array_3d)
 {
-    struct gated_call call = gated_call_on_current_gpu(hook, described_bytes(array, 1));
-
-    ALLOCATE(array_3d, call, out);
+    ALLOCATE(array_3d, described_bytes(array, 1), out);
 }
 
 HOOK_BODY(mipmap)
 {
-    struct gated_call call = gated_call_on_current_gpu(hook, described_bytes(array, levels));
-
-    ALLOCATE(mipmap, call, out);
+    ALLOCATE(mipmap, described_bytes(array, levels), out);
 }
 
 /*

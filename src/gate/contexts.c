@@ -65,8 +65,7 @@ HOOK_BODY(needs_context)
 {
     struct gated_call call = context_call(hook, gated_call_current_ordinal(hook));
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(needs_context);
+    FORWARD_GATED(needs_context, &call);
     return gated_call_end(&call, 0);
 }
 
@@ -74,8 +73,7 @@ HOOK_BODY(primary_retain)
 {
     struct gated_call call = context_call(hook, ordinal);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(primary_retain);
+    FORWARD_GATED(primary_retain, &call);
     if (call.gpu && call.status == STATUS_SUCCESS)
         call.gpu->has_primary = true;
     return gated_call_end(&call, 0);
@@ -112,8 +110,7 @@ HOOK_BODY(context_create)
 {
     struct gated_call call = context_call(hook, ordinal);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(context_create);
+    FORWARD_GATED(context_create, &call);
     return keep_context(&call, out);
 }
 
@@ -121,8 +118,7 @@ HOOK_BODY(context_create_v3)
 {
     struct gated_call call = context_call(hook, ordinal);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(context_create_v3);
+    FORWARD_GATED(context_create_v3, &call);
     return keep_context(&call, out);
 }
 
@@ -130,8 +126,7 @@ HOOK_BODY(context_create_v4)
 {
     struct gated_call call = context_call(hook, ordinal);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(context_create_v4);
+    FORWARD_GATED(context_create_v4, &call);
     return keep_context(&call, out);
 }
 
@@ -156,8 +151,7 @@ HOOK_BODY(memory_info)
     struct gated_call call = context_call(hook, gated_call_current_ordinal(hook));
     int64_t alone_bytes;
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(memory_info);
+    FORWARD_GATED(memory_info, &call);
     if (call.gpu && call.status == STATUS_SUCCESS && available) {
         stream_pools_refresh_all();
         if (gpugate_private_free_memory(call.gpu->account - 1, &alone_bytes) == 0)

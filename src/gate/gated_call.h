@@ -3,12 +3,11 @@
  *
  *     struct gated_call call = gated_call_on_current_gpu(hook, bytes);
  *
- *     while (gated_call_next(&call))
- *         call.status = FORWARD(prototype);
+ *     FORWARD_GATED(prototype, &call);
  *     return gated_call_keep(&call, &alloc_table.memory, out);
  *
- * The loop waits for a grant, and repeats if the driver refuses what was granted. If the request is
- * denied, the driver is not called at all.
+ * FORWARD_GATED waits for a grant and calls the driver, and repeats both if the driver refuses what
+ * was granted. If the request is denied, the driver is not called at all.
  */
 #ifndef GATE_GATED_CALL_H
 #define GATE_GATED_CALL_H
@@ -35,7 +34,13 @@ int gated_call_current_ordinal(enum hook hook);
 struct gated_call gated_call_on_gpu(enum hook hook, int ordinal, int64_t bytes);
 struct gated_call gated_call_on_current_gpu(enum hook hook, int64_t bytes);
 
+/* Returns true if the driver is to be called, for the first time or again. */
 bool gated_call_next(struct gated_call *call);
+
+#define FORWARD_GATED(prototype, call)       \
+    while (gated_call_next(call)) {          \
+        (call)->status = FORWARD(prototype); \
+    }
 
 /* Ends the call, charges `held_bytes` if the call succeeded, and returns the status. */
 int gated_call_end(struct gated_call *call, int64_t held_bytes);

@@ -51,8 +51,7 @@ HOOK_BODY(async)
     void *pool = NULL;
     struct gated_call call = begin_growth(hook, &pool, size);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(async);
+    FORWARD_GATED(async, &call);
     return end_growth(&call, pool);
 }
 
@@ -61,8 +60,7 @@ HOOK_BODY(async_from_pool)
     void *chosen = pool;
     struct gated_call call = begin_growth(hook, &chosen, size);
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(async_from_pool);
+    FORWARD_GATED(async_from_pool, &call);
     return end_growth(&call, chosen);
 }
 

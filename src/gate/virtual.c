@@ -55,8 +55,7 @@ HOOK_BODY(handle_create)
     struct gated_call call = gated_call_on_gpu(
         hook, location.type == LOCATION_DEVICE ? location.id : -1, bytes_from(size));
 
-    while (gated_call_next(&call))
-        call.status = FORWARD(handle_create);
+    FORWARD_GATED(handle_create, &call);
     return gated_call_keep(&call, &alloc_table.handles, out);
 }
 
