@@ -16,7 +16,7 @@
 #define SYSTEM_CONFIG "/etc/gpugate/gpugate.json"
 
 enum option_type {
-    OPTION_SIZE, /* a part of a GPU, which must leave most of it */
+    OPTION_SIZE, /* as a percentage, at most half of a GPU */
     OPTION_ANY_SIZE,
     OPTION_TIME,
     OPTION_COUNT,
@@ -30,8 +30,8 @@ static const struct option {
     const char *name;
     enum option_type type;
     size_t offset;
-    const char *fallback; /* NULL for an object, which is empty unless given */
-    int64_t least;        /* for times and counts */
+    const char *default_text; /* NULL for an object, which is empty unless given */
+    int64_t minimum;          /* for times */
 } options[] = {
     {"headroom", OPTION_SIZE, offsetof(struct config, headroom), "512M", 0},
     {"context_size", OPTION_SIZE, offsetof(struct config, context_size), "768M", 0},
@@ -50,7 +50,7 @@ static const struct option {
     {"signatures", OPTION_SIGNATURES, offsetof(struct config, signatures), NULL, 0},
 };
 
-static int parse_share(const char *text, struct size *size)
+static int parse_small_size(const char *text, struct size *size)
 {
     int rc = size_parse(text, size);
 
@@ -76,15 +76,15 @@ static int set_option(struct config *config, const struct option *option, const 
 
     switch (option->type) {
     case OPTION_SIZE:
-        return parse_share(text, field);
+        return parse_small_size(text, field);
     case OPTION_ANY_SIZE:
         return size_parse(text, field);
     case OPTION_TIME:
         if (duration_parse(text, number) < 0)
             return GPUGATE_EINVAL;
-        if (*number < option->least)
+        if (*number < option->minimum)
             return error_set(GPUGATE_EINVAL, "'%s' is too short; use at least %s", text,
-                             duration_text(option->least).text);
+                             duration_text(option->minimum).text);
         return 0;
     case OPTION_COUNT:
         if (!*text || text[strspn(text, "0123456789")] || strlen(text) > 9)
@@ -137,14 +137,14 @@ static int set_from_json(struct config *config, const struct option *option, con
 {
     char digits[32];
 
-    if (!option->fallback && !json_is_object(value))
+    if (!option->default_text && !json_is_object(value))
         return error_set(GPUGATE_EINVAL, "it must be an object");
     if (option->type == OPTION_BUDGETS)
         return parse_budgets(&config->budgets, value);
     if (option->type == OPTION_SIGNATURES)
         return signatures_parse(&config->signatures, value);
     if (!json_is_string(value) && !json_is_number(value))
-        return error_set(GPUGATE_EINVAL, "it must be a value like \"%s\"", option->fallback);
+        return error_set(GPUGATE_EINVAL, "it must be a value like \"%s\"", option->default_text);
     snprintf(digits, sizeof digits, "%.15g", json_number_value(value));
     return set_option(config, option, json_is_string(value) ? json_string_value(value) : digits);
 }
@@ -153,8 +153,8 @@ void config_defaults(struct config *config)
 {
     memset(config, 0, sizeof *config);
     for (size_t i = 0; i < COUNT_OF(options); i++)
-        if (options[i].fallback)
-            set_option(config, &options[i], options[i].fallback);
+        if (options[i].default_text)
+            set_option(config, &options[i], options[i].default_text);
 }
 
 static int apply(struct config *config, const char *key, const json_t *value)
@@ -251,7 +251,7 @@ int config_state_folder(char **folder)
         *folder = realpath(path, NULL);
         rc = *folder ? 0 : error_system("cannot use %s", path);
     } else if (!named && (rc = address_private(&address)) == 0) {
-        /* A container's user may have no home that it can write. */
+        /* The socket's folder serves instead, as a container's user may have no writable home. */
         *strrchr(address.path, '/') = '\0';
         *folder = xstrdup(address.path);
     }

@@ -53,7 +53,7 @@ int config_parse(struct config *config, const char *text, const char *origin);
  */
 int config_load(struct config *config, const char *path);
 
-/* Where history and the private daemon's log are kept. Created if need be. The caller frees it. */
+/* Creates the folder for history and the private daemon's log. The caller frees the path. */
 int config_state_folder(char **folder);
 
 #endif

@@ -9,9 +9,8 @@
 
 #define CPUS_MAX 8192
 
-/* The number after `key` on the first line that begins with it. -1 if there is none, as in "max".
- */
-static int64_t read_number(const char *folder, const char *name, const char *key, int word)
+/* Reads a number from the first line that begins with `key`. -1 if there is none, as for "max". */
+static int64_t read_number(const char *folder, const char *name, const char *key, int column)
 {
     char path[2 * PATH_MAX];
     char line[256];
@@ -27,7 +26,7 @@ static int64_t read_number(const char *folder, const char *name, const char *key
 
         const char *text = line + strlen(key) + strspn(line + strlen(key), " ");
 
-        for (int i = 0; i < word; i++)
+        for (int i = 0; i < column; i++)
             text += strcspn(text, " ") + (strchr(text, ' ') != NULL);
         if (*text >= '0' && *text <= '9')
             number = bytes_from(leading_number(text));
@@ -50,7 +49,7 @@ static bool names_controller(const char *list, size_t length, const char *contro
 
 /*
  * Visits this process's cgroups and their ancestors, in version 2 and in the controller's version 1
- * tree. In a container the path may be the host's; its limits are then found at the mount point.
+ * tree. The mount point is visited too, because a container may see the host's paths.
  */
 static void visit_cgroups(const char *root, const char *controller,
                           void (*visit)(const char *folder, void *result), void *result)
@@ -102,7 +101,7 @@ int host_cpu_count(const char *root)
                         : sysconf(_SC_NPROCESSORS_ONLN);
 
     visit_cgroups(root, "cpu", apply_quota, &count);
-    /* A cluster need not enforce what it has allotted. */
+    /* Slurm's allotment is a limit too, because a cluster need not enforce it through cgroups. */
     if (leading_number(environment_text("SLURM_CPUS_ON_NODE")))
         count = min64(count, bytes_from(leading_number(environment_text("SLURM_CPUS_ON_NODE"))));
     return (int)max64(count, 1);
@@ -119,7 +118,7 @@ static void apply_memory_limit(const char *folder, void *result)
 
     int64_t used_bytes = max64(read_number(folder, "memory.current", "", 0),
                                read_number(folder, "memory.usage_in_bytes", "", 0));
-    /* The page cache counts as used, but gives way. */
+    /* The page cache is available, though the cgroup counts it as used. */
     int64_t cache_bytes = max64(read_number(folder, "memory.stat", "inactive_file ", 0),
                                 read_number(folder, "memory.stat", "total_inactive_file ", 0)) +
                           max64(read_number(folder, "memory.stat", "active_file ", 0),

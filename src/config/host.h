@@ -8,7 +8,7 @@ struct host_memory {
     int64_t total_bytes, available_bytes;
 };
 
-/* `root` is "" but in tests, where it holds a proc and a sys of their making. */
+/* `root` is the folder that holds proc and sys: "" except in tests. */
 int host_cpu_count(const char *root);
 struct host_memory host_memory(const char *root);
 

@@ -17,13 +17,13 @@ static const char *const failure_kind_names[] = {
 };
 
 /*
- * The first row that matches decides. Memory comes late: the failures above it often mention it,
- * or come with a status such as RESOURCE_EXHAUSTED, and no rerun would cure them.
+ * The first row that matches decides. The rows for memory come late, because the failures above
+ * them often mention memory or RESOURCE_EXHAUSTED, and no rerun would cure those.
  */
 static const struct {
-    enum wire_failure_kind failure_kind;
+    enum wire_failure_kind kind;
     const char *pattern;
-} table[] = {
+} built_in[] = {
     {WIRE_FAILURE_FAULT, "Memory access fault by GPU"},
     {WIRE_FAILURE_FAULT, "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION"},
     {WIRE_FAILURE_FAULT, "HSA_STATUS_ERROR_MEMORY_FAULT"},
@@ -42,7 +42,7 @@ static const struct {
     {WIRE_FAILURE_FAULT, "CUDA_ERROR_ILLEGAL_ADDRESS"},
     {WIRE_FAILURE_FAULT, "CUDA_ERROR_LAUNCH_FAILED"},
 
-    /* Every process on the card gets these, whichever one hung it. */
+    /* Every process on the GPU gets these, whichever process caused the hang. */
     {WIRE_FAILURE_RESET, "HW Exception by GPU node"},
     {WIRE_FAILURE_RESET, "VK_ERROR_DEVICE_LOST"},
     {WIRE_FAILURE_RESET, "cancelled because the context is lost"},
@@ -108,10 +108,10 @@ enum wire_failure_kind signatures_match(const struct signatures *extra, const ch
         return WIRE_FAILURE_NONE;
     for (size_t i = 0; i < extra->count; i++)
         if (matches(extra->rows[i].pattern, text))
-            return extra->rows[i].failure_kind;
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (matches(table[i].pattern, text))
-            return table[i].failure_kind;
+            return extra->rows[i].kind;
+    for (size_t i = 0; i < COUNT_OF(built_in); i++)
+        if (matches(built_in[i].pattern, text))
+            return built_in[i].kind;
     return WIRE_FAILURE_NONE;
 }
 
@@ -130,8 +130,7 @@ static int find_failure_kind(const char *name)
                      name, suggest_hint(&suggestion, ""));
 }
 
-static int add_row(struct signatures *extra, enum wire_failure_kind failure_kind,
-                   const char *pattern)
+static int add_row(struct signatures *extra, enum wire_failure_kind kind, const char *pattern)
 {
     if (!pattern || !pattern[strspn(pattern, "* ")] || strlen(pattern) > SIGNATURE_MAX_BYTES)
         return error_set(GPUGATE_EINVAL,
@@ -139,7 +138,7 @@ static int add_row(struct signatures *extra, enum wire_failure_kind failure_kind
                          SIGNATURE_MAX_BYTES);
     if (extra->count == SIGNATURES_MAX)
         return error_set(GPUGATE_EINVAL, "there may be at most %d patterns", SIGNATURES_MAX);
-    extra->rows[extra->count].failure_kind = failure_kind;
+    extra->rows[extra->count].kind = kind;
     memcpy(extra->rows[extra->count++].pattern, pattern, strlen(pattern) + 1);
     return 0;
 }
@@ -152,15 +151,14 @@ int signatures_parse(struct signatures *extra, const json_t *object)
     size_t i;
 
     json_object_foreach ((json_t *)object, name, patterns) {
-        int failure_kind = find_failure_kind(name);
+        int kind = find_failure_kind(name);
 
-        if (failure_kind < 0)
-            return failure_kind;
+        if (kind < 0)
+            return kind;
         if (!json_is_array(patterns))
             return error_set(GPUGATE_EINVAL, "\"%s\" must be a list of patterns", name);
         json_array_foreach (patterns, i, pattern)
-            if (add_row(extra, (enum wire_failure_kind)failure_kind, json_string_value(pattern)) <
-                0)
+            if (add_row(extra, (enum wire_failure_kind)kind, json_string_value(pattern)) < 0)
                 return GPUGATE_EINVAL;
     }
     return 0;

@@ -9,10 +9,10 @@
 #define SIGNATURES_MAX 128
 #define SIGNATURE_MAX_BYTES 200
 
-/* The user's own, which go before the table's. */
+/* The user's patterns, which are tried before the built-in ones. */
 struct signatures {
     struct {
-        enum wire_failure_kind failure_kind;
+        enum wire_failure_kind kind;
         char pattern[SIGNATURE_MAX_BYTES + 1];
     } rows[SIGNATURES_MAX];
     size_t count;

@@ -8,7 +8,7 @@
 #include "util/files.h"
 #include "util/xalloc.h"
 
-/* 0 unless it is a number from 1 to SHARDS_MAX. */
+/* Returns 0 unless the text is a number from 1 to SHARDS_MAX. */
 static int number_in(const char *text, size_t length)
 {
     bool valid = strspn(text, "0123456789") == length && length <= 4;
@@ -86,7 +86,7 @@ bool shard_withdraw(void)
     return taken;
 }
 
-/* In the order of their taking. Processes that are alive together differ in their ids. */
+/* Receipts sort in the order of taking. The process id separates two that are taken at once. */
 static void name_receipt(const char *folder, struct shard_receipt *receipt)
 {
     struct files_list earlier = files_list(folder, ".taken");

@@ -1,8 +1,8 @@
 /*
  * A shard is slow if it has too much running time for its cores, or too many byte-seconds for its
- * card. Which binds depends on the machine, so every measure in weights.h is evened out: the groups
- * are dealt heaviest first, each to where it adds least to the sum of the squared loads. All
- * arithmetic is on integers, which every machine rounds alike.
+ * GPU. Which of these matters depends on the machine, so every measure in weights.h is evened out.
+ * The groups are assigned heaviest first, each to the shard where it adds least to the sum of the
+ * squared loads. All arithmetic is on integers, so that every machine gets the same result.
  */
 #include "shard/split.h"
 
@@ -16,7 +16,7 @@
 #define WHOLE ((int64_t)1 << 40) /* what each measure adds up to, over the suite */
 
 struct group {
-    const char *name; /* the first of its tests' in strcmp's order */
+    const char *name; /* the name of the test that sorts first */
     size_t leader, size;
     int64_t shares[WEIGHT_KINDS];
 };
@@ -62,7 +62,7 @@ size_t split_add(struct split *split, const char *name)
     return test;
 }
 
-/* An entry for each test. Only those of the leaders are filled. */
+/* Returns an entry for each test. Only the entries of the groups' leaders are filled. */
 static struct group *gather_groups(struct split *split, const struct trace *history)
 {
     struct weight *each = xcalloc(split->count + 1, sizeof *each);
@@ -100,7 +100,7 @@ static int64_t largest_share(const struct group *group)
     return most;
 }
 
-/* How much a shard has already of what the group brings. */
+/* The dot product of a shard's load and the group's, by which the squared load would grow. */
 static __int128 overlap(const int64_t *load, const struct group *group)
 {
     __int128 sum = 0;
@@ -123,7 +123,7 @@ static int heaviest_first(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-static void deal(struct split *split, const struct group *groups, int shard_count)
+static void assign_groups(struct split *split, const struct group *groups, int shard_count)
 {
     int64_t(*loads)[WEIGHT_KINDS] = xcalloc((size_t)shard_count, sizeof *loads);
 
@@ -147,7 +147,7 @@ void split_solve(struct split *split, const struct trace *history, int shard_cou
     struct group *groups = gather_groups(split, history);
 
     qsort(groups, split->count, sizeof *groups, heaviest_first);
-    deal(split, groups, shard_count);
+    assign_groups(split, groups, shard_count);
     free(groups);
     for (size_t i = 0; i < split->count; i++) {
         struct split_test *test = &split->tests[i];

@@ -1,7 +1,7 @@
 /*
- * Deals a suite's tests out to shards. The result depends only on the set of names, on which belong
- * together, and on the history; never on their order or on the machine. So each shard can work it
- * out alone, and together they run every test once.
+ * Divides a suite's tests among shards. The result depends only on the set of names, on which tests
+ * belong together, and on the history; never on their order or on the machine. So each shard can
+ * compute the split alone, and together the shards run every test once.
  */
 #ifndef SHARD_SPLIT_H
 #define SHARD_SPLIT_H
@@ -11,29 +11,29 @@
 
 struct split_test {
     char *name;
-    size_t leader; /* a test of its group */
-    int shard;     /* counted from 1, once it is solved */
+    size_t leader; /* another test of the same group, or this one if it leads the group */
+    int shard;     /* counted from 1; set by split_solve() */
 };
 
-/* Start with a zeroed one. */
+/* A split starts zeroed. */
 struct split {
     struct split_test *tests;
     size_t count;
     json_t *by_tie;
 
-    /* Once it is solved: */
+    /* Set by split_solve(): */
     size_t known;         /* tests that have a record of their own */
     size_t largest_group; /* in tests */
-    uint32_t plan;        /* equal in shards that have dealt the same tests the same way */
+    uint32_t plan;        /* equal in shards that have split the same tests the same way */
 };
 
 /* Returns the test's index. Tests of one name stay together. */
 size_t split_add(struct split *split, const char *name);
 
-/* Keeps it with every other test that has this tie. Ties of different kinds never meet. */
+/* Keeps `test` in one shard with every other test that has the same `kind` and `tie`. */
 void split_tie(struct split *split, size_t test, const char *kind, const char *tie);
 
-/* Keeps it with the test of that name, whether that is added earlier or later. */
+/* Keeps `test` with the test of that name, which may be added earlier or later. */
 void split_tie_to_test(struct split *split, size_t test, const char *name);
 
 void split_solve(struct split *split, const struct trace *history, int shard_count);

@@ -47,7 +47,7 @@ void weights_open(struct weights *weights, const struct trace *history)
         weight.of[WEIGHT_TIME] = ms + min64(record->compile_ms, TIME_MAX_MS);
         weight.of[WEIGHT_HELD] = (__int128)ms * (record->footprint.mean_bytes / MIB);
         weight.of[WEIGHT_PEAK] = ms * peak_mib;
-        weight.of[WEIGHT_BULK] = peak_mib * peak_mib;
+        weight.of[WEIGHT_PEAK_SQUARED] = peak_mib * peak_mib;
         add_under(&weights->tests, test_key(record->test), &weight);
         add_under(&weights->families, family_key(record->test), &weight);
         weight_add(&weights->all, &weight);

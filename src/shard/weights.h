@@ -6,16 +6,16 @@
 #include "util/map.h"
 
 enum weight_kind {
-    WEIGHT_TIME, /* ms, with a job's compile */
-    WEIGHT_HELD, /* ms times the MiB that it holds on average */
-    WEIGHT_PEAK, /* ms times the MiB that it may come to need */
-    WEIGHT_BULK, /* the square of those MiB: however short, a large test clears the card */
+    WEIGHT_TIME,         /* ms, with a job's compile */
+    WEIGHT_HELD,         /* ms times the mean MiB */
+    WEIGHT_PEAK,         /* ms times the peak MiB */
+    WEIGHT_PEAK_SQUARED, /* however short, a large test keeps all others off the GPU */
     WEIGHT_KINDS
 };
 
 struct weight {
     __int128 of[WEIGHT_KINDS];
-    int64_t count; /* of the records in it */
+    int64_t count; /* of the records that were summed */
 };
 
 struct weights {
@@ -28,7 +28,7 @@ void weight_add(struct weight *sum, const struct weight *part);
 void weights_open(struct weights *weights, const struct trace *history);
 void weights_close(struct weights *weights);
 
-/* The mean of its own records, in which case it is true; else of its siblings'; else of all. */
+/* Gives the mean of the test's records (and true), or else of its siblings', or else of all. */
 bool weights_look_up(const struct weights *weights, const char *name, struct weight *weight);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * The records of each user's latest runs: a file of JSON Lines for each, runs/UID/ID-TOKEN.jsonl in
- * the state folder. They are only ever appended to and read whole, so they need no database, and a
- * restarted daemon finds a run's file again by its token. docs/reports.md describes the lines.
+ * the state folder. A file is only appended to or read whole, so no database is needed, and a
+ * restarted daemon finds a run's file again by its token. gpugate-formats(5) describes the lines.
  */
 #ifndef STORE_RUNS_H
 #define STORE_RUNS_H
@@ -17,7 +17,7 @@ struct runs_entry {
     uint64_t token;
 };
 
-/* One user's, oldest first. */
+/* One user's runs, oldest first. */
 struct runs {
     char *folder;
     struct runs_entry *entries;
@@ -27,14 +27,14 @@ struct runs {
 void runs_open(struct runs *runs, const char *state_folder, uint32_t uid);
 void runs_close(struct runs *runs);
 
-/* By id, or if that is 0 by token. NULL if there is none. */
+/* Finds a run by its id, or by its token if `id` is 0. NULL if there is none. */
 const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t token);
 
-/* The caller frees these paths. The second makes the folder, but not the file. */
+/* The caller frees these paths. runs_new_path() makes the folder, but not the file. */
 char *runs_path(const struct runs *runs, const struct runs_entry *entry);
 char *runs_new_path(const struct runs *runs, uint64_t token);
 
-/* Makes room for one more. A run for which `is_live` is true stays. */
+/* Deletes the oldest runs to make room for one more. A run for which `is_live` is true stays. */
 void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
                 const void *context);
 

@@ -65,7 +65,7 @@ int schema_failure(sqlite3 *database, const char *path)
     int status = sqlite3_errcode(database);
     int cause = sqlite3_system_errno(database);
 
-    /* "disk I/O error" may stand for a full disk, a quota, or anything else. */
+    /* The system's error is added, because "disk I/O error" may mean a full disk or a quota. */
     if (cause && (status == SQLITE_IOERR || status == SQLITE_CANTOPEN))
         return error_set(GPUGATE_ESTORE, "%s: %s (%s)", path, sqlite3_errmsg(database),
                          strerror(cause));
@@ -89,7 +89,7 @@ void schema_set_aside(sqlite3 *database, const char *path)
     char *log = xformat("%s-wal", path);
     char *log_aside = xformat("%s-wal", aside);
 
-    /* Nothing more is written into it. Its log has the latest records, and goes with it. */
+    /* A damaged file gets no checkpoint. Its log is renamed too, as it has the latest records. */
     sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_close(database);
     if (rename(path, aside) == 0) {

@@ -15,8 +15,7 @@ static inline bool schema_is_damage(int status)
 /* Sets the message to the path and the database's latest error, and returns GPUGATE_ESTORE. */
 int schema_failure(sqlite3 *database, const char *path);
 
-/* Closes a damaged database and renames it, if it can. The current message is logged as the cause.
- */
+/* Closes a damaged database and tries to rename it. Logs the current message as the cause. */
 void schema_set_aside(sqlite3 *database, const char *path);
 
 #endif

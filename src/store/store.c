@@ -44,7 +44,7 @@ static const char *const sql[QUERY_COUNT] = {
 struct store {
     char *path;
     sqlite3 *database;
-    char *damage; /* how it first showed, or NULL */
+    char *damage; /* the first error that showed damage, or NULL */
     sqlite3_stmt *queries[QUERY_COUNT];
     int64_t max_tests;
     int64_t tests_at_most; /* counts replacements too, so the true count is needed only rarely */
@@ -59,7 +59,7 @@ static int failure(struct store *store)
     return rc;
 }
 
-/* For a query whose failure only means that nothing is known. Damage is still noted. */
+/* Steps a query whose failure only means that nothing is known. Damage is still noted. */
 static bool next_row(struct store *store, sqlite3_stmt *query)
 {
     int status = sqlite3_step(query);
@@ -226,12 +226,12 @@ int store_learn(struct store *store, const struct core_attempt *attempt, const c
         .shared_bytes = attempt->shared_bytes,
     };
 
-    /* An attempt that did not pass may have ended before its peak. */
+    /* An attempt that did not pass never lowers the peak, because it may have ended early. */
     if (attempt->verdict != GPUGATE_VERDICT_PASSED) {
         int64_t former_bytes = store_lookup(store, &key).peak_bytes;
         int64_t *peak_bytes = &record.footprint.peak_bytes;
 
-        /* Plain commands never say how they did, yet must be able to shrink. */
+        /* An unknown verdict may lower the peak by a quarter, as plain commands get no other. */
         if (attempt->verdict == GPUGATE_VERDICT_UNKNOWN)
             *peak_bytes = max64(*peak_bytes, former_bytes / 4 * 3);
         else if (*peak_bytes < former_bytes)
@@ -251,8 +251,8 @@ int store_forget(struct store *store, const struct store_filter *filter, int64_t
 }
 
 /*
- * The limit is for each user, so that nobody's tests push out another's. Goes a hundredth below it,
- * so that a full store is not counted at every flush.
+ * The limit is for each user, so that nobody's tests push out another's. Pruning goes a hundredth
+ * below the limit, so that a full store is not counted at every flush.
  */
 static int prune(struct store *store)
 {

@@ -19,18 +19,17 @@ struct store_filter {
     uint32_t uid;
     const char *project;
     const char *pattern; /* a part of the test's name */
-    uint64_t run;        /* the run that last recorded it */
+    uint64_t run;        /* the run that last recorded the test */
 };
 
-/* Keeps at most `max_tests` for each user, and drops those recorded longest ago. Sets a damaged
- * file aside. */
+/* The store keeps each user's latest `max_tests` records. A damaged file is set aside. */
 int store_open(const char *path, int64_t max_tests, struct store **store);
 void store_close(struct store *store);
 
 /* True once a call has come upon damage. Closing the store then sets its file aside. */
 bool store_is_damaged(const struct store *store);
 
-/* Not known if the test has no history. */
+/* The result's `known` is false if the test has no history. */
 struct core_footprint store_lookup(struct store *store, const struct store_key *key);
 
 /* Footprints of tests in the same family as key->test. Returns how many. */

@@ -43,7 +43,7 @@ int trace_read_events(const json_t *events, struct trace_record *record)
             return error_set(GPUGATE_EINVAL, "event %zu is earlier than the one before", i + 1);
         if (last.held_bytes + bytes > BYTES_MAX)
             return error_set(GPUGATE_EINVAL, "event %zu is larger than any GPU", i + 1);
-        /* A test may free what an earlier one left behind. */
+        /* The total stops at 0, because a test may free what an earlier one left behind. */
         last = (struct core_sample){whole_ms(time), max64(0, last.held_bytes + bytes)};
         record->samples[record->sample_count++] = last;
     }
@@ -242,28 +242,28 @@ int trace_load(const char *path, struct trace *trace)
 
 void trace_keep_newest(struct trace *trace)
 {
-    json_t *places = json_object();
+    json_t *indices = json_object();
     size_t kept = 0;
 
     for (size_t i = 0; i < trace->count; i++) {
         struct trace_record record = trace->records[i];
         char *key = xformat("%s\n%s\n%s", record.project, record.gpu_model, record.test);
-        const json_t *place = json_object_get(places, key);
-        struct trace_record *rival = &trace->records[json_integer_value(place)];
+        const json_t *index = json_object_get(indices, key);
+        struct trace_record *earlier = &trace->records[json_integer_value(index)];
 
-        if (!place) {
-            json_object_set_new_nocheck(places, key, json_integer((json_int_t)kept));
+        if (!index) {
+            json_object_set_new_nocheck(indices, key, json_integer((json_int_t)kept));
             trace->records[kept++] = record;
-        } else if (record.at_ms >= rival->at_ms) {
-            trace_record_free(rival);
-            *rival = record;
+        } else if (record.at_ms >= earlier->at_ms) {
+            trace_record_free(earlier);
+            *earlier = record;
         } else {
             trace_record_free(&record);
         }
         free(key);
     }
     trace->count = kept;
-    json_decref(places);
+    json_decref(indices);
 }
 
 void trace_keep_since(struct trace *trace, int64_t ms)

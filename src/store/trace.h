@@ -1,6 +1,6 @@
 /*
  * One test's record, and its line of JSON. The same line serves as a trace for `gpugate simulate`
- * and as exported history; docs/history.md describes it.
+ * and as exported history; gpugate-formats(5) describes it.
  */
 #ifndef STORE_TRACE_H
 #define STORE_TRACE_H
@@ -16,9 +16,9 @@ struct trace_record {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
-    int64_t at_ms;        /* when it was learned, since 1970; 0 if that is not known */
-    int64_t compile_ms;   /* of a job; its footprint is its run step's alone */
-    int64_t shared_bytes; /* the most of its peak that it may have taken for other tests too */
+    int64_t at_ms;        /* when the record was made, since 1970; 0 if unknown */
+    int64_t compile_ms;   /* of a job, whose footprint covers only the run step */
+    int64_t shared_bytes; /* how much of the peak may serve other tests too */
 };
 
 struct trace {
@@ -41,11 +41,11 @@ int trace_add_file(struct trace *trace, const char *path);
 int trace_add_lines(struct trace *trace, const char *text, const char *origin);
 void trace_add(struct trace *trace, const struct trace_record *record);
 
-/* Leaves one record for each project, GPU model and test. Of equally new ones, the last. */
+/* Keeps the newest record for each project, GPU model and test. On a tie, the last one wins. */
 void trace_keep_newest(struct trace *trace);
 void trace_keep_since(struct trace *trace, int64_t ms);
 
-/* To a file, which is replaced only by a complete one, or to stdout for "-". */
+/* A file is replaced only by a complete one. "-" is stdout. */
 int trace_write(const struct trace *trace, const char *path);
 
 void trace_free(struct trace *trace);
