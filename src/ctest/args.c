@@ -23,10 +23,10 @@ enum meaning {
 };
 
 /* The options that take a value and matter here. */
-static const struct row {
+static const struct known_option {
     const char *name, *short_name;
     enum meaning meaning;
-} rows[] = {
+} known_options[] = {
     {"--tests-regex", "-R", MEANS_TEXT},
     {"--exclude-regex", "-E", MEANS_TEXT},
     {"--label-exclude", "-LE", MEANS_TEXT},
@@ -75,16 +75,17 @@ static bool is_among(const char *word, const char *const *names, size_t count)
 }
 
 /* Finds the option at `word`, and its value: in the next word, after '=', or joined to "-X". */
-static const struct row *find_row(char *const *word, const char **value)
+static const struct known_option *find_option(char *const *word, const char **value)
 {
-    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
-        const char *rest = after(*word, row->name);
+    for (const struct known_option *option = known_options;
+         option < known_options + COUNT_OF(known_options); option++) {
+        const char *rest = after(*word, option->name);
 
         if (!rest || (*rest && *rest != '='))
-            rest = after(*word, row->short_name);
+            rest = after(*word, option->short_name);
         if (rest) {
             *value = *rest ? rest + (*rest == '=') : word[1];
-            return *value ? row : NULL;
+            return *value ? option : NULL;
         }
     }
     return NULL;
@@ -99,18 +100,20 @@ static bool asks_for_other_work(enum meaning meaning, const char *value)
     return meaning == MEANS_OTHER_WORK;
 }
 
-static void note_option(struct args_sorted *sorted, const struct row *row, const char *value)
+static void note_option(struct args_sorted *sorted, const struct known_option *option,
+                        const char *value)
 {
-    const char *folder = row->meaning == MEANS_OVERWRITE ? after(value, "BuildDirectory=") : NULL;
+    const char *folder =
+        option->meaning == MEANS_OVERWRITE ? after(value, "BuildDirectory=") : NULL;
 
-    if (folder || row->meaning == MEANS_FOLDER)
+    if (folder || option->meaning == MEANS_FOLDER)
         sorted->folder = folder ? folder : value;
-    else if (row->meaning == MEANS_PRESET)
+    else if (option->meaning == MEANS_PRESET)
         sorted->preset = value;
-    else if (row->meaning == MEANS_PRESET_FILE)
+    else if (option->meaning == MEANS_PRESET_FILE)
         sorted->preset_file = value;
-    else if (!sorted->obstacle && asks_for_other_work(row->meaning, value))
-        sorted->obstacle = row->short_name ? row->short_name : row->name;
+    else if (!sorted->obstacle && asks_for_other_work(option->meaning, value))
+        sorted->obstacle = option->short_name ? option->short_name : option->name;
 }
 
 static const struct task_option_row *find_task_option(const char *name)
@@ -121,22 +124,21 @@ static const struct task_option_row *find_task_option(const char *name)
     return NULL;
 }
 
-/* Returns how many words it took. */
-static int sort_own(char *const *word, const char *name, struct argv *own)
+/* Each take_*_option() returns the number of words that it has used, or an error. */
+static int take_own_option(char *const *word, const char *name, struct argv *own)
 {
     const struct task_option_row *task_option = find_task_option(name);
     bool takes_next =
         task_option && task_option->value_name && !strchr(name, '=') && word[1] && *word[1] != '-';
-    char *option = xformat("--%s%s%s", name, takes_next ? "=" : "", takes_next ? word[1] : "");
+    char *text = xformat("--%s%s%s", name, takes_next ? "=" : "", takes_next ? word[1] : "");
 
-    argv_add(own, option);
-    free(option);
+    argv_add(own, text);
+    free(text);
     return 1 + takes_next;
 }
 
-/* ctest has no such options, so they need no prefix. Returns how many words it took, or an error.
- */
-static int sort_shard(char *const *word, struct args_sorted *sorted)
+/* --shard and --shard-history need no prefix, because ctest has no such options. */
+static int take_shard_option(char *const *word, struct args_sorted *sorted)
 {
     const char *name = after(*word, after(*word, ARGS_OWN_PREFIX) ? ARGS_OWN_PREFIX : "--");
     const char *rest = name ? after(name, "shard-history") : NULL;
@@ -152,20 +154,19 @@ static int sort_shard(char *const *word, struct args_sorted *sorted)
     return *rest ? 1 : 2;
 }
 
-/* Returns how many words it took, or an error. */
-static int sort_for_ctest(char *const *word, struct args_sorted *sorted)
+static int take_ctest_option(char *const *word, struct args_sorted *sorted)
 {
     const struct task_option_row *task_option = find_task_option(after(*word, "--"));
     const char *value = NULL;
-    const struct row *row = find_row(word, &value);
-    bool takes_next = row && value == word[1];
+    const struct known_option *option = find_option(word, &value);
+    bool takes_next = option && value == word[1];
 
-    /* Older versions of ctest ignore an option that they do not know. */
+    /* A gpugate option with no prefix is refused, because an older ctest would ignore it. */
     if (task_option && task_option != &task_option_rows[TASK_OPTION_TIMEOUT])
         return error_set(GPUGATE_EINVAL, "ctest has no --%s; write " ARGS_OWN_PREFIX "%s",
                          task_option->name, task_option->name);
-    if (row)
-        note_option(sorted, row, value);
+    if (option)
+        note_option(sorted, option, value);
     if (is_among(*word, listing_options, COUNT_OF(listing_options)) || after(*word, "--help"))
         sorted->runs_nothing = true;
     argv_add(&sorted->ctest, *word);
@@ -180,11 +181,11 @@ int args_sort(char *const *arguments, struct args_sorted *sorted)
     argv_add(&sorted->ctest, "ctest");
     while (*arguments && strcmp(*arguments, "--") != 0) {
         const char *name = after(*arguments, ARGS_OWN_PREFIX);
-        int count = sort_shard(arguments, sorted);
+        int count = take_shard_option(arguments, sorted);
 
         if (!count)
-            count =
-                name ? sort_own(arguments, name, &sorted->own) : sort_for_ctest(arguments, sorted);
+            count = name ? take_own_option(arguments, name, &sorted->own)
+                         : take_ctest_option(arguments, sorted);
         if (count < 0)
             return count;
         arguments += count;
@@ -201,7 +202,7 @@ void args_free_sorted(struct args_sorted *sorted)
     argv_free(&sorted->for_tests);
 }
 
-/* `value` is the end of `*word`. */
+/* Makes the path `value`, which is the tail of `*word`, absolute. */
 static void anchor(char **word, const char *value, enum meaning meaning, const char *tree)
 {
     char *path = xformat("%s/%s", tree, value);
@@ -219,10 +220,10 @@ void args_anchor_paths(struct argv *ctest, const char *tree)
 {
     for (char **word = ctest->items; *word; word++) {
         const char *value = NULL;
-        const struct row *row = find_row(word, &value);
+        const struct known_option *option = find_option(word, &value);
 
-        word += row && value == word[1];
-        if (row && *value && *value != '/')
-            anchor(word, value, row->meaning, tree);
+        word += option && value == word[1];
+        if (option && *value && *value != '/')
+            anchor(word, value, option->meaning, tree);
     }
 }

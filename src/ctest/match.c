@@ -6,7 +6,7 @@
 #include "util/error.h"
 #include "util/xalloc.h"
 
-/* Of the set that starts here. A ']' that comes first is a member. */
+/* The length of the bracket expression at `set`. A ']' that comes first is a member. */
 static size_t set_length(const char *set)
 {
     size_t length = 1 + (set[1] == '^');
@@ -88,7 +88,7 @@ bool match_feed(struct match *match, const char *bytes, size_t length)
             add(match, bytes[i]);
             continue;
         }
-        /* A line as ctest keeps it. */
+        /* A line loses its trailing CRs, as it does in ctest. */
         while (match->length && match->text[match->length - 1] == '\r')
             match->length--;
         add(match, '\n');

@@ -10,7 +10,7 @@
 
 struct match {
     regex_t pattern;
-    bool anchored_at_end; /* so it has to be tried after every line */
+    bool anchored_at_end; /* the pattern then has to be tried after every line */
     bool found, start_lost;
     size_t length;
     char text[MATCH_WINDOW_BYTES + 1]; /* the latest output */
@@ -23,7 +23,7 @@ void match_close(struct match *match);
 /* Forgets the output so far. */
 void match_restart(struct match *match);
 
-/* True once: when the whole lines so far first match. */
+/* Returns true only once, when the complete lines so far first match. */
 bool match_feed(struct match *match, const char *bytes, size_t length);
 
 #endif

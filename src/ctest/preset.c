@@ -8,28 +8,18 @@
 #include <unistd.h>
 
 #include "util/error.h"
+#include "util/json_get.h"
+#include "util/text.h"
 #include "util/xalloc.h"
 
 #define DEPTH_MAX 64
 
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
-}
-
 static json_t *load(const char *path)
 {
-    FILE *file = fopen(path, "re");
-    char mark[3];
+    char *text = NULL;
+    json_t *document = text_read_file(path, GIB, &text) == 0 ? json_loads(text, 0, NULL) : NULL;
 
-    if (!file)
-        return NULL;
-    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xEF\xBB\xBF", 3) != 0)
-        fseek(file, 0, SEEK_SET);
-
-    json_t *document = json_loadf(file, 0, NULL);
-
-    fclose(file);
+    free(text);
     return document;
 }
 
@@ -44,7 +34,7 @@ static void collect(const char *path, int depth, json_t *presets) // NOLINT(misc
     json_array_foreach (json_object_get(document, "testPresets"), i, item)
         json_object_set(presets, json_string_value(json_object_get(item, "name")), item);
     json_array_foreach (json_object_get(document, "include"), i, item) {
-        const char *name = json_is_string(item) ? json_string_value(item) : "";
+        const char *name = json_as_text(item);
         int folder_length = slash && *name != '/' ? (int)(slash + 1 - path) : 0;
         char *included = xformat("%.*s%s", folder_length, path, name);
 
@@ -84,6 +74,7 @@ static json_t *look_up(struct search *search, const char *name, const char *grou
     return inherit(search, name, 0);
 }
 
+/* Expands the macros that are known here. Gives "" if the text has any other, or is too long. */
 static void expand(const char *text, const char *preset_name, char path[PATH_MAX])
 {
     char *source = getcwd(NULL, 0);
@@ -123,12 +114,11 @@ int preset_read(const char *name, const char *file, struct preset *preset)
     const json_t *repeat = look_up(&search, name, "execution", "repeat");
     const char *junit = json_string_value(look_up(&search, name, "output", "outputJUnitFile"));
 
-    preset->tries = is_text(json_object_get(repeat, "mode"), "after-timeout")
-                        ? json_integer_value(json_object_get(repeat, "count"))
-                        : 0;
+    preset->tries =
+        json_get_equals(repeat, "mode", "after-timeout") ? json_get_number(repeat, "count") : 0;
     expand(junit ? junit : "", name, preset->junit);
     preset->junit_is_unknown = junit && *junit && !*preset->junit;
-    /* ctest would resolve it beside the view, where it is lost. */
+    /* A path that leaves the tree is refused, as it would lead beside the temporary shadow tree. */
     if (junit && strncmp(junit, "../", 3) == 0)
         rc = error_set(GPUGATE_EINVAL,
                        "the preset's outputJUnitFile leaves the build tree by '../'; start it "

@@ -7,11 +7,11 @@
 #include "util/basics.h"
 
 struct preset {
-    bool known;              /* false if it comes from a file that could not be followed */
+    bool known;              /* false if a file that defines the preset could not be followed */
     int64_t timeout_seconds; /* 0 for none */
-    int64_t tries;           /* of a test that times out; 0 if it does not say */
-    bool junit_is_unknown;   /* its name has a macro that is not known here */
-    char junit[PATH_MAX];    /* "" in that case, or if it names no file */
+    int64_t tries;           /* of a test that times out; 0 if not given */
+    bool junit_is_unknown;   /* outputJUnitFile has a macro that is not known here */
+    char junit[PATH_MAX];    /* "" if unknown or not given */
 };
 
 /* Reads the presets of the current folder, or `file` unless that is NULL. */

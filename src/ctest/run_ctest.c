@@ -18,7 +18,7 @@
 #include "util/xalloc.h"
 
 #define PROJECT_LINE "Test project "
-#define CTEST_TESTS_FAILED 8 /* its exit status */
+#define CTEST_TESTS_FAILED 8 /* ctest's exit status */
 
 static volatile sig_atomic_t stop_signal;
 
@@ -27,8 +27,7 @@ static void remember_signal(int number)
     stop_signal = number;
 }
 
-/* The view has to be removed first. ctest gets the default back, as a handler does not outlive
- * exec. */
+/* A signal is deferred until the shadow tree is removed. exec restores the defaults for ctest. */
 static void defer_signals(void)
 {
     static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
@@ -52,7 +51,7 @@ static int run_command(const struct argv *command, int *wait_status)
     struct child_end end = {.wait_status = W_EXITCODE(0, stop_signal)};
     int rc = stop_signal ? 0 : child_run(command->items, &watch, &end);
 
-    /* ctest leaves its tests running when it is killed. */
+    /* The tests are ended here, because a killed ctest leaves them running. */
     if (end.interrupted || WIFSIGNALED(end.wait_status))
         child_end_tree(NULL);
     *wait_status = end.wait_status;
@@ -77,7 +76,7 @@ static char *read_project_line(const char *log)
     return tree;
 }
 
-/* A preset's folder is made of macros and inheritance, so ctest is asked. It explains a bad one. */
+/* ctest is asked for a preset's folder, because macros and inheritance go into the path. */
 static int ask_for_tree(const struct args_sorted *sorted, const struct shadow_tree *shadow,
                         char **tree, int *wait_status)
 {
@@ -89,7 +88,7 @@ static int ask_for_tree(const struct args_sorted *sorted, const struct shadow_tr
     add_option(&command, "--presets-file", sorted->preset_file);
     add_option(&command, "--test-dir", sorted->folder);
     add_option(&command, "-O", log);
-    argv_add(&command, "--output-junit"); /* or it would empty the preset's */
+    argv_add(&command, "--output-junit"); /* or ctest would empty the preset's file */
     argv_add_format(&command, "%s.xml", log);
     argv_add(&command, "-N");
     argv_add(&command, "-Q");
@@ -167,11 +166,11 @@ static int choose_junit(struct argv *command, const struct shard_receipt *receip
     return rc;
 }
 
-static int run_in_view(const struct args_sorted *sorted, const struct shadow_tree *shadow,
-                       const char *tree, const struct shard_receipt *receipt, int *wait_status,
-                       char **junit)
+static int run_in_shadow_tree(const struct args_sorted *sorted, const struct shadow_tree *shadow,
+                              const char *tree, const struct shard_receipt *receipt,
+                              int *wait_status, char **junit)
 {
-    /* Else DartConfiguration.tcl or a preset leads ctest back to the tree, and past the shims. */
+    /* Without this, DartConfiguration.tcl or a preset leads ctest to the real tree, ungated. */
     char *overwrite = xformat("BuildDirectory=%s", shadow->folder);
     struct argv command = {0};
 
@@ -186,7 +185,7 @@ static int run_in_view(const struct args_sorted *sorted, const struct shadow_tre
     if (rc == 0)
         rc = run_command(&command, wait_status);
     print_notes(shadow);
-    /* ctest has just named it by a path that is about to go. */
+    /* ctest has named its logs by their path in the shadow tree, which is about to be removed. */
     if (rc == 0 && WIFEXITED(*wait_status) && WEXITSTATUS(*wait_status) == CTEST_TESTS_FAILED)
         log_line("ctest's logs are in %s/Testing/Temporary", tree);
     argv_free(&command);
@@ -214,8 +213,7 @@ static int test_tree(const struct args_sorted *sorted, const struct shadow_tree 
 {
     struct preset preset = {0};
 
-    /* The view has a test file of its own, which would keep ctest from saying that there is none.
-     */
+    /* A tree with no test file is not shadowed, so that ctest can report the missing file. */
     if (!has_test_file(tree))
         return shard_sign(receipt, NULL) < 0 ? GPUGATE_ESYSTEM
                                              : run_command(&sorted->ctest, wait_status);
@@ -227,7 +225,7 @@ static int test_tree(const struct args_sorted *sorted, const struct shadow_tree 
             *preset.junit == '/' ? xstrdup(preset.junit) : xformat("%s/%s", tree, preset.junit);
     if (rc == 0)
         rc = shadow_tree_fill(shadow, tree, &sorted->own, sorted->preset ? &preset : NULL);
-    return rc < 0 ? rc : run_in_view(sorted, shadow, tree, receipt, wait_status, junit);
+    return rc < 0 ? rc : run_in_shadow_tree(sorted, shadow, tree, receipt, wait_status, junit);
 }
 
 int run_ctest(const struct args_sorted *sorted, const struct shard_receipt *receipt,

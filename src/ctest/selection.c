@@ -13,11 +13,11 @@
 #include "util/files.h"
 #include "util/json_get.h"
 
-/* Tests that share a fixture stay with it: elsewhere it would run a second time. */
+/* Tests that share a fixture stay in one shard, so that the fixture runs only once. */
 static const char *const fixture_properties[] = {"FIXTURES_SETUP", "FIXTURES_REQUIRED",
                                                  "FIXTURES_CLEANUP"};
 
-/* Fixtures that ctest adds by itself have no place in the list that -I counts in. */
+/* Without fixtures, the list is the one that -I counts in: ctest adds the fixtures afterwards. */
 static int list_tests(const struct argv *ctest, bool with_fixtures, json_t **listing)
 {
     char *scratch = files_make_folder(files_temporary_parent(), "gpugate-ctest-");
@@ -29,7 +29,7 @@ static int list_tests(const struct argv *ctest, bool with_fixtures, json_t **lis
         return GPUGATE_ESYSTEM;
     argv_add_all(&command, ctest);
     argv_add(&command, "--show-only=json-v1");
-    argv_add(&command, "--output-junit"); /* or it would empty the user's */
+    argv_add(&command, "--output-junit"); /* or ctest would empty the user's file */
     argv_add_format(&command, "%s/listing.xml", scratch);
     if (!with_fixtures) {
         argv_add(&command, "--fixture-exclude-any");
@@ -65,7 +65,7 @@ static void add_ties(struct split *split, size_t test, const json_t *property)
     }
 }
 
-/* Those whose names are not among the keys of `known`. */
+/* Adds the listed tests whose names are not among the keys of `known`. */
 static void add_tests(struct split *split, const json_t *listing, const json_t *known)
 {
     const json_t *tests = json_object_get(listing, "tests");
@@ -84,12 +84,13 @@ static void add_tests(struct split *split, const json_t *listing, const json_t *
     }
 }
 
-/* In a file, since an argument holds only 128 KiB. It stays open for ctest to inherit. */
-static int add_places(struct argv *ctest, const struct split *split, size_t selected, int number)
+/* The list for -I goes in a file that ctest inherits, because an argument holds only 128 KiB. */
+static int add_selection_option(struct argv *ctest, const struct split *split, size_t selected,
+                                int number)
 {
     int fd = memfd_create("shard", 0);
 
-    /* No range, and then a place past the end: to ctest, an empty list means every test. */
+    /* The list starts with no range and a place past the end, as an empty list means every test. */
     bool written = fd >= 0 && dprintf(fd, "0,0,0,%d", INT32_MAX) > 0;
 
     for (size_t i = 0; written && i < selected; i++)
@@ -115,7 +116,7 @@ static bool is_the_shard(const json_t *tests, const struct split *split, size_t 
     return listed == json_array_size(tests);
 }
 
-/* Some options count the tests otherwise, or override -I. */
+/* The selection is checked, because some options count the tests otherwise or override -I. */
 static int confirm(const struct argv *ctest, const struct split *split, size_t selected, int number)
 {
     json_t *listing;
@@ -128,7 +129,7 @@ static int confirm(const struct argv *ctest, const struct split *split, size_t s
     return rc;
 }
 
-/* They may require fixtures of their own, and so tie further tests together. */
+/* Fixtures join the split, because they may require other fixtures and so tie more tests. */
 static int add_fixtures(const struct argv *ctest, struct split *split)
 {
     json_t *known = json_object();
@@ -155,8 +156,8 @@ int selection_narrow(struct argv *ctest, const struct shard *shard, struct split
 
     if (rc < 0 || (rc = add_fixtures(ctest, split)) < 0 || (rc = split_solve_for(split, shard)) < 0)
         return rc;
-    if (!selected) /* ctest's own options say whether that is an error */
+    if (!selected) /* ctest's own options say whether an empty selection is an error */
         return 0;
-    rc = add_places(ctest, split, selected, shard->number);
+    rc = add_selection_option(ctest, split, selected, shard->number);
     return rc < 0 ? rc : confirm(ctest, split, selected, shard->number);
 }

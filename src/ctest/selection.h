@@ -5,7 +5,7 @@
 #include "ctest/args.h"
 #include "shard/split.h"
 
-/* Adds the options for that to ctest's. The split is left solved, for the caller to free. */
+/* Adds the options that select the shard to `ctest`. The caller frees the solved split. */
 int selection_narrow(struct argv *ctest, const struct shard *shard, struct split *split);
 
 #endif

@@ -21,14 +21,14 @@ static const char test_script[] = "include(\"${_gpugate_hook}\")\n"
                                   "subdirs(\"${_gpugate_tree}\")\n";
 
 /*
- * ctest comes back from a subdirectory by the view's path. By then that leads to the tree itself,
- * and so does every relative path that ctest uses from there on, such as a preset's.
+ * This script replaces the shadow tree by a link to the real one. ctest returns from a subdirectory
+ * by the shadow's path, so every relative path that it uses afterwards leads to the real tree.
  */
 static const char swap_script[] =
     "file(RENAME \"${_gpugate_root}/tree\" \"${_gpugate_root}/used\")\n"
     "file(CREATE_LINK \"${_gpugate_tree}\" \"${_gpugate_root}/tree\" SYMBOLIC)\n";
 
-/* The commands that come before the tests also come before the swap. */
+/* CTEST_CUSTOM_PRE_TEST's commands are sent to the real tree, because they run before the swap. */
 static const char custom_script[] =
     "foreach(_gpugate_suffix cmake ctest)\n"
     "  if(EXISTS \"${_gpugate_tree}/CTestCustom.${_gpugate_suffix}\")\n"
@@ -164,7 +164,7 @@ int shadow_tree_fill(const struct shadow_tree *shadow, const char *tree, const s
     char *settings = settings_text(shadow, tree, hook, options, preset);
     int rc = access(hook, R_OK) == 0 ? 0 : error_system("gpugate is incomplete: %s", hook);
 
-    /* Testing/ has to be there to be linked, so that the logs and the failures stay in the tree. */
+    /* Testing/ is made before the links, so that ctest's logs go to the real tree. */
     if (rc == 0 && (rc = make_folder(tree, "Testing")) == 0 &&
         (rc = make_folder(shadow->root, "tree")) == 0 &&
         (rc = link_entries(shadow->folder, tree)) == 0 &&

@@ -1,6 +1,6 @@
 /*
- * A temporary folder that ctest takes for the build tree. It links to all that the tree holds, but
- * has its own test file, which loads cmake/gpugate-ctest.cmake and then reads the tree's.
+ * A temporary folder that ctest takes for the build tree. The folder links to the tree's entries,
+ * but has its own test file, which loads cmake/gpugate-ctest.cmake and then reads the tree's.
  */
 #ifndef CTEST_SHADOW_TREE_H
 #define CTEST_SHADOW_TREE_H
@@ -9,7 +9,7 @@
 #include "ctest/preset.h"
 
 struct shadow_tree {
-    char *root;   /* holds the others; files of the caller's may go there too */
+    char *root;   /* holds the two paths below, and any files of the caller's */
     char *folder; /* for ctest */
     char *notes;  /* the shims' lines for the user */
 };

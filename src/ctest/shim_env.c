@@ -22,7 +22,7 @@
 #define ENV_ALOUD "GPUGATE_CTEST_ALOUD"
 #define ENV_CTEST_RUN "GPUGATE_CTEST_RUN"
 
-/* For one: a term's name, "name" or "after-match" follows. */
+/* For one test. The name of a task option, NAME or AFTER_MATCH follows. */
 #define ENV_TEST_PREFIX "GPUGATE_TEST_"
 
 /* ctest's own. With a resource file, a test that has no RESOURCE_GROUPS gets 0. */
@@ -30,7 +30,7 @@
 
 #define SECONDS_MAX 1e9
 
-static char *take(const char *field)
+static char *take_variable(const char *field)
 {
     char *name = xformat(ENV_TEST_PREFIX "%s", field);
 
@@ -88,15 +88,15 @@ int shim_env_take(struct shim_env *shim_env, struct task_options *options)
     int rc = 0;
 
     *shim_env = (struct shim_env){
-        .name = take("name"),
-        .after_match = decode_hex(take("after-match")),
+        .name = take_variable("name"),
+        .after_match = decode_hex(take_variable("after-match")),
         .has_resources = leading_number(getenv(ENV_GROUP_COUNT)) > 0,
         .run = environment_text(ENV_RUN) ? 0 : leading_number(getenv(ENV_CTEST_RUN)),
         .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
     if (!options->timeout_ms)
         options->timeout_ms = max64(shim_env_parse_ms(getenv(ENV_DEFAULT_TIMEOUT)), 0);
     for (enum task_option option = 0; rc == 0 && option < TASK_OPTION_COUNT; option++)
-        if ((shim_env->option_texts[option] = take(task_option_rows[option].name)))
+        if ((shim_env->option_texts[option] = take_variable(task_option_rows[option].name)))
             rc = apply(options, option, shim_env->option_texts[option]);
     return rc;
 }
@@ -109,7 +109,7 @@ void shim_env_free(struct shim_env *shim_env)
         free(shim_env->option_texts[i]);
 }
 
-/* Takes over `path`. A test's program sees its absolute path as argv[0]. */
+/* Frees `path`, and returns it as an absolute path, as ctest gives argv[0]; NULL for no file. */
 static char *if_file(char *path, int mode)
 {
     struct stat status;
@@ -173,8 +173,8 @@ static void append(const char *path, int flags, const char *line)
     close(fd);
 }
 
-/* Not if that is a file: ctest has its own offset, and the two would write over each other. */
-static void tell_through_ctest(const char *line)
+/* A regular file is left alone, because ctest has its own offset and would overwrite the line. */
+static void write_to_ctests_stderr(const char *line)
 {
     char *path = xformat("/proc/%d/fd/2", (int)getppid());
     struct stat status;
@@ -199,7 +199,7 @@ void shim_env_note(const char *test, const char *format, ...)
     if (environment_text(ENV_NOTES))
         append(environment_text(ENV_NOTES), O_CREAT, line);
     if (shim_env_is_alone())
-        tell_through_ctest(line);
+        write_to_ctests_stderr(line);
     free(line);
     free(name);
 }

@@ -6,7 +6,7 @@
 #define CPU_BAR_WIDTH 16
 #define TABLE_BAR_WIDTH_MIN 10
 
-/* They differ in shape, since not every reader has colour. */
+/* The parts of a bar differ in shape too, because not every reader has colour. */
 static const struct part {
     const char *name, *heading, *key, *graphic, *ascii;
     enum colour colour;
@@ -78,7 +78,7 @@ static void draw_cells(struct canvas *canvas, const struct part *part, int count
     canvas_repeat(canvas, part->colour, canvas->graphic ? part->graphic : part->ascii, count);
 }
 
-/* It is the borders that are rounded, so that the parts always fill the bar. */
+/* The borders are rounded and not the parts' widths, so that the parts always fill the bar. */
 static void draw_bar(struct canvas *canvas, const json_t *heap, int width)
 {
     int64_t total_bytes = max64(json_get_number(heap, "total_bytes"), 1);
@@ -108,7 +108,7 @@ static void draw_legend(struct canvas *canvas, const json_t *heap)
     }
 }
 
-/* Every AMD card has two more heaps, which matter only to the few who reserve in them. */
+/* An AMD GPU's other two heaps are shown only while something is granted in them. */
 static bool is_shown(const json_t *heap)
 {
     return json_get_equals(heap, "heap", "vram") || json_get_number(heap, "granted_bytes") > 0;

@@ -16,7 +16,7 @@ struct unit_text bars_time(int64_t ms);
 /* A PCI address without the domain, if that is the usual 0000. */
 const char *bars_short_id(const char *id);
 
-/* The widest of those. */
+/* The width of the longest short id. */
 int bars_id_width(const json_t *gpus);
 
 /* How many lines bars_draw_gpu() takes. */

@@ -15,11 +15,11 @@
 struct glyph {
     const char *bytes;
     size_t length; /* of `bytes` */
-    size_t size;   /* of the character that it stands for */
+    size_t size;   /* of the original character, which `bytes` may replace */
     int width;
 };
 
-/* The reader's locale if that is UTF-8, else null. The process's own stays "C". */
+/* Returns the user's locale if it is UTF-8, or else NULL. The process's own locale stays "C". */
 static locale_t readers_locale(void)
 {
     static locale_t locale;
@@ -47,8 +47,8 @@ static int width_of(int32_t code)
     return width;
 }
 
-/* These reorder a line, break it, or change the width of the character before them. */
-static bool is_unruly(int32_t code)
+/* These characters reorder a line, break it, or change the width of the character before them. */
+static bool disturbs_layout(int32_t code)
 {
     return code == 0x61c || (code >= 0x200b && code <= 0x200f) ||
            (code >= 0x2028 && code <= 0x202e) || (code >= 0x2060 && code <= 0x206f) ||
@@ -59,7 +59,7 @@ static struct glyph glyph_at(const struct canvas *canvas, const char *text)
 {
     size_t size;
     int32_t code = text_decode(text, strnlen(text, 4), &size);
-    int width = is_unruly(code) || (canvas->ascii_only && size > 1) ? -1 : width_of(code);
+    int width = disturbs_layout(code) || (canvas->ascii_only && size > 1) ? -1 : width_of(code);
 
     return width < 0 ? (struct glyph){"?", 1, size, 1} : (struct glyph){text, size, size, width};
 }
@@ -87,7 +87,7 @@ static void put(struct canvas *canvas, const char *text, int end)
     }
 }
 
-static void paint(const struct canvas *canvas, enum colour colour, bool begins)
+static void set_colour(const struct canvas *canvas, enum colour colour, bool begins)
 {
     if (colour != COLOUR_PLAIN)
         fputs(colour_code(canvas->coloured, begins ? colour : COLOUR_PLAIN), canvas->out);
@@ -119,7 +119,7 @@ void canvas_name(struct canvas *canvas, enum colour colour, const char *name)
 {
     int width = measure(canvas, name);
 
-    paint(canvas, colour, true);
+    set_colour(canvas, colour, true);
     if (canvas->column + width > canvas->width) {
         put(canvas, name, canvas->column + (canvas->width - canvas->column) / 4);
         put(canvas, canvas->graphic ? "…" : "..", canvas->width);
@@ -131,21 +131,20 @@ void canvas_name(struct canvas *canvas, enum colour colour, const char *name)
         }
     }
     put(canvas, name, canvas->width);
-    paint(canvas, colour, false);
+    set_colour(canvas, colour, false);
 }
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count)
 {
     if (count <= 0)
         return;
-    paint(canvas, colour, true);
+    set_colour(canvas, colour, true);
     for (int i = 0; i < count; i++)
         put(canvas, glyph, canvas->width);
-    paint(canvas, colour, false);
+    set_colour(canvas, colour, false);
 }
 
-/* In the last column, erasing would take the character there; in the last row, a newline scrolls.
- */
+/* A full line is not erased, as that takes its last character. A last newline would scroll. */
 void canvas_end_line(struct canvas *canvas)
 {
     if (canvas->row >= canvas->height)

@@ -1,6 +1,6 @@
 /*
- * Lines of text for people, measured in a terminal's columns. Whatever text is put on a canvas, it
- * cannot act on the terminal, and on one with a size it cannot leave that size.
+ * Lines of text for people, measured in a terminal's columns. No text on a canvas can act on the
+ * terminal, or go beyond the canvas's width and height.
  */
 #ifndef REPORT_CANVAS_H
 #define REPORT_CANVAS_H
@@ -16,8 +16,8 @@ struct canvas {
     int width, height; /* or CANVAS_ENDLESS */
     bool coloured;
     bool graphic;    /* the reader's locale has block characters */
-    bool ascii_only; /* to a terminal that is not UTF-8, parts of a character are controls */
-    bool overwrites; /* it is drawn over an earlier picture */
+    bool ascii_only; /* a terminal that is not UTF-8 would take some bytes for controls */
+    bool overwrites; /* the canvas is drawn over an earlier picture */
     int column, row;
 };
 
@@ -28,7 +28,7 @@ struct canvas canvas_for(FILE *out);
 void canvas_print(struct canvas *canvas, enum colour colour, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Adds a name to the line. If it is too long, its middle goes: tests differ at the end. */
+/* Adds a name to the line. A long name loses its middle, because tests differ at the end. */
 void canvas_name(struct canvas *canvas, enum colour colour, const char *name);
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count);

@@ -1,15 +1,16 @@
-#include "core/tuning.h"
 #include "report/run_report.h"
 
-/* A history may have a test once for each project and GPU model. The highest counts. */
-static json_t *records_in(const struct trace *baseline)
+#define GROWTH_IGNORED_BYTES (16 * MIB)
+
+/* A history may have a test once for each project and GPU model. The highest peak counts. */
+static json_t *records_by_test(const struct trace *baseline)
 {
     json_t *records = json_object();
 
     for (size_t i = 0; i < baseline->count; i++) {
         const struct trace_record *record = &baseline->records[i];
 
-        /* A test that was skipped then has no peak to keep to. */
+        /* A record with no peak, as of a skipped test, is not a baseline. */
         if (record->footprint.peak_bytes >
             json_get_number(json_object_get(records, record->test), "peak_bytes"))
             json_object_set_new_nocheck(
@@ -20,19 +21,19 @@ static json_t *records_in(const struct trace *baseline)
     return records;
 }
 
-/* Which test comes first to a shared fixture, and pays for it, differs from run to run. */
-static int64_t growth_bytes(const json_t *before, const json_t *now)
+/* Growth in shared fixtures is left out, because a different test builds them in each run. */
+static int64_t growth_bytes(const json_t *before, const json_t *after)
 {
     int64_t excused_bytes =
-        max64(0, json_get_number(now, "shared_bytes") - json_get_number(before, "shared_bytes"));
+        max64(0, json_get_number(after, "shared_bytes") - json_get_number(before, "shared_bytes"));
 
-    return json_get_number(now, "peak_bytes") - excused_bytes -
+    return json_get_number(after, "peak_bytes") - excused_bytes -
            json_get_number(before, "peak_bytes");
 }
 
 size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_per_million)
 {
-    json_t *records = records_in(baseline);
+    json_t *records = records_by_test(baseline);
     json_t *grown = json_array();
     int64_t compared = 0;
     const json_t *test;
@@ -47,7 +48,7 @@ size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_pe
             continue;
         compared++;
         if (growth_bytes(before, test) >
-            max64(scale64(before_bytes, parts_per_million, 1000000), LIMIT_SLACK_BYTES))
+            max64(scale64(before_bytes, parts_per_million, 1000000), GROWTH_IGNORED_BYTES))
             json_array_append_new(grown,
                                   json_pack("{ss sI sI}", "name", json_get_text(test, "name"),
                                             "baseline_bytes", (json_int_t)before_bytes,

@@ -1,9 +1,9 @@
-/* The report as one page: page.html, with the document where that says so. */
+/* The report as one page: page.html, with the JSON document in place of its placeholder. */
 #include <string.h>
 
 #include "report/run_report.h"
 
-#define PLACE "@REPORT@"
+#define PLACEHOLDER "@REPORT@"
 
 extern const char page_template[];
 
@@ -12,7 +12,7 @@ __asm__(".pushsection .rodata\n"
         ".byte 0\n"
         ".popsection");
 
-/* A '<' can only be in a string, and there it could end the script that holds the document. */
+/* Each '<' is escaped, as it could end the script element. JSON has '<' only inside strings. */
 static int write_escaped(const char *text, size_t length, void *out)
 {
     for (size_t i = 0; i < length; i++) {
@@ -26,9 +26,9 @@ static int write_escaped(const char *text, size_t length, void *out)
 
 void html_write(FILE *out, const void *report)
 {
-    const char *place = strstr(page_template, PLACE);
+    const char *placeholder = strstr(page_template, PLACEHOLDER);
 
-    fwrite(page_template, 1, (size_t)(place - page_template), out);
+    fwrite(page_template, 1, (size_t)(placeholder - page_template), out);
     json_dump_callback(report, write_escaped, out, JSON_COMPACT);
-    fputs(place + strlen(PLACE), out);
+    fputs(placeholder + strlen(PLACEHOLDER), out);
 }

@@ -16,19 +16,19 @@ struct reader {
     struct merge *merge;
     int depth;
     bool is_wrapped; /* in <testsuites>, which is not copied */
-    bool is_foreign;
-    json_t *namespaces; /* that <testsuites> declares, and that each suite takes over */
+    bool is_not_junit;
+    json_t *namespaces; /* declared by <testsuites>, and repeated on each suite */
 
-    /* The suite that it is in: */
+    /* The current suite: */
     uint64_t suite_hash;      /* of its attributes, which hold its time and its counts */
     char shard[16], plan[32]; /* "2/4" and "4 5c1e07aa", or "" */
     long unfinished;
 
-    /* The test case that it is in: */
+    /* The current test case: */
     char *test;
     long test_offset;
     enum merge_outcome outcome;
-    bool is_of_collection;
+    bool is_collection_result;
 };
 
 void merge_open(struct merge *merge)
@@ -66,7 +66,7 @@ static void count_test(struct merge *merge, const char *name, enum merge_outcome
         json_array_append_new(merge->troubled, json_string(name));
 }
 
-/* Takes the key over. */
+/* True the first time that `key` is seen. Frees the key. */
 static bool is_first(struct merge *merge, char *key)
 {
     bool is_new = !json_object_get(merge->seen, key);
@@ -76,7 +76,7 @@ static bool is_first(struct merge *merge, char *key)
     return is_new;
 }
 
-/* The label is split_label()'s. */
+/* Reads a label that split_label() has written. */
 static void read_label(struct reader *reader, const char *label)
 {
     size_t length = strcspn(label, " ");
@@ -100,7 +100,7 @@ static void read_property(struct reader *reader, const char *name, const char *v
         reader->unfinished = strtol(value, NULL, 10);
 }
 
-/* One suite may have run in several settings, so a shard is doubled only if all else agrees too. */
+/* A shard is a duplicate only if its attributes agree too, as a suite may run in many set-ups. */
 static void end_suite(struct reader *reader)
 {
     struct merge *merge = reader->merge;
@@ -131,20 +131,20 @@ static void begin_test(struct reader *reader, const char **attributes)
     free(reader->test);
     reader->test = xformat("%s%s%s", scoped ? scope : "", scoped ? "::" : "", name);
     reader->test_offset = ftell(reader->merge->suites);
-    reader->is_of_collection = false;
+    reader->is_collection_result = false;
     reader->outcome =
         strcmp(attribute(attributes, "status"), "disabled") == 0 ? MERGE_SKIPPED : MERGE_PASSED;
     reader->merge->seconds += seconds > 0 && seconds < 1e9 ? seconds : 0;
 }
 
 /*
- * pytest leaves a nameless case for a test that was interrupted. And each of its shards collects
- * every module, and so reports each one that is skipped or broken.
+ * Two kinds of test case are dropped: the nameless one that pytest leaves for an interrupted test,
+ * and a repeated report on a skipped or broken module, which every shard collects.
  */
 static void end_test(struct reader *reader)
 {
     bool is_repeat =
-        reader->is_of_collection && *reader->plan &&
+        reader->is_collection_result && *reader->plan &&
         !is_first(reader->merge, xformat("%s %d %s", reader->plan, reader->outcome, reader->test));
 
     if (is_repeat || (!*reader->test && reader->outcome == MERGE_PASSED))
@@ -166,7 +166,7 @@ static void note_element(struct reader *reader, const char *name, const char **a
     if (strcmp(name, "property") == 0)
         read_property(reader, attribute(attributes, "name"), attribute(attributes, "value"));
     if (strcmp(message, "collection skipped") == 0 || strcmp(message, "collection failure") == 0)
-        reader->is_of_collection = true;
+        reader->is_collection_result = true;
     for (enum merge_outcome worse = reader->outcome + 1; worse < MERGE_OUTCOMES; worse++)
         if (strcmp(name, elements[worse]) == 0)
             reader->outcome = worse;
@@ -196,7 +196,7 @@ static void on_start(void *data, const char *name, const char **attributes)
 
     if (reader->depth++ == 0) {
         reader->is_wrapped = strcmp(name, "testsuites") == 0;
-        reader->is_foreign = !reader->is_wrapped && strcmp(name, "testsuite") != 0;
+        reader->is_not_junit = !reader->is_wrapped && strcmp(name, "testsuite") != 0;
         if (reader->is_wrapped) {
             keep_namespaces(reader, attributes);
             return;
@@ -248,7 +248,7 @@ static int parse(struct merge *merge, const char *text, const char *origin)
         rc = error_set(GPUGATE_EINVAL, "%s, line %lu: bad XML: %s", origin,
                        (unsigned long)XML_GetCurrentLineNumber(parser),
                        XML_ErrorString(XML_GetErrorCode(parser)));
-    else if (reader.is_foreign)
+    else if (reader.is_not_junit)
         rc = error_set(GPUGATE_EINVAL, "%s is not JUnit: it has no <testsuite> at its top", origin);
     XML_ParserFree(parser);
     json_decref(reader.namespaces);
@@ -258,13 +258,13 @@ static int parse(struct merge *merge, const char *text, const char *origin)
 
 int merge_add(struct merge *merge, const char *text, const char *origin)
 {
-    struct merge trial;
+    struct merge dry_run;
 
-    merge_open(&trial);
+    merge_open(&dry_run);
 
-    int rc = parse(&trial, text, origin);
+    int rc = parse(&dry_run, text, origin);
 
-    merge_close(&trial);
+    merge_close(&dry_run);
     return rc < 0 ? rc : parse(merge, text, origin);
 }
 
@@ -311,7 +311,7 @@ void merge_check_shards(struct merge *merge)
         check_plan(merge, plan, shards);
 }
 
-size_t merge_count(const struct merge *merge)
+static size_t count_tests(const struct merge *merge)
 {
     size_t count = 0;
 
@@ -328,7 +328,7 @@ void merge_write(FILE *out, const void *data)
     fprintf(out,
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites tests=\"%zu\" "
             "failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\" time=\"%.3f\">\n",
-            merge_count(merge), merge->counts[MERGE_FAILED], merge->counts[MERGE_ERROR],
+            count_tests(merge), merge->counts[MERGE_FAILED], merge->counts[MERGE_ERROR],
             merge->counts[MERGE_SKIPPED], merge->seconds);
     fwrite(merge->text, 1, merge->length, out);
     fputs("</testsuites>\n", out);
@@ -338,7 +338,7 @@ void merge_write_counts(FILE *out, const struct merge *merge)
 {
     static const char *const words[MERGE_OUTCOMES] = {"passed", "skipped", "failed", "in error"};
 
-    fprintf(out, "%zu test%s:", merge_count(merge), merge_count(merge) == 1 ? "" : "s");
+    fprintf(out, "%zu test%s:", count_tests(merge), count_tests(merge) == 1 ? "" : "s");
     for (int outcome = 0; outcome < MERGE_OUTCOMES; outcome++)
         if (merge->counts[outcome] || outcome == MERGE_PASSED)
             fprintf(out, "%s %zu %s", outcome ? "," : "", merge->counts[outcome], words[outcome]);

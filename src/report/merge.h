@@ -1,4 +1,4 @@
-/* Several JUnit files as one. Each keeps its test suites as they are. */
+/* Merges JUnit files into one, and keeps their test suites as they are. */
 #ifndef REPORT_MERGE_H
 #define REPORT_MERGE_H
 
@@ -24,27 +24,25 @@ struct merge {
     size_t counts[MERGE_OUTCOMES];
     double seconds;
     json_t *troubled; /* the names of the tests that failed or had an error */
-    json_t *gaps;     /* a line for each error that stands for tests of which there is no word */
+    json_t *gaps;     /* a line for each error that stands for tests with no result */
     json_t *plans;    /* by "N plan": which shards have come */
-    json_t *seen;     /* as keys, what must count only once */
+    json_t *seen;     /* the set of shards and collection results that count only once */
 };
 
 void merge_open(struct merge *merge);
 void merge_close(struct merge *merge);
 
 /*
- * `origin` names the text in messages. One that is refused adds nothing. A shard that has come
- * before, or that left tests without a result, adds an error.
+ * Adds a JUnit file, or nothing if the file is refused. `origin` names the file in messages. A
+ * shard that was added before, or that left tests without a result, adds an error.
  */
 int merge_add(struct merge *merge, const char *text, const char *origin);
 
-/* A test case that stands for tests of which there is no word. */
+/* Adds a test case in error, which stands for tests that have no result. */
 void merge_add_error(struct merge *merge, const char *name, const char *message);
 
 /* Adds such an error for each shard that is missing. */
 void merge_check_shards(struct merge *merge);
-
-size_t merge_count(const struct merge *merge);
 
 /* In the form that files_write() takes. */
 void merge_write(FILE *out, const void *merge);

@@ -1,4 +1,4 @@
-/* No label holds a task's name or a PID: those have no bound, and are not for everyone to see. */
+/* No label holds a task's name or a PID, because those are unbounded and may be private. */
 #include "report/metrics.h"
 
 #include <ctype.h>

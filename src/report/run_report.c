@@ -72,7 +72,7 @@ static int compare_starts(const void *a, const void *b)
     return compare64((*(struct lane *const *)a)->from_ms, (*(struct lane *const *)b)->from_ms);
 }
 
-/* A lane takes the row of one that has ended, as a replacement does a retired worker's. */
+/* A lane reuses the row of one that has ended, so that a new worker follows the retired one. */
 static int64_t assign_rows(const struct map *by_token)
 {
     struct lane **lanes = xcalloc(by_token->count + 1, sizeof(struct lane *));
@@ -149,7 +149,7 @@ static int64_t peak_of(const json_t *samples, size_t field)
     return bytes;
 }
 
-/* Cards that the run never came to are left out, unless that is all of them. */
+/* GPUs that the run never used are left out, unless the run used none. */
 static void total_gpus(struct reader *reader)
 {
     json_t *used = json_array();

@@ -1,5 +1,5 @@
 /*
- * The report on a run is one JSON document, which docs/reports.md describes. Every other form is
+ * The report on a run is one JSON document, which gpugate-formats(5) describes. Every other form is
  * written from it.
  */
 #ifndef REPORT_RUN_REPORT_H
@@ -10,20 +10,19 @@
 #include "store/trace.h"
 #include "util/json_get.h"
 
-/* The numbers in each of a card's samples. */
+/* The numbers in each of a GPU's samples. */
 enum {
     SAMPLE_MS,
     SAMPLE_USED,
-    SAMPLE_HIGHEST, /* use since the sample before */
+    SAMPLE_HIGHEST, /* the highest use since the sample before */
     SAMPLE_FOREIGN,
     SAMPLE_FLOORS,
     SAMPLE_OWN,
-    SAMPLE_OTHERS, /* runs */
+    SAMPLE_OTHERS, /* what other runs hold */
     SAMPLE_FIELDS
 };
 
-/* Takes the lines of a run's record, and changes them. `trace` gets the tests, for the simulator.
- */
+/* Parses a run's record, and overwrites `record`. `trace` gets the tests, for the simulator. */
 int run_report_read(char *record, int64_t id, json_t **report, struct trace *trace);
 
 /* Adds the bottleneck, and what more cores or memory would gain. */

@@ -8,7 +8,7 @@
 #include "util/descriptors.h"
 #include "util/xalloc.h"
 
-/* The other screen, no cursor, and no wrapping: terminals disagree on some characters' widths. */
+/* The alternate screen, no cursor, and no wrapping, as terminals disagree on some widths. */
 static const char take_codes[] = "\033[?1049h\033[?25l\033[?7l";
 static const char give_back_codes[] = "\033[?7h\033[?25h\033[?1049l";
 
@@ -34,7 +34,7 @@ static void take(struct screen *screen)
     descriptors_write(STDOUT_FILENO, take_codes, sizeof take_codes - 1);
 }
 
-/* In one write, and over the last picture, so that nothing flickers. */
+/* The picture is drawn over the last one in a single write, so that nothing flickers. */
 void screen_show(struct screen *screen, const json_t *status, const char *alarm)
 {
     struct canvas canvas = canvas_for(stdout);

@@ -12,7 +12,7 @@ struct screen {
     struct termios modes;
 };
 
-/* Takes the terminal if need be. In the background, where it is the shell's, this does nothing. */
+/* Takes the terminal if need be. Does nothing in the background, where the shell has it. */
 void screen_show(struct screen *screen, const json_t *status, const char *alarm);
 
 void screen_give_back(struct screen *screen);

@@ -73,7 +73,7 @@ static void draw_title(struct canvas *canvas, const json_t *status)
         canvas_print(canvas, COLOUR_DIM, "%*s%s", gap, "", hint);
 }
 
-/* The GPUs get half of the screen at most, and that alone decides their form: it must not jump. */
+/* The GPUs become a table if they need half the screen, whatever the tasks, so nothing jumps. */
 void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm)
 {
     const json_t *gpus = json_object_get(status, "gpus");

@@ -6,10 +6,10 @@
 
 #include "report/canvas.h"
 
-/* All of it. */
+/* Writes the whole document. */
 void status_write(FILE *out, const json_t *status);
 
-/* As much as fits. `alarm` says why the document is out of date, or is NULL. */
+/* Draws as much as fits. `alarm` says why the document is out of date, or is NULL. */
 void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm);
 
 #endif

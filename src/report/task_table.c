@@ -6,15 +6,15 @@
 #include "util/json_get.h"
 #include "util/xalloc.h"
 
-#define REMARKABLE_BYTES (16 * MIB)
+#define OUTSIDE_FRAMEWORK_SHOWN_BYTES (16 * MIB)
 #define HEADING_ROWS 2 /* a blank line, and the columns' names */
 
 struct entry {
     const json_t *lane;
-    const json_t *share; /* of a holder; NULL if it only has the card to itself */
-    const char *gpu;     /* "" for a waiter: all of those are one queue */
+    const json_t *account; /* NULL for a waiter, and for an exclusive lane that holds nothing */
+    const char *gpu;       /* "" for a waiter, because all waiters are listed as one queue */
     int64_t weight;
-    size_t place; /* in the document, so that equals do not swap from one picture to the next */
+    size_t index; /* in the document, so that equals do not swap from one picture to the next */
 };
 
 struct table {
@@ -39,7 +39,7 @@ const struct task_table_cause task_table_causes[] = {
     {NULL, NULL},
 };
 
-static const char *why_of(const json_t *lane)
+static const char *wait_reason(const json_t *lane)
 {
     const json_t *wait = json_object_get(lane, "wait");
 
@@ -51,7 +51,7 @@ static const char *why_of(const json_t *lane)
 
 static void add(struct table *table, struct entry entry)
 {
-    entry.place = table->count;
+    entry.index = table->count;
     table->entries = xgrow(table->entries, table->count, sizeof entry);
     table->entries[table->count++] = entry;
 }
@@ -63,7 +63,7 @@ static int heaviest_first(const void *a, const void *b)
 
     return first->weight != second->weight
                ? compare64(second->weight, first->weight)
-               : compare64((int64_t)first->place, (int64_t)second->place);
+               : compare64((int64_t)first->index, (int64_t)second->index);
 }
 
 static int by_gpu(const void *a, const void *b)
@@ -99,11 +99,11 @@ static void add_wait(struct table *waiters, const json_t *lane)
         return;
     add(waiters,
         (struct entry){.lane = lane, .gpu = "", .weight = json_get_number(wait, "for_ms")});
-    waiters->why_width = (int)max64(waiters->why_width, (int64_t)strlen(why_of(lane)));
+    waiters->why_width = (int)max64(waiters->why_width, (int64_t)strlen(wait_reason(lane)));
 }
 
-static void draw_place(struct canvas *canvas, const struct table *table, const char *gpu,
-                       const json_t *lane)
+static void draw_gpu_and_pid(struct canvas *canvas, const struct table *table, const char *gpu,
+                             const json_t *lane)
 {
     canvas_print(canvas, COLOUR_PLAIN, "%-*s %7lld", table->id_width, gpu,
                  json_integer_value(json_array_get(json_object_get(lane, "pids"), 0)));
@@ -133,26 +133,26 @@ static void draw_remark(struct canvas *canvas, const struct table *table, int64_
 
 static void draw_holder(struct canvas *canvas, const struct table *table, const struct entry *entry)
 {
-    const json_t *share = entry->share;
+    const json_t *account = entry->account;
     const json_t *lane = entry->lane;
     int64_t outside_bytes = json_get_number(lane, "outside_framework_bytes");
 
-    draw_place(canvas, table, bars_short_id(entry->gpu), lane);
+    draw_gpu_and_pid(canvas, table, bars_short_id(entry->gpu), lane);
     canvas_print(canvas, COLOUR_PLAIN, " %6s %6s %6s %6s  ",
-                 bars_size(json_get_number(share, "holding_bytes")).text,
-                 bars_size(json_get_number(share, "claim_bytes")).text,
-                 bars_size(json_get_number(share, "floor_bytes")).text,
+                 bars_size(json_get_number(account, "holding_bytes")).text,
+                 bars_size(json_get_number(account, "claim_bytes")).text,
+                 bars_size(json_get_number(account, "floor_bytes")).text,
                  *json_get_text(lane, "task") ? bars_time(json_get_number(lane, "age_ms")).text
                                               : "-");
-    if (share && !json_get_equals(share, "heap", "vram"))
-        canvas_print(canvas, COLOUR_CYAN, "(%s) ", json_get_text(share, "heap"));
+    if (account && !json_get_equals(account, "heap", "vram"))
+        canvas_print(canvas, COLOUR_CYAN, "(%s) ", json_get_text(account, "heap"));
     draw_task(canvas, lane);
     if (canvas->height != CANVAS_ENDLESS)
         return;
-    if (json_get_number(share, "unseen_bytes"))
-        draw_remark(canvas, table, json_get_number(share, "unseen_bytes"),
+    if (json_get_number(account, "unseen_bytes"))
+        draw_remark(canvas, table, json_get_number(account, "unseen_bytes"),
                     "of it did not pass the gate");
-    if (outside_bytes >= REMARKABLE_BYTES)
+    if (outside_bytes >= OUTSIDE_FRAMEWORK_SHOWN_BYTES)
         draw_remark(canvas, table, outside_bytes,
                     "of its floor is outside the framework's allocator");
 }
@@ -167,13 +167,13 @@ static void draw_waiter(struct canvas *canvas, const struct table *table, const 
     char several[24];
 
     snprintf(several, sizeof several, chooses ? "any %d" : "%d GPUs", count);
-    draw_place(canvas, table, count > 1 ? several : gpu, entry->lane);
+    draw_gpu_and_pid(canvas, table, count > 1 ? several : gpu, entry->lane);
     canvas_print(canvas, COLOUR_PLAIN, " %6s %6s  ",
                  json_get_equals(wait, "kind", "turn")
                      ? "a turn"
                      : bars_size(json_get_number(wait, "bytes")).text,
                  bars_time(entry->weight).text);
-    canvas_print(canvas, COLOUR_YELLOW, "%-*s  ", table->why_width, why_of(entry->lane));
+    canvas_print(canvas, COLOUR_YELLOW, "%-*s  ", table->why_width, wait_reason(entry->lane));
     if (json_get_equals(wait, "kind", "context"))
         canvas_print(canvas, COLOUR_CYAN, "(context) ");
     draw_task(canvas, entry->lane);

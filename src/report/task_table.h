@@ -11,7 +11,7 @@ struct task_table_cause {
     const char *why;
 };
 
-extern const struct task_table_cause task_table_causes[]; /* ends with a nameless one */
+extern const struct task_table_cause task_table_causes[]; /* ends with a NULL cause */
 
 /* Fills what is left of the canvas: the largest holders, then those that have waited longest. */
 void task_table_draw(struct canvas *canvas, const json_t *status);

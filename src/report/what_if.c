@@ -1,6 +1,6 @@
 /*
  * The run's tests are replayed in the simulator as things were, and then with one thing changed.
- * Only the ratios are told, since the model has no start-up and takes several cards for one.
+ * Only the ratios are reported, because the model has no start-up and treats all GPUs as one.
  */
 #include <stdlib.h>
 
@@ -32,7 +32,7 @@ static struct trace thinned(const struct trace *trace)
     return few;
 }
 
-static void model(struct what_if *what_if, const json_t *report)
+static void build_setup(struct what_if *what_if, const json_t *report)
 {
     struct core_pool_spec *spec = &what_if->setup.gpu;
     bool has_workers = json_get_flag(report, "has_workers");
@@ -79,8 +79,7 @@ static json_t *bottleneck(const char *name, char *reason)
     return object;
 }
 
-/* Whichever of foreign use and floors accounts for most of what more memory would gain, if either.
- */
+/* Foreign use or floors are the bottleneck if they explain half of what more memory would gain. */
 static json_t *find_bottleneck(const struct what_if *what_if, const json_t *totals, json_t *changes)
 {
     int64_t waited_ms = json_get_number(totals, "waited_ms");
@@ -128,7 +127,7 @@ void what_if_add(json_t *report, const struct trace *trace)
 
     json_object_set_new(report, "what_if", changes);
     json_object_set_new(report, "bottleneck", json_null());
-    model(&what_if, report);
+    build_setup(&what_if, report);
     if (!trace->count || !what_if.total_bytes)
         return;
     what_if.trace = thinned(trace);

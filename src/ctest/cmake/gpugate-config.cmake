@@ -1,4 +1,4 @@
-# find_package(gpugate). docs/ctest.md is its manual.
+# find_package(gpugate). gpugate-ctest(7) is its manual.
 #
 #   gpugate::gpugate      the library of gpugate.h
 #   gpugate::program      the program, whose path is also in GPUGATE_EXECUTABLE
@@ -13,7 +13,7 @@ endif()
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.22...3.25)
 
-# The real path, since /lib is often a link to /usr/lib, and there is no /include.
+# The prefix is a real path, because /lib is often a link to /usr/lib, and there is no /include.
 get_filename_component(_gpugate_prefix "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
 get_filename_component(_gpugate_prefix "${_gpugate_prefix}/../../.." ABSOLUTE)
 set(GPUGATE_EXECUTABLE "${_gpugate_prefix}/bin/gpugate")
@@ -36,8 +36,8 @@ function(_gpugate_quote result text)
   set(${result} "\"${text}\"" PARENT_SCOPE)
 endfunction()
 
-# Every folder gets the file, since ctest may be started in any. It goes before the files of
-# gtest_discover_tests() and its like.
+# Every folder includes the file, because ctest may be started in any. The file goes before those of
+# gtest_discover_tests() and its like, so that their tests are gated too.
 function(_gpugate_include_first folder file)
   get_property(files DIRECTORY "${folder}" PROPERTY TEST_INCLUDE_FILES)
   set_property(DIRECTORY "${folder}" PROPERTY TEST_INCLUDE_FILES "${file}" ${files})
@@ -47,7 +47,7 @@ function(_gpugate_include_first folder file)
   endforeach()
 endfunction()
 
-# The tree may be tested where this installation is not, so the way to another goes into the tree.
+# The written file searches PATH too, because the tree may be tested without this installation.
 function(_gpugate_finish)
   get_property(hook GLOBAL PROPERTY _gpugate_hook)
   get_property(rules GLOBAL PROPERTY _gpugate_rules)
@@ -106,7 +106,7 @@ function(gpugate_declare)
 
   set(options "")
   if(DEFINED arg_VRAM)
-    # Only its form: gpugate itself reads the size, and may not run on the machine that builds.
+    # Only the size's form is checked, because gpugate may not run on the machine that builds.
     string(TOUPPER "${arg_VRAM}" size)
     if(NOT size MATCHES "^(0|[0-9]*\\.?[0-9]+ *([KMGT]I?B?|B|%))$")
       message(FATAL_ERROR

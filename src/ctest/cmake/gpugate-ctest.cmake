@@ -1,5 +1,5 @@
-# ctest reads this before a build tree's test files. It stands in front of the commands that they
-# call, so that each test is run by `gpugate shim`, and timed by its clock instead of ctest's.
+# ctest reads this file before a build tree's test files. The file wraps the commands that they
+# call, so that `gpugate shim` runs each test, and times it in place of ctest.
 # ctest still reads the project's own files, and so no property, name or argument is lost in a copy.
 #
 # A test's command is fixed before its properties are known. Those that concern the shim therefore
@@ -34,7 +34,7 @@ file(READ_SYMLINK /proc/self/cwd _gpugate_folder)
 file(STRINGS /proc/self/cmdline _gpugate_line)
 string(REGEX REPLACE ";--;.*" ";" _gpugate_line "${_gpugate_line};")
 
-# A script can ask for a memory check too, so the command line does not tell. The open log does.
+# A memory check is detected by its open log, because a script can ask for one without an option.
 file(GLOB _gpugate_descriptors /proc/self/fd/*)
 foreach(_gpugate_descriptor IN LISTS _gpugate_descriptors)
   get_filename_component(_gpugate_file "${_gpugate_descriptor}" REALPATH)
@@ -46,7 +46,7 @@ endforeach()
 
 get_filename_component(_gpugate_program "${CMAKE_CURRENT_LIST_DIR}/../../../bin/gpugate" ABSOLUTE)
 
-# ctest's own limit has to be there, or its default applies, and below the 1e7 s that mean "none".
+# The timeout that ctest is given. With none, or with 1e7 s or more, ctest's default would apply.
 set(_gpugate_never 9999999)
 
 # The timeout of a test that has none, in ctest's order of precedence. It is "unknown" if only ctest
@@ -270,7 +270,7 @@ function(discover_tests)
   endforeach()
 endfunction()
 
-# A discovered test's command line is not its own, so its declarations go as properties.
+# A discovered test gets its declarations as properties, because it shares its command line.
 function(_gpugate_adopt name)
   set_property(GLOBAL PROPERTY "_gpugate_wraps:${name}" TRUE)
   _gpugate_declared(options "${name}")
