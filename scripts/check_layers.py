@@ -14,31 +14,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-# The folders of src/, lowest first, each with the others that it may include. A row may name only
-# rows above it. core/types.h has a row of its own, because it lies below the rest of the core.
+# The folders of src/, lowest first, each with the folders or single headers that it may include. A
+# row may name only what is above it. core/types.h has a row, as it lies below the rest of the core.
 LAYERS = {
     "util": "",
     "wire": "util",
     "client": "util wire",
-    "gate": "util wire client",
+    "gate": "util client/private.h",
     "core/types.h": "util wire",
     "core/ledger": "util wire core/types.h",
     "core/policy": "util wire core/types.h core/ledger",
     "core": "util wire core/types.h core/ledger core/policy",
-    "config": "util wire core",
-    "store": "util wire core",
+    "config": "util wire client/address.h",
+    "store": "util client/address.h core",
     "shard": "util store",
     "gpu": "util config",
     "sim": "util core store",
-    "report": "util wire core config store",
-    "daemon": "util wire client core config store gpu",
-    "supervise": "util wire client config shard gpu",
-    "jobs": "util wire client config shard report supervise",
-    "ctest": "util client shard report supervise",
-    "slurm": "util shard report supervise jobs",
-    "doctor": "util client config gpu supervise",
-    "cli": "util wire client core config store shard gpu sim report daemon supervise jobs ctest "
-    "slurm doctor",
+    "report": "util wire core store shard sim",
+    "daemon": "util wire client/address.h core config store gpu",
+    "supervise": "util wire client gpu",
+    "jobs": "util wire client/private.h core config shard report supervise",
+    "ctest": "util wire shard report supervise",
+    "slurm": "util client config store shard supervise jobs",
+    "doctor": "util client config gpu report supervise",
+    "cli": "util wire client config store shard gpu sim report daemon supervise jobs ctest slurm "
+    "doctor",
 }
 CORE_INTERFACE = ("core/core.h", "core/view.h")
 HIDDEN_FROM_DAEMON = ("jobs", "supervise")
@@ -88,7 +88,7 @@ def check_table(sources: dict[str, str]) -> Iterator[str]:
     rows = list(LAYERS)
     for index, layer in enumerate(rows):
         for other in LAYERS[layer].split():
-            if other not in rows[:index]:
+            if (layer_of(other) if other.endswith(".h") else other) not in rows[:index]:
                 yield f"LAYERS: the row of {layer} names {other}, which is not a row above it"
     for file in sources:
         if layer_of(file) not in LAYERS:
@@ -97,13 +97,14 @@ def check_table(sources: dict[str, str]) -> Iterator[str]:
 
 def check_order(includes: list[Include]) -> Iterator[str]:
     for include in includes:
-        layer, other = layer_of(include.file), layer_of(include.header)
+        layer = layer_of(include.file)
+        allowed = {layer, *LAYERS.get(layer, "").split()}
         enters_core = include.header.startswith("core/") and not include.file.startswith("core/")
         if enters_core and include.header not in CORE_INTERFACE:
             yield include.violation(
                 f"{include.header} is private to the core; use {' or '.join(CORE_INTERFACE)}"
             )
-        elif layer in LAYERS and other != layer and other not in LAYERS[layer].split():
+        elif include.header not in allowed and layer_of(include.header) not in allowed:
             yield include.violation(f"{layer} may not include {include.header}")
 
 

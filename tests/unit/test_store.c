@@ -19,12 +19,12 @@ static void learn(struct store *store, const char *test, enum gpugate_verdict ve
                                    .verdict = verdict,
                                    .footprint = {.known = true, .peak_bytes = gib * GIB}};
 
-    ck_assert_int_eq(store_learn(store, &attempt, "card"), 0);
+    ck_assert_int_eq(store_learn(store, &attempt, "model"), 0);
 }
 
 static int64_t peak_gib(struct store *store, const char *test)
 {
-    struct core_footprint found = store_lookup(store, &(struct store_key){0, "p", "card", test});
+    struct core_footprint found = store_lookup(store, &(struct store_key){0, "p", "model", test});
 
     return found.known ? found.peak_bytes / GIB : -1;
 }
@@ -47,13 +47,13 @@ START_TEST(a_pass_is_believed_and_an_early_end_is_not)
 }
 END_TEST
 
-START_TEST(users_projects_and_cards_are_apart)
+START_TEST(users_projects_and_gpus_are_apart)
 {
     struct store *store = open_store(10);
 
     learn(store, "t", GPUGATE_VERDICT_PASSED, 8);
-    ck_assert(!store_lookup(store, &(struct store_key){1, "p", "card", "t"}).known);
-    ck_assert(!store_lookup(store, &(struct store_key){0, "q", "card", "t"}).known);
+    ck_assert(!store_lookup(store, &(struct store_key){1, "p", "model", "t"}).known);
+    ck_assert(!store_lookup(store, &(struct store_key){0, "q", "model", "t"}).known);
     ck_assert(!store_lookup(store, &(struct store_key){0, "p", "other", "t"}).known);
     store_close(store);
 }
@@ -67,7 +67,7 @@ START_TEST(siblings_share_the_name_up_to_the_bracket)
     learn(store, "t[1]", GPUGATE_VERDICT_PASSED, 1);
     learn(store, "t[2]", GPUGATE_VERDICT_PASSED, 2);
     learn(store, "t_other[1]", GPUGATE_VERDICT_PASSED, 7);
-    ck_assert_uint_eq(store_siblings(store, &(struct store_key){0, "p", "card", "t[3]"}, found, 4),
+    ck_assert_uint_eq(store_siblings(store, &(struct store_key){0, "p", "model", "t[3]"}, found, 4),
                       2);
     ck_assert_int_eq(found[0].peak_bytes + found[1].peak_bytes, 3 * GIB);
     store_close(store);
@@ -129,7 +129,7 @@ END_TEST
 void add_store_tests(TCase *tests)
 {
     tcase_add_test(tests, a_pass_is_believed_and_an_early_end_is_not);
-    tcase_add_test(tests, users_projects_and_cards_are_apart);
+    tcase_add_test(tests, users_projects_and_gpus_are_apart);
     tcase_add_test(tests, siblings_share_the_name_up_to_the_bracket);
     tcase_add_test(tests, the_tests_that_ran_longest_ago_are_dropped);
     tcase_add_test(tests, a_footprint_follows_from_the_events);
