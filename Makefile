@@ -9,6 +9,12 @@ PYTHON ?= python3
 
 VERSION := $(shell sed -n 's/^.define GPUGATE_VERSION "\(.*\)"/\1/p' include/gpugate.h)
 
+# A recipe prints one short line, with $(call say,WORD,name). With V=1 it prints its commands
+# instead, and with -s nothing.
+Q := $(if $(filter 1,$(V)),,@)
+SILENT := $(findstring s,$(firstword -$(MAKEFLAGS)))
+say = $(if $(Q),$(if $(SILENT),,@echo '$(1) $(2)'))
+
 PACKAGES := libuv jansson sqlite3 expat
 BASE_FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Wshadow $(WERROR) -pthread $(SANITIZE)
 SOURCE_FLAGS := $(BASE_FLAGS) -Iinclude -Isrc
@@ -48,6 +54,11 @@ DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json $(
 	$(addprefix $(CMAKE_PACKAGE)/gpugate-,config.cmake config-version.cmake ctest.cmake) \
 	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/pytest_gpugate/*.py))
 
+define copy
+$(call say,COPY,$(<:src/%=%))
+$(Q)install -D -m 644 $< $@
+endef
+
 .PHONY: all portable wheel deb install clean
 .DELETE_ON_ERROR:
 
@@ -55,98 +66,113 @@ all: $(addprefix $(BUILD)/,$(EXECUTABLES) $(DATA) lib/libgpugate.so)
 
 $(BUILD)/objects/shared/%.c.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(SOURCE_FLAGS) $(SHARED_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(call say,CC,$(<:src/%=%) (shared))
+	$(Q)$(CC) $(SOURCE_FLAGS) $(SHARED_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/objects/shared/%.S.o: %.S
 	@mkdir -p $(@D)
-	$(CC) -fPIC -c $< -o $@
+	$(call say,CC,$(<:src/%=%))
+	$(Q)$(CC) -fPIC -c $< -o $@
 
 $(BUILD)/objects/%.c.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(SOURCE_FLAGS) $(PACKAGE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(call say,CC,$(<:src/%=%))
+	$(Q)$(CC) $(SOURCE_FLAGS) $(PACKAGE_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/objects/src/report/html.c.o: src/report/page.html
 
 $(BUILD)/bin/gpugate: $(PROGRAM_OBJECTS)
 	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
+	$(call say,LINK,$(@F))
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
 
 $(BUILD)/lib/libgpugate.so.0: $(CLIENT_OBJECTS) src/client/exports.map
 	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,-soname,$(@F) \
+	$(call say,LINK,$(@F))
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,-soname,$(@F) \
 		-Wl,--version-script,src/client/exports.map $(CLIENT_OBJECTS) $(SHARED_LIBS) -o $@
 
 $(BUILD)/lib/libgpugate.so:
 	@mkdir -p $(@D)
-	ln -sf libgpugate.so.0 $@
+	$(call say,GEN,$(@F))
+	$(Q)ln -sf libgpugate.so.0 $@
 
 # An RPATH, not a RUNPATH: LD_LIBRARY_PATH must not pair the gate with another version's library.
 $(BUILD)/lib/gpugate/libgpugate-preload.so: $(GATE_OBJECTS) $(BUILD)/lib/libgpugate.so.0 \
 		src/gate/exports.map
 	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,--version-script,src/gate/exports.map \
+	$(call say,LINK,$(@F))
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $(SHARED_LINK) -Wl,--version-script,src/gate/exports.map \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN/..' $(filter-out %.map,$^) $(SHARED_LIBS) -o $@
 
 $(BUILD)/lib/pkgconfig/gpugate.pc: src/client/gpugate.pc.in include/gpugate.h
 	@mkdir -p $(@D)
-	sed 's/@VERSION@/$(VERSION)/' $< >$@
+	$(call say,GEN,$(@F))
+	$(Q)sed 's/@VERSION@/$(VERSION)/' $< >$@
 
 $(BUILD)/$(CMAKE_PACKAGE)/%: src/ctest/cmake/%.in include/gpugate.h
 	@mkdir -p $(@D)
-	sed 's/@VERSION@/$(VERSION)/' $< >$@
+	$(call say,GEN,$(@F))
+	$(Q)sed 's/@VERSION@/$(VERSION)/' $< >$@
 
 $(BUILD)/$(CMAKE_PACKAGE)/%: src/ctest/cmake/%
-	install -D -m 644 $< $@
+	$(copy)
 
 # Just enough of a Python distribution for pytest to find the plugin on PYTHONPATH.
 $(BUILD)/$(PLUGIN_INFO)/METADATA:
 	@mkdir -p $(@D)
-	printf 'Metadata-Version: 2.1\nName: gpugate\nVersion: $(VERSION)\n' >$@
+	$(call say,GEN,$(@F))
+	$(Q)printf 'Metadata-Version: 2.1\nName: gpugate\nVersion: $(VERSION)\n' >$@
 
 $(BUILD)/$(PLUGIN_INFO)/entry_points.txt:
 	@mkdir -p $(@D)
-	printf '[pytest11]\npytest_gpugate = pytest_gpugate\n' >$@
+	$(call say,GEN,$(@F))
+	$(Q)printf '[pytest11]\npytest_gpugate = pytest_gpugate\n' >$@
 
 $(BUILD)/$(PLUGIN)/%.py: src/%.py
-	install -D -m 644 $< $@
+	$(copy)
 
 $(BUILD)/include/%: include/%
-	install -D -m 644 $< $@
+	$(copy)
 
 $(BUILD)/share/gpugate/%: config/%
-	install -D -m 644 $< $@
+	$(copy)
 
 $(BUILD)/share/bash-completion/completions/gpugate: scripts/completion.bash
-	install -D -m 644 $< $@
+	$(copy)
 
 $(BUILD)/share/zsh/site-functions/_gpugate: scripts/completion.zsh
-	install -D -m 644 $< $@
+	$(copy)
 
 .SECONDEXPANSION:
 $(addprefix $(BUILD)/,$(MANUALS)): man/$$(@F)
-	install -D -m 644 $< $@
+	$(copy)
 
 portable:
-	$(MAKE) all BUILD=$(BUILD)/portable PORTABLE=1
+	$(Q)$(MAKE) --no-print-directory all BUILD=$(BUILD)/portable PORTABLE=1
 
 wheel:
-	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages .
+	$(call say,WHEEL,$(BUILD)/packages)
+	$(Q)$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages .
 
 deb:
-	scripts/build-deb $(VERSION) $(BUILD)/packages
+	$(call say,DEB,$(BUILD)/packages)
+	$(Q)scripts/build-deb $(VERSION) $(BUILD)/packages
 
 install: all
-	for file in $(EXECUTABLES); do \
+	$(call say,INSTALL,$(DESTDIR)$(PREFIX))
+	$(Q)for file in $(EXECUTABLES); do \
 		install -D -m 755 $(BUILD)/$$file "$(DESTDIR)$(PREFIX)/$$file" || exit; done
-	for file in $(DATA); do \
+	$(Q)for file in $(DATA); do \
 		install -D -m 644 $(BUILD)/$$file "$(DESTDIR)$(PREFIX)/$$file" || exit; done
-	ln -sf libgpugate.so.0 "$(DESTDIR)$(PREFIX)/lib/libgpugate.so"
-	install -D -m 644 config/gpugate.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/gpugate.conf"
-	install -D -m 644 -t "$(UNIT_FOLDER)" config/gpugate.socket config/gpugate.service
-	sed -i 's|=/usr/bin/gpugate |=$(PREFIX)/bin/gpugate |' "$(UNIT_FOLDER)/gpugate.service"
+	$(Q)ln -sf libgpugate.so.0 "$(DESTDIR)$(PREFIX)/lib/libgpugate.so"
+	$(Q)install -D -m 644 config/gpugate.sysusers "$(DESTDIR)$(PREFIX)/lib/sysusers.d/gpugate.conf"
+	$(Q)install -D -m 644 -t "$(UNIT_FOLDER)" config/gpugate.socket config/gpugate.service
+	$(Q)sed -i 's|=/usr/bin/gpugate |=$(PREFIX)/bin/gpugate |' "$(UNIT_FOLDER)/gpugate.service"
 
 clean:
-	rm -rf $(BUILD)
+	$(call say,CLEAN,$(BUILD))
+	$(Q)rm -rf $(BUILD)
 
 -include tests/tests.mk tests/robustness.mk
 
