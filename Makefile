@@ -35,7 +35,8 @@ SHARED_LINK := -shared -Wl,-z,defs,-z,nodelete,-Bsymbolic-functions
 SHARED_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
 
 PROGRAM_SOURCES := $(filter-out src/gate/%,$(wildcard src/*/*.c src/*/*/*.c))
-CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) src/util/error.c src/util/units.c
+CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) \
+	$(addprefix src/util/,descriptors.c error.c spawn.c units.c)
 GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) src/util/log.c src/util/map.c
 
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%=$(BUILD)/objects/%.o)

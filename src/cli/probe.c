@@ -87,7 +87,7 @@ static int run(const struct cli_arguments *arguments)
         return error_set(GPUGATE_EINVAL,
                          "give --list or a PCI address; see `gpugate probe --help`");
     /* If this process sticks in the driver, it must keep nobody's connection open. */
-    descriptors_close_from(STDERR_FILENO + 1);
+    descriptors_close_others(NULL, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "gpugate-probe");
     return arguments->values[LIST] ? list(runtime) : check(runtime, arguments->operands[0]);

@@ -1,20 +1,16 @@
 #include "client/start_daemon.h"
 
 #include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/log.h"
+#include "util/spawn.h"
 
-#define MESSAGE_PREFIX "gpugate: "
-
-/* The one that `gpugate run` named, the one installed with this library, or the one on PATH. */
+/* The program that `gpugate run` named, else the one installed with this library, else PATH's. */
 static const char *find_program(char *path, size_t size)
 {
     static const char inside_this_library = 0;
@@ -33,54 +29,28 @@ static const char *find_program(char *path, size_t size)
     return "gpugate";
 }
 
-/* The daemon keeps its first stderr until it is ready, and writes there only why it never will be.
+/*
+ * The program forks the daemon and exits, so the daemon is no child of the host program. The daemon
+ * closes this stderr once it is ready, and writes to it only to say why it cannot start.
  */
-static int await_verdict(int fd)
+int start_daemon(void)
 {
+    char path[PATH_MAX];
     char text[ERROR_MESSAGE_MAX];
-    size_t length = 0;
-    ssize_t got;
+    struct spawn_program program = {
+        .file = find_program(path, sizeof path),
+        .arguments = (char *[]){"gpugate", "daemon", "--on-demand", NULL},
+        .fds = {SPAWN_INHERIT, SPAWN_INHERIT, SPAWN_READ},
+        .fd_count = 3,
+    };
 
-    while ((got = read(fd, text + length, sizeof text - 1 - length)) != 0) {
-        if (got < 0 && errno != EINTR)
-            break;
-        length += got > 0 ? (size_t)got : 0;
-    }
-    text[length] = '\0';
+    if (!spawn_and_read(&program, text, sizeof text))
+        return error_system("cannot start the daemon with %s", program.file);
 
-    char *cause = strstr(text, MESSAGE_PREFIX);
+    char *cause = strstr(text, LOG_PREFIX);
 
     if (!cause)
         return 0;
     cause[strcspn(cause, "\n")] = '\0';
-    return error_set(GPUGATE_EINVAL, "%s", cause + strlen(MESSAGE_PREFIX));
-}
-
-int start_daemon(void)
-{
-    char path[PATH_MAX];
-    const char *program = find_program(path, sizeof path);
-    char *arguments[] = {"gpugate", "daemon", "--on-demand", NULL};
-    posix_spawn_file_actions_t actions;
-    int ends[2];
-    pid_t pid;
-
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return error_system("cannot start the daemon");
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    errno = posix_spawnp(&pid, program, &actions, NULL, arguments, environ);
-
-    int rc = errno ? error_system("cannot start the daemon with %s", program) : 0;
-
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    if (rc == 0) {
-        rc = await_verdict(ends[0]);
-        /* It has forked and exited by now, so the daemon is no child of the host program. */
-        while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
-            continue;
-    }
-    close(ends[0]);
-    return rc;
+    return error_set(GPUGATE_EINVAL, "%s", cause + strlen(LOG_PREFIX));
 }

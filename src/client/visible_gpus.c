@@ -8,17 +8,13 @@
  */
 #include "client/visible_gpus.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <strings.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "util/environment.h"
 #include "util/hash.h"
+#include "util/spawn.h"
 
 #define LIST_MAX_BYTES (STATE_GPUS_MAX * STATE_GPU_ID_MAX)
 
@@ -82,32 +78,15 @@ static void take_addresses(struct state *state, const char *list)
 
 static bool run_probe(const char *runtime, char *list)
 {
-    const char *program = environment_text(ENV_PROGRAM);
-    char *arguments[] = {"gpugate", "probe", "--runtime", (char *)runtime, "--list", NULL};
-    posix_spawn_file_actions_t actions;
-    size_t length = 0;
-    int ends[2];
-    pid_t pid;
+    const char *named = environment_text(ENV_PROGRAM);
+    struct spawn_program probe = {
+        .file = named ? named : "gpugate",
+        .arguments = (char *[]){"gpugate", "probe", "--runtime", (char *)runtime, "--list", NULL},
+        .fds = {SPAWN_INHERIT, SPAWN_READ, SPAWN_NULL},
+        .fd_count = 3,
+    };
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return false;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-
-    bool started =
-        posix_spawnp(&pid, program ? program : "gpugate", &actions, NULL, arguments, environ) == 0;
-
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    for (ssize_t got; (got = read(ends[0], list + length, LIST_MAX_BYTES - 1 - length)) > 0 ||
-                      (got < 0 && errno == EINTR);)
-        length += (size_t)max64(got, 0);
-    close(ends[0]);
-    list[length] = '\0';
-    while (started && waitpid(pid, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    return length > 0;
+    return spawn_and_read(&probe, list, LIST_MAX_BYTES) && *list;
 }
 
 /* Applies one variable as the runtimes do: an entry that names nothing ends the list. */

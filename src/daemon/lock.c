@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -13,27 +12,18 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
 #define LOG_MAX_BYTES MIB
 
 int lock_detach(void)
 {
-    sigset_t none;
-    pid_t pid = fork();
+    pid_t pid = spawn_fork(SPAWN_DETACHED, NULL, 0);
 
-    if (pid < 0)
-        return error_system("cannot detach the daemon");
     if (pid > 0)
         _exit(0);
-    /* Out of reach of signals to the client's group, and holding none of its pipes open. */
-    setsid();
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    descriptors_close_from(STDERR_FILENO + 1);
-    descriptors_silence(STDIN_FILENO);
-    descriptors_silence(STDOUT_FILENO);
-    return 0;
+    return pid < 0 ? error_system("cannot detach the daemon") : 0;
 }
 
 char *lock_absolute(const char *path)
@@ -84,11 +74,11 @@ static int take_lock(const char *path, const struct address *address)
 }
 
 /* The lock's file holds a byte for as long as there may be clients. */
-static void move_in(struct daemon_lock *lock, int lock_fd, bool owns_socket)
+static void adopt_lock(struct daemon_lock *lock, int lock_fd, bool owns_socket)
 {
     *lock = (struct daemon_lock){lock_fd, lseek(lock_fd, 0, SEEK_END) > 0, owns_socket};
     if (ftruncate(lock_fd, 1) < 0)
-        lock->clients_may_return = true; /* there is no telling, then */
+        lock->clients_may_return = true; /* the file cannot tell, so assume the worst */
 }
 
 static int clear_path(const struct address *address)
@@ -121,7 +111,7 @@ int lock_claim(struct daemon_lock *lock, struct address *address)
     if ((rc = clear_path(address)) < 0)
         close(fd);
     else
-        move_in(lock, fd, true);
+        adopt_lock(lock, fd, true);
     return rc;
 }
 
@@ -143,7 +133,7 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
     free(path);
     if (fd < 0)
         return fd;
-    move_in(lock, fd, false);
+    adopt_lock(lock, fd, false);
     return 0;
 }
 
@@ -151,16 +141,11 @@ void lock_settle(const char *folder)
 {
     char *path = xformat("%s/daemon.log", folder);
     struct stat status;
-    bool overgrown = stat(path, &status) == 0 && status.st_size > LOG_MAX_BYTES;
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | (overgrown ? O_TRUNC : 0), 0600);
+    bool too_large = stat(path, &status) == 0 && status.st_size > LOG_MAX_BYTES;
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | (too_large ? O_TRUNC : 0), 0600);
 
     free(path);
-    if (fd < 0) {
-        descriptors_silence(STDERR_FILENO);
-    } else {
-        dup2(fd, STDERR_FILENO);
-        close(fd);
-    }
+    descriptors_replace(STDERR_FILENO, fd);
     if (chdir("/") < 0)
         log_line("cannot leave the working folder: %s", strerror(errno));
 }

@@ -4,15 +4,16 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "util/capture.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/json_get.h"
+#include "util/spawn.h"
 #include "util/text.h"
 #include "util/units.h"
 #include "util/xalloc.h"
@@ -20,7 +21,6 @@
 #define POLL_MS 2
 #define REAP_PATIENCE_MS 2000 /* a process that is stuck in a driver does not die */
 #define ANSWER_MAX_BYTES (256 * KIB)
-#define MESSAGE_PREFIX "gpugate: "
 
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
@@ -67,7 +67,6 @@ static _Noreturn void serve(timed_child_function *function, const void *data, in
 
 int timed_child_start(struct timed_child *child, timed_child_function *function, const void *data)
 {
-    pid_t parent = getpid();
     int output_fd = memfd_create("gpugate-errand", MFD_CLOEXEC);
     int ends[2] = {-1, -1};
     pid_t pid = -1;
@@ -75,13 +74,9 @@ int timed_child_start(struct timed_child *child, timed_child_function *function,
     *child = (struct timed_child){0};
     fflush(NULL);
     if (output_fd >= 0 && pipe2(ends, O_CLOEXEC) == 0)
-        pid = fork();
-    if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (getppid() != parent)
-            _exit(EXIT_FAILURE);
+        pid = spawn_fork(SPAWN_TIED, (int[]){ends[1], output_fd}, 2);
+    if (pid == 0)
         serve(function, data, ends[1], output_fd);
-    }
 
     int rc = pid < 0 ? error_system("cannot start a child") : 0;
 
@@ -95,26 +90,10 @@ int timed_child_start(struct timed_child *child, timed_child_function *function,
     return 0;
 }
 
-static const char *last_line(const struct timed_child *child, char *text, size_t size)
-{
-    off_t start = max64(0, lseek(child->output_fd, 0, SEEK_END) - (off_t)size + 1);
-    ssize_t length = max64(0, pread(child->output_fd, text, size - 1, start));
-
-    while (length && text[length - 1] == '\n')
-        length--;
-    text[length] = '\0';
-
-    const char *line = strrchr(text, '\n');
-
-    line = line ? line + 1 : text;
-    return strncmp(line, MESSAGE_PREFIX, strlen(MESSAGE_PREFIX)) ? line
-                                                                 : line + strlen(MESSAGE_PREFIX);
-}
-
 static void describe_end(const struct timed_child *child)
 {
     char text[ERROR_MESSAGE_MAX / 2];
-    const char *line = last_line(child, text, sizeof text);
+    const char *line = capture_last_line(child->output_fd, text, sizeof text);
     int status = child->wait_status;
 
     if (WIFSIGNALED(status))

@@ -5,14 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "gpu/handle.h"
+#include "util/argv.h"
+#include "util/capture.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
 #define PRELOAD "LD_PRELOAD="
 #define GATE_NAME "libgpugate-preload"
-#define MESSAGE_PREFIX "gpugate: "
 #define CAUSE_MAX 512
 
 /* A daemon that a gated process started has the gate preloaded, and the probe is no client. */
@@ -33,54 +36,29 @@ static char *without_gate(const char *variable)
     return kept;
 }
 
-static char **make_environment(void)
+static struct argv environment_without_gate(void)
 {
-    size_t count = 0;
+    struct argv variables = {0};
 
-    while (environ[count])
-        count++;
+    for (char **variable = environ; *variable; variable++) {
+        char *changed =
+            strncmp(*variable, PRELOAD, strlen(PRELOAD)) ? NULL : without_gate(*variable);
 
-    char **variables = xcalloc(count + 1, sizeof *variables);
-
-    for (size_t i = 0; i < count; i++)
-        variables[i] = strncmp(environ[i], PRELOAD, strlen(PRELOAD)) == 0 ? without_gate(environ[i])
-                                                                          : xstrdup(environ[i]);
+        argv_add(&variables, changed ? changed : *variable);
+        free(changed);
+    }
     return variables;
 }
 
-static void free_environment(char **variables)
-{
-    for (char **variable = variables; *variable; variable++)
-        free(*variable);
-    free(variables);
-}
-
-/* The probe's own message, or else the runtime's last words. */
-static const char *last_line(int fd, char text[CAUSE_MAX])
-{
-    off_t start = max64(lseek(fd, 0, SEEK_END) - (CAUSE_MAX - 1), 0);
-    ssize_t length = max64(pread(fd, text, CAUSE_MAX - 1, start), 0);
-
-    while (length > 0 && text[length - 1] == '\n')
-        length--;
-    text[length] = '\0';
-
-    const char *newline = strrchr(text, '\n');
-    const char *line = newline ? newline + 1 : text;
-
-    return strncmp(line, MESSAGE_PREFIX, strlen(MESSAGE_PREFIX)) ? line
-                                                                 : line + strlen(MESSAGE_PREFIX);
-}
-
-static enum health_result judge(int output_fd, int64_t status, int signal_number,
-                                char cause[CAUSE_MAX])
+static enum health_result judge(int output_fd, int wait_status, char cause[CAUSE_MAX])
 {
     char text[CAUSE_MAX];
-    const char *line = last_line(output_fd, text);
+    const char *line = capture_last_line(output_fd, text, sizeof text);
+    int status = WEXITSTATUS(wait_status);
 
-    if (signal_number) {
-        snprintf(cause, CAUSE_MAX, "the probe crashed (%s)%s%.400s", strsignal(signal_number),
-                 *line ? ": " : "", line);
+    if (WIFSIGNALED(wait_status)) {
+        snprintf(cause, CAUSE_MAX, "the probe crashed (%s)%s%.400s",
+                 strsignal(WTERMSIG(wait_status)), *line ? ": " : "", line);
         return HEALTH_FAILED;
     }
     if (status == HEALTH_OK)
@@ -88,7 +66,7 @@ static enum health_result judge(int output_fd, int64_t status, int signal_number
     if (*line)
         snprintf(cause, CAUSE_MAX, "%s", line);
     else
-        snprintf(cause, CAUSE_MAX, "the probe exited with status %d", (int)status);
+        snprintf(cause, CAUSE_MAX, "the probe exited with status %d", status);
     return status == HEALTH_FAILED ? HEALTH_FAILED : HEALTH_INCONCLUSIVE;
 }
 
@@ -101,26 +79,32 @@ static void finish(struct health_check *check, enum health_result result, const 
 
 static void release_child(struct health_check *check)
 {
-    handle_release(check->child);
+    handle_release(check->child_watch);
     close(check->output_fd);
-    check->child = NULL;
+    check->child = 0;
     check->child_is_late = false;
 }
 
-static void launch(struct health_check *check);
+static void start_probe(struct health_check *check);
 
-static void on_child_exit(uv_process_t *child, int64_t status, int signal_number)
+static void on_sigchld(uv_signal_t *watch, int number)
 {
-    struct health_check *check = child->data;
+    struct health_check *check = watch->data;
+    int wait_status;
+
+    (void)number;
+    if (waitpid(check->child, &wait_status, WNOHANG) <= 0)
+        return;
+
     char cause[CAUSE_MAX] = "";
-    enum health_result result = judge(check->output_fd, status, signal_number, cause);
+    enum health_result result = judge(check->output_fd, wait_status, cause);
     bool was_late = check->child_is_late;
 
     release_child(check);
     if (!was_late)
         finish(check, result, cause);
     else if (check->in_flight)
-        launch(check);
+        start_probe(check);
 }
 
 /* Output goes to a file in memory: a runtime that logs much would fill a pipe, and seem to hang. */
@@ -132,27 +116,27 @@ static int spawn_child(struct health_check *check)
         return -errno;
 
     const struct gpu *gpu = check->gpu;
-    char *arguments[] = {"gpugate",       "probe", "--runtime", gpu->amd ? "hip" : "cuda",
-                         (char *)gpu->id, NULL};
-    uv_stdio_container_t output = {.flags = UV_INHERIT_FD, .data.fd = fd};
-    uv_stdio_container_t streams[] = {{.flags = UV_IGNORE}, output, output};
-    uv_process_options_t options = {
-        .exit_cb = on_child_exit,
-        .file = "/proc/self/exe", /* which outlives an upgrade of the installed file */
-        .args = arguments,
-        .env = make_environment(),
-        .flags = UV_PROCESS_DETACHED, /* a Ctrl-C for the daemon is no crash of the card's */
-        .stdio_count = COUNT_OF(streams),
-        .stdio = streams,
+    char *runtime = gpu->amd ? "hip" : "cuda";
+    struct argv environment = environment_without_gate();
+    struct spawn_program probe = {
+        .file = SPAWN_SELF,
+        .arguments = (char *[]){"gpugate", "probe", "--runtime", runtime, (char *)gpu->id, NULL},
+        .environment = environment.items,
+        .fds = {SPAWN_NULL, fd, fd},
+        .fd_count = 3,
+        .isolated = true, /* or a Ctrl-C for the daemon would look like a crash on the GPU */
     };
 
     check->output_fd = fd;
-    check->child = xcalloc(1, sizeof *check->child);
+    check->child_watch = xcalloc(1, sizeof *check->child_watch);
+    check->child_watch->data = check;
+    uv_signal_init(check->timer->loop, check->child_watch);
+    uv_signal_start(check->child_watch, on_sigchld, SIGCHLD);
+    check->child = spawn_program(&probe);
 
-    int rc = uv_spawn(check->timer->loop, check->child, &options);
+    int rc = check->child < 0 ? -errno : 0;
 
-    check->child->data = check;
-    free_environment(options.env);
+    argv_free(&environment);
     if (rc < 0)
         release_child(check);
     return rc;
@@ -167,7 +151,7 @@ static void on_not_started(uv_timer_t *timer)
     finish(check, HEALTH_INCONCLUSIVE, cause);
 }
 
-static void launch(struct health_check *check)
+static void start_probe(struct health_check *check)
 {
     check->spawn_error = spawn_child(check);
     if (check->spawn_error < 0)
@@ -181,7 +165,7 @@ static void on_deadline(uv_timer_t *timer)
 
     snprintf(cause, sizeof cause, "the probe got no answer in %s",
              duration_text(check->deadline_ms).text);
-    uv_process_kill(check->child, SIGKILL);
+    kill(check->child, SIGKILL);
     check->child_is_late = true;
     finish(check, HEALTH_FAILED, cause);
 }
@@ -203,13 +187,13 @@ void health_check_start(struct health_check *check, uv_loop_t *loop, const struc
     uv_timer_start(check->timer, on_deadline, (uint64_t)deadline_ms, 0);
     /* A child that is stuck in the driver outlives SIGKILL. The next waits, lest they pile up. */
     if (!check->child)
-        launch(check);
+        start_probe(check);
 }
 
 void health_check_close(struct health_check *check)
 {
     if (check->child) {
-        uv_process_kill(check->child, SIGKILL);
+        kill(check->child, SIGKILL);
         release_child(check);
     }
     handle_release(check->timer);

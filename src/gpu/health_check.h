@@ -30,7 +30,8 @@ struct health_check {
     health_check_callback *on_result;
     int64_t deadline_ms;
     uv_timer_t *timer;
-    uv_process_t *child; /* until it is reaped, which can be long after it was killed */
+    uv_signal_t *child_watch; /* for SIGCHLD, while there is a child */
+    pid_t child;              /* until it is reaped, which can be long after it was killed */
     int output_fd;
     int spawn_error;
 };

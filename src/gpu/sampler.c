@@ -1,7 +1,6 @@
 #include "gpu/sampler.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,9 +14,9 @@
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/log.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
-#define CHILD_FD 3
 #define RESTART_PAUSE_MS TIMER_MS(SAMPLER_RESTART, 500)
 
 static size_t reading_size(const struct sampler_reading *reading)
@@ -93,27 +92,24 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
     static struct gpu_list found;
     unsigned char extras;
 
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "gpugate-sampler");
     signal(SIGTERM, SIG_DFL);
     signal(SIGCHLD, SIG_DFL);
     signal(SIGINT, SIG_IGN); /* the daemon decides when to stop */
     signal(SIGHUP, SIG_IGN);
-    dup2(fd, CHILD_FD);
-    descriptors_close_from(CHILD_FD + 1);
     descriptors_silence(STDERR_FILENO);
     backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
     if (first) {
         sampler->list = found;
-        send(CHILD_FD, &found, sizeof found, MSG_NOSIGNAL);
+        send(fd, &found, sizeof found, MSG_NOSIGNAL);
     }
 
     int64_t discovered_ms = clock_now_ms();
 
-    while (recv(CHILD_FD, &extras, 1, 0) == 1) {
+    while (recv(fd, &extras, 1, 0) == 1) {
         bool complete = read_gpus(&sampler->list, &found, extras, &sampler->reading);
 
-        send(CHILD_FD, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
+        send(fd, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
         /* A child that starts during a card's reset does not find that card. */
         if (!complete && clock_now_ms() - discovered_ms >= RESTART_PAUSE_MS) {
             backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
@@ -132,7 +128,7 @@ static bool start_child(struct sampler *sampler, bool first)
         return false;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return false;
-    sampler->pid = fork();
+    sampler->pid = spawn_fork(SPAWN_TIED, &ends[1], 1);
     if (sampler->pid == 0)
         child_main(sampler, ends[1], first);
     close(ends[1]);

@@ -1,42 +1,31 @@
 #include "jobs/detach.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/spawn.h"
 
 #define LOG_RESERVE_BYTES 4096
 
-/* A caller that reads the submitter's output, as $(...) does, must not be kept waiting by it. */
-static void leave_caller(const struct submission *submission, const struct submission_lease *lease,
-                         int tie_fd)
+/* The runner gives up the submitter's stderr, or a caller that reads it would wait for the runner.
+ */
+static void open_log(const struct submission *submission)
 {
-    const int kept[] = {lease->journal_fd, lease->control_fd, tie_fd,
-                        fileno(submission->journal.file)};
     char *path = submission_path(submission, "runner.log");
     int log_fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
-    sigset_t none;
 
     free(path);
-    /* Its likeliest message is that the disk has filled up. */
+    /* Space is reserved, because the log's likeliest message is that the disk is full. */
     fallocate(log_fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
-    setsid();
-    signal(SIGCHLD, SIG_DFL);
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    descriptors_silence(STDIN_FILENO);
-    descriptors_silence(STDOUT_FILENO);
-    dup2(log_fd < 0 ? STDOUT_FILENO : log_fd, STDERR_FILENO);
-    descriptors_close_others(STDERR_FILENO + 1, kept, COUNT_OF(kept));
+    descriptors_replace(STDERR_FILENO, log_fd);
 }
 
-/* The two processes must not share a place in the journal. */
+/* The runner opens the journal again, so that it shares no file offset with the submitter. */
 static int reread_journal(struct submission *submission)
 {
     char *path = submission_path(submission, "journal.jsonl");
@@ -75,10 +64,13 @@ int detach_runner(struct submission *submission, const struct detachment *how)
     if (rc < 0)
         return rc;
 
-    pid_t pid = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tie) < 0 ? -1 : fork();
+    bool paired = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, tie) == 0;
+    const int kept[] = {lease.journal_fd, lease.control_fd, tie[1],
+                        fileno(submission->journal.file)};
+    pid_t pid = paired ? spawn_fork(SPAWN_DETACHED, kept, COUNT_OF(kept)) : -1;
 
     if (pid == 0) {
-        leave_caller(submission, &lease, tie[1]);
+        open_log(submission);
         if (reread_journal(submission) < 0 || how->run(submission, &lease, tie[1]) < 0) {
             send(tie[1], error_message(), strlen(error_message()) + 1, MSG_NOSIGNAL);
             _exit(EXIT_FAILURE);
@@ -94,6 +86,6 @@ int detach_runner(struct submission *submission, const struct detachment *how)
     if (rc < 0)
         close(tie[0]);
     else if ((rc = await_start(tie[0], how->tied)) < 0)
-        waitpid(pid, NULL, 0); /* until then it would pass for a runner */
+        spawn_wait(pid, NULL); /* the failed runner holds the lease until it has exited */
     return rc;
 }

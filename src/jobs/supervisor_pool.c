@@ -4,8 +4,10 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
 static void on_closed(uv_handle_t *handle)
@@ -48,44 +50,43 @@ static void on_readable(uv_poll_t *poll, int status, int events)
         uv_poll_stop(poll);
 }
 
-static void on_ended(uv_process_t *process, int64_t exit_status, int signal)
+static void on_sigchld(uv_signal_t *watch, int number)
 {
-    struct supervisor *supervisor = process->data;
+    struct supervisor *supervisor = watch->data;
+    int status;
+
+    (void)number;
+    if (waitpid(supervisor->pid, &status, WNOHANG) <= 0)
+        return;
+
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     struct step_report report = {.news = STEP_ENDED, .broken = !supervisor->dismissed};
 
     report.result.end.interrupted = supervisor->dismissed || signal == SIGTERM;
     supervisor->has_exited = true;
-    kill(-process->pid, SIGKILL); /* its group, should it have had no time for that itself */
+    kill(-supervisor->pid, SIGKILL); /* a supervisor that was killed leaves its group running */
     take_reports(supervisor);
     list_remove(&supervisor->link);
     uv_close((uv_handle_t *)&supervisor->poll, on_closed);
-    uv_close((uv_handle_t *)process, on_closed);
+    uv_close((uv_handle_t *)watch, on_closed);
     if (report.broken)
         snprintf(report.result.advice, sizeof report.result.advice,
                  "its supervisor ended with %s %d", signal ? "signal" : "status",
-                 signal ? signal : (int)exit_status);
+                 signal ? signal : WEXITSTATUS(status));
     if (supervisor_has_step(supervisor))
         take_report(supervisor, &report);
 }
 
-/* In a session of its own, so that a step that signals its process group reaches no other step. */
-static int spawn(struct supervisor *supervisor, int supervisor_fd)
+static pid_t spawn_supervisor(const struct supervisor_pool *pool, int socket_fd)
 {
-    char *arguments[] = {"gpugate", "steward", (char *)supervisor->pool->folder, NULL};
-    uv_stdio_container_t descriptors[] = {
-        [STDERR_FILENO] = {.flags = UV_INHERIT_FD, .data.fd = STDERR_FILENO},
-        [STEP_SUPERVISOR_FD] = {.flags = UV_INHERIT_FD, .data.fd = supervisor_fd},
-        [STEP_SUPERVISOR_LOCK_FD] = {.flags = UV_INHERIT_FD, .data.fd = supervisor->pool->lock_fd},
-    };
-    uv_process_options_t options = {.file =
-                                        "/proc/self/exe", /* the same one, even after an upgrade */
-                                    .args = arguments,
-                                    .flags = UV_PROCESS_DETACHED,
-                                    .stdio = descriptors,
-                                    .stdio_count = COUNT_OF(descriptors),
-                                    .exit_cb = on_ended};
-
-    return uv_spawn(supervisor->pool->loop, &supervisor->process, &options);
+    return spawn_program(&(struct spawn_program){
+        .file = SPAWN_SELF,
+        .arguments = (char *[]){"gpugate", "steward", (char *)pool->folder, NULL},
+        .fds = {SPAWN_NULL, SPAWN_NULL, SPAWN_INHERIT, [STEP_SUPERVISOR_FD] = socket_fd,
+                [STEP_SUPERVISOR_LOCK_FD] = pool->lock_fd},
+        .fd_count = STEP_SUPERVISOR_LOCK_FD + 1,
+        .isolated = true, /* so that a step that signals its process group reaches no other step */
+    });
 }
 
 static struct supervisor *start_supervisor(struct supervisor_pool *pool)
@@ -100,14 +101,14 @@ static struct supervisor *start_supervisor(struct supervisor_pool *pool)
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
 
     *supervisor = (struct supervisor){.pool = pool, .fd = ends[0], .open_handles = 1};
-
-    int status = spawn(supervisor, ends[1]);
-
+    supervisor->sigchld.data = supervisor;
+    uv_signal_init(pool->loop, &supervisor->sigchld);
+    uv_signal_start(&supervisor->sigchld, on_sigchld, SIGCHLD);
+    supervisor->pid = spawn_supervisor(pool, ends[1]);
     close(ends[1]);
-    supervisor->process.data = supervisor;
-    if (status < 0) {
-        error_describe("cannot start a supervisor: %s", uv_strerror(status));
-        uv_close((uv_handle_t *)&supervisor->process, on_closed);
+    if (supervisor->pid < 0) {
+        error_describe("cannot start a supervisor: %s", uv_strerror(-errno));
+        uv_close((uv_handle_t *)&supervisor->sigchld, on_closed);
         return NULL;
     }
     uv_poll_init(pool->loop, &supervisor->poll, supervisor->fd);
@@ -138,7 +139,7 @@ void supervisor_pool_order(struct supervisor *supervisor, const struct step_orde
 void supervisor_pool_dismiss(struct supervisor *supervisor)
 {
     if (!supervisor->dismissed && !supervisor->has_exited)
-        uv_process_kill(&supervisor->process, SIGTERM);
+        kill(supervisor->pid, SIGTERM);
     /* That signal is lost if another SIGTERM is pending, as when Slurm or systemd ends them all. */
     shutdown(supervisor->fd, SHUT_WR);
     supervisor->dismissed = true;

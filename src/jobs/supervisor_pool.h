@@ -22,7 +22,8 @@ struct supervisor {
     bool has_exited;
     struct step_order order;
 
-    uv_process_t process;
+    pid_t pid;
+    uv_signal_t sigchld;
     uv_poll_t poll;
     int fd;
     int open_handles;

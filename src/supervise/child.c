@@ -6,10 +6,8 @@
 #include "supervise/child.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -20,6 +18,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/spawn.h"
 
 #define GRACE_MS TIMER_MS(KILL_GRACE, 3000)
 #define KILL_PATIENCE_MS 10000 /* a process that is stuck in the driver may never go */
@@ -34,7 +33,7 @@
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 static pid_t only_sender;
-static pid_t tied_to; /* this process, if commands are to die with it */
+static unsigned spawn_flags;
 static bool sigterm_unheeded;
 
 /* The signals that are taken while a command runs, and how things were before. */
@@ -136,7 +135,7 @@ void child_heed_only(pid_t sender)
 
 void child_tie_commands(void)
 {
-    tied_to = getpid();
+    spawn_flags = SPAWN_TIED;
 }
 
 /* A test that signals its own process group means no harm to the supervisor. */
@@ -276,58 +275,37 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
     return true;
 }
 
-/* Runs in the supervisor's memory, and so changes none of it. */
-static _Noreturn void become_command(char *const *arguments, const struct signals *signals,
-                                     const struct output *output, int output_fd, int failure_fd)
+struct command {
+    char *const *arguments;
+    const struct signals *signals;
+    const struct output *output;
+    int output_fd;
+};
+
+static int exec_command(const void *context)
 {
-    /* No signal comes if the supervisor has died already. */
-    if (tied_to && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() != tied_to)
-        _exit(126);
-    restore_signals(signals);
-    if (output && output_takes_stdout(output))
-        dup2(output_fd, STDOUT_FILENO);
-    if (output)
-        dup2(output_fd, STDERR_FILENO);
+    const struct command *command = context;
 
-    int status = child_exec(arguments);
-
-    _exit(write(failure_fd, "", 1) == 1 ? status : 126);
-}
-
-/*
- * fork() would cost a short job more than everything else that gpugate does for it. posix_spawn()
- * can neither leave SIGCHLD ignored nor run a script that has no "#!".
- */
-static pid_t spawn(char *const *arguments, const struct signals *signals,
-                   const struct output *output, int output_fd, int failure_fd)
-{
-    pid_t child = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
-
-    if (child == 0) /* NOLINTNEXTLINE(clang-analyzer-unix.Vfork) */
-        become_command(arguments, signals, output, output_fd, failure_fd);
-    return child;
+    restore_signals(command->signals);
+    if (command->output && output_takes_stdout(command->output))
+        dup2(command->output_fd, STDOUT_FILENO);
+    if (command->output)
+        dup2(command->output_fd, STDERR_FILENO);
+    return child_exec(command->arguments);
 }
 
 /* Returns the child's pid, or an error. */
 static pid_t start(char *const *arguments, const struct signals *signals, struct output *output,
                    bool *started)
 {
-    int failure[2]; /* gets a byte if exec fails */
-    char byte = 0;
-
-    if (pipe2(failure, O_CLOEXEC) < 0)
-        return error_system("cannot start '%s'", arguments[0]);
-
-    int output_fd = output ? output_begin(output) : 0;
-    pid_t child = output_fd < 0 ? -1 : spawn(arguments, signals, output, output_fd, failure[1]);
+    struct command command = {arguments, signals, output, output ? output_begin(output) : 0};
+    pid_t child =
+        command.output_fd < 0 ? -1 : spawn_command(spawn_flags, exec_command, &command, started);
 
     if (child < 0)
         child = error_system("cannot start '%s'", arguments[0]);
-    if (output && output_fd >= 0)
-        close(output_fd);
-    close(failure[1]);
-    *started = child > 0 && read(failure[0], &byte, 1) == 0;
-    close(failure[0]);
+    if (output && command.output_fd >= 0)
+        close(command.output_fd);
     return child;
 }
 

@@ -16,6 +16,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
 #define PIECE_BYTES (64 * KIB)
@@ -198,13 +199,12 @@ static void leave_relay_behind(struct output *output)
 {
     int64_t ignored_ms;
 
-    if (fork() != 0)
+    if (spawn_fork(0, &output->pipe_fd, 1) != 0)
         return;
-    dup2(output->pipe_fd, STDIN_FILENO);
+    descriptors_replace(STDIN_FILENO, output->pipe_fd);
+    descriptors_silence(STDOUT_FILENO);
     output->pipe_fd = STDIN_FILENO;
     fcntl(STDIN_FILENO, F_SETFL, 0);
-    close(STDOUT_FILENO);
-    descriptors_close_from(STDERR_FILENO + 1);
     while (output->pipe_fd >= 0)
         move(output, PIECE_BYTES, &ignored_ms);
     _exit(0);

@@ -4,8 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <unistd.h>
+
+#include "util/environment.h"
 
 static void close_unless_kept(int fd, const int *kept, size_t kept_count)
 {
@@ -15,38 +16,39 @@ static void close_unless_kept(int fd, const int *kept, size_t kept_count)
     close(fd);
 }
 
-/* Not close_range(): older kernels and some sandboxes lack it. */
-void descriptors_close_others(int first, const int *kept, size_t kept_count)
+/* Older kernels and some sandboxes lack close_range(). */
+void descriptors_close_others(const int *kept, size_t kept_count)
 {
     DIR *folder = opendir("/proc/self/fd");
 
     if (!folder) {
-        for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd < limit && fd < 65536; fd++)
+        for (int64_t fd = STDERR_FILENO + 1, end = min64(sysconf(_SC_OPEN_MAX), 65536); fd < end;
+             fd++)
             close_unless_kept((int)fd, kept, kept_count);
         return;
     }
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
+        int fd = (int)leading_number(entry->d_name);
 
-        if (fd >= first && fd != dirfd(folder))
+        if (fd > STDERR_FILENO && fd != dirfd(folder))
             close_unless_kept(fd, kept, kept_count);
     }
     closedir(folder);
 }
 
-void descriptors_close_from(int first)
+void descriptors_replace(int target, int source)
 {
-    descriptors_close_others(first, NULL, 0);
+    if (source < 0)
+        source = open("/dev/null", O_RDWR);
+    if (source < 0 || source == target)
+        return;
+    dup2(source, target);
+    close(source);
 }
 
 void descriptors_silence(int fd)
 {
-    int null = open("/dev/null", O_RDWR);
-
-    if (null < 0 || null == fd)
-        return;
-    dup2(null, fd);
-    close(null);
+    descriptors_replace(fd, -1);
 }
 
 bool descriptors_write(int fd, const void *bytes, size_t length)

@@ -4,13 +4,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-void descriptors_close_from(int first);
-void descriptors_close_others(int first, const int *kept, size_t kept_count);
+/* Closes every descriptor above stderr that is not in `kept`. */
+void descriptors_close_others(const int *kept, size_t kept_count);
+
+/* Moves `source` to `target`. If `source` is negative, `target` is silenced instead. */
+void descriptors_replace(int target, int source);
 
 /* Points a descriptor at /dev/null. */
 void descriptors_silence(int fd);
 
-/* These two write all of it, or are false with errno set. A copy goes on to the end of `from`. */
+/* These write everything, or return false with errno set. A copy runs to the end of `from`. */
 bool descriptors_write(int fd, const void *bytes, size_t length);
 bool descriptors_copy(int from, int to);
 

@@ -2,22 +2,30 @@
 
 #include <iconv.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "util/basics.h"
 #include "util/error.h"
 #include "util/xalloc.h"
-#include "wire/frame.h"
 
-static int read_all(FILE *file, const char *path, size_t max_bytes, struct wire_buffer *content)
+struct content {
+    unsigned char *data; /* ends with a NUL, which `length` does not count */
+    size_t length;
+};
+
+static int read_all(FILE *file, const char *path, size_t max_bytes, struct content *content)
 {
-    const size_t chunk = 64 * KIB;
+    size_t chunk;
     size_t got;
 
     do {
-        unsigned char *space = wire_reserve(content, chunk + 1);
+        chunk = (size_t)clamp64((int64_t)content->length, 64 * KIB, 16 * MIB);
+        content->data = realloc(content->data, content->length + chunk + 1);
+        xalloc_check(content->data);
 
-        xalloc_check(space);
+        unsigned char *space = content->data + content->length;
+
         got = fread(space, 1, chunk, file);
         space[got] = '\0';
         content->length += got;
@@ -29,7 +37,7 @@ static int read_all(FILE *file, const char *path, size_t max_bytes, struct wire_
 }
 
 /* JSON begins with an ASCII character, so UTF-16 shows even without a byte-order mark. */
-static const char *wide_encoding(const struct wire_buffer *content)
+static const char *wide_encoding(const struct content *content)
 {
     const unsigned char *data = content->data;
 
@@ -42,7 +50,7 @@ static const char *wide_encoding(const struct wire_buffer *content)
     return NULL;
 }
 
-static int narrow(const char *path, const char *encoding, struct wire_buffer *content)
+static int convert_to_utf8(const char *path, const char *encoding, struct content *content)
 {
     iconv_t converter = iconv_open("UTF-8", encoding);
 
@@ -57,15 +65,15 @@ static int narrow(const char *path, const char *encoding, struct wire_buffer *co
     bool converted = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1;
 
     iconv_close(converter);
-    wire_free(content);
-    *content = (struct wire_buffer){.data = (unsigned char *)utf8, .length = (size_t)(out - utf8)};
+    free(content->data);
+    *content = (struct content){.data = (unsigned char *)utf8, .length = (size_t)(out - utf8)};
     return converted ? 0 : error_set(GPUGATE_EINVAL, "%s is not text; save it as UTF-8", path);
 }
 
 int text_read_file(const char *path, size_t max_bytes, char **text)
 {
     static const char mark[] = "\xef\xbb\xbf";
-    struct wire_buffer content = {0};
+    struct content content = {0};
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
 
     if (!file)
@@ -77,7 +85,7 @@ int text_read_file(const char *path, size_t max_bytes, char **text)
     if (file != stdin)
         fclose(file);
     if (encoding)
-        rc = narrow(path, encoding, &content);
+        rc = convert_to_utf8(path, encoding, &content);
 
     const char *start = (const char *)content.data;
 
@@ -85,7 +93,7 @@ int text_read_file(const char *path, size_t max_bytes, char **text)
         rc = error_set(GPUGATE_EINVAL, "%s is not text; save it as UTF-8", path);
     if (rc == 0)
         *text = xstrdup(strncmp(start, mark, strlen(mark)) == 0 ? start + strlen(mark) : start);
-    wire_free(&content);
+    free(content.data);
     return rc;
 }
 
@@ -113,7 +121,7 @@ int32_t text_decode(const char *text, size_t length, size_t *size)
 }
 
 /* A copy with '?' for each byte that is not UTF-8, and perhaps for each control character. */
-static char *cleaned(const char *text, size_t *length, bool keep_controls)
+static char *clean_copy(const char *text, size_t *length, bool keep_controls)
 {
     char *copy = xcalloc(*length + 1, 1);
     size_t kept = 0;
@@ -135,7 +143,7 @@ static char *cleaned(const char *text, size_t *length, bool keep_controls)
 
 json_t *text_json_bytes(const char *text, size_t length)
 {
-    char *valid = cleaned(text, &length, true);
+    char *valid = clean_copy(text, &length, true);
     json_t *string = json_stringn(valid, length);
 
     free(valid);
@@ -151,5 +159,5 @@ char *text_printable(const char *text)
 {
     size_t length = strlen(text);
 
-    return cleaned(text, &length, false);
+    return clean_copy(text, &length, false);
 }
