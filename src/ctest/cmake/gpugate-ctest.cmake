@@ -230,8 +230,8 @@ if(NOT COMMAND discover_tests)
   return()
 endif()
 
-# Since CMake 4.4. Its one command both lists the tests and runs them; the shim tells which by
-# whether it is given a name.
+# discover_tests() exists since CMake 4.4. One command both lists the tests and runs them, so the
+# shim runs a test only if it is given a name.
 function(discover_tests)
   set(code "")
   set(properties "")
