@@ -6,6 +6,7 @@
 #include "cli/fetch_report.h"
 #include "cli/slurm.h"
 #include "supervise/scope.h"
+#include "supervise/supervise.h"
 #include "util/environment.h"
 #include "util/files.h"
 #include "util/log.h"
@@ -203,11 +204,11 @@ static void list_for_shards(const struct cli_arguments *arguments, struct argv *
         if (arguments->values[passed_on[i]])
             argv_add_format(words, "--%s=%s", options[passed_on[i]].name,
                             arguments->values[passed_on[i]]);
-    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
-        if (arguments->task_option_values[task_option])
-            argv_add_format(words, "--%s%s%s", task_option_rows[task_option].name,
-                            task_option_rows[task_option].value_name ? "=" : "",
-                            arguments->task_option_values[task_option]);
+    for (int i = 0; i < TASK_OPTION_COUNT; i++)
+        if (arguments->task_option_values[i])
+            argv_add_format(words, "--%s%s%s", task_option_rows[i].name,
+                            task_option_rows[i].value_name ? "=" : "",
+                            arguments->task_option_values[i]);
     argv_add(words, "--");
     for (char **word = arguments->operands; *word; word++)
         argv_add(words, *word);

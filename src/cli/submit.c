@@ -67,10 +67,9 @@ static int put_priority(json_t *defaults, const char *text)
 
 static int read_defaults(const struct cli_arguments *arguments, json_t *defaults)
 {
-    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
-        if (arguments->task_option_values[task_option])
-            job_put_option(defaults, (enum task_option)task_option,
-                           arguments->task_option_values[task_option]);
+    for (int i = 0; i < TASK_OPTION_COUNT; i++)
+        if (arguments->task_option_values[i])
+            job_put_option(defaults, (enum task_option)i, arguments->task_option_values[i]);
     return arguments->values[PRIORITY] ? put_priority(defaults, arguments->values[PRIORITY]) : 0;
 }
 
@@ -143,8 +142,8 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
 
     for (int option = SHARD; option < OPTION_COUNT; option++)
         changes_jobs |= arguments->values[option] && option != SBATCH;
-    for (int task_option = 0; task_option < TASK_OPTION_COUNT; task_option++)
-        changes_jobs |= arguments->task_option_values[task_option] != NULL;
+    for (int i = 0; i < TASK_OPTION_COUNT; i++)
+        changes_jobs |= arguments->task_option_values[i] != NULL;
     if (changes_jobs)
         return error_set(GPUGATE_EINVAL,
                          "--resume takes the jobs as they were submitted; leave out "

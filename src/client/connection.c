@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -19,6 +18,7 @@
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/spawn.h"
 
 /* for a daemon that is starting or restarting */
 #define PATIENCE_MS TIMER_MS(DAEMON_RETURN, 30000)
@@ -321,19 +321,8 @@ static void *watch(void *unused)
 
 void connection_watch(void)
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-
-    if (self.watched)
-        return;
-    /* The thread inherits the mask, and so never takes one of the host program's signals. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    self.watched = pthread_create(&thread, NULL, watch, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (self.watched)
-        pthread_detach(thread);
+    if (!self.watched)
+        self.watched = spawn_thread(watch);
 }
 
 bool connection_is_open(void)

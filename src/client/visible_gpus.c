@@ -15,6 +15,7 @@
 #include "util/environment.h"
 #include "util/hash.h"
 #include "util/spawn.h"
+#include "util/visible_devices.h"
 
 #define LIST_MAX_BYTES (STATE_GPUS_MAX * STATE_GPU_ID_MAX)
 
@@ -25,8 +26,8 @@ enum {
     VARIABLES
 };
 
-static const char *const variables[VARIABLES] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
-                                                 "CUDA_VISIBLE_DEVICES"};
+static const char *const variables[VARIABLES] = {ENV_ROCR_VISIBLE, ENV_HIP_VISIBLE,
+                                                 ENV_CUDA_VISIBLE};
 
 static uint64_t stamp_of(const char *const values[VARIABLES])
 {

@@ -6,7 +6,6 @@
  * the test has a scratch daemon, in whose ledger the card has a made-up budget that a blocker
  * reserves. The real daemon is asked only for the probe's context, and only if that needs no wait.
  */
-#include <ftw.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +18,8 @@
 #include "supervise/child_env.h"
 #include "util/clock.h"
 #include "util/environment.h"
+#include "util/files.h"
+#include "util/spawn.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 
@@ -107,7 +108,7 @@ static void turn_to_scratch_daemon(const struct trial *trial)
 
 static json_t *execute(const char *const *arguments)
 {
-    execv("/proc/self/exe", (char *const *)arguments);
+    execv(SPAWN_SELF, (char *const *)arguments);
     error_describe_errno("cannot run gpugate %s", arguments[1]);
     return NULL;
 }
@@ -224,8 +225,7 @@ static int start_daemon(struct trial *trial)
 
 static int prepare(struct trial *trial)
 {
-    const char *temporary = environment_text("TMPDIR");
-    char *pattern = xformat("%s/gpugate-doctor-XXXXXX", temporary ? temporary : "/tmp");
+    char *pattern = xformat("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
 
     trial->folder = mkdtemp(pattern) ? realpath(pattern, NULL) : NULL;
 
@@ -297,15 +297,6 @@ static void judge(struct trial *trial)
             "a program on %s failed under the gate: %s", trial->id, error_message());
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status;
-    (void)kind;
-    (void)place;
-    remove(path);
-    return 0;
-}
-
 static void clean_up(struct trial *trial)
 {
     timed_child_end(&trial->subject);
@@ -313,7 +304,7 @@ static void clean_up(struct trial *trial)
     timed_child_end(&trial->daemon);
     timed_child_end(&trial->permit);
     if (trial->folder)
-        nftw(trial->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+        files_remove_tree(trial->folder);
     free(trial->folder);
 }
 

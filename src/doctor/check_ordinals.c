@@ -1,6 +1,7 @@
 /* Which cards each runtime sees, in what order, and what the variables have to do with it. */
 #include "doctor/checks.h"
 #include "gpu/probe.h"
+#include "util/visible_devices.h"
 #include "util/xalloc.h"
 
 #define LIST_SIZE (GPUS_MAX * (GPU_ID_SIZE + 8))
@@ -42,7 +43,7 @@ static char *filters_in_force(const struct vendor_info *vendor)
 {
     char *text = xstrdup("");
 
-    for (const char *const *name = probe_filters; *name; name++) {
+    for (const char **name = (const char *[]){ENV_GPU_FILTERS, NULL}; *name; name++) {
         const char *value = getenv(*name);
 
         if (!value || (vendor == &nvidia_vendor && strncmp(*name, "CUDA", 4) != 0))

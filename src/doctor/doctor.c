@@ -7,22 +7,14 @@
 #include "doctor/checks.h"
 #include "util/environment.h"
 #include "util/text.h"
+#include "util/visible_devices.h"
 #include "util/xalloc.h"
 
 /* The document goes into bug reports, so it has these variables and no others. */
 static const char *const variables[] = {
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "CUDA_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "CUDA_DEVICE_ORDER",
-    "HSA_OVERRIDE_GFX_VERSION",
-    "ROCM_PATH",
-    "LD_PRELOAD",
-    ENV_SOCKET,
-    ENV_STATE_DIR,
-    ENV_CONFIG,
-    ENV_DISABLE,
+    ENV_GPU_FILTERS, "CUDA_DEVICE_ORDER", "HSA_OVERRIDE_GFX_VERSION",
+    "ROCM_PATH",     "LD_PRELOAD",        ENV_SOCKET,
+    ENV_STATE_DIR,   ENV_CONFIG,          ENV_DISABLE,
 };
 
 static json_t *environment_facts(void)

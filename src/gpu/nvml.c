@@ -14,7 +14,7 @@ struct nvml_memory {
 
 struct nvml_pci {
     char legacy_bus_id[16];
-    unsigned domain, bus, gpu, device_id, subsystem_id;
+    unsigned domain, bus, device, device_id, subsystem_id;
     char bus_id[32];
 };
 
@@ -117,7 +117,7 @@ static int locate(unsigned number, char id[GPU_ID_SIZE])
     if (check(nvml.handle(number, &handles[number]), "opening the GPU") < 0 ||
         check(nvml.pci(handles[number], &pci), "the PCI address") < 0)
         return GPUGATE_EDEVICE;
-    backend_format_id(id, pci.domain, pci.bus << 8 | pci.gpu << 3);
+    backend_format_id(id, pci.domain, pci.bus << 8 | pci.device << 3);
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "gpu/vendor.h"
+#include "util/visible_devices.h"
 
 #define PATTERN_WORDS ((size_t)1 << 18)
 
@@ -53,7 +54,7 @@ static int no_runtime(const char *runtime)
                                       "it is installed) nor libcuda");
 }
 
-static int status_document(const struct vendor *vendor, const char *what, int status)
+static int runtime_error(const struct vendor *vendor, const char *what, int status)
 {
     return error_set(GPUGATE_EDEVICE, "%s: %s (%d)", what, vendor->status_name(status), status);
 }
@@ -74,7 +75,7 @@ static int enumerate(const struct vendor *vendor, struct probe_gpus *gpus)
 
         if ((status = calls->device(&device, gpus->count)) ||
             (status = calls->address(address, sizeof address - 1, device)))
-            return status_document(vendor, "asking for a GPU's address", status);
+            return runtime_error(vendor, "asking for a GPU's address", status);
         if (parse_address(address, gpus->ids[gpus->count]) < 0)
             return GPUGATE_EDEVICE;
     }
@@ -99,7 +100,7 @@ int probe_list(const char *runtime, struct probe_gpus *gpus)
 /* A card that is full or taken says nothing about its health. */
 static enum health_result judge(const struct vendor *vendor, const char *what, int status)
 {
-    status_document(vendor, what, status);
+    runtime_error(vendor, what, status);
     return status == VENDOR_OUT_OF_MEMORY || status == VENDOR_DEVICE_UNAVAILABLE
                ? HEALTH_INCONCLUSIVE
                : HEALTH_FAILED;
@@ -138,12 +139,9 @@ static enum health_result exercise(const struct vendor *vendor, int ordinal)
     return HEALTH_OK;
 }
 
-const char *const probe_filters[] = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
-                                     "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", NULL};
-
 void probe_show_every_gpu(void)
 {
-    for (const char *const *name = probe_filters; *name; name++)
+    for (const char **name = (const char *[]){ENV_GPU_FILTERS, NULL}; *name; name++)
         unsetenv(*name);
 }
 

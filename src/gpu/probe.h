@@ -12,10 +12,7 @@ struct probe_gpus {
     int count;
 };
 
-/* The variables that hide cards from a runtime, or reorder them. Ends with NULL. */
-extern const char *const probe_filters[];
-
-/* Removes those from the environment. */
+/* Removes the variables of util/visible_devices.h from the environment. */
 void probe_show_every_gpu(void);
 
 /* The cards that this process's environment lets it see. Creates no context. */

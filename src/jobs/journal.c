@@ -4,6 +4,7 @@
 
 #include "util/descriptors.h"
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
@@ -63,30 +64,25 @@ static int index_of(const char *const *names, int count, const json_t *name)
     return -1;
 }
 
-static int64_t number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
 bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
 {
     int state = index_of(job_state_names, JOB_STATES, json_object_get(line, "state"));
     int step = index_of(job_step_names, JOB_STEPS, json_object_get(line, "step"));
 
-    *job = (size_t)number_at(line, "job") - 1;
+    *job = (size_t)json_get_number(line, "job") - 1;
     if (state < 0)
         return false;
     *result = (struct job_result){
         .state = (enum job_state)state,
         .step = step < 0 ? JOB_COMPILE : (enum job_step)step,
-        .exit_status = (int)number_at(line, "exit_status"),
-        .signal = (int)number_at(line, "signal"),
+        .exit_status = (int)json_get_number(line, "exit_status"),
+        .signal = (int)json_get_number(line, "signal"),
         .verdict = verdict_named(json_string_value(json_object_get(line, "verdict"))),
-        .reruns = (int)number_at(line, "reruns"),
-        .compile_ms = number_at(line, "compile_ms"),
-        .run_ms = number_at(line, "run_ms"),
-        .waited_ms = number_at(line, "waited_ms"),
-        .peak_bytes = number_at(line, "peak_bytes"),
+        .reruns = (int)json_get_number(line, "reruns"),
+        .compile_ms = json_get_number(line, "compile_ms"),
+        .run_ms = json_get_number(line, "run_ms"),
+        .waited_ms = json_get_number(line, "waited_ms"),
+        .peak_bytes = json_get_number(line, "peak_bytes"),
         .has_leftovers = json_is_true(json_object_get(line, "leftovers")),
         .detail = (char *)json_string_value(json_object_get(line, "detail")),
     };

@@ -68,6 +68,11 @@ struct journal {
     size_t counts[JOB_STATES];
 };
 
+static inline size_t journal_failures(const struct journal *journal)
+{
+    return journal->counts[JOB_FAILED] + journal->counts[JOB_TIMED_OUT];
+}
+
 int journal_open(struct journal *journal, const char *path, size_t job_count);
 void journal_close(struct journal *journal);
 

@@ -60,7 +60,7 @@ void junit_write(FILE *out, const struct submission *submission)
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
             "  <testsuite name=\"gpugate\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" "
             "skipped=\"%zu\" time=\"%.3f\">\n",
-            journal->count, counts[JOB_FAILED] + counts[JOB_TIMED_OUT],
+            journal->count, journal_failures(journal),
             journal->count - results_ended(journal) + counts[JOB_LOST],
             counts[JOB_SKIPPED] + counts[JOB_CANCELLED], seconds);
     if (submission->shard)

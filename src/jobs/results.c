@@ -111,8 +111,7 @@ void results_write_progress(FILE *out, const struct submission *submission, int 
     const struct journal *journal = &submission->journal;
     char *line = xformat("[%zu/%zu] %zu compiling, %zu running or queued for a GPU, %zu failed",
                          results_ended(journal), journal->count, journal->counts[JOB_COMPILING],
-                         journal->counts[JOB_RUNNING],
-                         journal->counts[JOB_FAILED] + journal->counts[JOB_TIMED_OUT]);
+                         journal->counts[JOB_RUNNING], journal_failures(journal));
 
     fprintf(out, "%.*s", columns, line);
     free(line);
@@ -125,7 +124,7 @@ void results_write_summary(FILE *out, const struct submission *submission)
     int64_t waited_ms = 0;
     int64_t reruns = 0;
 
-    if (journal->counts[JOB_FAILED] + journal->counts[JOB_TIMED_OUT])
+    if (journal_failures(journal))
         fputc('\n', out);
     for (size_t job = 0; job < journal->count; job++) {
         waited_ms += journal->results[job].waited_ms;

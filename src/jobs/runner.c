@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "config/host.h"
-#include "core/tuning.h"
 #include "jobs/ready_queue.h"
 #include "jobs/supervisor_pool.h"
 #include "supervise/tree.h"
@@ -20,6 +19,8 @@
 #include "util/xalloc.h"
 
 #define SLOT_WAITERS_MAX 4 /* of each kind of step */
+/* With fewer run steps under way than this, the daemon never holds the next one back. */
+#define LONG_QUEUE_RUNS 8
 
 struct runner {
     struct submission *submission;
@@ -77,7 +78,7 @@ static bool should_ask(const struct runner *runner, size_t job, enum job_step st
         return false;
     /* The daemon holds a run step back while the GPU's queue is long. Compiles then go past it. */
     return !step_counts.waiters_ahead[JOB_RUN] ||
-           (step == JOB_COMPILE && step_counts.runs >= QUEUED_STEPS_MIN);
+           (step == JOB_COMPILE && step_counts.runs >= LONG_QUEUE_RUNS);
 }
 
 static bool next_order(struct runner *runner, struct step_order *order)
@@ -155,13 +156,6 @@ static void give_up(struct runner *runner, const char *cause, bool resumable)
     cancel_all(runner, runner->trouble);
 }
 
-static size_t count_failures(const struct runner *runner)
-{
-    const size_t *counts = runner->submission->journal.counts;
-
-    return counts[JOB_FAILED] + counts[JOB_TIMED_OUT];
-}
-
 static void close_handle(uv_handle_t *handle)
 {
     if (!uv_is_closing(handle))
@@ -191,7 +185,8 @@ static void proceed(struct runner *runner, struct supervisor *finisher)
 
     if (runner->queue.journal_failed)
         cancel_all(runner, "the journal could not be written");
-    if (runner->submission->fail_fast && count_failures(runner) > runner->earlier_failures)
+    if (runner->submission->fail_fast &&
+        journal_failures(&runner->submission->journal) > runner->earlier_failures)
         cancel_all(runner, "another job failed");
     for (; next_order(runner, &order); finisher = NULL) {
         struct supervisor *supervisor =
@@ -359,7 +354,7 @@ int runner_run(struct submission *submission, const struct submission_lease *lea
     int rc = open_runner(&runner, submission, lease->journal_fd);
 
     if (rc == 0) {
-        runner.earlier_failures = count_failures(&runner);
+        runner.earlier_failures = journal_failures(&submission->journal);
         watch(&runner, lease->control_fd, tie_fd);
         tree_adopt_orphans();
         send(tie_fd, "", 1, MSG_NOSIGNAL);

@@ -16,6 +16,7 @@
 #include "supervise/slot.h"
 #include "util/clock.h"
 #include "util/environment.h"
+#include "util/visible_devices.h"
 #include "util/xalloc.h"
 
 #define SIGTERM_WAIT_MS TIMER_MS(SIGTERM_GRACE, 3000)
@@ -105,9 +106,9 @@ static int compile(struct supervisor *supervisor, const struct job *job, char **
 
 static bool names_visible_gpus(const struct job *job)
 {
-    return json_object_get(job->env, "ROCR_VISIBLE_DEVICES") ||
-           json_object_get(job->env, "HIP_VISIBLE_DEVICES") ||
-           json_object_get(job->env, "CUDA_VISIBLE_DEVICES");
+    return json_object_get(job->env, ENV_ROCR_VISIBLE) ||
+           json_object_get(job->env, ENV_HIP_VISIBLE) ||
+           json_object_get(job->env, ENV_CUDA_VISIBLE);
 }
 
 static int perform(struct supervisor *supervisor, const struct step_order *order,

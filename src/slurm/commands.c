@@ -9,6 +9,7 @@
 #include "util/capture.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/visible_devices.h"
 #include "util/xalloc.h"
 
 static const struct {
@@ -33,10 +34,10 @@ static const char *const local_variables[] = {
     "GPUGATE_LANE=",
     "GPUGATE_CARDS=",
     "GPUGATE_SHARD",
-    "ROCR_VISIBLE_DEVICES=",
-    "HIP_VISIBLE_DEVICES=",
-    "CUDA_VISIBLE_DEVICES=",
-    "GPU_DEVICE_ORDINAL=",
+    ENV_ROCR_VISIBLE "=",
+    ENV_HIP_VISIBLE "=",
+    ENV_CUDA_VISIBLE "=",
+    ENV_GPU_ORDINAL "=",
     "SLURM_JOB_GPUS=",
     "SLURM_GPUS_ON_NODE=",
     "SQUEUE_",

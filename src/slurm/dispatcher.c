@@ -53,13 +53,6 @@ static bool is_in_state(const struct array_task *task, const char *state)
     return strcmp(task->state, state) == 0;
 }
 
-static size_t count_failures(const struct dispatcher *dispatcher)
-{
-    const size_t *counts = dispatcher->submission->journal.counts;
-
-    return counts[JOB_FAILED] + counts[JOB_TIMED_OUT];
-}
-
 static void close_shard_state(struct dispatcher *dispatcher, int shard, enum job_state state,
                               const char *cause)
 {
@@ -300,7 +293,7 @@ static bool take_turn(struct dispatcher *dispatcher)
         free(cause);
     }
     if (dispatcher->submission->fail_fast &&
-        count_failures(dispatcher) > dispatcher->earlier_failures)
+        journal_failures(&dispatcher->submission->journal) > dispatcher->earlier_failures)
         stop_all(dispatcher, "another job failed");
     EACH_OPEN_SHARD (shard, dispatcher)
         any_open = true;
@@ -331,7 +324,7 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
     dispatcher->shard_states = xcalloc(count, sizeof *dispatcher->shard_states);
     dispatcher->wanted = xcalloc(count, sizeof *dispatcher->wanted);
     dispatcher->tasks = arrays_load(dispatcher->submission);
-    dispatcher->earlier_failures = count_failures(dispatcher);
+    dispatcher->earlier_failures = journal_failures(&dispatcher->submission->journal);
     dispatcher->began_ms = clock_now_ms();
     dispatcher->news_ms = dispatcher->began_ms + NEWS_AFTER_MS;
     EACH_OPEN_SHARD (shard, dispatcher) {

@@ -8,6 +8,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
+#include "util/visible_devices.h"
 
 /* TMPDIR may be the submitting host's, or on the cluster's shared scratch. */
 static char *make_local_folder(void)
@@ -26,8 +27,8 @@ static char *make_local_folder(void)
 static void keep_to_allocation(const struct spool *spool)
 {
     if (spool->slurm_has_gpus && !environment_text("SLURM_JOB_GPUS") &&
-        !environment_text("SLURM_GPUS_ON_NODE") && !environment_text("CUDA_VISIBLE_DEVICES") &&
-        !environment_text("ROCR_VISIBLE_DEVICES"))
+        !environment_text("SLURM_GPUS_ON_NODE") && !environment_text(ENV_CUDA_VISIBLE) &&
+        !environment_text(ENV_ROCR_VISIBLE))
         child_env_hide_gpus();
     if (!environment_text("PYTEST_XDIST_AUTO_NUM_WORKERS"))
         child_env_put_number("PYTEST_XDIST_AUTO_NUM_WORKERS", (uint64_t)host_cpu_count(""));
@@ -56,8 +57,8 @@ int node_enter(struct node *node, const struct spool *spool)
  */
 void node_adapt_to_amd(void)
 {
-    static const char *const inner[] = {"CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"};
-    const char *outer = environment_text("ROCR_VISIBLE_DEVICES");
+    static const char *const inner[] = {ENV_CUDA_VISIBLE, ENV_GPU_ORDINAL};
+    const char *outer = environment_text(ENV_ROCR_VISIBLE);
 
     for (size_t i = 0; outer && i < COUNT_OF(inner); i++) {
         const char *value = environment_text(inner[i]);

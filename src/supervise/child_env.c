@@ -8,6 +8,7 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
+#include "util/visible_devices.h"
 #include "util/xalloc.h"
 
 #define GATE_FILE "libgpugate-preload.so"
@@ -69,9 +70,9 @@ void child_env_revert(struct child_env_undo *undo)
 /* HIP takes its own variable, if that is empty, for unset. */
 void child_env_hide_gpus(void)
 {
-    setenv("ROCR_VISIBLE_DEVICES", "", 1);
-    setenv("HIP_VISIBLE_DEVICES", "-1", 1);
-    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    setenv(ENV_ROCR_VISIBLE, "", 1);
+    setenv(ENV_HIP_VISIBLE, "-1", 1);
+    setenv(ENV_CUDA_VISIBLE, "", 1);
 }
 
 /* Puts `item` at the front of a list, unless it is there, as it is under an outer `gpugate run`. */

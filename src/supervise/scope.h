@@ -4,7 +4,7 @@
 
 #include "client/private.h"
 #include "supervise/child_env.h"
-#include "supervise/supervise.h"
+#include "supervise/spec.h"
 
 /* How many GPUs the daemon can read. From now on, the process reconnects to it by itself. */
 int scope_count_gpus(void);
@@ -12,6 +12,16 @@ int scope_count_gpus(void);
 /* While the daemon is away, a call would keep the supervisor from its command's signals and output.
  */
 bool scope_is_connected(void);
+
+/* A number from the run's summary, or `fallback` if the daemon cannot say. */
+int64_t scope_figure(enum wire_tag tag, int64_t fallback);
+
+/* Time in the queue, summed across restarts: each new daemon counts from 0. */
+struct queue_time {
+    int64_t total_ms, reported_ms;
+};
+
+void queue_time_update(struct queue_time *queued, int64_t reported_ms);
 
 /* For how long anything in the run has been queued. */
 int64_t scope_queued_ms(void);

@@ -1,4 +1,5 @@
-/* A command as one task: its admission, its attempts and its verdict. */
+#include "supervise/task.h"
+
 #include "client/ancestry.h"
 #include "client/private.h"
 #include "client/state.h"
@@ -6,7 +7,6 @@
 #include "supervise/limit_watch.h"
 #include "supervise/preload_check.h"
 #include "supervise/scope.h"
-#include "supervise/supervise.h"
 #include "util/environment.h"
 #include "wire/names.h"
 
@@ -17,18 +17,15 @@ struct admission {
     bool has_gpus;
 };
 
-/* A restarted daemon counts from 0 again. */
 static int64_t task_queued_ms(void)
 {
-    static int64_t total_ms, last_ms;
+    static struct queue_time queued;
     struct gpugate_private_judgement judgement;
 
     if (scope_is_connected() &&
-        gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0) {
-        total_ms += judgement.waited_ms - (judgement.waited_ms >= last_ms ? last_ms : 0);
-        last_ms = judgement.waited_ms;
-    }
-    return total_ms;
+        gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0)
+        queue_time_update(&queued, judgement.waited_ms);
+    return queued.total_ms;
 }
 
 static struct child_watch watch_for(const struct command_spec *spec)

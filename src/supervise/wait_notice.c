@@ -1,12 +1,10 @@
 #include "supervise/wait_notice.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include "client/connection.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/log.h"
+#include "util/spawn.h"
 
 #define QUIET_MS TIMER_MS(NOTICE_EVERY, 30000)
 
@@ -27,13 +25,5 @@ static void *announce(void *unused)
 
 void wait_notice_start(void)
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&thread, NULL, announce, NULL) == 0)
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    spawn_thread(announce);
 }

@@ -20,7 +20,7 @@ __attribute__((format(printf, 2, 0))) static void write_line(const char *priorit
 {
     int saved_errno = errno;
     char line[2048];
-    size_t length = (size_t)(stpcpy(line, to_journal ? priority : "gpugate: ") - line);
+    size_t length = (size_t)(stpcpy(line, to_journal ? priority : LOG_PREFIX) - line);
 
     vsnprintf(line + length, sizeof line - length, format, arguments);
     length = strlen(line);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -100,6 +101,23 @@ bool spawn_and_read(const struct spawn_program *program, char *text, size_t size
     if (pid > 0)
         spawn_wait(pid, NULL);
     return pid > 0;
+}
+
+bool spawn_thread(void *(*run)(void *unused))
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
 }
 
 static void prepare_child(unsigned flags, pid_t parent)

@@ -29,7 +29,7 @@ struct spawn_program {
     bool isolated; /* in a new session, with no signal blocked or ignored */
 };
 
-/* These three never call fork(), so the client library may use them in a threaded process. */
+/* These never call fork(), so the client library may use them in a threaded process. */
 
 pid_t spawn_program(const struct spawn_program *program);
 
@@ -41,6 +41,9 @@ void spawn_wait(pid_t pid, int *wait_status);
  * it or `text` is full. False, with errno set, if the program could not be started.
  */
 bool spawn_and_read(const struct spawn_program *program, char *text, size_t size);
+
+/* Starts a detached thread with every signal blocked, so that it takes none of the program's. */
+bool spawn_thread(void *(*run)(void *unused));
 
 /* The rest is for gpugate's own program. */
 

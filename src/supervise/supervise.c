@@ -1,0 +1,130 @@
+#include "supervise/supervise.h"
+
+#include "client/connection.h"
+#include "supervise/limit_watch.h"
+#include "supervise/preload_check.h"
+#include "supervise/scope.h"
+#include "supervise/wait_notice.h"
+#include "util/environment.h"
+#include "util/log.h"
+
+static void examine(const char *name, const struct output *output, struct supervise_result *result)
+{
+    char *text = output ? output_text(output) : NULL;
+    struct gpugate_private_ending ending = {
+        .outcome = GPUGATE_OUTCOME_FAILED, .failure = text, .is_final = true};
+    struct gpugate_private_judgement judgement;
+
+    if (gpugate_private_autopsy(name, &ending, &judgement) == 0)
+        scope_take_judgement(&judgement, result);
+    free(text);
+}
+
+void supervise_judge_compile(const struct output *output, struct supervise_result *result)
+{
+    if (!environment_flag(ENV_DISABLE))
+        examine(NULL, output, result);
+}
+
+static int open_run(const struct task_options *options)
+{
+    uint64_t run = gpugate_private_begin_run();
+    uint64_t lane;
+    int rc = gpugate_private_join(WIRE_LANE_OBSERVER, &lane);
+    int gpu_count = rc < 0 ? rc : scope_count_gpus();
+
+    if (gpu_count < 0)
+        return gpu_count;
+    if (gpu_count && (rc = child_env_add_gate()) < 0)
+        return rc;
+    if (!environment_text(ENV_RUN)) /* or the outer run's would say the same */
+        wait_notice_start();
+    child_env_put_number(ENV_RUN, run);
+    child_env_put_options(options);
+    return gpu_count;
+}
+
+int supervise_open_run(const struct task_options *options)
+{
+    int gpu_count = open_run(options);
+    char *settings = NULL;
+
+    if (gpu_count > 0 && gpugate_private_survey(&settings) == 0)
+        child_env_apply(settings, NULL);
+    return gpu_count;
+}
+
+char *supervise_summary(bool json)
+{
+    char *text = NULL;
+
+    return gpugate_private_summary(json, &text) == 0 ? text : NULL;
+}
+
+static void warn_if_unseen(void)
+{
+    int64_t requests = scope_figure(WIRE_TAG_COUNT, 1);
+
+    state_lock();
+
+    bool counts_lost = connection_was_restored();
+
+    state_unlock();
+    if (requests == 0 && !counts_lost)
+        log_line("no process reached the gate. If the command used a GPU, let LD_PRELOAD and "
+                 "GPUGATE_* through to it; for Vulkan, raw HSA or a container, give --vram");
+}
+
+/* The supervisor has a lane but no task, so its cards are the whole run's. */
+static int admit_scope(const struct command_spec *spec)
+{
+    uint64_t lane;
+    int rc = gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane);
+    struct gpugate_private_request wanted = scope_request(spec, !lane);
+    struct child_env_undo pin = {0};
+
+    if (rc == 0)
+        rc = scope_admit(spec, &wanted, &pin);
+    if (rc == 0 && pin.count > 1 && !spec->options.gpu_count)
+        log_line(
+            "the command sees only the GPU that it has to itself; --gpus all gives it every one");
+    return rc;
+}
+
+static int run_scope(const struct command_spec *spec, struct child_watch *watch,
+                     struct supervise_result *result)
+{
+    const struct task_options *options = &spec->options;
+    int rc = options->exclusive || options->gpu_count ? admit_scope(spec) : 0;
+
+    watch->on_tick = options->limit ? limit_watch_run : NULL;
+    if (rc == 0)
+        rc = child_run(spec->arguments, watch, &result->end);
+    if (rc == 0 && result->end.wait_status && result->end.started && !result->end.interrupted)
+        examine("", spec->output, result);
+    return rc;
+}
+
+int supervise_command(const struct command_spec *spec, struct supervise_result *result)
+{
+    const struct task_options *options = &spec->options;
+    struct child_watch watch = {options->timeout_ms, spec->output, scope_queued_ms, scope_end_waits,
+                                NULL};
+    int gpu_count = open_run(options);
+
+    *result = (struct supervise_result){0};
+    if (gpu_count < 0)
+        return gpu_count;
+    if (gpu_count == 0) {
+        log_line("no GPU found; running the command ungated");
+        return child_run(spec->arguments, &watch, &result->end);
+    }
+
+    bool whole = options->vram || preload_check(spec->arguments[0]);
+    int rc = whole || options->rerun || spec->name ? supervise_task(spec, result)
+                                                   : run_scope(spec, &watch, result);
+
+    if (rc == 0 && result->end.started && !result->end.interrupted && !whole && !options->exclusive)
+        warn_if_unseen();
+    return rc;
+}

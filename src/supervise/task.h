@@ -1,0 +1,12 @@
+#ifndef SUPERVISE_TASK_H
+#define SUPERVISE_TASK_H
+
+#include "supervise/spec.h"
+
+/*
+ * Runs a command as one task of the run in the environment. A process may do so repeatedly. An
+ * error is gpugate's own; `result` says how the command did.
+ */
+int supervise_task(const struct command_spec *spec, struct supervise_result *result);
+
+#endif

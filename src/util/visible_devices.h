@@ -1,0 +1,13 @@
+/* The variables that hide GPUs from a runtime, or reorder them. */
+#ifndef UTIL_VISIBLE_DEVICES_H
+#define UTIL_VISIBLE_DEVICES_H
+
+#define ENV_ROCR_VISIBLE "ROCR_VISIBLE_DEVICES"
+#define ENV_HIP_VISIBLE "HIP_VISIBLE_DEVICES"
+#define ENV_CUDA_VISIBLE "CUDA_VISIBLE_DEVICES"
+#define ENV_GPU_ORDINAL "GPU_DEVICE_ORDINAL"
+
+/* For an array's initializer. */
+#define ENV_GPU_FILTERS ENV_ROCR_VISIBLE, ENV_HIP_VISIBLE, ENV_CUDA_VISIBLE, ENV_GPU_ORDINAL
+
+#endif
