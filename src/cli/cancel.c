@@ -8,7 +8,7 @@
 #include "util/error.h"
 #include "util/log.h"
 
-#define LOOK_EVERY_MS 20
+#define POLL_MS 20
 
 static const struct cli_option options[] = {{0}};
 
@@ -22,7 +22,7 @@ static void cancel_jobs(struct submission *submission, int runner_fd, char **nam
 
         do
             journal_catch_up(&submission->journal);
-        while (!job_has_ended(result->state) && !submission_await_runner(runner_fd, LOOK_EVERY_MS));
+        while (!job_has_ended(result->state) && !submission_await_runner(runner_fd, POLL_MS));
     }
 }
 

@@ -36,7 +36,7 @@ struct cli_option cli_option_at(const struct cli_command *command, int index)
                                false};
 }
 
-/* Not getopt_long: it takes abbreviations, which a later option could make ambiguous. */
+/* getopt_long() is avoided: it takes abbreviations, which a later option could make ambiguous. */
 static int find_option(const struct cli_command *command, const char *argument)
 {
     char name[64];

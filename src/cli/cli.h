@@ -41,8 +41,8 @@ struct cli_command {
     const struct cli_option *options; /* ends with a nameless one */
     int operands_max;
     bool takes_task_options; /* the options of supervise/task_options.h come after its own */
-    bool passes_options;     /* they are another program's, and so arrive as operands */
-    bool internal;           /* gpugate runs it for itself, so the overview leaves it out */
+    bool passes_options;     /* the options are another program's, and arrive as operands */
+    bool internal;           /* only gpugate runs it, so the overview leaves it out */
     bool wraps_command; /* options end at the first operand, and every failure exits with 125 */
 
     /* Returns an exit status, or an error for main() to report. */
@@ -60,7 +60,7 @@ extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 /* NULL if there is none of that name. */
 const struct cli_command *cli_find(const char *name);
 
-/* The command's own options, then the terms. Past the end, the name is NULL. */
+/* The command's own options, then the task options. Past the end, the name is NULL. */
 struct cli_option cli_option_at(const struct cli_command *command, int index);
 
 /* Parses `argv`, which starts after the command's name. Sets `wants_help` for --help. */
@@ -71,7 +71,7 @@ void cli_print_help(const struct cli_command *command);
 /* Puts the option's name in front of the message, if `rc` is an error. */
 int cli_blame(const struct cli_option *option, int rc);
 
-/* Fails unless a file can be written there: a bad path should cost a moment, not the run. */
+/* Fails unless a file can be written there, so that a bad path is found before the run. */
 int cli_check_writable(const char *path);
 
 /* Takes the values of the two options below, either of which may be NULL. Checks the file. */
@@ -83,7 +83,7 @@ int cli_read_shard(const char *text, const char *history, struct shard *shard);
     {"shard-history", "FILE", "balance the parts by this exported history"}
 /* clang-format on */
 
-/* Fails if GPUGATE_CONFIG names a bad file, which a daemon that is running would never read. */
+/* Fails if GPUGATE_CONFIG names a bad file. A running daemon would never read it, or report it. */
 int cli_check_config(void);
 
 /* Asks the daemon, as a client that takes no part in any task. */

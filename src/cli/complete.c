@@ -88,7 +88,7 @@ static int run(const struct cli_arguments *arguments)
     else if (!command)
         puts("files");
     else if (command->passes_options)
-        puts("command 1"); /* it has the name of the program that takes them */
+        puts("command 1"); /* the command is named after the program that takes them */
     else
         offer_arguments(command, words, last);
     return 0;

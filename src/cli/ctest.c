@@ -15,27 +15,27 @@
 #define JUNIT_MAX_BYTES GIB
 
 enum {
-    TERM,
+    TASK_OPTION,
     SHARD,
     SHARD_HISTORY,
     OPTION_COUNT
 };
 
 static const struct cli_option options[OPTION_COUNT + 1] = {
-    [TERM] = {"gpugate-TERM", "[VALUE]",
-              "a term, such as vram or max-wait, as a default for each test"},
+    [TASK_OPTION] = {"gpugate-TERM", "[VALUE]",
+                     "a term, such as vram or max-wait, as a default for each test"},
     [SHARD] = CLI_SHARD_OPTION,
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
 };
 
-/* The shard that it runs. The label is "" if it runs the whole. */
+/* The shard to run. The label is "" for the whole suite. */
 struct part {
     struct split_text label;
     size_t tests;
     struct shard_receipt receipt;
 };
 
-/* The words stay as they are, for the shims. */
+/* Parses a copy, because the shims get the same words. */
 static int parse_task_options(const struct argv *own, struct task_options *task_options)
 {
     static const struct cli_command command = {
@@ -56,7 +56,7 @@ static int parse_task_options(const struct argv *own, struct task_options *task_
     return rc < 0 ? error_set(rc, "in a " ARGS_OWN_PREFIX " option: %s", error_message()) : 0;
 }
 
-/* A tree that has the package may need the program's path, should its own gpugate be gone. */
+/* Unless disabled, GPUGATE_PROGRAM stays: a tree that uses the CMake package may need the path. */
 static int run_plain(struct args_sorted *sorted)
 {
     if (environment_flag(ENV_DISABLE))
@@ -76,7 +76,7 @@ static void print_summary(void)
     free(summary);
 }
 
-/* Should anything be amiss, the file stays as ctest wrote it. */
+/* On any failure, the file stays as ctest wrote it. */
 static void annotate_junit(const char *path, const struct part *part)
 {
     bool is_gated = !environment_flag(ENV_DISABLE);
@@ -140,7 +140,7 @@ static int run_tests(struct args_sorted *sorted, const struct task_options *task
     return run_wrapped(sorted, part);
 }
 
-static int narrow(struct args_sorted *sorted, const struct shard *shard, struct part *part)
+static int select_shard(struct args_sorted *sorted, const struct shard *shard, struct part *part)
 {
     struct split split = {0};
     int rc = selection_narrow(&sorted->ctest, shard, &split);
@@ -170,7 +170,7 @@ static int run_sorted(struct args_sorted *sorted)
                          "wrap the tests. Run them by themselves (-T Test works); or use "
                          "`gpugate run -- ctest ...`, where queue time counts against timeouts",
                          sorted->obstacle);
-    if (shard.count && (rc = narrow(sorted, &shard, &part)) < 0)
+    if (shard.count && (rc = select_shard(sorted, &shard, &part)) < 0)
         return rc;
     if (sorted->runs_nothing)
         return (rc = shard_sign(&part.receipt, NULL)) < 0 ? rc : run_plain(sorted);

@@ -29,7 +29,7 @@ static int run(const struct cli_arguments *arguments)
         rc = error_set(GPUGATE_EINVAL, "give a time above 0");
     if (rc < 0)
         return cli_blame(&options[TIMEOUT], rc);
-    signal(SIGCHLD, SIG_DFL); /* were it ignored, no child's exit status would be kept */
+    signal(SIGCHLD, SIG_DFL); /* an ignored SIGCHLD loses exit statuses */
 
     json_t *document = doctor_examine(patience_ms, arguments->values[JSON] ? NULL : stdout);
     bool ok = json_get_flag(document, "ok");

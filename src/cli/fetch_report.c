@@ -84,7 +84,7 @@ bool fetch_compare(json_t *report, const struct fetch_baseline *baseline)
                  json_get_size(test, "peak_bytes").text);
         free(name);
     }
-    /* A check that compared nothing must not pass for one that found nothing. */
+    /* Comparing no test is a failure, or it would pass for a check that found no growth. */
     if (!json_get_number(report, "compared"))
         log_line("none of the run's tests has a peak in the baseline; is it another suite's?");
     return !count && (json_get_number(report, "compared") || baseline->may_be_unmet);

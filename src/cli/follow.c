@@ -17,7 +17,7 @@
 #include "util/files.h"
 #include "util/log.h"
 
-#define LOOK_EVERY_MS 100
+#define POLL_MS 100
 #define ERASE_LINE "\r\033[K"
 
 static volatile sig_atomic_t caught_signal;
@@ -27,7 +27,7 @@ static void on_signal(int number)
     caught_signal = number;
 }
 
-/* Only once each: a second Ctrl-C ends this process, and the runner finishes by itself. */
+/* Each signal is caught once: a second Ctrl-C ends this process, and the runner finishes alone. */
 static void catch_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
@@ -50,13 +50,13 @@ static int live_columns(void)
     return (size.ws_col ? size.ws_col : 80) - 1;
 }
 
-/* A cancellation or a loss may sweep thousands of jobs, of which nothing more can be said. */
+/* Cancelled and lost jobs get no line, because there may be thousands with the same cause. */
 static bool is_worth_a_line(enum job_state state, int columns)
 {
     return columns ? job_has_failed(state) : job_has_ended(state) && state < JOB_CANCELLED;
 }
 
-/* Only where each job stands now: an earlier runner may have skipped one that has since passed. */
+/* Shows only each job's latest state: an earlier runner may have skipped one that has passed. */
 static void show_past(struct submission *submission)
 {
     int columns = live_columns();
@@ -70,7 +70,7 @@ static void show_past(struct submission *submission)
     }
 }
 
-static void show_news(struct submission *submission, int log_fd, bool last)
+static void show_new_results(struct submission *submission, int log_fd, bool last)
 {
     int columns = live_columns();
 
@@ -95,7 +95,7 @@ static void await_end(struct submission *submission, const struct follow_options
 
     free(log_path);
     for (bool ended = false; !ended;) {
-        ended = submission_await_runner(runner_fd, LOOK_EVERY_MS);
+        ended = submission_await_runner(runner_fd, POLL_MS);
         if (caught_signal && !cancelled && !ended) {
             submission_cancel(runner_fd, SUBMISSION_ALL_JOBS);
             cancelled = true;
@@ -104,7 +104,7 @@ static void await_end(struct submission *submission, const struct follow_options
             descriptors_copy(log_fd, STDERR_FILENO);
             journal_catch_up(&submission->journal);
         } else {
-            show_news(submission, log_fd, ended);
+            show_new_results(submission, log_fd, ended);
         }
     }
     if (log_fd >= 0)
@@ -175,10 +175,10 @@ static bool show_results(const struct submission *submission, bool as_json)
         shard_results_write_summary(stdout, &tests);
     fflush(stdout);
 
-    bool is_sound = !json_array_size(tests.gaps);
+    bool is_complete = !json_array_size(tests.gaps);
 
     merge_close(&tests);
-    return is_sound;
+    return is_complete;
 }
 
 int follow(struct submission *submission, const struct follow_options *options)
@@ -191,7 +191,7 @@ int follow(struct submission *submission, const struct follow_options *options)
         show_past(submission);
     await_end(submission, options);
 
-    bool is_sound = show_results(submission, options->json);
+    bool is_complete = show_results(submission, options->json);
 
     if (results_ended(journal) < journal->count || journal->counts[JOB_LOST])
         log_line("%s; `gpugate submit --resume %" PRId64 "` runs the rest",
@@ -204,5 +204,6 @@ int follow(struct submission *submission, const struct follow_options *options)
         child_die_by(caught_signal);
     if (rc < 0)
         return rc;
-    return is_sound && journal->counts[JOB_PASSED] == journal->count ? EXIT_SUCCESS : EXIT_FAILURE;
+    return is_complete && journal->counts[JOB_PASSED] == journal->count ? EXIT_SUCCESS
+                                                                        : EXIT_FAILURE;
 }

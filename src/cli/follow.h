@@ -17,8 +17,8 @@ int follow(struct submission *submission, const struct follow_options *options);
 int follow_clear_junit(const char *path);
 
 /*
- * Before a runner is started. Keeps `*path` with the submission, or if it is NULL takes the one
- * that was kept, and clears it. It is then absolute, "-" or still NULL.
+ * Call this before a runner starts. Stores `*path` with the submission, or if it is NULL takes the
+ * stored one, and removes a stale file. `*path` is then absolute, "-" or still NULL.
  */
 int follow_choose_junit(struct submission *submission, const char **path);
 

@@ -129,7 +129,7 @@ static int import(const struct request *request)
     if (rc < 0)
         return error_set(rc, "%s; nothing was imported", error_message());
     for (size_t i = 0; request->project_is_named && i < trace.count; i++)
-        trace.records[i].project[0] = '\0'; /* so that it gets the request's */
+        trace.records[i].project[0] = '\0'; /* the record then gets the request's project */
     rc = export_restore(&trace, request->project);
     if (rc == 0)
         print_count(request, "Imported", (int64_t)trace.count);

@@ -8,7 +8,7 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 
-#define LOOK_EVERY_MS 50
+#define POLL_MS 50
 #define SHOWN_WHOLE (-1)
 
 enum {
@@ -81,7 +81,7 @@ static void show_more(struct viewer *viewer, size_t job)
     close(fd);
 }
 
-/* False once every job that it shows has ended. */
+/* False once every job to be shown has ended. */
 static bool show_all(struct viewer *viewer)
 {
     bool more_to_come = false;
@@ -115,13 +115,13 @@ static int view(struct submission *submission, const struct cli_arguments *argum
     }
 
     int runner_fd = arguments->values[FOLLOW] ? submission_reach_runner(submission) : -1;
-    bool last_look;
+    bool last_poll;
 
     viewer.shown_bytes = xcalloc(viewer.end, sizeof *viewer.shown_bytes);
     do {
-        last_look = submission_await_runner(runner_fd, LOOK_EVERY_MS);
+        last_poll = submission_await_runner(runner_fd, POLL_MS);
         journal_catch_up(&submission->journal);
-    } while (show_all(&viewer) && !last_look);
+    } while (show_all(&viewer) && !last_poll);
     if (runner_fd >= 0)
         close(runner_fd);
     free(viewer.shown_bytes);

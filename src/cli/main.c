@@ -49,7 +49,7 @@ static int run_command(const struct cli_command *command, char **argv, bool want
     if (rc >= 0)
         return rc;
 
-    char *message = text_printable(error_message()); /* it may quote a file's own words */
+    char *message = text_printable(error_message()); /* the message may quote a file */
 
     log_line("%s", message);
     free(message);

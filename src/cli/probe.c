@@ -22,7 +22,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [RUNTIME] = {"runtime", "NAME", "ask only hip, or only cuda"},
 };
 
-static void give_up(int number)
+static void on_alarm(int number)
 {
     static const char message[] = "gpugate: the GPU runtime does not answer\n";
     ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
@@ -39,12 +39,12 @@ static void start_alarm(void)
     sigemptyset(&alarms);
     sigaddset(&alarms, SIGALRM);
     sigprocmask(SIG_UNBLOCK, &alarms, NULL);
-    signal(SIGALRM, give_up);
+    signal(SIGALRM, on_alarm);
     alarm(LIST_DEADLINE_SECONDS);
 }
 
-/* Past the runtime's exit handlers, which wait for the card. */
-static int leave(int status)
+/* Exits without the runtime's exit handlers, which wait for the GPU. */
+static int exit_now(int status)
 {
     if (fflush(stdout) != 0)
         return error_system("cannot write the output");
@@ -63,7 +63,7 @@ static int list(const char *runtime)
         return rc;
     for (int i = 0; i < gpus.count; i++)
         puts(gpus.ids[i]);
-    return leave(EXIT_SUCCESS);
+    return exit_now(EXIT_SUCCESS);
 }
 
 static int check(const char *runtime, const char *address)
@@ -76,7 +76,7 @@ static int check(const char *runtime, const char *address)
         printf("%s is healthy\n", address);
     else
         log_line("%s", error_message());
-    return leave(result);
+    return exit_now(result);
 }
 
 static int run(const struct cli_arguments *arguments)
@@ -86,7 +86,7 @@ static int run(const struct cli_arguments *arguments)
     if ((arguments->values[LIST] != NULL) == (arguments->operand_count > 0))
         return error_set(GPUGATE_EINVAL,
                          "give --list or a PCI address; see `gpugate probe --help`");
-    /* If this process sticks in the driver, it must keep nobody's connection open. */
+    /* Inherited connections are closed, because this process may stick in the driver. */
     descriptors_close_others(NULL, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "gpugate-probe");

@@ -112,7 +112,7 @@ static int compare(const struct fetch_baseline *baseline)
     return rc;
 }
 
-/* The verdict needs what the command writes to stderr. A terminal is worth more to it than that. */
+/* stderr is relayed for the verdict, unless it is a terminal, which the command then keeps. */
 static int supervise(const struct cli_arguments *arguments, struct supervise_result *result)
 {
     static struct output output;
@@ -139,7 +139,7 @@ static int run_ungated(const struct cli_arguments *arguments, struct supervise_r
                      &result->end);
 }
 
-/* A command that ignores the shard has run all of its tests, as every other shard's has. */
+/* An ignored shard is an error, because every shard would then run all of the tests. */
 static int run_shard(const struct cli_arguments *arguments, const struct shard *shard,
                      struct supervise_result *result)
 {
@@ -189,7 +189,7 @@ static int run_here(const struct cli_arguments *arguments, const struct shard *s
                  duration_text(arguments->options.timeout_ms).text);
         return EXIT_TIMED_OUT;
     }
-    /* A shell stops its script or loop only if it sees the signal itself. */
+    /* gpugate dies of the same signal, because only then does a shell stop its script or loop. */
     if (WIFSIGNALED(end->wait_status))
         child_die_by(WTERMSIG(end->wait_status));
     return WEXITSTATUS(end->wait_status);
@@ -236,20 +236,22 @@ static int run(const struct cli_arguments *arguments)
 {
     static struct fetch_baseline baseline;
     const char *const *values = arguments->values;
-    struct cli_slurm_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
-                                        values[SBATCH], values[SHARED_DIR]};
+    struct cli_slurm_options slurm_options = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                              values[SBATCH], values[SHARED_DIR]};
     struct submission submission = {0};
     struct shard shard;
     int rc;
 
     if (!arguments->operand_count)
         return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
-    /* A pytest among its tests would take the shard, and the others would run in every one. */
+    /*
+     * Plain ctest is refused: a pytest among its tests would take the shard, and ctest would not.
+     */
     if ((values[SHARD] || values[SLURM]) && strcmp(basename(arguments->operands[0]), "ctest") == 0)
         return error_set(GPUGATE_EINVAL, "plain ctest cannot be split; write `-- gpugate ctest`");
     if ((rc = check_files(arguments)) == 0 &&
         (rc = fetch_baseline(values[BASELINE], values[MAX_GROWTH], &baseline)) == 0 &&
-        (rc = cli_slurm_read_options(&cluster, &shard, &submission.slurm)) == 0) {
+        (rc = cli_slurm_read_options(&slurm_options, &shard, &submission.slurm)) == 0) {
         baseline.may_be_unmet = shard.count > 1;
         rc = values[SLURM] ? run_on_slurm(arguments, shard.history, &submission)
                            : run_here(arguments, &shard, &baseline);

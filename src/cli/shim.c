@@ -19,7 +19,7 @@
 #define SIGNAL_TIMED_OUT SIGALRM
 #define SIGNAL_OWN_FAILURE SIGUSR1
 
-#define STRAGGLER_POLL_MS 100
+#define LEFTOVER_POLL_MS 100
 
 enum {
     NAME,
@@ -63,14 +63,14 @@ static int64_t timeout_now_ms(const struct task_options *task_options)
 }
 
 /* To ctest, a test goes on while anything that it started can still write to its output. */
-static void await_stragglers(const struct task_options *task_options, struct child_end *end)
+static void await_leftovers(const struct task_options *task_options, struct child_end *end)
 {
     int64_t since_ms = clock_now_ms();
 
     while (output.pipe_fd >= 0 && !end->timed_out && !end->interrupted) {
         struct pollfd readable = output_awaits(&output);
 
-        if (poll(&readable, 1, STRAGGLER_POLL_MS) > 0 && output_pump(&output) > 0)
+        if (poll(&readable, 1, LEFTOVER_POLL_MS) > 0 && output_pump(&output) > 0)
             since_ms = clock_now_ms();
 
         int64_t timeout_ms = timeout_now_ms(task_options);
@@ -82,7 +82,7 @@ static void await_stragglers(const struct task_options *task_options, struct chi
     }
 }
 
-/* ctest cannot tell that a test timed out here, and so cannot repeat it for that. */
+/* The shim repeats a test after a timeout, because ctest cannot see that it timed out. */
 static int try_test(const struct command_spec *test, int tries, struct supervise_result *result)
 {
     do {
@@ -90,7 +90,7 @@ static int try_test(const struct command_spec *test, int tries, struct supervise
 
         if (rc < 0)
             return rc;
-        await_stragglers(&test->options, &result->end);
+        await_leftovers(&test->options, &result->end);
         if (result->end.timed_out)
             shim_env_note(test->name, "timed out after %s of running (%s)",
                           duration_text(timeout_now_ms(&test->options)).text,
@@ -149,7 +149,7 @@ static int end_like(const char *name, const struct supervise_result *result)
     return WEXITSTATUS(result->end.wait_status);
 }
 
-/* main() would answer a bad option with a message and an exit status. */
+/* The shim parses its own options, because main() would answer a bad one with an exit status. */
 static int parse(char **words, struct cli_arguments *arguments)
 {
     static const struct cli_command command = {

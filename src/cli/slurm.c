@@ -147,10 +147,10 @@ static int finish(const struct submission *submission, const char *junit)
 
 int cli_slurm_start(struct submission *submission, bool tied, const char *junit)
 {
-    return detach_runner(submission, &(struct detachment){dispatcher_run, tied, finish, junit});
+    return detach_runner(submission, &(struct detach_options){dispatcher_run, tied, finish, junit});
 }
 
-/* That of the first shard that failed, unless one has no result. */
+/* The exit status of the first shard that failed, unless some shard has no result. */
 static int exit_status_of(const struct journal *journal, int otherwise)
 {
     if (journal->counts[JOB_PASSED] + journal->counts[JOB_FAILED] < journal->count)
@@ -186,7 +186,9 @@ int cli_slurm_await_command(struct submission *submission, const char *junit, co
     submission_prune();
     log_line("submission %lld", (long long)submission->id);
     rc = follow(submission, &(struct follow_options){.junit = junit, .owns = true});
-    /* The dispatcher has tried already, but it has no way to fail this command. */
+    /*
+     * The reports are written again, because the dispatcher's failure to do so cannot fail `run`.
+     */
     if (rc == 0 && shard_results_write_wanted(submission) < 0)
         return GPUGATE_ESYSTEM;
     if (rc >= 0 && trace && write_learned(submission, trace) < 0)
@@ -207,7 +209,7 @@ int cli_slurm_rejoin(struct submission *submission)
         return arrays_abandon(submission);
 
     int rc = detach_runner(
-        submission, &(struct detachment){dispatcher_rejoin, false, finish, submission->junit});
+        submission, &(struct detach_options){dispatcher_rejoin, false, finish, submission->junit});
 
     return rc < 0 && !submission_has_runner(submission) ? rc : 0;
 }

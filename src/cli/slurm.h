@@ -19,7 +19,7 @@ struct cli_slurm_options {
     const char *shard, *shard_history, *slurm, *sbatch, *shared_dir;
 };
 
-/* With --slurm it fills `slurm`, which is the submission's, and leaves `shard` only the history. */
+/* With --slurm, fills the submission's `slurm`, and gives `shard` only the history. */
 int cli_slurm_read_options(const struct cli_slurm_options *options, struct shard *shard,
                            struct submission_slurm *slurm);
 
@@ -29,16 +29,16 @@ int cli_slurm_change_sbatch(struct submission_slurm *slurm, const char *text);
 /* Gives the submission a job for each shard of `gpugate run ARGUMENTS`. */
 int cli_slurm_shard_command(struct submission *submission, const struct argv *arguments);
 
-/* Stores it, with that history or else with this project's. */
+/* Stores the submission, with that history or else with this project's. */
 int cli_slurm_create(struct submission *submission, const char *history);
 
-/* Starts its dispatcher. `junit` may be NULL. */
+/* Starts the submission's dispatcher. `junit` may be NULL. */
 int cli_slurm_start(struct submission *submission, bool tied, const char *junit);
 
-/* Starts it, follows it to its end, and returns the exit status of `run`. Paths may be NULL. */
+/* Starts and follows the submission, and returns the exit status of `run`. Paths may be NULL. */
 int cli_slurm_await_command(struct submission *submission, const char *junit, const char *trace);
 
-/* Starts one again if it has died while Slurm still has work of the submission. */
+/* Starts a new dispatcher if the last one died while Slurm still has work of the submission. */
 int cli_slurm_rejoin(struct submission *submission);
 
 #endif

@@ -1,4 +1,4 @@
-/* What each task of a Slurm array runs. It exits with 0 if it has reported on all of its shard. */
+/* What each task of a Slurm array runs. The exit status is 0 if the whole shard is reported. */
 #include <signal.h>
 #include <unistd.h>
 
@@ -14,7 +14,7 @@
 #include "util/json_get.h"
 #include "util/log.h"
 
-#define DAEMON_PATIENCE_MS TIMER_MS(NODE_DAEMON, 2000)
+#define DAEMON_EXIT_WAIT_MS TIMER_MS(NODE_DAEMON, 2000)
 
 static const struct cli_option options[] = {{0}};
 
@@ -42,7 +42,7 @@ static void send_history(const struct shard_run *attempt, int64_t since_ms)
     free(path);
 }
 
-static int meet_daemon(void)
+static int connect_daemon(void)
 {
     json_t *status = NULL;
     int rc = snapshot_take(&status);
@@ -54,7 +54,7 @@ static int meet_daemon(void)
     return rc;
 }
 
-/* It would stay until it is idle, which is past the end of the allocation. */
+/* The node's private daemon is ended, or it would outlive the allocation. */
 static void end_daemon(void)
 {
     json_t *status = NULL;
@@ -63,7 +63,7 @@ static void end_daemon(void)
 
     const json_t *daemon = json_object_get(status, "daemon");
     pid_t pid = (pid_t)json_get_number(daemon, "pid");
-    int64_t deadline_ms = clock_now_ms() + DAEMON_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + DAEMON_EXIT_WAIT_MS;
 
     if (pid > 0 && kill(pid, SIGTERM) == 0)
         while (access(json_get_text(daemon, "socket"), F_OK) == 0 && clock_now_ms() < deadline_ms)
@@ -71,11 +71,11 @@ static void end_daemon(void)
     json_decref(status);
 }
 
-/* A shard that meets its time limit is the one whose history the next split needs most. */
+/* History is sent even if the shard is stopped, because the next split needs it most then. */
 static int work(struct shard_run *attempt, const struct node *node)
 {
     bool is_gated = !environment_flag(ENV_DISABLE);
-    int rc = is_gated ? meet_daemon() : 0;
+    int rc = is_gated ? connect_daemon() : 0;
 
     if (rc < 0)
         return rc;

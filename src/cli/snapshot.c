@@ -6,7 +6,7 @@
 #include "util/json_get.h"
 
 #define FRESH_READING_MS 100
-#define FRESH_READING_PATIENCE_MS 500
+#define FRESH_READING_WAIT_MS 500
 
 static int fetch(json_t **status)
 {
@@ -25,7 +25,7 @@ static int fetch(json_t **status)
 
 int snapshot_take(json_t **status)
 {
-    int64_t deadline_ms = clock_now_ms() + FRESH_READING_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + FRESH_READING_WAIT_MS;
     int rc;
 
     /* An idle daemon leaves the GPUs alone, and reads them again once somebody connects. */

@@ -1,4 +1,4 @@
-/* The pytest plugin's way to the split, which it must not work out for itself. */
+/* Gives the pytest plugin its shard's tests, so that the split has one implementation. */
 #include "shard/split.h"
 #include "cli/cli.h"
 #include "util/error.h"

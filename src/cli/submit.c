@@ -164,13 +164,13 @@ static int create(const struct cli_arguments *arguments, struct submission *subm
                   struct shard_receipt *receipt)
 {
     const char *const *values = arguments->values;
-    struct cli_slurm_options cluster = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
-                                        values[SBATCH], values[SHARED_DIR]};
+    struct cli_slurm_options slurm_options = {values[SHARD], values[SHARD_HISTORY], values[SLURM],
+                                              values[SBATCH], values[SHARED_DIR]};
     struct shard shard;
     int rc;
 
     submission->fail_fast = values[FAIL_FAST];
-    if ((rc = cli_slurm_read_options(&cluster, &shard, &submission->slurm)) ||
+    if ((rc = cli_slurm_read_options(&slurm_options, &shard, &submission->slurm)) ||
         (values[WAIT] && !values[SLURM] && (rc = shard_take(&shard, receipt))) ||
         (rc = read_jobs(arguments, &submission->graph)) ||
         (shard.count && (rc = job_shards_keep(&submission->graph, &shard, &submission->shard))))
@@ -182,7 +182,8 @@ static int create(const struct cli_arguments *arguments, struct submission *subm
 static int launch(struct submission *submission, bool waits, const char *junit)
 {
     const char *late_junit = waits ? NULL : junit;
-    struct detachment how = {runner_run, waits, late_junit ? follow_write_junit : NULL, late_junit};
+    struct detach_options how = {runner_run, waits, late_junit ? follow_write_junit : NULL,
+                                 late_junit};
 
     return submission->slurm.shard_count ? cli_slurm_start(submission, waits, late_junit)
                                          : detach_runner(submission, &how);
@@ -215,7 +216,7 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
     return EXIT_SUCCESS;
 }
 
-/* Without jobs, the file may be the job file, after a --junit whose value was left out. */
+/* With no jobs given, nothing is removed: --junit may have taken the job file for its value. */
 static int check_junit(const struct cli_arguments *arguments)
 {
     const char *const *values = arguments->values;

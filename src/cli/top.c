@@ -23,7 +23,7 @@
 #define INTERVAL_MIN_MS 50
 #define TICK_MS 1000
 #define LATE_MS 1000 /* past the interval */
-#define NEWS 0       /* in the pipe; any other byte is a signal's number */
+#define NEW_STATUS 0 /* in the pipe; any other byte is a signal's number */
 
 enum {
     INTERVAL,
@@ -38,12 +38,12 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
 
 static int64_t interval_ms = INTERVAL_MS;
 static int wake_ends[2];
-static _Atomic(json_t *) news; /* a status, or a string that says why there is none */
+static _Atomic(json_t *) latest_status; /* a status, or a string that says why there is none */
 
 struct view {
     struct screen screen;
     json_t *status, *failure;
-    int64_t heard_ms;
+    int64_t answered_ms;
 };
 
 static void wake(int number)
@@ -61,14 +61,14 @@ static void pause_for_interval(void)
         clock_sleep_ms(end_ms - clock_now_ms());
 }
 
-static void *keep_asking(void *unused)
+static void *poll_daemon(void *unused)
 {
     for (json_t *status;;) {
         pause_for_interval();
         if (snapshot_take(&status) < 0)
             status = text_json(error_message());
-        json_decref(atomic_exchange(&news, status));
-        wake(NEWS);
+        json_decref(atomic_exchange(&latest_status, status));
+        wake(NEW_STATUS);
     }
     return unused;
 }
@@ -81,14 +81,14 @@ static void catch_unless_ignored(int number)
         sigaction(number, &(struct sigaction){.sa_handler = wake, .sa_flags = SA_RESTART}, NULL);
 }
 
-/* Handlers, not a mask: a private daemon that the thread starts again would inherit that. */
-static int start_asking(void)
+/* Signals get handlers, not a mask, which a daemon that the thread restarts would inherit. */
+static int start_polling(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH};
     pthread_t thread;
 
     if (pipe2(wake_ends, O_CLOEXEC | O_NONBLOCK) < 0 ||
-        (errno = pthread_create(&thread, NULL, keep_asking, NULL)))
+        (errno = pthread_create(&thread, NULL, poll_daemon, NULL)))
         return error_system("cannot watch the daemon");
     pthread_detach(thread);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -96,9 +96,9 @@ static int start_asking(void)
     return 0;
 }
 
-static void take_news(struct view *view)
+static void take_status(struct view *view)
 {
-    json_t *latest = atomic_exchange(&news, NULL);
+    json_t *latest = atomic_exchange(&latest_status, NULL);
 
     if (!latest)
         return;
@@ -108,14 +108,14 @@ static void take_news(struct view *view)
         return;
     json_decref(view->status);
     view->status = latest;
-    view->heard_ms = clock_now_ms();
+    view->answered_ms = clock_now_ms();
 }
 
-/* One that stops or ends the process does so in the usual way, for the shell to see. */
+/* A signal that stops or ends the process does so in the usual way, for the shell to see. */
 static void take_signal(struct view *view, int number)
 {
     if (number == SIGCONT) {
-        view->heard_ms = clock_now_ms();
+        view->answered_ms = clock_now_ms();
     } else if (number != SIGWINCH) {
         screen_give_back(&view->screen);
         signal(number, SIG_DFL);
@@ -126,7 +126,7 @@ static void take_signal(struct view *view, int number)
 
 static void show(struct view *view)
 {
-    int64_t silent_ms = clock_now_ms() - view->heard_ms;
+    int64_t silent_ms = clock_now_ms() - view->answered_ms;
     const char *alarm = json_string_value(view->failure);
     char silence[64];
 
@@ -137,8 +137,8 @@ static void show(struct view *view)
     screen_show(&view->screen, view->status, alarm);
 }
 
-/* False once the user has had enough, or the terminal is gone. */
-static bool attend(struct view *view)
+/* False once the user quits, or the terminal is gone. */
+static bool handle_event(struct view *view)
 {
     struct pollfd sources[] = {{.fd = wake_ends[0], .events = POLLIN},
                                {.fd = view->screen.has_keys ? STDIN_FILENO : -1, .events = POLLIN}};
@@ -148,8 +148,8 @@ static bool attend(struct view *view)
     if (sources[1].revents && (read(STDIN_FILENO, &byte, 1) != 1 || byte == 'q' || byte == 'Q'))
         return false;
     while (read(wake_ends[0], &byte, 1) == 1) {
-        if (byte == NEWS)
-            take_news(view);
+        if (byte == NEW_STATUS)
+            take_status(view);
         else
             take_signal(view, byte);
     }
@@ -161,10 +161,10 @@ static int watch(void)
     struct view view = {0};
     int rc = snapshot_take(&view.status);
 
-    view.heard_ms = clock_now_ms();
+    view.answered_ms = clock_now_ms();
     if (rc == 0)
-        rc = start_asking();
-    for (bool goes_on = rc == 0; goes_on; goes_on = attend(&view))
+        rc = start_polling();
+    for (bool goes_on = rc == 0; goes_on; goes_on = handle_event(&view))
         show(&view);
     screen_give_back(&view.screen);
     json_decref(view.status);

@@ -92,7 +92,7 @@ static int64_t allowed_bytes(const struct account *account)
                  allowance_bytes ? account->floor_bytes + allowance_bytes : 0);
 }
 
-/* Moves the window if a change has left it. */
+/* Reports to the daemon, and so moves the window, if the account has left the window. */
 static void reconcile(struct account *account, int64_t change_bytes)
 {
     int64_t held_bytes = account->held_bytes;
@@ -104,10 +104,10 @@ static void reconcile(struct account *account, int64_t change_bytes)
         account->granted_bytes - needed_bytes <= width_bytes + SLACK_BYTES)
         return;
 
-    /* A run of small frees would otherwise send a message each. */
-    bool creeping_down = change_bytes < 0 && change_bytes > -SLACK_BYTES;
+    /* After a small free, less is reported than is held, so that the next few need no message. */
+    bool small_free = change_bytes < 0 && change_bytes > -SLACK_BYTES;
 
-    report(account, creeping_down ? max64(0, held_bytes - SLACK_BYTES / 2) : held_bytes,
+    report(account, small_free ? max64(0, held_bytes - SLACK_BYTES / 2) : held_bytes,
            clamp64(account->granted_bytes, held_bytes, needed_bytes + SLACK_BYTES), false);
 }
 
@@ -128,7 +128,7 @@ void gpugate_private_settle(int account, int64_t pending_bytes, int64_t held_cha
     state_unlock();
 }
 
-void account_close_books(struct state *state)
+void account_report_exactly(struct state *state)
 {
     for (int i = 0; i < state->account_count; i++) {
         struct account *account = &state->accounts[i];
@@ -143,7 +143,7 @@ void account_close_books(struct state *state)
     }
 }
 
-int account_ask(struct state *state, struct call *call)
+int account_request(struct state *state, struct call *call)
 {
     int rc = connection_call(state, call);
 
@@ -180,13 +180,14 @@ int account_error_of(int answer)
     }
 }
 
-struct wanted {
+struct account_amount {
     struct account *account;
     int64_t bytes;
 };
 
-static int ask_for(struct state *state, enum wire_kind kind, const struct wanted *requests,
-                   size_t count, unsigned flags, int refusals)
+static int request_memory(struct state *state, enum wire_kind kind,
+                          const struct account_amount *parts, size_t count, unsigned flags,
+                          int refusals)
 {
     struct call call = {0};
 
@@ -197,40 +198,41 @@ static int ask_for(struct state *state, enum wire_kind kind, const struct wanted
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     wire_put_number(&call.frame, WIRE_TAG_REFUSALS, refusals);
     for (size_t i = 0; i < count; i++) {
-        size_t record = state_open_amount(requests[i].account, &call.frame);
+        size_t record = state_open_amount(parts[i].account, &call.frame);
 
-        wire_put_number(&call.frame, WIRE_TAG_BYTES, max64(requests[i].bytes, SLACK_BYTES));
+        wire_put_number(&call.frame, WIRE_TAG_BYTES, max64(parts[i].bytes, SLACK_BYTES));
         wire_close_record(&call.frame, record);
     }
 
-    int answer = account_ask(state, &call);
+    int answer = account_request(state, &call);
 
     state->is_retired |= answer == WIRE_RETIRE;
     for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
-        requests[i].account->granted_bytes += max64(requests[i].bytes, SLACK_BYTES);
+        parts[i].account->granted_bytes += max64(parts[i].bytes, SLACK_BYTES);
     if (answer_grants(answer))
-        requests[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
+        parts[0].account->allowance_bytes = wire_number(call.reply, WIRE_TAG_BYTES);
     call_free(&call);
     return answer;
 }
 
-static int take(struct state *state, const struct wanted *requests, size_t count, unsigned flags,
-                int refusals)
+static int take(struct state *state, const struct account_amount *parts, size_t count,
+                unsigned flags, int refusals)
 {
     bool covered = !refusals;
 
     for (size_t i = 0; i < count; i++) {
-        const struct account *account = requests[i].account;
+        const struct account *account = parts[i].account;
 
-        covered &= account->held_bytes + account->pending_bytes + requests[i].bytes <=
-                   allowed_bytes(account);
+        covered &=
+            account->held_bytes + account->pending_bytes + parts[i].bytes <= allowed_bytes(account);
     }
 
-    int answer = covered ? WIRE_GRANTED
-                         : ask_for(state, WIRE_KIND_ALLOCATION, requests, count, flags, refusals);
+    int answer = covered
+                     ? WIRE_GRANTED
+                     : request_memory(state, WIRE_KIND_ALLOCATION, parts, count, flags, refusals);
 
     for (size_t i = 0; i < count && answer_lets_pass(answer); i++)
-        requests[i].account->pending_bytes += requests[i].bytes;
+        parts[i].account->pending_bytes += parts[i].bytes;
     return answer;
 }
 
@@ -238,7 +240,7 @@ int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusal
 {
     struct state *state = state_lock();
     int answer =
-        take(state, &(struct wanted){&state->accounts[account], bytes}, 1, flags, refusals);
+        take(state, &(struct account_amount){&state->accounts[account], bytes}, 1, flags, refusals);
 
     state_unlock();
     return answer;
@@ -251,7 +253,8 @@ int gpugate_private_open_context(int number, int refusals)
     int answer = WIRE_GRANTED;
 
     if (!account->context)
-        answer = ask_for(state, WIRE_KIND_CONTEXT, &(struct wanted){account, 0}, 1, 0, refusals);
+        answer = request_memory(state, WIRE_KIND_CONTEXT, &(struct account_amount){account, 0}, 1,
+                                0, refusals);
     account->context |= answer_grants(answer);
     state_unlock();
     return answer;
@@ -297,9 +300,9 @@ int64_t gpugate_private_held_bytes(void)
     return bytes;
 }
 
-/* Merges amounts that share an account. Returns how many wishes there are. */
-static int make_requests(struct state *state, const struct gpugate_amount *amounts, size_t count,
-                         struct wanted *requests)
+/* Merges the amounts that share an account. Returns how many parts remain, or an error. */
+static int merge_amounts(struct state *state, const struct gpugate_amount *amounts, size_t count,
+                         struct account_amount *parts)
 {
     int merged = 0;
 
@@ -311,23 +314,23 @@ static int make_requests(struct state *state, const struct gpugate_amount *amoun
 
         if (number < 0)
             return number;
-        while (at < merged && requests[at].account != &state->accounts[number])
+        while (at < merged && parts[at].account != &state->accounts[number])
             at++;
         if (at == merged)
-            requests[merged++] = (struct wanted){&state->accounts[number], 0};
-        requests[at].bytes += bytes_from(amounts[i].bytes);
+            parts[merged++] = (struct account_amount){&state->accounts[number], 0};
+        parts[at].bytes += bytes_from(amounts[i].bytes);
     }
     return merged;
 }
 
 int gpugate_acquire(const struct gpugate_amount *amounts, size_t count)
 {
-    struct wanted requests[WIRE_AMOUNTS_MAX];
+    struct account_amount parts[WIRE_AMOUNTS_MAX];
     struct state *state = state_lock();
-    int rc = make_requests(state, amounts, count, requests);
+    int rc = merge_amounts(state, amounts, count, parts);
 
     if (rc > 0)
-        rc = account_error_of(take(state, requests, (size_t)rc, 0, 0));
+        rc = account_error_of(take(state, parts, (size_t)rc, 0, 0));
     state_unlock();
     return rc;
 }
@@ -336,19 +339,18 @@ int gpugate_acquire(const struct gpugate_amount *amounts, size_t count)
 static int settle_amounts(const struct gpugate_amount *amounts, size_t count, int pending_sign,
                           int held_sign)
 {
-    struct wanted requests[WIRE_AMOUNTS_MAX];
-    int merged = make_requests(state_lock(), amounts, count, requests);
+    struct account_amount parts[WIRE_AMOUNTS_MAX];
+    int merged = merge_amounts(state_lock(), amounts, count, parts);
 
     for (int i = 0; i < merged; i++) {
-        const struct account *account = requests[i].account;
+        const struct account *account = parts[i].account;
 
-        if (requests[i].bytes > (pending_sign ? account->pending_bytes : account->held_bytes))
+        if (parts[i].bytes > (pending_sign ? account->pending_bytes : account->held_bytes))
             merged = error_set(GPUGATE_EINVAL, "that is more than has been %s",
                                pending_sign ? "acquired" : "committed");
     }
     for (int i = 0; i < merged; i++)
-        settle(requests[i].account, -pending_sign * requests[i].bytes,
-               held_sign * requests[i].bytes);
+        settle(parts[i].account, -pending_sign * parts[i].bytes, held_sign * parts[i].bytes);
     state_unlock();
     return merged < 0 ? merged : 0;
 }

@@ -10,12 +10,12 @@ int account_find(struct state *state, const char *gpu, enum gpugate_heap heap);
 int account_no_such_gpu(const struct state *state, const char *gpu);
 
 /* Makes an ACQUIRE call, and returns an enum wire_answer or an error. */
-int account_ask(struct state *state, struct call *call);
+int account_request(struct state *state, struct call *call);
 
 /* The error that an answer stands for, or 0 for one that lets the caller go ahead. */
 int account_error_of(int answer);
 
 /* Reports exactly what is held and gives up all credit, as at a task's boundary. */
-void account_close_books(struct state *state);
+void account_report_exactly(struct state *state);
 
 #endif

@@ -13,11 +13,11 @@
 #include "util/environment.h"
 #include "util/error.h"
 
-#define RESTART_PATIENCE_MS TIMER_MS(SERVICE_RESTART, 5000)
+#define RESTART_WAIT_MS TIMER_MS(SERVICE_RESTART, 5000)
 #define RETRY_MS 10
 
-/* The system call itself: the stat symbols are newer than glibc 2.28. */
-static bool examine(const char *path, struct stat *status, int flags)
+/* The raw system call, because the stat symbols are newer than glibc 2.28. */
+static bool stat_path(const char *path, struct stat *status, int flags)
 {
     return syscall(SYS_newfstatat, AT_FDCWD, path, status, flags) == 0;
 }
@@ -51,15 +51,15 @@ static int make_folders(const char *path)
 }
 
 /*
- * Whoever can write in the folder can replace the socket, or put commands into a submission. To let
- * a group do so is its owner's choice, but not under a name in /tmp that anyone may have made
- * first.
+ * Refuses a folder that others can write in, because they could replace the socket or put commands
+ * into a submission. Group write access is the owner's choice, except for a `predictable` name in
+ * /tmp, which anyone may have created first.
  */
 static int check_control(const char *folder, bool predictable)
 {
     struct stat status;
 
-    if (!examine(folder, &status, predictable ? AT_SYMLINK_NOFOLLOW : 0))
+    if (!stat_path(folder, &status, predictable ? AT_SYMLINK_NOFOLLOW : 0))
         return error_system("cannot examine %s", folder);
     if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
         (status.st_mode & (predictable ? S_IWGRP | S_IWOTH : S_IWOTH)))
@@ -82,7 +82,7 @@ int address_private(struct address *address)
     const char *folder = environment_text(ENV_STATE_DIR);
     char shared[64];
 
-    /* Not XDG_RUNTIME_DIR or TMPDIR: logins, cron jobs and CI jobs must all meet one daemon. */
+    /* The path ignores XDG_RUNTIME_DIR and TMPDIR, so that logins, cron and CI share a daemon. */
     snprintf(shared, sizeof shared, "/tmp/gpugate-%u", geteuid());
     address->private = true;
 
@@ -95,15 +95,15 @@ int address_private(struct address *address)
 }
 
 /*
- * To restart a socket, systemd removes the file and makes another. A process that looked just then
- * would start a private daemon, and split the machine's ledger.
+ * A missing socket is waited for if its folder has just changed. systemd removes the file to
+ * restart the socket, and a client that looked just then would start a second, private daemon.
  */
 static bool system_socket_exists(void)
 {
     struct stat folder;
 
     while (access(ADDRESS_SYSTEM_SOCKET, F_OK) < 0) {
-        if (!examine(ADDRESS_SYSTEM_FOLDER, &folder, 0) || labs(time(NULL) - folder.st_mtime) > 1)
+        if (!stat_path(ADDRESS_SYSTEM_FOLDER, &folder, 0) || labs(time(NULL) - folder.st_mtime) > 1)
             return access(ADDRESS_SYSTEM_SOCKET, F_OK) == 0;
         clock_sleep_ms(RETRY_MS);
     }
@@ -141,7 +141,7 @@ static int socket_name(const char *path, struct sockaddr_un *name, int *folder_f
     return (size_t)length < sizeof name->sun_path ? 0 : -1;
 }
 
-/* A process whose stdout is closed must not end up printing into the connection. */
+/* The socket is kept above stderr, or a process with stdout closed would print into it. */
 static int new_socket(void)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -180,13 +180,14 @@ static int open_socket(const char *path, bool listening)
 }
 
 /*
- * A socket with no listener is a daemon in mid-restart, for all that a new process can tell. One
- * that has connected before retries by itself, and lets its other threads go on meanwhile.
+ * A process's first connection waits for a shared socket that has no listener, because the daemon
+ * may be restarting. Later connections do not: connection_open() retries them with the lock
+ * released.
  */
-static int connect_patiently(const struct address *address)
+static int connect_with_retries(const struct address *address)
 {
     static pid_t connected_pid;
-    int64_t deadline_ms = clock_now_ms() + RESTART_PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + RESTART_WAIT_MS;
     int fd = open_socket(address->path, false);
     bool worth_waiting = errno == ECONNREFUSED && !address->private && connected_pid != getpid();
 
@@ -200,13 +201,13 @@ static int connect_patiently(const struct address *address)
     return fd;
 }
 
-/* By number, which is all that a container knows of the group, and needs no name service. */
+/* The group is given by number, which works in a container and needs no name service. */
 static void advise_on_access(const struct address *address, bool is_system)
 {
     struct stat status;
     char group[16] = "gpugate";
 
-    if (!examine(address->path, &status, 0) || !(status.st_mode & S_IWGRP)) {
+    if (!stat_path(address->path, &status, 0) || !(status.st_mode & S_IWGRP)) {
         error_describe("%s; ask its owner to open the socket and its folder to you",
                        error_message());
         return;
@@ -220,7 +221,7 @@ static void advise_on_access(const struct address *address, bool is_system)
 
 int address_connect(const struct address *address)
 {
-    int fd = connect_patiently(address);
+    int fd = connect_with_retries(address);
     bool denied = errno == EACCES;
     bool is_system = strcmp(address->path, ADDRESS_SYSTEM_SOCKET) == 0;
 

@@ -1,5 +1,4 @@
-/* What a task, a worker or a run asks for before it starts: its cards, its turn, its reservation.
- */
+/* What a task, a worker or a run requests before it starts: GPUs, a start, or a reservation. */
 #include <string.h>
 
 #include "client/account.h"
@@ -8,7 +7,7 @@
 #include "util/error.h"
 #include "util/units.h"
 
-/* The ordinals, as bits, of the first `count` cards that the daemon knows. */
+/* The ordinals, as bits, of the first `count` GPUs that the daemon knows. */
 static uint64_t first_gpus(const struct visible_gpus *visible, int count)
 {
     uint64_t ordinals = 0;
@@ -26,7 +25,7 @@ static uint64_t ordinal_bit(const struct state *state, const char *gpu)
     return 0;
 }
 
-/* A bit for each of the daemon's GPUs, in place of one for each ordinal. */
+/* Converts a set of ordinals to a set of places in state->gpus. */
 static uint64_t as_gpus(const struct visible_gpus *visible, uint64_t ordinals)
 {
     uint64_t gpus = 0;
@@ -54,7 +53,9 @@ static int choose(const struct state *state, const struct gpugate_private_reques
     if (!known_count)
         return error_set(GPUGATE_EDEVICE,
                          "no GPU is visible; check the *_VISIBLE_DEVICES variables");
-    /* A marked test then finds too few by itself, and skips or fails as it would have. */
+    /*
+     * A marked test gets the GPUs that there are, and skips or fails as it would without gpugate.
+     */
     if (known_count < choice->count && (wanted->flags & WIRE_REQUEST_OR_LESS) && !places)
         choice->count = known_count;
     if (known_count < choice->count)
@@ -71,7 +72,7 @@ static int take_grant(struct state *state, struct wire_view reply, unsigned flag
                       struct gpu_pin *pin)
 {
     WIRE_EACH (gpu, reply, WIRE_TAG_GPU)
-        pin->shunned |= ordinal_bit(state, wire_as_text(gpu));
+        pin->avoided |= ordinal_bit(state, wire_as_text(gpu));
     WIRE_EACH (amount, reply, WIRE_TAG_AMOUNT) {
         const char *gpu = wire_text(amount, WIRE_TAG_GPU);
         int number =
@@ -91,8 +92,8 @@ static int take_grant(struct state *state, struct wire_view reply, unsigned flag
     return 0;
 }
 
-static int ask(struct state *state, const struct gpugate_private_request *wanted,
-               struct gpu_pin *pin)
+static int request_start(struct state *state, const struct gpugate_private_request *wanted,
+                         struct gpu_pin *pin)
 {
     bool alone = state->task.name[0] && state->task.alone_flags;
     unsigned flags = wanted->flags | (alone ? state->task.alone_flags : 0);
@@ -109,7 +110,7 @@ static int ask(struct state *state, const struct gpugate_private_request *wanted
                     wanted->vram || alone ? WIRE_KIND_RESERVATION : WIRE_KIND_START);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     state_put_choice(state, &choice, &call.frame);
-    rc = account_ask(state, &call);
+    rc = account_request(state, &call);
     if (rc == WIRE_GRANTED && (flags & WIRE_REQUEST_PLACES))
         state->placement = (struct choice){.gpus = choice.gpus, .count = choice.count};
     rc = rc == WIRE_GRANTED ? take_grant(state, call.reply, flags, pin) : account_error_of(rc);
@@ -117,17 +118,18 @@ static int ask(struct state *state, const struct gpugate_private_request *wanted
     return rc;
 }
 
-static bool needs_asking(const struct state *state, const struct gpugate_private_request *wanted)
+static bool needs_request(const struct state *state, const struct gpugate_private_request *wanted)
 {
-    bool daemon_asks = state->task.name[0] && (state->task.needs_start || state->task.alone_flags);
+    bool daemon_requires =
+        state->task.name[0] && (state->task.needs_start || state->task.alone_flags);
 
     return wanted->vram || wanted->gpu_count > 1 || (wanted->flags & WIRE_REQUEST_EXCLUSIVE) ||
-           (daemon_asks && state->gpu_count) ||
+           (daemon_requires && state->gpu_count) ||
            ((wanted->locates || (wanted->flags & WIRE_REQUEST_PLACES)) &&
             visible_gpus_leave_a_choice(state));
 }
 
-static int render(const struct state *state, const struct gpu_pin *pin, char **settings)
+static int format_settings(const struct state *state, const struct gpu_pin *pin, char **settings)
 {
     *settings = visible_gpus_settings(state, pin);
     return *settings ? 0 : error_set(GPUGATE_ESYSTEM, "out of host memory");
@@ -139,15 +141,15 @@ int gpugate_private_admit(const struct gpugate_private_request *wanted, char **s
     struct gpu_pin pin = {.only = wanted->only};
     int rc = connection_open(state);
 
-    if (rc == 0 && needs_asking(state, wanted)) {
+    if (rc == 0 && needs_request(state, wanted)) {
         visible_gpus_refresh(state);
-        /* What sees no GPU, and has asked for none, has no turn to wait for. */
+        /* A process that sees no GPU and has requested none starts without waiting. */
         if (first_gpus(&state->visible, 1) || wanted->vram || wanted->gpu_count ||
             (wanted->flags & WIRE_REQUEST_EXCLUSIVE))
-            rc = ask(state, wanted, &pin);
+            rc = request_start(state, wanted, &pin);
     }
     if (rc == 0 && settings && pin.chosen && (wanted->flags & WIRE_REQUEST_PLACES))
-        rc = render(state, &pin, settings);
+        rc = format_settings(state, &pin, settings);
     state_unlock();
     return rc;
 }
@@ -159,7 +161,7 @@ int gpugate_private_survey(char **settings)
 
     if (rc == 0) {
         visible_gpus_refresh(state);
-        rc = render(state, &(struct gpu_pin){0}, settings);
+        rc = format_settings(state, &(struct gpu_pin){0}, settings);
     }
     state_unlock();
     return rc;

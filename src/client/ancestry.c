@@ -49,7 +49,7 @@ bool ancestry_read(pid_t pid, struct ancestry_process *process)
     return true;
 }
 
-/* Positive, so that it is the same number in C, on the wire, in SQLite and in Python. */
+/* A token is positive, so that it is the same number in C, on the wire, in SQLite and in Python. */
 static uint64_t as_token(uint64_t bits)
 {
     return bits >> 1 | 1;

@@ -1,4 +1,4 @@
-/* Who this process is, as far as lanes and history are concerned. */
+/* This process's identity: its lane tokens and its name in the history. */
 #ifndef CLIENT_ANCESTRY_H
 #define CLIENT_ANCESTRY_H
 

@@ -20,8 +20,8 @@
 #include "util/error.h"
 #include "util/spawn.h"
 
-/* for a daemon that is starting or restarting */
-#define PATIENCE_MS TIMER_MS(DAEMON_RETURN, 30000)
+/* How long a client waits for a daemon that is starting or restarting. */
+#define DAEMON_WAIT_MS TIMER_MS(DAEMON_RETURN, 30000)
 #define RETRY_MS 20
 #define READ_BYTES 4096
 
@@ -81,7 +81,7 @@ static int error_in(struct wire_view reply)
 }
 
 /* GPUGATE_EDAEMON means that another try may succeed. */
-static int greet(struct state *state, int fd)
+static int send_hello(struct state *state, int fd)
 {
     struct call call = {0};
     struct wire_frame reply = {0};
@@ -118,8 +118,8 @@ static void set_receive_timeout(int fd, int64_t ms)
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
 }
 
-/* Takes `fd` over, whatever the result. */
-static int adopt(struct state *state, const struct address *address, int fd)
+/* Makes `fd` the connection, or closes it on failure. */
+static int adopt_socket(struct state *state, const struct address *address, int fd)
 {
     struct ucred peer = {0};
     socklen_t size = sizeof peer;
@@ -131,9 +131,9 @@ static int adopt(struct state *state, const struct address *address, int fd)
                        "the daemon at %s is another user's; give each user a "
                        "state folder of their own",
                        address->path);
-    set_receive_timeout(fd, PATIENCE_MS);
+    set_receive_timeout(fd, DAEMON_WAIT_MS);
     if (rc == 0)
-        rc = greet(state, fd);
+        rc = send_hello(state, fd);
     set_receive_timeout(fd, 0);
     if (rc == 0 && self.fd >= 0 && dup3(fd, self.fd, O_CLOEXEC) < 0)
         rc = error_system("cannot keep the connection to the daemon");
@@ -163,7 +163,7 @@ static int try_to_open(struct state *state, const struct address *address)
             return rc < 0 || self.open ? rc : GPUGATE_EDAEMON;
         fd = address_connect(address);
     }
-    return fd < 0 ? fd : adopt(state, address, fd);
+    return fd < 0 ? fd : adopt_socket(state, address, fd);
 }
 
 int connection_open(struct state *state)
@@ -174,7 +174,7 @@ int connection_open(struct state *state)
         return 0;
     state_on_fork(forget_in_child);
 
-    int64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    int64_t deadline_ms = clock_now_ms() + DAEMON_WAIT_MS;
     int rc = address_find(&address);
 
     while (rc == 0 && !self.open) {
@@ -184,7 +184,7 @@ int connection_open(struct state *state)
         }
         rc = try_to_open(state, &address);
 
-        /* A run's supervisor has had a daemon, though this process may never have seen it. */
+        /* Inside a run there has been a daemon, even if this process never reached it. */
         bool expected_back = address.private || self.generation > 0 || environment_text(ENV_RUN);
 
         if (rc == GPUGATE_EDAEMON && expected_back && clock_now_ms() < deadline_ms) {
@@ -273,7 +273,7 @@ int connection_call(struct state *state, struct call *call)
     int rc = 0;
     bool answered = false;
 
-    /* A cancelled thread would leave its waiter linked, on a stack that is gone. */
+    /* Cancellation is off, because it would leave the waiter linked on a stack that is gone. */
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     for (int i = 0; i < attempts_max && rc == 0 && !answered; i++) {
         rc = connection_open(state);

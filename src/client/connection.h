@@ -20,11 +20,10 @@ int connection_open(struct state *state);
  */
 int connection_call(struct state *state, struct call *call);
 
-/* Sends a frame that has no reply. Without a connection it is dropped: the next HELLO says it all.
- */
+/* Sends a frame that has no reply. With no connection it is dropped; the next HELLO covers it. */
 void connection_post(struct wire_buffer *frame);
 
-/* From now on a thread reconnects as soon as a daemon restarts, to declare what is held. */
+/* Starts a thread that reconnects as soon as the daemon restarts, to declare what is held. */
 void connection_watch(void);
 
 bool connection_is_open(void);

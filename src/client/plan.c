@@ -6,9 +6,7 @@
 #include "util/hash.h"
 #include "wire/names.h"
 
-#define BATCH_BYTES                                                              \
-    (64 * KIB) /* small enough that the daemon's other clients hardly notice one \
-                */
+#define BATCH_BYTES (64 * KIB) /* small, so that a batch hardly delays other clients */
 
 static struct call batch;
 

@@ -26,14 +26,14 @@ static inline bool answer_lets_pass(int answer)
 int gpugate_private_account(const char *gpu, enum gpugate_heap heap);
 
 /*
- * Asks for memory, and returns an enum wire_answer or an error. If that lets it pass,
- * the bytes are pending until gpugate_private_settle(). With an answer that comes
- * with an explanation, that is in gpugate_last_error(), which is otherwise empty.
+ * Requests memory, and returns an enum wire_answer or an error. If answer_lets_pass(), the bytes
+ * are pending until gpugate_private_settle(). gpugate_last_error() has the answer's explanation, or
+ * is empty.
  */
 int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusals);
 void gpugate_private_settle(int account, int64_t pending_bytes, int64_t held_change_bytes);
 
-/* The same for a context. Costs nothing if the account has one. */
+/* Requests a context, with the same results. Sends nothing if the account has one. */
 int gpugate_private_open_context(int account, int refusals);
 void gpugate_private_close_context(int account);
 
@@ -45,7 +45,7 @@ int64_t gpugate_private_held_bytes(void);
 struct gpugate_private_ending {
     enum gpugate_outcome outcome;
     const char *failure; /* may be NULL */
-    bool is_final;       /* it has been reported, and cannot be discarded */
+    bool is_final;       /* the attempt has been reported, and cannot be discarded */
     bool framework_known;
     int64_t framework_bytes; /* what the framework's allocator holds */
     int64_t compile_ms;      /* of the job whose run step this is */
@@ -56,8 +56,8 @@ struct gpugate_private_judgement {
     enum gpugate_verdict verdict;
     const char *verdict_name;
     bool again;  /* discard the attempt, and begin the task again */
-    bool move;   /* a worker gives its unit back */
-    bool denied; /* its wait ran out, or it met its limit or a quarantine */
+    bool move;   /* a worker gives its test group back */
+    bool denied; /* a wait ran out, or the task met its limit or a quarantine */
     int64_t waited_ms, peak_bytes;
     char advice[1024];
 };
@@ -94,12 +94,12 @@ void gpugate_private_free(void *memory);
 #define GPUGATE_PRIVATE_ALL_GPUS (-1)
 
 struct gpugate_private_request {
-    const char *vram; /* to reserve on each card, or NULL */
+    const char *vram; /* to reserve on each GPU, or NULL */
     int heap;
     int gpu_count;  /* 0 is one, if any is visible */
-    unsigned flags; /* enum wire_request_flag. Without PLACES, it gets the first visible cards. */
-    bool locates; /* with several cards, tell the daemon which it is on, even if it has no choice */
-    bool only;    /* the settings hide the cards that it did not get */
+    unsigned flags; /* enum wire_request_flag. Without PLACES, it gets the first visible GPUs. */
+    bool locates;   /* with several GPUs, tell the daemon which one, even with no choice */
+    bool only;      /* the settings hide the GPUs that it did not get */
 };
 
 /*
@@ -108,7 +108,7 @@ struct gpugate_private_request {
  */
 int gpugate_private_admit(const struct gpugate_private_request *wanted, char **settings);
 
-/* Gives what spares later processes a probe of their own. */
+/* Gives the GPU list as settings, so that later processes need no probe of their own. */
 int gpugate_private_survey(char **settings);
 
 /* Plans (plan.c) */
@@ -119,8 +119,10 @@ bool gpugate_private_is_retired(void);
 /* Waits for the worker's next order, and returns an enum wire_answer or an error. */
 int gpugate_private_next(int64_t *index);
 
-/* `names` holds `count` names, each ended by a NUL. `locality` may be NULL. `is_final` says
- * that one of the tests cannot be rerun. */
+/*
+ * `names` holds `count` names, each ended by a NUL. `locality` may be NULL. `is_final` says that
+ * one of the tests cannot be rerun.
+ */
 int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
                              const char *names, size_t count);
 int gpugate_private_plan_seal(void);

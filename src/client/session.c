@@ -26,7 +26,7 @@ uint64_t gpugate_private_begin_run(void)
 
     state->outer_run = leading_number(getenv(ENV_RUN));
     state->run = token;
-    state->lane_flags = 0; /* it has yet to join this run */
+    state->lane_flags = 0; /* the process has yet to join this run */
     state_unlock();
     return token;
 }
@@ -55,7 +55,7 @@ int gpugate_private_join(unsigned lane_flags, uint64_t *token)
     struct state *state = state_lock();
     int rc = join(state, lane_flags);
 
-    /* Its tests' children may hold memory though it has none, and need its lane after a restart. */
+    /* A worker always reconnects, because its tests' children need its lane after a restart. */
     if (rc == 0 && (lane_flags & WIRE_LANE_WORKER))
         connection_watch();
     *token = state->nested ? 0 : state->lane;
@@ -70,12 +70,12 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
 
     if (rc < 0)
         return rc;
-    account_close_books(state);
+    account_report_exactly(state);
     wire_bound_name(name, bounded);
     wire_begin(&call->frame, WIRE_TASK_BEGIN);
     wire_put_text(&call->frame, WIRE_TAG_NAME, bounded);
     wire_put_number(&call->frame, WIRE_TAG_FLAGS, task_flags);
-    state_put_terms(&call->frame);
+    state_put_options(&call->frame);
     rc = connection_call(state, call);
     if (rc < 0)
         return rc;
@@ -187,7 +187,7 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *en
         state_lock();
     }
     if (end)
-        account_close_books(state);
+        account_report_exactly(state);
     wire_begin(&call.frame, end ? WIRE_TASK_END : WIRE_TASK_CHECK);
     put_ending(&call.frame, ending);
 
@@ -217,8 +217,7 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
     struct state *state = state_lock();
     int rc = connection_call(state, &call);
 
-    /* Only now is it worth a probe to learn where a program that never came to the gate has been.
-     */
+    /* A program that never reached the gate is located by a probe, only if the daemon needs it. */
     if (rc == 0 && wire_number(call.reply, WIRE_TAG_NEEDS_START)) {
         visible_gpus_refresh(state);
         wire_put_text(&call.frame, WIRE_TAG_GPU,
@@ -230,7 +229,9 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
     return rc;
 }
 
-/* It waits for the reply, or the news of this process's death could get there first. */
+/*
+ * This waits for the reply, so that the daemon has the note before it learns that the process died.
+ */
 void gpugate_private_note(enum wire_failure_kind failure_kind)
 {
     struct state *state = state_lock();

@@ -12,18 +12,18 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
-static struct state the_state;
+static struct state process_state;
 static void (*forget_connection)(void);
 
-/* Takes nothing over from the parent, so it does not matter who held the lock there. */
+/* The child gets a new lock and an empty state, so a lock held at the fork does no harm. */
 static void reset_in_child(void)
 {
-    uint64_t run = the_state.run;
+    uint64_t run = process_state.run;
 
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    memset(&the_state, 0, sizeof the_state);
-    the_state.run = run;
+    memset(&process_state, 0, sizeof process_state);
+    process_state.run = run;
     if (forget_connection)
         forget_connection();
 }
@@ -37,7 +37,7 @@ struct state *state_lock(void)
 {
     pthread_once(&fork_handler_once, register_fork_handler);
     pthread_mutex_lock(&lock);
-    return &the_state;
+    return &process_state;
 }
 
 void state_unlock(void)
@@ -71,19 +71,19 @@ static void put_lanes(const struct state *state, struct wire_buffer *frame)
     wire_put_number(frame, WIRE_TAG_OWN_LANE,
                     (int64_t)(state->lane && !opens_one ? state->lane : tokens[0]));
     if (state->lane && !(state->lane_flags & WIRE_LANE_OWNER)) {
-        /* Not a farther ancestor's, merely because that one was back earlier. */
+        /* A process rejoins only its own lane, even if an ancestor's lane is back earlier. */
         wire_put_number(frame, WIRE_TAG_LANE, (int64_t)state->lane);
     } else {
         for (size_t i = 1; i < count; i++)
             wire_put_number(frame, WIRE_TAG_LANE, (int64_t)tokens[i]);
-        /* For a process whose parent has exited, or that is in a container of its own. */
+        /* GPUGATE_LANE serves a process whose parent has exited, or that is in a container. */
         wire_put_number(frame, WIRE_TAG_LANE, (int64_t)leading_number(getenv(ENV_LANE)));
     }
     ancestry_own_name(name, sizeof name);
     wire_put_text(frame, WIRE_TAG_NAME, name);
 }
 
-/* PyTorch's format: ":KiB:COUNT", any number of times. It prefers the CUDA name on ROCm too. */
+/* PyTorch's format is ":KiB:COUNT", repeated. PyTorch prefers the CUDA name even on ROCm. */
 static int64_t workspace_bytes(void)
 {
     const char *text = environment_text("CUBLAS_WORKSPACE_CONFIG");
@@ -118,7 +118,7 @@ void state_put_choice(const struct state *state, const struct choice *choice,
     wire_close_record(frame, record);
 }
 
-void state_put_terms(struct wire_buffer *frame)
+void state_put_options(struct wire_buffer *frame)
 {
     const char *limit = environment_text(ENV_LIMIT);
     struct size size;
@@ -149,7 +149,7 @@ void state_put_identity(struct state *state, struct wire_buffer *frame)
     put_lanes(state, frame);
     project_name(project);
     wire_put_text(frame, WIRE_TAG_PROJECT, project);
-    state_put_terms(frame);
+    state_put_options(frame);
 }
 
 size_t state_open_amount(const struct account *account, struct wire_buffer *frame)
@@ -216,6 +216,6 @@ void state_take_gpus(struct state *state, struct wire_view reply)
         gpu->amd = wire_number(device, WIRE_TAG_AMD);
     }
     if (state->gpu_count != count_before)
-        state->visible = (struct visible_gpus){0}; /* it has places in the old list */
+        state->visible = (struct visible_gpus){0}; /* its places refer to the old list */
     snprintf(state->gpu_trouble, sizeof state->gpu_trouble, "%s", wire_text(reply, WIRE_TAG_TEXT));
 }

@@ -42,12 +42,11 @@ struct visible_gpus {
     int count;
     int gpus[STATE_GPUS_MAX]; /* by ordinal: a place in state->gpus, or -1 if the daemon lacks it */
     bool guessed;
-    uint64_t stamp; /* of the variables that it holds for */
+    uint64_t stamp; /* a hash of the variables' values when the list was made */
     const char *values[3];
 };
 
-/* The same amount on each of `count` cards, among those in `gpus`: a bit for each of state->gpus.
- */
+/* The same amount on each of `count` GPUs. `gpus` has a bit for each candidate in state->gpus. */
 struct choice {
     uint64_t gpus;
     int count;
@@ -61,8 +60,8 @@ struct state {
     uint64_t lane;
     bool nested;
     bool has_slot;
-    bool has_imported; /* as a worker, it has asked for a test */
-    bool is_retired;   /* before that */
+    bool has_imported; /* the worker has requested its first test */
+    bool is_retired;   /* the worker was retired during its imports */
 
     struct {
         char name[WIRE_NAME_MAX + 1]; /* empty between tasks */
@@ -70,12 +69,12 @@ struct state {
         int attempt;
         bool victim;
         bool needs_start;
-        unsigned alone_flags; /* not 0 if it is to reserve all there is... */
-        uint64_t alone_gpus;  /* ...on these too */
+        unsigned alone_flags; /* not 0 if the task is to reserve whole GPUs */
+        uint64_t alone_gpus;  /* the GPUs to reserve besides those that it requests */
     } task;
 
     struct visible_gpus visible;
-    struct choice placement; /* the latest that left it to the daemon */
+    struct choice placement; /* the latest choice that was left to the daemon */
     char home[STATE_GPU_ID_MAX];
 
     struct account accounts[STATE_ACCOUNTS_MAX];
@@ -96,8 +95,8 @@ void state_wake_all(void);
 /* `forget` runs in the child of a fork, where the lock is new and the state is empty. */
 void state_on_fork(void (*forget)(void));
 
-/* The terms that the environment sets for this process's tasks. */
-void state_put_terms(struct wire_buffer *frame);
+/* The options that the environment sets for this process's tasks. */
+void state_put_options(struct wire_buffer *frame);
 
 /* These need the lock. */
 void state_put_identity(struct state *state, struct wire_buffer *frame);

@@ -1,5 +1,5 @@
 /*
- * The daemon's order of cards need not be the runtime's, a container may see only some, and up to
+ * The daemon's order of GPUs need not be the runtime's, a container may see only some, and up to
  * three variables filter and reorder them. So a probe asks the runtime itself, and its answer is
  * handed down in GPUGATE_CARDS for as long as those variables stay the same.
  *
@@ -119,7 +119,7 @@ static int innermost(bool amd, const char *const values[VARIABLES])
     return !amd || (values[CUDA] && *values[CUDA]) ? CUDA : ROCR;
 }
 
-/* For when no runtime can be loaded, as where the only one is inside a framework's package. */
+/* Guesses the runtime's order when no probe can run, as when only a framework has the runtime. */
 static void guess(struct state *state, bool amd, const char *const values[VARIABLES])
 {
     struct visible_gpus *visible = &state->visible;
@@ -141,7 +141,7 @@ static void guess(struct state *state, bool amd, const char *const values[VARIAB
         filter(state, values[inner], visible);
 }
 
-/* With cards of both vendors, the one that the caller has a variable for; else AMD. */
+/* With GPUs of both vendors, the caller's variables choose the vendor. The default is AMD. */
 static bool is_for_amd(const struct state *state, const char *const values[VARIABLES])
 {
     int amd_count = 0;
@@ -154,8 +154,9 @@ static bool is_for_amd(const struct state *state, const char *const values[VARIA
 
 static void find_gpus(struct state *state, const char *const values[VARIABLES], uint64_t stamp)
 {
-    const char *handed = environment_text(ENV_CARDS);
-    const char *colon = handed && leading_number(handed) == stamp ? strchr(handed, ':') : NULL;
+    const char *inherited = environment_text(ENV_CARDS);
+    const char *colon =
+        inherited && leading_number(inherited) == stamp ? strchr(inherited, ':') : NULL;
     bool amd = is_for_amd(state, values);
     char list[LIST_MAX_BYTES];
 
@@ -188,7 +189,7 @@ void visible_gpus_refresh(struct state *state)
     struct visible_gpus *visible = &state->visible;
     uint64_t stamp = stamp_of(values);
 
-    /* With one card there is nothing to choose, however a container has numbered it. */
+    /* With one GPU there is nothing to choose, however a container has numbered it. */
     if (!visible_gpus_leave_a_choice(state)) {
         *visible = (struct visible_gpus){.count = state->gpu_count};
         return;
@@ -216,16 +217,17 @@ static void write_entry(FILE *out, const struct state *state, const char *list, 
 
     if (length)
         fprintf(out, "%.*s", (int)length, entry);
-    else if (state->visible.guessed && has_own_uuid(state, gpu)) /* which cannot be mistaken */
+    /* a UUID is right even if the guess is wrong */
+    else if (state->visible.guessed && has_own_uuid(state, gpu))
         fputs(state->gpus[gpu].uuid, out);
     else
         fprintf(out, "%d", ordinal);
 }
 
-static int arrange(const struct visible_gpus *visible, const struct gpu_pin *pin, int *ordinals)
+static int order_gpus(const struct visible_gpus *visible, const struct gpu_pin *pin, int *ordinals)
 {
-    const uint64_t groups[] = {pin->chosen, ~pin->chosen & ~pin->shunned,
-                               ~pin->chosen & pin->shunned};
+    const uint64_t groups[] = {pin->chosen, ~pin->chosen & ~pin->avoided,
+                               ~pin->chosen & pin->avoided};
     int count = 0;
 
     for (size_t group = 0; group < (pin->only && pin->chosen ? 1 : COUNT_OF(groups)); group++)
@@ -235,7 +237,7 @@ static int arrange(const struct visible_gpus *visible, const struct gpu_pin *pin
     return count;
 }
 
-/* One that an outer placement has made is not the user's. */
+/* A DRI_PRIME that an outer placement has set does not count as the user's. */
 static bool user_has_pinned_vulkan(void)
 {
     const char *prime = getenv("DRI_PRIME");
@@ -244,7 +246,7 @@ static bool user_has_pinned_vulkan(void)
     return getenv("MESA_VK_DEVICE_SELECT") || (prime && !(own && strcmp(prime, own) == 0));
 }
 
-/* Vulkan heeds none of the three variables. Mesa has its own, which cannot name several cards. */
+/* Vulkan ignores the three variables. Mesa has its own, which can name only one GPU. */
 static void write_vulkan_pin(FILE *out, const struct known_gpu *gpu)
 {
     char address[sizeof gpu->id];
@@ -278,7 +280,7 @@ static void write_settings(FILE *out, const struct state *state, const struct gp
     const char *values[VARIABLES] = {visible->values[ROCR], visible->values[HIP],
                                      visible->values[CUDA]};
     int ordinals[STATE_GPUS_MAX] = {0};
-    int count = arrange(visible, pin, ordinals);
+    int count = order_gpus(visible, pin, ordinals);
     int variable = innermost(is_for_amd(state, values), values);
     char *list =
         pin->chosen && visible->count > 1 ? pin_list(state, variable, ordinals, count) : NULL;

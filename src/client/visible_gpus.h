@@ -1,5 +1,5 @@
 /*
- * The cards that this process's GPU runtime would see, in its order, and how to have a later
+ * The GPUs that this process's GPU runtime would see, in its order, and how to have a later
  * process see fewer of them, or see them in another order.
  */
 #ifndef CLIENT_VISIBLE_GPUS_H
@@ -7,17 +7,16 @@
 
 #include "client/state.h"
 
-/* False if the machine has one card, and no other that the daemon has refused. */
+/* False if the machine has one GPU, and no other that the daemon has refused. */
 bool visible_gpus_leave_a_choice(const struct state *state);
 
-/* Brings state->cards up to date with the environment. It may run a probe, with the lock released.
- */
+/* Updates state->visible from the environment. A probe may run, with the lock released. */
 void visible_gpus_refresh(struct state *state);
 
 /* Each set has a bit for each ordinal. */
 struct gpu_pin {
-    uint64_t chosen;  /* to come first; with none, the survey is only handed on */
-    uint64_t shunned; /* to come last */
+    uint64_t chosen;  /* to come first; with none, only the list is passed on */
+    uint64_t avoided; /* to come last */
     bool only;        /* hide all but the chosen */
 };
 

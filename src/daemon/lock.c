@@ -126,7 +126,7 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
     *address = (struct address){.private = false};
     memcpy(address->path, name.sun_path, sizeof name.sun_path);
 
-    /* The socket's folder is root's. */
+    /* The lock is in the state folder, because the socket's folder is root's. */
     char *path = xformat("%s/service.lock", state_folder);
     int fd = take_lock(path, address);
 

@@ -1,4 +1,4 @@
-/* The daemon's place in the file system and among processes: lock, socket, log, detaching. */
+/* The daemon's lock, socket path and log, and detaching it from the client that starts it. */
 #ifndef DAEMON_LOCK_H
 #define DAEMON_LOCK_H
 
@@ -10,23 +10,22 @@ struct daemon_lock {
     bool owns_socket;
 };
 
-/* Returns in a grandchild of the caller's parent, in a session of its own, with only stderr left.
- */
+/* The caller exits. Returns in its child, which has a session of its own and keeps only stderr. */
 int lock_detach(void);
 
 /* Finds the address and takes its lock. GPUGATE_EDAEMON means that another daemon has it. */
 int lock_claim(struct daemon_lock *lock, struct address *address);
 
-/* The same, for a socket that the service manager keeps. */
+/* Takes the lock for a socket that the service manager keeps. */
 int lock_inherit(struct daemon_lock *lock, struct address *address, int listener_fd,
                  const char *state_folder);
 
-/* A copy of the path that holds after lock_settle(). */
+/* An absolute copy of the path, which stays valid after lock_settle(). */
 char *lock_absolute(const char *path);
 
 /*
- * Moves stderr to a log file in `folder`, which tells whoever started the daemon that it is ready,
- * and leaves their working folder, so as to keep no mount busy.
+ * Moves stderr to a log file in `folder`, which tells the starting client that the daemon is ready.
+ * Also leaves the client's working folder, so that no mount is kept busy.
  */
 void lock_settle(const char *folder);
 

@@ -2,8 +2,8 @@
  * Shows that the gate holds an allocation here. `gpugate probe` runs under the gate, and allocates
  * 1 MiB through the real runtime. It must be seen to wait, and must go on when it is released.
  *
- * Making it wait in the user's own daemon would mean taking the whole card from everyone else. So
- * the test has a scratch daemon, in whose ledger the card has a made-up budget that a blocker
+ * Making it wait in the user's own daemon would mean taking the whole GPU from everyone else. So
+ * the test has a scratch daemon, in whose ledger the GPU has a made-up budget that a blocker
  * reserves. The real daemon is asked only for the probe's context, and only if that needs no wait.
  */
 #include <signal.h>
@@ -23,25 +23,23 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 
-/* So large that no real context comes near it, and so can make the allocation look hopeless. */
+/* The budget is far above any real context, so the allocation never looks impossible. */
 #define BUDGET "64G"
 #define CONTEXT "16M"
-#define BLOCKED_BYTES                                                          \
-    (64 * GIB - 20 * MIB) /* leaves the context, but not the gate's least step \
-                           */
+#define BLOCKED_BYTES (64 * GIB - 20 * MIB) /* leaves room for the context, but no allocation */
 #define HOLD_MS 200
-#define PERMIT_PATIENCE_MS 500
+#define CONTEXT_WAIT_MS 500
 #define POLL_MS 10
 
 #define FIX_LATER "run `gpugate doctor` again when `gpugate status` shows room"
 
-struct trial {
+struct self_test {
     struct checks *checks;
     const json_t *gpu;
     const char *id;
     char *folder;
     struct address address;
-    struct timed_child permit, daemon, blocker, subject;
+    struct timed_child context, daemon, blocker, probe;
 };
 
 static json_t *request(const char *gpu, enum wire_kind kind, unsigned flags, int64_t bytes)
@@ -60,7 +58,7 @@ static json_t *request(const char *gpu, enum wire_kind kind, unsigned flags, int
     wire_put_number(&call.frame, WIRE_TAG_BYTES, bytes);
     wire_close_record(&call.frame, record);
 
-    int answer = account_ask(state_lock(), &call);
+    int answer = account_request(state_lock(), &call);
 
     state_unlock();
     call_free(&call);
@@ -69,26 +67,26 @@ static json_t *request(const char *gpu, enum wire_kind kind, unsigned flags, int
     return answer == WIRE_GRANTED ? json_object() : NULL;
 }
 
-/* As no task, so that it leaves nothing in the history. */
-static json_t *ask_permit(const void *data)
+/* The context is requested outside any task, so that the history gets no record. */
+static json_t *request_context(const void *data)
 {
-    const struct trial *trial = data;
-    int64_t end_ms = clock_now_ms() + PERMIT_PATIENCE_MS;
+    const struct self_test *test = data;
+    int64_t end_ms = clock_now_ms() + CONTEXT_WAIT_MS;
     uint64_t lane;
 
     if (gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane) < 0)
         return NULL;
 
-    json_t *permit;
+    json_t *context;
 
     /* A daemon that has been idle grants nothing until it has a new reading. */
-    while (!(permit = request(trial->id, WIRE_KIND_CONTEXT, WIRE_REQUEST_NO_WAIT, 0)) &&
+    while (!(context = request(test->id, WIRE_KIND_CONTEXT, WIRE_REQUEST_NO_WAIT, 0)) &&
            clock_now_ms() < end_ms)
         clock_sleep_ms(POLL_MS);
-    return permit;
+    return context;
 }
 
-static void turn_to_scratch_daemon(const struct trial *trial)
+static void use_scratch_daemon(const struct self_test *test)
 {
     static const char *const inherited[] = {ENV_RUN,
                                             ENV_LANE,
@@ -102,8 +100,8 @@ static void turn_to_scratch_daemon(const struct trial *trial)
 
     for (size_t i = 0; i < COUNT_OF(inherited); i++)
         unsetenv(inherited[i]);
-    setenv(ENV_SOCKET, trial->address.path, 1);
-    setenv(ENV_STATE_DIR, trial->folder, 1);
+    setenv(ENV_SOCKET, test->address.path, 1);
+    setenv(ENV_STATE_DIR, test->folder, 1);
 }
 
 static json_t *execute(const char *const *arguments)
@@ -113,16 +111,16 @@ static json_t *execute(const char *const *arguments)
     return NULL;
 }
 
-static json_t *become_daemon(const void *data)
+static json_t *exec_daemon(const void *data)
 {
-    const struct trial *trial = data;
-    char *path = xformat("%s/config.json", trial->folder);
+    const struct self_test *test = data;
+    char *path = xformat("%s/config.json", test->folder);
     json_t *config =
-        json_pack("{ss so ss ss si s{ss}}", "backend", json_get_text(trial->gpu, "backend"),
-                  "sysfs_root", text_json(trial->checks->config.sysfs_root), "headroom", "0",
-                  "context_size", CONTEXT, "history_max_tests", 0, "budgets", trial->id, BUDGET);
+        json_pack("{ss so ss ss si s{ss}}", "backend", json_get_text(test->gpu, "backend"),
+                  "sysfs_root", text_json(test->checks->config.sysfs_root), "headroom", "0",
+                  "context_size", CONTEXT, "history_max_tests", 0, "budgets", test->id, BUDGET);
 
-    turn_to_scratch_daemon(trial);
+    use_scratch_daemon(test);
     json_dump_file(config, path, 0); /* if that fails, the daemon says so */
     setenv(ENV_CONFIG, path, 1);
     free(path);
@@ -131,23 +129,23 @@ static json_t *become_daemon(const void *data)
 
 static json_t *block(const void *data)
 {
-    const struct trial *trial = data;
+    const struct self_test *test = data;
 
-    turn_to_scratch_daemon(trial);
+    use_scratch_daemon(test);
     if (gpugate_private_task_begin("blocker", 0) < 0)
         return NULL;
-    return request(trial->id, WIRE_KIND_RESERVATION, 0, BLOCKED_BYTES);
+    return request(test->id, WIRE_KIND_RESERVATION, 0, BLOCKED_BYTES);
 }
 
-static json_t *become_subject(const void *data)
+static json_t *exec_probe(const void *data)
 {
-    const struct trial *trial = data;
-    const char *runtime = checks_vendor_of(trial->gpu)->runtime;
+    const struct self_test *test = data;
+    const char *runtime = checks_vendor_of(test->gpu)->runtime;
 
-    turn_to_scratch_daemon(trial);
+    use_scratch_daemon(test);
     if (child_env_add_gate() < 0)
         return NULL;
-    return execute((const char *[]){"gpugate", "probe", "--runtime", runtime, trial->id, NULL});
+    return execute((const char *[]){"gpugate", "probe", "--runtime", runtime, test->id, NULL});
 }
 
 static json_t *find_waiter(const void *data)
@@ -156,7 +154,7 @@ static json_t *find_waiter(const void *data)
     const json_t *lane;
     size_t i;
 
-    turn_to_scratch_daemon(data);
+    use_scratch_daemon(data);
 
     json_t *status = checks_fetch_status();
 
@@ -169,22 +167,22 @@ static json_t *find_waiter(const void *data)
     return status ? json_pack("{sb}", "waits", waits) : NULL;
 }
 
-static bool start_and_hear(struct trial *trial, struct timed_child *child,
-                           timed_child_function *function)
+static bool start_and_await(struct self_test *test, struct timed_child *child,
+                            timed_child_function *function)
 {
-    json_t *answer = timed_child_start(child, function, trial) == 0
-                         ? timed_child_answer(child, trial->checks->patience_ms)
+    json_t *answer = timed_child_start(child, function, test) == 0
+                         ? timed_child_answer(child, test->checks->timeout_ms)
                          : NULL;
-    bool heard = answer != NULL;
+    bool answered = answer != NULL;
 
     json_decref(answer);
-    return heard;
+    return answered;
 }
 
-/* Takes the first card that this environment sees and that the user's daemon can spare. */
-static bool choose_gpu(struct trial *trial)
+/* Takes the first GPU that this environment sees and that the user's daemon can spare. */
+static bool choose_gpu(struct self_test *test)
 {
-    struct checks *checks = trial->checks;
+    struct checks *checks = test->checks;
     const char *fix = "repair what is reported above";
     const json_t *runtime;
     const json_t *id;
@@ -194,14 +192,14 @@ static bool choose_gpu(struct trial *trial)
     error_describe("it needs the gate, the daemon, and a runtime that sees a GPU");
     json_object_foreach (checks->runtimes, name, runtime) {
         json_array_foreach (json_object_get(runtime, "visible"), i, id) {
-            trial->id = json_as_text(id);
-            trial->gpu = checks_gpu_in(checks->gpus, trial->id);
-            if (!checks->gate_loads || !trial->gpu ||
-                !checks_gpu_in(json_object_get(checks->daemon, "gpus"), trial->id))
+            test->id = json_as_text(id);
+            test->gpu = checks_gpu_in(checks->gpus, test->id);
+            if (!checks->gate_loads || !test->gpu ||
+                !checks_gpu_in(json_object_get(checks->daemon, "gpus"), test->id))
                 continue;
-            if (start_and_hear(trial, &trial->permit, ask_permit))
+            if (start_and_await(test, &test->context, request_context))
                 return true;
-            timed_child_end(&trial->permit);
+            timed_child_end(&test->context);
             fix = FIX_LATER;
         }
     }
@@ -209,13 +207,13 @@ static bool choose_gpu(struct trial *trial)
     return false;
 }
 
-static int start_daemon(struct trial *trial)
+static int start_daemon(struct self_test *test)
 {
-    int64_t end_ms = clock_now_ms() + trial->checks->patience_ms;
-    int rc = timed_child_start(&trial->daemon, become_daemon, trial);
+    int64_t end_ms = clock_now_ms() + test->checks->timeout_ms;
+    int rc = timed_child_start(&test->daemon, exec_daemon, test);
 
-    while (rc == 0 && !address_has_listener(&trial->address)) {
-        if (timed_child_has_ended(&trial->daemon, POLL_MS))
+    while (rc == 0 && !address_has_listener(&test->address)) {
+        if (timed_child_has_ended(&test->daemon, POLL_MS))
             rc = GPUGATE_EDAEMON;
         else if (clock_now_ms() >= end_ms || timed_child_is_interrupted())
             rc = error_set(GPUGATE_EDAEMON, "its daemon did not start in time");
@@ -223,36 +221,36 @@ static int start_daemon(struct trial *trial)
     return rc;
 }
 
-static int prepare(struct trial *trial)
+static int prepare(struct self_test *test)
 {
     char *pattern = xformat("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
 
-    trial->folder = mkdtemp(pattern) ? realpath(pattern, NULL) : NULL;
+    test->folder = mkdtemp(pattern) ? realpath(pattern, NULL) : NULL;
 
-    int rc = trial->folder ? 0 : error_system("cannot create %s", pattern);
+    int rc = test->folder ? 0 : error_system("cannot create %s", pattern);
 
     free(pattern);
     if (rc < 0)
         return rc;
-    snprintf(trial->address.path, sizeof trial->address.path, "%s/gpugate.sock", trial->folder);
-    if (start_daemon(trial) < 0 || !start_and_hear(trial, &trial->blocker, block))
+    snprintf(test->address.path, sizeof test->address.path, "%s/gpugate.sock", test->folder);
+    if (start_daemon(test) < 0 || !start_and_await(test, &test->blocker, block))
         return GPUGATE_EDAEMON;
-    return timed_child_start(&trial->subject, become_subject, trial);
+    return timed_child_start(&test->probe, exec_probe, test);
 }
 
-static bool is_seen_waiting(struct trial *trial)
+static bool is_seen_waiting(struct self_test *test)
 {
-    int64_t end_ms = clock_now_ms() + trial->checks->patience_ms;
+    int64_t end_ms = clock_now_ms() + test->checks->timeout_ms;
     bool waits = false;
 
-    while (!waits && !timed_child_has_ended(&trial->subject, 2 * POLL_MS) &&
-           clock_now_ms() < end_ms && !timed_child_is_interrupted()) {
-        json_t *answer = timed_child_run(find_waiter, trial, end_ms - clock_now_ms());
+    while (!waits && !timed_child_has_ended(&test->probe, 2 * POLL_MS) && clock_now_ms() < end_ms &&
+           !timed_child_is_interrupted()) {
+        json_t *answer = timed_child_run(find_waiter, test, end_ms - clock_now_ms());
 
         waits = json_get_flag(answer, "waits");
         json_decref(answer);
     }
-    return waits && !timed_child_has_ended(&trial->subject, 0);
+    return waits && !timed_child_has_ended(&test->probe, 0);
 }
 
 static bool exited_with(const struct timed_child *child, enum health_result result)
@@ -260,66 +258,66 @@ static bool exited_with(const struct timed_child *child, enum health_result resu
     return WIFEXITED(child->wait_status) && WEXITSTATUS(child->wait_status) == (int)result;
 }
 
-static void judge(struct trial *trial)
+static void judge(struct self_test *test)
 {
-    struct checks *checks = trial->checks;
-    const char *title = checks_vendor_of(trial->gpu)->title;
-    bool waited = is_seen_waiting(trial);
+    struct checks *checks = test->checks;
+    const char *title = checks_vendor_of(test->gpu)->title;
+    bool waited = is_seen_waiting(test);
 
     if (waited)
-        timed_child_end(&trial->blocker);
-    if (!timed_child_has_ended(&trial->subject, waited ? checks->patience_ms : 0))
+        timed_child_end(&test->blocker);
+    if (!timed_child_has_ended(&test->probe, waited ? checks->timeout_ms : 0))
         checks_report(checks, LEVEL_FAILURE,
                       "see what `sudo dmesg` says of the GPU, or on a slow machine raise --timeout",
-                      "a program on %s %s within %s", trial->id,
+                      "a program on %s %s within %s", test->id,
                       waited ? "was held and released, but did not finish"
                              : "did not get to allocate",
-                      duration_text(checks->patience_ms).text);
-    else if (exited_with(&trial->subject, HEALTH_OK) && waited)
+                      duration_text(checks->timeout_ms).text);
+    else if (exited_with(&test->probe, HEALTH_OK) && waited)
         checks_report(
             checks, LEVEL_OK, NULL,
             "an allocation through %s on %s waited at the gate, and went on when released", title,
-            trial->id);
-    else if (exited_with(&trial->subject, HEALTH_OK))
+            test->id);
+    else if (exited_with(&test->probe, HEALTH_OK))
         checks_report(
             checks, LEVEL_FAILURE,
             "take any other library out of LD_PRELOAD, and install gpugate again; if that "
             "does not help, declare sizes with --vram, and " FIX_REPORT,
-            "an allocation through %s on %s went past the gate without waiting", title, trial->id);
-    else if (exited_with(&trial->subject, HEALTH_INCONCLUSIVE))
-        checks_report(checks, LEVEL_WARNING, FIX_LATER, "not completed on %s: %s", trial->id,
+            "an allocation through %s on %s went past the gate without waiting", title, test->id);
+    else if (exited_with(&test->probe, HEALTH_INCONCLUSIVE))
+        checks_report(checks, LEVEL_WARNING, FIX_LATER, "not completed on %s: %s", test->id,
                       error_message());
     else
         checks_report(
             checks, LEVEL_FAILURE,
             "if `gpugate probe ADDRESS` fails too, the card or its driver is at fault; if "
             "not, " FIX_REPORT,
-            "a program on %s failed under the gate: %s", trial->id, error_message());
+            "a program on %s failed under the gate: %s", test->id, error_message());
 }
 
-static void clean_up(struct trial *trial)
+static void clean_up(struct self_test *test)
 {
-    timed_child_end(&trial->subject);
-    timed_child_end(&trial->blocker);
-    timed_child_end(&trial->daemon);
-    timed_child_end(&trial->permit);
-    if (trial->folder)
-        files_remove_tree(trial->folder);
-    free(trial->folder);
+    timed_child_end(&test->probe);
+    timed_child_end(&test->blocker);
+    timed_child_end(&test->daemon);
+    timed_child_end(&test->context);
+    if (test->folder)
+        files_remove_tree(test->folder);
+    free(test->folder);
 }
 
 void check_admission(struct checks *checks)
 {
-    struct trial trial = {.checks = checks};
+    struct self_test test = {.checks = checks};
 
-    if (!choose_gpu(&trial))
+    if (!choose_gpu(&test))
         return;
     timed_child_hold_signals(true);
-    if (prepare(&trial) == 0)
-        judge(&trial);
+    if (prepare(&test) == 0)
+        judge(&test);
     else
         checks_report(checks, LEVEL_FAILURE, "set TMPDIR to a folder of your own, or " FIX_REPORT,
                       "it could not be set up: %s", error_message());
-    clean_up(&trial);
+    clean_up(&test);
     timed_child_hold_signals(false);
 }

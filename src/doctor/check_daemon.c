@@ -1,7 +1,7 @@
 /* The daemon that this user's commands would reach. */
 #include "doctor/checks.h"
 
-/* Without the lanes, which name people's tasks, and the UUIDs. */
+/* The daemon's facts, less the lanes, which name people's tasks, and the UUIDs. */
 static json_t *ask(const void *unused)
 {
     json_t *status = checks_fetch_status();
@@ -32,7 +32,7 @@ static void check_gpu(struct checks *checks, const json_t *gpu)
 
 void check_daemon(struct checks *checks)
 {
-    const json_t *daemon = checks->daemon = timed_child_run(ask, NULL, checks->patience_ms);
+    const json_t *daemon = checks->daemon = timed_child_run(ask, NULL, checks->timeout_ms);
     const json_t *gpus = json_object_get(daemon, "gpus");
     const char *trouble = json_get_text(daemon, "trouble");
     bool private = json_get_flag(daemon, "private");

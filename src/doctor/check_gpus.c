@@ -1,4 +1,4 @@
-/* The cards as this user and this config find them, whatever the daemon does. */
+/* The GPUs as this user and this config find them, whatever the daemon does. */
 #include "doctor/checks.h"
 #include "gpu/backend.h"
 #include "util/text.h"
@@ -8,7 +8,7 @@ struct search {
     bool try_rocm_smi;
 };
 
-/* Without the UUID, which is a serial number. */
+/* The GPU's facts, less the UUID, which is a serial number. */
 static json_t *facts_of(const struct gpu *gpu)
 {
     return json_pack("{so so so ss sI sb sb si si}", "id", text_json(gpu->id), "model",
@@ -30,18 +30,18 @@ static json_t *discover(const void *data)
     return json_pack("{so so}", "cards", gpus, "trouble", text_json(list.trouble));
 }
 
-/* As the daemon does, it goes on without ROCm SMI if that hangs or aborts. */
+/* If ROCm SMI hangs or aborts, the search is repeated without it, as in the daemon. */
 static json_t *search_gpus(struct checks *checks)
 {
     struct search search = {&checks->config, true};
-    json_t *found = timed_child_run(discover, &search, checks->patience_ms);
+    json_t *found = timed_child_run(discover, &search, checks->timeout_ms);
     char cause[ERROR_MESSAGE_MAX];
 
     if (found || checks->config.backend != CONFIG_BACKEND_AUTO)
         return found;
     snprintf(cause, sizeof cause, "%s", error_message());
     search.try_rocm_smi = false;
-    found = timed_child_run(discover, &search, checks->patience_ms);
+    found = timed_child_run(discover, &search, checks->timeout_ms);
     if (found && sysfs_backend.expects_gpu(&checks->config))
         checks_report(
             checks, LEVEL_WARNING,

@@ -12,7 +12,7 @@
 
 struct library {
     const char *name;
-    const char *landmark; /* a function of its own, by which to find its file */
+    const char *symbol; /* a function of the library, by which to find its file */
     const struct vendor_info *vendor;
     void (*read_version)(void *handle, char version[VERSION_SIZE]);
     enum level level; /* of its absence */
@@ -101,7 +101,7 @@ static json_t *inspect(const void *data)
 
     if (load(library, &handle) < 0)
         return json_pack("{so}", "absent", text_json(error_message()));
-    if (!dladdr(dlsym(handle, library->landmark), &origin) || !realpath(origin.dli_fname, path))
+    if (!dladdr(dlsym(handle, library->symbol), &origin) || !realpath(origin.dli_fname, path))
         *path = '\0';
     library->read_version(handle, version);
     return json_pack("{so so}", "path", text_json(path), "version", text_json(version));
@@ -111,11 +111,11 @@ static void check_library(struct checks *checks, const struct library *library)
 {
     bool needed = checks_count_gpus(checks, library->vendor) > 0;
 
-    /* With no card at all, what is installed is a clue to why. */
+    /* An unneeded library is reported only if no GPU was found, when it is a clue to why. */
     if (!needed && json_array_size(checks->gpus))
         return;
 
-    json_t *facts = timed_child_run(inspect, library, checks->patience_ms);
+    json_t *facts = timed_child_run(inspect, library, checks->timeout_ms);
     const char *version = json_get_text(facts, "version");
 
     if (!facts) {
@@ -137,13 +137,13 @@ static void check_library(struct checks *checks, const struct library *library)
 static json_t *load_gate(const void *unused)
 {
     (void)unused;
-    unsetenv(ENV_LIBRARY); /* which would say that it has been tried */
+    unsetenv(ENV_LIBRARY); /* if set, loading would be skipped */
     return child_env_add_gate() == 0 ? json_object() : NULL;
 }
 
 void check_libraries(struct checks *checks)
 {
-    json_t *loaded = timed_child_run(load_gate, NULL, checks->patience_ms);
+    json_t *loaded = timed_child_run(load_gate, NULL, checks->timeout_ms);
 
     checks->gate_loads = loaded != NULL;
     if (loaded)

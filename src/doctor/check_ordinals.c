@@ -1,4 +1,4 @@
-/* Which cards each runtime sees, in what order, and what the variables have to do with it. */
+/* Which GPUs each runtime sees, in what order, and what the variables have to do with it. */
 #include "doctor/checks.h"
 #include "gpu/probe.h"
 #include "util/visible_devices.h"
@@ -6,19 +6,19 @@
 
 #define LIST_SIZE (GPUS_MAX * (GPU_ID_SIZE + 8))
 
-struct question {
+struct query {
     const struct vendor_info *vendor;
     bool unfiltered;
 };
 
 static json_t *list(const void *data)
 {
-    const struct question *question = data;
+    const struct query *query = data;
     struct probe_gpus gpus;
 
-    if (question->unfiltered)
+    if (query->unfiltered)
         probe_show_every_gpu();
-    if (probe_list(question->vendor->runtime, &gpus) < 0)
+    if (probe_list(query->vendor->runtime, &gpus) < 0)
         return NULL;
 
     json_t *ids = json_array();
@@ -30,8 +30,7 @@ static json_t *list(const void *data)
 
 static json_t *ask(const struct checks *checks, const struct vendor_info *vendor, bool unfiltered)
 {
-    json_t *answer =
-        timed_child_run(list, &(struct question){vendor, unfiltered}, checks->patience_ms);
+    json_t *answer = timed_child_run(list, &(struct query){vendor, unfiltered}, checks->timeout_ms);
     json_t *ids = json_incref(json_object_get(answer, "ids"));
 
     json_decref(answer);

@@ -1,4 +1,4 @@
-/* The device nodes that a runtime opens. They are not opened here, since that wakes the card. */
+/* The device nodes that a runtime opens. They are not opened here, since that wakes the GPU. */
 #include <errno.h>
 #include <glob.h>
 #include <grp.h>
@@ -11,7 +11,7 @@
 
 #define GROUP_MAY_USE (S_IRGRP | S_IWGRP)
 
-static bool is_enrolled(const struct group *group)
+static bool is_member(const struct group *group)
 {
     const struct passwd *user = getpwuid(geteuid());
 
@@ -32,7 +32,7 @@ static char *fix_for_refusal(const char *path, const struct stat *status)
                        path, path);
     if (!group)
         return xformat("start the container with `--group-add %u`", status->st_gid);
-    if (is_enrolled(group))
+    if (is_member(group))
         return xformat("log in again: you joined the group %s after this session began",
                        group->gr_name);
     return xformat("run `sudo usermod -aG %s $USER` and log in again, or start the container "
@@ -40,7 +40,7 @@ static char *fix_for_refusal(const char *path, const struct stat *status)
                    group->gr_name, status->st_gid);
 }
 
-/* A runtime that sees its cards has what it needs: under WSL, or with a part of a machine. */
+/* A node that cannot be opened is only a note if the runtime sees GPUs anyway, as under WSL. */
 static bool check_node(struct checks *checks, const struct vendor_info *vendor, const char *path)
 {
     const json_t *seen = json_object_get(json_object_get(checks->runtimes, vendor->runtime), "all");

@@ -68,7 +68,8 @@ void checks_report(struct checks *checks, enum level level, const char *fix, con
     va_list values;
     char *text;
 
-    if (timed_child_is_interrupted()) /* what failed then says nothing about the machine */
+    /* a check that was interrupted says nothing about the machine */
+    if (timed_child_is_interrupted())
         return;
     va_start(values, format);
     xalloc_check(vasprintf(&text, format, values) >= 0);

@@ -27,15 +27,15 @@ struct vendor_info {
 extern const struct vendor_info amd_vendor, nvidia_vendor;
 
 struct checks {
-    int64_t patience_ms;
+    int64_t timeout_ms;
     FILE *out;
-    const char *check; /* that is under way */
+    const char *check; /* the name of the check that is under way */
     int counts[LEVEL_COUNT];
 
     struct config config;
     json_t *findings;
     json_t *gpus, *libraries, *runtimes;
-    json_t *daemon; /* NULL unless it has answered */
+    json_t *daemon; /* NULL unless the daemon has answered */
     bool gate_loads;
 };
 
@@ -54,7 +54,7 @@ const json_t *checks_gpu_in(const json_t *gpus, const char *id);
 const struct vendor_info *checks_vendor_of(const json_t *gpu);
 int checks_count_gpus(const struct checks *checks, const struct vendor_info *vendor);
 
-/* The daemon's status, for an errand. */
+/* The daemon's status. Call this only in a timed child. */
 json_t *checks_fetch_status(void);
 
 /* In the order in which they run. */

@@ -30,7 +30,7 @@ static json_t *environment_facts(void)
     return facts;
 }
 
-/* Only AMD's own build of the driver has a version. The kernel's goes by the kernel's. */
+/* Only AMD's own build of the driver has a version; the in-tree driver has the kernel's. */
 static json_t *amdgpu_version(const struct config *config)
 {
     char *path = xformat("%s/module/amdgpu/version", config->sysfs_root);
@@ -47,15 +47,15 @@ static json_t *amdgpu_version(const struct config *config)
 static json_t *system_facts(const struct config *config)
 {
     struct utsname names = {0};
-    bool contained = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0;
+    bool in_container = access("/.dockerenv", F_OK) == 0 || access("/run/.containerenv", F_OK) == 0;
 
     uname(&names);
     return json_pack("{so so ss so sb sb}", "kernel", text_json(names.release), "machine",
                      text_json(names.machine), "glibc", gnu_get_libc_version(), "amdgpu",
-                     amdgpu_version(config), "root", geteuid() == 0, "container", contained);
+                     amdgpu_version(config), "root", geteuid() == 0, "container", in_container);
 }
 
-static void config_check(struct checks *checks)
+static void check_config(struct checks *checks)
 {
     const char *path = environment_text(ENV_CONFIG);
 
@@ -76,15 +76,15 @@ static const struct {
     const char *name;
     void (*run)(struct checks *checks);
 } check_table[] = {
-    {"config", config_check},           {"cards", check_gpus},
+    {"config", check_config},           {"cards", check_gpus},
     {"libraries", check_libraries},     {"numbering", check_ordinals},
     {"permissions", check_permissions}, {"daemon", check_daemon},
     {"self-test", check_admission},
 };
 
-json_t *doctor_examine(int64_t patience_ms, FILE *out)
+json_t *doctor_examine(int64_t timeout_ms, FILE *out)
 {
-    struct checks checks = {.patience_ms = patience_ms,
+    struct checks checks = {.timeout_ms = timeout_ms,
                             .out = out,
                             .findings = json_array(),
                             .gpus = json_array(),

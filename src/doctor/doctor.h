@@ -7,9 +7,9 @@
 #include <stdio.h>
 
 /*
- * Returns the document that docs/watching.md describes. Each step may take `patience_ms`. Unless
+ * Returns the document that gpugate-formats(5) describes. Each step may take `timeout_ms`. Unless
  * `out` is NULL, each finding is also written there as it is made.
  */
-json_t *doctor_examine(int64_t patience_ms, FILE *out);
+json_t *doctor_examine(int64_t timeout_ms, FILE *out);
 
 #endif

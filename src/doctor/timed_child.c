@@ -19,7 +19,7 @@
 #include "util/xalloc.h"
 
 #define POLL_MS 2
-#define REAP_PATIENCE_MS 2000 /* a process that is stuck in a driver does not die */
+#define REAP_WAIT_MS 2000 /* a process that is stuck in a driver does not die */
 #define ANSWER_MAX_BYTES (256 * KIB)
 
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP};
@@ -67,7 +67,7 @@ static _Noreturn void serve(timed_child_function *function, const void *data, in
 
 int timed_child_start(struct timed_child *child, timed_child_function *function, const void *data)
 {
-    int output_fd = memfd_create("gpugate-errand", MFD_CLOEXEC);
+    int output_fd = memfd_create("gpugate-doctor", MFD_CLOEXEC);
     int ends[2] = {-1, -1};
     pid_t pid = -1;
 
@@ -111,9 +111,9 @@ static bool reap(struct timed_child *child)
     return !child->pid;
 }
 
-bool timed_child_has_ended(struct timed_child *child, int64_t patience_ms)
+bool timed_child_has_ended(struct timed_child *child, int64_t timeout_ms)
 {
-    for (int64_t end_ms = clock_now_ms() + patience_ms; !reap(child); clock_sleep_ms(POLL_MS))
+    for (int64_t end_ms = clock_now_ms() + timeout_ms; !reap(child); clock_sleep_ms(POLL_MS))
         if (clock_now_ms() >= end_ms || timed_child_is_interrupted())
             return false;
     describe_end(child);
@@ -131,11 +131,11 @@ static json_t *parse_answer(const char *text)
     return NULL;
 }
 
-json_t *timed_child_answer(struct timed_child *child, int64_t patience_ms)
+json_t *timed_child_answer(struct timed_child *child, int64_t timeout_ms)
 {
     static char text[ANSWER_MAX_BYTES];
     struct pollfd source = {.fd = child->answer_fd, .events = POLLIN};
-    int64_t end_ms = clock_now_ms() + patience_ms;
+    int64_t end_ms = clock_now_ms() + timeout_ms;
     size_t length = 0;
 
     while (!length || text[length - 1] != '\n') {
@@ -147,7 +147,7 @@ json_t *timed_child_answer(struct timed_child *child, int64_t patience_ms)
         if (got <= 0 && timed_child_has_ended(child, POLL_MS))
             return NULL;
         if (got <= 0 && (clock_now_ms() >= end_ms || timed_child_is_interrupted())) {
-            error_describe("it did not answer within %s", duration_text(patience_ms).text);
+            error_describe("it did not answer within %s", duration_text(timeout_ms).text);
             return NULL;
         }
     }
@@ -159,8 +159,7 @@ void timed_child_end(struct timed_child *child)
 {
     if (child->pid)
         kill(child->pid, SIGKILL);
-    for (int64_t end_ms = clock_now_ms() + REAP_PATIENCE_MS;
-         !reap(child) && clock_now_ms() < end_ms;)
+    for (int64_t end_ms = clock_now_ms() + REAP_WAIT_MS; !reap(child) && clock_now_ms() < end_ms;)
         clock_sleep_ms(1);
     if (child->answer_fd) {
         close(child->answer_fd);
@@ -169,11 +168,11 @@ void timed_child_end(struct timed_child *child)
     *child = (struct timed_child){0};
 }
 
-json_t *timed_child_run(timed_child_function *function, const void *data, int64_t patience_ms)
+json_t *timed_child_run(timed_child_function *function, const void *data, int64_t timeout_ms)
 {
     struct timed_child child;
     json_t *answer = timed_child_start(&child, function, data) == 0
-                         ? timed_child_answer(&child, patience_ms)
+                         ? timed_child_answer(&child, timeout_ms)
                          : NULL;
 
     timed_child_end(&child);

@@ -21,7 +21,7 @@ void backend_format_id(char id[GPU_ID_SIZE], unsigned domain, unsigned location)
 
 void backend_add_process(struct gpu_processes *found, pid_t pid, int gpu, uint64_t bytes)
 {
-    /* Too much to be true is NVML's "not available", or a counter of KFD's that went below 0. */
+    /* A huge figure is NVML's "not available", or a KFD counter that went below 0. */
     if (bytes && bytes < (uint64_t)BYTES_MAX && found->count < GPU_PROCESSES_MAX)
         found->items[found->count++] = (struct gpu_process){pid, gpu, (int64_t)bytes};
 }
@@ -54,7 +54,7 @@ const struct backend *backend_of(const struct gpu *gpu)
     return NULL;
 }
 
-static void note_trouble(struct gpu_list *list, const struct backend *backend)
+static void append_error(struct gpu_list *list, const struct backend *backend)
 {
     size_t length = strlen(list->trouble);
 
@@ -114,31 +114,33 @@ static void add_gpu(const struct backend *backend, const struct config *config, 
 
     snprintf(gpu.backend, sizeof gpu.backend, "%s", backend->name);
     if (backend->identify(&gpu) < 0 || measure(backend, config, &gpu) < 0)
-        note_trouble(list, backend);
+        append_error(list, backend);
     else
         list->gpus[list->count++] = gpu;
 }
 
-/* Returns true if it added a card. */
+/* True if a GPU was added. */
 static bool try_backend(const struct backend *backend, const struct config *config, bool required,
                         struct gpu_list *list)
 {
-    size_t trouble_before = strlen(list->trouble);
+    size_t error_length = strlen(list->trouble);
     int count_before = list->count;
     uint32_t count = 0;
 
     if (backend->open(config, &count) < 0)
-        note_trouble(list, backend);
+        append_error(list, backend);
     for (uint32_t i = 0; i < count && i < GPUS_MAX && list->count < GPUS_MAX; i++)
         add_gpu(backend, config, i, list);
     if (list->count == count_before && !required && !backend->expects_gpu(config))
-        list->trouble[trouble_before] = '\0';
+        list->trouble[error_length] = '\0';
     return list->count > count_before;
 }
 
 static void discover_amd(const struct config *config, bool try_rocm_smi, struct gpu_list *list)
 {
-    /* ROCm SMI reads /sys whatever the config says, and complains aloud if it has no card. */
+    /*
+     * ROCm SMI is tried only if /sys has a GPU: it ignores sysfs_root, and prints if it finds none.
+     */
     try_rocm_smi &= strcmp(config->sysfs_root, "/sys") == 0 && sysfs_backend.expects_gpu(config);
     if (try_rocm_smi && try_backend(&rocm_smi_backend, config, false, list))
         return;

@@ -1,4 +1,5 @@
-/* Ways of reading GPUs. They run in the sampler's child only: a vendor's library can hang or abort.
+/*
+ * Ways of reading GPUs. Only a child process uses them, since a vendor's library can hang or abort.
  */
 #ifndef GPU_BACKEND_H
 #define GPU_BACKEND_H
@@ -19,7 +20,7 @@ struct gpu {
     char model[96];
     char architecture[32]; /* "gfx90a" or "sm_90"; empty if unknown */
     char backend[16];
-    int64_t total_bytes[HEAP_COUNT]; /* by enum gpugate_heap; 0 if the card has no such heap */
+    int64_t total_bytes[HEAP_COUNT]; /* by enum gpugate_heap; 0 if the GPU has no such heap */
     uint32_t handle;                 /* the back end's own number for it */
     uint32_t kfd_id;
     bool amd;
@@ -27,8 +28,8 @@ struct gpu {
     bool budgeted;   /* its VRAM total is the config's, and its VRAM use is not read */
 
     /*
-     * Its likely number in its vendor's runtime, for when no probe can run: KFD's order for AMD,
-     * and PCI order for NVIDIA. Cards that are not listed count too. -1 if KFD does not know it.
+     * The likely ordinal in the vendor's runtime, for when no probe can run: KFD's order for AMD,
+     * and PCI order for NVIDIA. Unlisted GPUs count too. -1 if KFD does not know the GPU.
      */
     int ordinal;
 };
@@ -57,7 +58,7 @@ struct backend {
     /* True if the machine looks as if it had a GPU for this back end. */
     bool (*expects_gpu)(const struct config *config);
 
-    /* Says how many cards it has. Their handles count from 0. */
+    /* Gives the number of GPUs. Their handles count from 0. */
     int (*open)(const struct config *config, uint32_t *count);
 
     /* Fills in, from the handle, all that is not about memory. */
@@ -66,10 +67,10 @@ struct backend {
     int (*read_total)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
     int (*read_used)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
 
-    /* False if it cannot tell. Slower than read_used, and may wake a sleeping card. */
+    /* False if unknown. Slower than read_used, and may wake a sleeping GPU. */
     bool (*is_busy)(const struct gpu *gpu);
 
-    /* Adds what it can tell, under `index`. */
+    /* Adds the processes that the driver reports, under `index`. */
     void (*read_processes)(const struct gpu *gpu, int index, struct gpu_processes *found);
 };
 
@@ -91,8 +92,7 @@ int backend_bind(void *library, const struct backend_symbol *symbols, size_t cou
 /* Loads a ROCm library, given its name without ".so", and binds to it. */
 int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count);
 
-/* Lists the machine's GPUs by PCI address. Without `try_rocm_smi`, "auto" goes straight to sysfs.
- */
+/* Lists the machine's GPUs by PCI address. Without `try_rocm_smi`, "auto" uses sysfs. */
 void backend_discover(const struct config *config, bool try_rocm_smi, struct gpu_list *list);
 
 const struct backend *backend_of(const struct gpu *gpu);

@@ -1,5 +1,4 @@
-/* libuv handles that are allocated, because their owner may need a new one before the old closes.
- */
+/* libuv handles on the heap, for an owner that may need a new one before the old one closes. */
 #ifndef GPU_HANDLE_H
 #define GPU_HANDLE_H
 

@@ -18,7 +18,9 @@
 #define GATE_NAME "libgpugate-preload"
 #define CAUSE_MAX 512
 
-/* A daemon that a gated process started has the gate preloaded, and the probe is no client. */
+/*
+ * Removes the gate from LD_PRELOAD. The daemon may have inherited it, and the probe is no client.
+ */
 static char *without_gate(const char *variable)
 {
     char *kept = xcalloc(strlen(variable) + 2, 1);
@@ -185,7 +187,7 @@ void health_check_start(struct health_check *check, uv_loop_t *loop, const struc
     check->on_result = on_result;
     check->in_flight = true;
     uv_timer_start(check->timer, on_deadline, (uint64_t)deadline_ms, 0);
-    /* A child that is stuck in the driver outlives SIGKILL. The next waits, lest they pile up. */
+    /* A child that is stuck in the driver outlives SIGKILL. The next probe waits for its exit. */
     if (!check->child)
         start_probe(check);
 }

@@ -1,6 +1,7 @@
 /*
- * Checks a card from the daemon's loop, by running `gpugate probe` on it. Nothing here blocks, and
- * the daemon never loads a GPU runtime. Each card has a checkup of its own, which starts zeroed.
+ * Checks a GPU from the daemon's loop, by running `gpugate probe` on it. Nothing here blocks, and
+ * the daemon never loads a GPU runtime. Each GPU has its own struct health_check, which starts
+ * zeroed.
  */
 #ifndef GPU_HEALTH_CHECK_H
 #define GPU_HEALTH_CHECK_H
@@ -13,12 +14,14 @@
 enum health_result {
     HEALTH_OK = 0,
     HEALTH_FAILED = 1,
-    HEALTH_INCONCLUSIVE = 3, /* nothing was learned about the card */
+    HEALTH_INCONCLUSIVE = 3, /* nothing was learned about the GPU */
 };
 
 struct health_check;
 
-/* `cause` is empty for a healthy card, and lasts for the call. It may start the next check. */
+/*
+ * `cause` is "" for a healthy GPU, and lasts for the call. The callback may start the next check.
+ */
 typedef void health_check_callback(struct health_check *check, enum health_result result,
                                    const char *cause);
 
@@ -31,7 +34,7 @@ struct health_check {
     int64_t deadline_ms;
     uv_timer_t *timer;
     uv_signal_t *child_watch; /* for SIGCHLD, while there is a child */
-    pid_t child;              /* until it is reaped, which can be long after it was killed */
+    pid_t child;              /* until reaped, which can be long after SIGKILL */
     int output_fd;
     int spawn_error;
 };

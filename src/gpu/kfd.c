@@ -10,8 +10,8 @@
 #define KFD_FOLDER "%s/class/kfd/kfd"
 
 /*
- * The targets from gfx9 on that LLVM's AMDGPU guide lists as APUs. Sysfs has no flag for one: the
- * CPU cores that KFD once showed in an APU's node are a node of their own now.
+ * The targets from gfx9 on that LLVM's AMDGPU guide lists as APUs. Sysfs has no flag for an APU,
+ * and KFD shows its CPU cores as a separate node.
  */
 static const char *const integrated_targets[] = {
     "gfx902",  "gfx909",  "gfx90c",  "gfx1013", "gfx1033", "gfx1035",
@@ -51,7 +51,7 @@ static uint64_t read_value(const char *folder, const char *name, const char *key
     return value;
 }
 
-/* False for a CPU, and for a card that a container denies: the runtime does not count those. */
+/* False for a CPU, and for a GPU that a container denies: the runtime does not count those. */
 static bool read_node(const char *name, struct node *node)
 {
     char folder[PATH_MAX + 320];
@@ -125,8 +125,8 @@ void kfd_identify(struct gpu *gpu)
 }
 
 /*
- * Not through ROCm SMI, which reads these same files: 5.2 gives only a process's sum over all
- * cards, and aborts on the empty files of one that is exiting.
+ * The files are read directly. ROCm SMI 5.2 gives only a process's sum over all GPUs, and aborts on
+ * the empty files of a process that is exiting.
  */
 void kfd_read_processes(const struct gpu *gpu, int index, struct gpu_processes *found)
 {

@@ -1,4 +1,4 @@
-/* NVIDIA cards through NVML, which comes with the driver. */
+/* NVIDIA GPUs through NVML, which comes with the driver. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
@@ -55,7 +55,7 @@ static const struct backend_symbol symbols[] = {
     {"nvmlDeviceGetCudaComputeCapability", &nvml.capability},
 };
 
-/* The older first: its entries have always been 24 bytes, while some drivers gave _v3's 32. */
+/* _v2 is preferred: its entries are always 24 bytes, while some drivers give _v3 entries of 32. */
 static const struct backend_symbol process_symbols[] = {
     {"nvmlDeviceGetComputeRunningProcesses_v2", &nvml.processes},
     {"nvmlDeviceGetComputeRunningProcesses_v3", &nvml.processes},
@@ -87,7 +87,7 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     int rc = check(nvml.memory(handles[gpu->handle], &memory), "the memory query");
 
     (void)heap;
-    /* Not memory.used: drivers differ on whether that includes what they reserve for themselves. */
+    /* memory.used is avoided: drivers differ on whether it includes their own reserve. */
     *bytes = bytes_from(memory.total - memory.free);
     return rc;
 }

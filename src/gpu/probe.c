@@ -59,7 +59,7 @@ static int runtime_error(const struct vendor *vendor, const char *what, int stat
     return error_set(GPUGATE_EDEVICE, "%s: %s (%d)", what, vendor->status_name(status), status);
 }
 
-/* A runtime that cannot start sees no card. Versions disagree on the status that says so. */
+/* A runtime that cannot start sees no GPU. Versions disagree on the status that says so. */
 static int enumerate(const struct vendor *vendor, struct probe_gpus *gpus)
 {
     const struct vendor_calls *calls = vendor->calls;
@@ -97,7 +97,7 @@ int probe_list(const char *runtime, struct probe_gpus *gpus)
     return rc < 0 || loaded ? rc : no_runtime(runtime);
 }
 
-/* A card that is full or taken says nothing about its health. */
+/* The result is inconclusive for a GPU that is full, or that another process has exclusively. */
 static enum health_result judge(const struct vendor *vendor, const char *what, int status)
 {
     runtime_error(vendor, what, status);
@@ -112,8 +112,8 @@ static uint32_t pattern(size_t index)
     return (uint32_t)(index + 1) * 0x9e3779b1u;
 }
 
-/* Nothing is freed: the process is about to end, and a call more is a chance more to hang. */
-static enum health_result exercise(const struct vendor *vendor, int ordinal)
+/* Nothing is freed: the process is about to exit, and each further call could hang. */
+static enum health_result write_and_read_back(const struct vendor *vendor, int ordinal)
 {
     static uint32_t words[PATTERN_WORDS];
     const struct vendor_calls *calls = vendor->calls;
@@ -163,7 +163,7 @@ int probe_check(const char *runtime, const char *address)
 
         for (int ordinal = 0; ordinal < gpus.count; ordinal++)
             if (strcmp(gpus.ids[ordinal], id) == 0)
-                return (int)exercise(vendors[i], ordinal);
+                return (int)write_and_read_back(vendors[i], ordinal);
         if (rc < 0)
             return HEALTH_FAILED;
         loaded = true;
@@ -172,8 +172,8 @@ int probe_check(const char *runtime, const char *address)
     if (saw_others)
         return error_set(HEALTH_FAILED, "the runtime sees other GPUs, but not %s", id);
     /*
-     * The system's runtime may be older than the card, while the tests bring their own, or this
-     * user may not open the device. To call that a failure would shut a good card out for ever.
+     * Seeing no GPU at all is inconclusive, because a failure would quarantine a good GPU for ever.
+     * The system's runtime may be older than the GPU, or this user may not open the device.
      */
     if (loaded)
         return error_set(HEALTH_INCONCLUSIVE, "the runtime sees no GPU at all");

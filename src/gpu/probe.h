@@ -15,11 +15,11 @@ struct probe_gpus {
 /* Removes the variables of util/visible_devices.h from the environment. */
 void probe_show_every_gpu(void);
 
-/* The cards that this process's environment lets it see. Creates no context. */
+/* The GPUs that this process's environment lets it see. Creates no context. */
 int probe_list(const char *runtime, struct probe_gpus *gpus);
 
 /*
- * Writes to the card and reads back, having removed *_VISIBLE_DEVICES from the environment. Returns
+ * Writes to the GPU and reads back, having removed *_VISIBLE_DEVICES from the environment. Returns
  * an enum health_result, with any cause in error_message(), or an error for a bad argument.
  */
 int probe_check(const char *runtime, const char *address);

@@ -16,7 +16,7 @@
 struct search {
     const char *name;
     void *library;
-    char refusal[ERROR_MESSAGE_MAX / 2]; /* why the first file that is there did not load */
+    char load_error[ERROR_MESSAGE_MAX / 2]; /* why the first file that is there did not load */
 };
 
 static char *escape_for_glob(const char *path)
@@ -30,7 +30,7 @@ static char *escape_for_glob(const char *path)
 }
 
 /* Wheels hold no links, so a library there may have its soname only. */
-static void look_under(struct search *search, const char *prefix, const char *folders)
+static void search_folders(struct search *search, const char *prefix, const char *folders)
 {
     if (search->library || !prefix)
         return;
@@ -42,8 +42,8 @@ static void look_under(struct search *search, const char *prefix, const char *fo
     glob(pattern, GLOB_BRACE, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc && !search->library; i++) {
         search->library = dlopen(found.gl_pathv[i], RTLD_NOW);
-        if (!search->library && !search->refusal[0])
-            snprintf(search->refusal, sizeof search->refusal, "%s", dlerror());
+        if (!search->library && !search->load_error[0])
+            snprintf(search->load_error, sizeof search->load_error, "%s", dlerror());
     }
     globfree(&found);
     free(pattern);
@@ -51,7 +51,7 @@ static void look_under(struct search *search, const char *prefix, const char *fo
 }
 
 /* A soname need not follow the release: ROCm SMI 5.2 and 7.0 are both ".1". */
-static void ask_the_loader(struct search *search)
+static void search_loader_path(struct search *search)
 {
     static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
 
@@ -63,7 +63,9 @@ static void ask_the_loader(struct search *search)
     }
 }
 
-/* An environment is often used without being activated. Not realpath, which fails after an upgrade.
+/*
+ * The prefix that gpugate is installed in, which may be an environment that is not activated. This
+ * uses readlink(), because realpath() fails after an upgrade.
  */
 static const char *own_prefix(char path[PATH_MAX])
 {
@@ -78,16 +80,16 @@ int rocm_load(const char *name, void **library)
     struct search search = {.name = name};
     char path[PATH_MAX];
 
-    look_under(&search, environment_text("ROCM_PATH"), "{lib,lib64}");
-    look_under(&search, environment_text("VIRTUAL_ENV"), IN_WHEELS);
-    look_under(&search, environment_text("CONDA_PREFIX"), "{" IN_WHEELS ",lib}");
-    look_under(&search, own_prefix(path), IN_WHEELS);
-    ask_the_loader(&search);
-    look_under(&search, "/opt/rocm", "lib");
+    search_folders(&search, environment_text("ROCM_PATH"), "{lib,lib64}");
+    search_folders(&search, environment_text("VIRTUAL_ENV"), IN_WHEELS);
+    search_folders(&search, environment_text("CONDA_PREFIX"), "{" IN_WHEELS ",lib}");
+    search_folders(&search, own_prefix(path), IN_WHEELS);
+    search_loader_path(&search);
+    search_folders(&search, "/opt/rocm", "lib");
     *library = search.library;
     if (search.library)
         return 0;
-    if (search.refusal[0])
-        return error_set(GPUGATE_EDEVICE, "%s does not load: %s", name, search.refusal);
+    if (search.load_error[0])
+        return error_set(GPUGATE_EDEVICE, "%s does not load: %s", name, search.load_error);
     return error_set(GPUGATE_EDEVICE, "%s is not installed (set ROCM_PATH if it is)", name);
 }

@@ -1,4 +1,4 @@
-/* AMD cards through librocm_smi64, versions 5.2 to 7. Its heaps are numbered as gpugate's are. */
+/* AMD GPUs through librocm_smi64, versions 5.2 to 7. Its heaps are numbered as gpugate's are. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -45,7 +45,7 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     uint64_t used = 0;
     int status = smi.used(gpu->handle, (int)heap, &used);
 
-    /* ROCm 7.0 reports a failed read as success and 0, and a working card never has 0 in use. */
+    /* ROCm 7.0 reports a failed read as success and 0, and a working GPU never has 0 in use. */
     if (status != 0 || (heap == GPUGATE_HEAP_VRAM && used == 0))
         return error_set(GPUGATE_EDEVICE, "ROCm SMI gives no memory use for %s (status %d)",
                          gpu->id, status);

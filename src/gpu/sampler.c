@@ -37,7 +37,7 @@ static void mark_unknown(struct sampler_reading *reading, const char *trouble)
 
 static void read_heaps(const struct gpu *gpu, int index, struct sampler_reading *reading)
 {
-    /* VRAM last, so that its error is the one that stands. */
+    /* VRAM is read last, so that its error is the one that is kept. */
     for (int heap = HEAP_COUNT - 1; heap >= 0; heap--) {
         int64_t bytes;
 
@@ -50,7 +50,7 @@ static void read_heaps(const struct gpu *gpu, int index, struct sampler_reading 
     }
 }
 
-/* A replacement child may number the cards differently, or miss some. */
+/* A replacement child may number the GPUs differently, or miss some. */
 static const struct gpu *find_again(const struct gpu_list *found, const char *id)
 {
     for (int i = 0; i < found->count; i++)
@@ -59,7 +59,7 @@ static const struct gpu *find_again(const struct gpu_list *found, const char *id
     return NULL;
 }
 
-/* Returns false if a card is missing from `found`. */
+/* Returns false if a GPU is missing from `found`. */
 static bool read_gpus(const struct gpu_list *wanted, const struct gpu_list *found, unsigned extras,
                       struct sampler_reading *reading)
 {
@@ -110,7 +110,9 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
         bool complete = read_gpus(&sampler->list, &found, extras, &sampler->reading);
 
         send(fd, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
-        /* A child that starts during a card's reset does not find that card. */
+        /*
+         * Discovery is repeated, because a child that starts during a GPU's reset misses that GPU.
+         */
         if (!complete && clock_now_ms() - discovered_ms >= RESTART_PAUSE_MS) {
             backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
             discovered_ms = clock_now_ms();
@@ -123,7 +125,7 @@ static bool start_child(struct sampler *sampler, bool first)
 {
     int ends[2];
 
-    /* A driver that has swallowed this many would only swallow one more. */
+    /* With this many children stuck in the driver, another would only stick too. */
     if (sampler->abandoned_count == SAMPLER_ABANDONED_MAX)
         return false;
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
@@ -141,7 +143,7 @@ static bool start_child(struct sampler *sampler, bool first)
     return true;
 }
 
-/* By PID, since the daemon has other children, whose statuses are wanted. */
+/* Children are reaped by PID, because the daemon needs the statuses of its other children. */
 static void reap_abandoned(struct sampler *sampler)
 {
     for (int i = sampler->abandoned_count - 1; i >= 0; i--)

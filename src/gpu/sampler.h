@@ -21,7 +21,7 @@ enum {
 struct sampler_reading {
     char trouble[256]; /* why some figure is unknown */
     struct {
-        int64_t used_bytes[HEAP_COUNT]; /* unknown for the VRAM of a budgeted card */
+        int64_t used_bytes[HEAP_COUNT]; /* unknown for the VRAM of a budgeted GPU */
         bool busy;
     } gpus[GPUS_MAX]; /* in the order of the sampler's list */
 

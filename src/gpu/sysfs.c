@@ -1,4 +1,4 @@
-/* AMD cards through the amdgpu driver's own files, for ROCm builds that have no ROCm SMI. */
+/* AMD GPUs through the amdgpu driver's own files, for ROCm builds that have no ROCm SMI. */
 #include <glob.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 
 static const char *const heap_names[HEAP_COUNT] = {"vram", "vis_vram", "gtt"};
 
-/* Each card's PCI folder, by its handle. */
+/* Each GPU's PCI folder, by its handle. */
 static char folders[GPUS_MAX][PATH_MAX];
 
 static int read_line(const char *folder, const char *name, char *line, int size)
@@ -113,7 +113,7 @@ static uint32_t find_gpus(const struct config *config)
     return count;
 }
 
-/* A card without the compute driver only drives a display. */
+/* A GPU without the compute driver only drives a display. */
 static bool expects_gpu(const struct config *config)
 {
     char path[PATH_MAX + 16];

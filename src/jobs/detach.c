@@ -12,7 +12,8 @@
 
 #define LOG_RESERVE_BYTES 4096
 
-/* The runner gives up the submitter's stderr, or a caller that reads it would wait for the runner.
+/*
+ * The runner gives up the submitter's stderr, or a caller that reads it would wait for the runner.
  */
 static void open_log(const struct submission *submission)
 {
@@ -55,7 +56,7 @@ static int await_start(int tie_fd, bool tied)
     return 0;
 }
 
-int detach_runner(struct submission *submission, const struct detachment *how)
+int detach_runner(struct submission *submission, const struct detach_options *how)
 {
     struct submission_lease lease;
     int tie[2] = {-1, -1};

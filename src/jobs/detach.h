@@ -4,17 +4,17 @@
 
 #include "jobs/submission.h"
 
-struct detachment {
-    /* Sees the submission through, as runner_run() does. */
+struct detach_options {
+    /* Runs the submission to its end, as runner_run() does. */
     int (*run)(struct submission *submission, const struct submission_lease *lease, int tie_fd);
-    bool tied; /* it cancels the submission should the caller end first */
+    bool tied; /* the submission is cancelled if the caller ends first */
 
-    /* The last thing that it does. May be NULL. */
+    /* Called in the runner after `run`. May be NULL. */
     int (*finish)(const struct submission *submission, const char *argument);
     const char *argument;
 };
 
 /* Forks a runner, and returns 0 in the caller once that is under way. */
-int detach_runner(struct submission *submission, const struct detachment *how);
+int detach_runner(struct submission *submission, const struct detach_options *how);
 
 #endif

@@ -36,7 +36,7 @@ const struct graph_node *graph_find(const struct graph *graph, const char *name)
 }
 
 /* Puts the job's place in front of the message. */
-static int blame(size_t index, int line, const char *name)
+static int prefix_error(size_t index, int line, const char *name)
 {
     if (name)
         error_describe("job %zu ('%.200s'): %s", index + 1, name, error_message());
@@ -71,13 +71,13 @@ static int add_job(struct graph *graph, json_t *object, int line, const json_t *
         return error_set(GPUGATE_EINVAL, "there are over %d jobs; split the file", GRAPH_JOBS_MAX);
     job_add_defaults(object, defaults);
     if (job_read(object, &job) < 0)
-        return blame(graph->count, line, json_string_value(json_object_get(object, "name")));
+        return prefix_error(graph->count, line, json_string_value(json_object_get(object, "name")));
 
     struct graph_node *node = look_up(graph, job.name, &key);
 
     if (node) {
         error_describe("\"name\" is a duplicate: job %zu has it already", node->index + 1);
-        return blame(graph->count, line, job.name);
+        return prefix_error(graph->count, line, job.name);
     }
     node = new_node(&job, object);
     node->index = graph->count;
@@ -184,7 +184,7 @@ static int link_dependents(struct graph *graph)
 
             if (!earlier) {
                 error_describe("\"after\": %s", error_message());
-                return blame(i, node->source_line, node->name);
+                return prefix_error(i, node->source_line, node->name);
             }
             earlier->dependents = xgrow(earlier->dependents, earlier->dependent_count, sizeof i);
             earlier->dependents[earlier->dependent_count++] = i;
@@ -193,7 +193,7 @@ static int link_dependents(struct graph *graph)
     return 0;
 }
 
-/* `awaited` is not 0 for the jobs that could never start. Each of those comes after another. */
+/* A job that `node` waits for and that can never start. `awaited` is not 0 for such jobs. */
 static const struct graph_node *stuck_before(const struct graph *graph, const size_t *awaited,
                                              const struct graph_node *node)
 {
@@ -222,7 +222,7 @@ static int describe_cycle(const struct graph *graph, const size_t *awaited,
     }
     if (node != start)
         error_describe("%s and so on", error_message());
-    return blame(start->index, start->source_line, start->name);
+    return prefix_error(start->index, start->source_line, start->name);
 }
 
 static int check_for_cycle(const struct graph *graph)

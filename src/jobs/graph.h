@@ -14,7 +14,7 @@ struct graph_node {
     char *line; /* the job as one line of JSON */
     int64_t priority;
     bool has_step[JOB_STEPS];
-    int source_line; /* where it stood in the file, or 0 if it was one of a list */
+    int source_line; /* in the file, or 0 for an item of a list */
 
     char **after;
     size_t after_count;
@@ -22,12 +22,12 @@ struct graph_node {
     size_t dependent_count;
 };
 
-/* Start with a zeroed one. */
+/* A graph starts zeroed. */
 struct graph {
     struct graph_node **nodes;
     size_t count;
     struct map by_name;
-    bool may_be_empty; /* as one of more shards than there are jobs is */
+    bool may_be_empty; /* true for a shard, since there may be more shards than jobs */
 };
 
 /*

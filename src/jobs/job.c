@@ -117,7 +117,7 @@ static int read_option(const json_t *value, enum task_option option, struct job 
 {
     if (!task_option_rows[option].value_name && !json_is_boolean(value))
         return error_set(GPUGATE_EINVAL, "it must be true or false");
-    /* A job is rerun unless it says otherwise, so this is the natural way to say so. */
+    /* "rerun": false means no_rerun, because a job is rerun by default. */
     if (option == TASK_OPTION_RERUN && json_is_false(value))
         return task_options_set(&job->options, TASK_OPTION_NO_RERUN, "");
     if (!task_option_rows[option].value_name)
@@ -130,7 +130,7 @@ static int read_option(const json_t *value, enum task_option option, struct job 
     return task_options_set(&job->options, option, job->digits[option]);
 }
 
-static int blame(const char *key, int rc)
+static int prefix_error(const char *key, int rc)
 {
     return rc < 0 ? error_set(rc, "\"%s\": %s", key, error_message()) : 0;
 }
@@ -151,13 +151,13 @@ static int read_field(const char *key, const json_t *value, struct job *job)
 {
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (strcmp(key, fields[i].name) == 0)
-            return json_is_null(value) ? 0 : blame(key, fields[i].read(value, job));
+            return json_is_null(value) ? 0 : prefix_error(key, fields[i].read(value, job));
     for (int option = 0; option < TASK_OPTION_COUNT; option++)
         if (strcmp(key, option_field((enum task_option)option)) == 0 ||
             strcmp(key, task_option_rows[option].name) == 0)
             return json_is_null(value)
                        ? 0
-                       : blame(key, read_option(value, (enum task_option)option, job));
+                       : prefix_error(key, read_option(value, (enum task_option)option, job));
     return strncmp(key, "//", 2) == 0 ? 0 : unknown_field(key);
 }
 

@@ -1,4 +1,4 @@
-/* One job, as its author wrote it. docs/jobs.md describes the fields. */
+/* One job, as its author wrote it. gpugate-jobs(5) describes the fields. */
 #ifndef JOBS_JOB_H
 #define JOBS_JOB_H
 
@@ -23,13 +23,13 @@ struct job {
     const char *cwd;
     int64_t priority;
     struct task_options options;
-    char digits[TASK_OPTION_COUNT][32]; /* terms that were given as numbers */
+    char digits[TASK_OPTION_COUNT][32]; /* options that were given as numbers */
 };
 
 /* The message names the field, but not the job. */
 int job_read(const json_t *object, struct job *job);
 
-/* Gives the object each field of `defaults` that it has no word on. */
+/* Adds each field of `defaults` that the object does not set. */
 void job_add_defaults(json_t *object, const json_t *defaults);
 
 /* Adds the field that stands for a command-line option. */

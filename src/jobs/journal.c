@@ -110,7 +110,7 @@ bool journal_read(struct journal *journal, size_t *job)
 
     clearerr(journal->file);
     while (!changed && (length = getline(&text, &size, journal->file)) > 0) {
-        if (text[length - 1] != '\n') { /* it is being written */
+        if (text[length - 1] != '\n') { /* the line is still being written */
             fseeko(journal->file, -length, SEEK_CUR);
             break;
         }
@@ -144,7 +144,7 @@ int journal_begin(struct journal *journal, int fd)
     return append(fd, line, strlen(line));
 }
 
-int journal_go_on(int fd)
+int journal_continue(int fd)
 {
     return append(fd, "\n", 1);
 }

@@ -37,14 +37,14 @@ static inline bool job_has_failed(enum job_state state)
 
 struct job_result {
     enum job_state state;
-    enum job_step step;      /* the latest that it came to */
+    enum job_step step;      /* the latest step reached */
     int exit_status, signal; /* of that step */
     enum gpugate_verdict verdict;
     int reruns;
     int64_t compile_ms, run_ms; /* not counting queue time */
     int64_t waited_ms;          /* for a GPU */
     int64_t peak_bytes;
-    bool has_leftovers; /* it has passed, and its last step left something running */
+    bool has_leftovers; /* the job has passed, and its last step left processes running */
     char *detail;       /* a line on the cause, or NULL */
 };
 
@@ -53,7 +53,7 @@ static inline enum gpugate_verdict job_verdict(const struct job_result *result)
     return job_has_ended(result->state) ? result->verdict : GPUGATE_VERDICT_UNKNOWN;
 }
 
-/* Where the job stands if the latest step that it came to is to run again. */
+/* The job's result if its latest step is to run again. */
 static inline struct job_result job_reopened(const struct job_result *result)
 {
     return (struct job_result){.state = result->step == JOB_RUN ? JOB_COMPILED : JOB_PENDING,
@@ -83,12 +83,11 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result);
 bool journal_read(struct journal *journal, size_t *job);
 void journal_catch_up(struct journal *journal);
 
-/* For the runner, once it has caught up. Jobs that were cut short, or skipped, are pending again.
- */
+/* For a runner that has caught up. Jobs that were cut short or skipped become pending again. */
 int journal_begin(struct journal *journal, int fd);
 
-/* For one that only takes over the watch, and leaves every job as it is. */
-int journal_go_on(int fd);
+/* For a dispatcher that only rejoins: ends a torn line, and leaves every job as it is. */
+int journal_continue(int fd);
 
 /* Applies the result even if it cannot be written. The detail is copied. */
 int journal_write(struct journal *journal, int fd, size_t job, const struct job_result *result);

@@ -24,7 +24,7 @@ static const char *element_for(enum job_state state)
     return job_has_ended(state) && state != JOB_LOST ? "skipped" : "error";
 }
 
-static void write_trouble(FILE *out, const struct submission *submission, size_t job)
+static void write_failure(FILE *out, const struct submission *submission, size_t job)
 {
     const struct job_result *result = &submission->journal.results[job];
     char *cause = results_cause(result);
@@ -73,7 +73,7 @@ void junit_write(FILE *out, const struct submission *submission)
         fprintf(out, " time=\"%.3f\">\n", seconds_of(result));
         write_properties(out, result);
         if (result->state != JOB_PASSED)
-            write_trouble(out, submission, job);
+            write_failure(out, submission, job);
         fputs("    </testcase>\n", out);
     }
     fputs("  </testsuite>\n</testsuites>\n", out);

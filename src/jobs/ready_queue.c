@@ -54,7 +54,7 @@ void ready_queue_pop(struct ready_queue *queue, enum job_step step)
     heap->jobs[at] = last;
 }
 
-/* A job that was cancelled stays in its heap until it comes to the top. */
+/* A cancelled job stays in its heap, and is dropped when it reaches the top. */
 bool ready_queue_peek(struct ready_queue *queue, enum job_step step, size_t *job)
 {
     const struct job_heap *heap = &queue->ready[step];
@@ -65,7 +65,7 @@ bool ready_queue_peek(struct ready_queue *queue, enum job_step step, size_t *job
     return heap->count > 0;
 }
 
-static void write_down(struct ready_queue *queue, size_t job, const struct job_result *result)
+static void write_result(struct ready_queue *queue, size_t job, const struct job_result *result)
 {
     if (journal_write(&queue->submission->journal, queue->journal_fd, job, result) == 0)
         return;
@@ -74,7 +74,7 @@ static void write_down(struct ready_queue *queue, size_t job, const struct job_r
     queue->journal_failed = true;
 }
 
-/* Not by recursion: a chain may be as long as the file. */
+/* This uses a list instead of recursion, because a chain may be as long as the file. */
 static void skip_dependents(struct ready_queue *queue, size_t job)
 {
     struct job_result skipped = {.state = JOB_SKIPPED, .verdict = GPUGATE_VERDICT_SKIPPED};
@@ -90,7 +90,7 @@ static void skip_dependents(struct ready_queue *queue, size_t job)
         for (size_t j = 0; j < cause->dependent_count; j++) {
             if (job_has_ended(result_of(queue, cause->dependents[j])->state))
                 continue;
-            write_down(queue, cause->dependents[j], &skipped);
+            write_result(queue, cause->dependents[j], &skipped);
             causes = xgrow(causes, count, sizeof *causes);
             causes[count++] = cause->dependents[j];
         }
@@ -99,7 +99,7 @@ static void skip_dependents(struct ready_queue *queue, size_t job)
     free(causes);
 }
 
-static void follow_up(struct ready_queue *queue, size_t job)
+static void update_dependents(struct ready_queue *queue, size_t job)
 {
     const struct graph_node *node = node_of(queue, job);
     enum job_state state = result_of(queue, job)->state;
@@ -113,13 +113,13 @@ static void follow_up(struct ready_queue *queue, size_t job)
 
 void ready_queue_record(struct ready_queue *queue, size_t job, const struct job_result *result)
 {
-    write_down(queue, job, result);
+    write_result(queue, job, result);
     if (result->state == JOB_COMPILED)
         make_ready(queue, job);
-    follow_up(queue, job);
+    update_dependents(queue, job);
 }
 
-static void revive_servers(struct ready_queue *queue)
+static void reopen_servers(struct ready_queue *queue)
 {
     const struct graph *graph = &queue->submission->graph;
 
@@ -134,7 +134,7 @@ static void revive_servers(struct ready_queue *queue)
         struct job_result reopened = job_reopened(result_of(queue, job));
 
         if (chosen[job])
-            write_down(queue, job, &reopened);
+            write_result(queue, job, &reopened);
     }
     free(chosen);
 }
@@ -150,7 +150,7 @@ int ready_queue_open(struct ready_queue *queue, struct submission *submission, i
     if (rc < 0)
         return rc;
     *queue = (struct ready_queue){.submission = submission, .journal_fd = journal_fd};
-    revive_servers(queue);
+    reopen_servers(queue);
     queue->awaited = xcalloc(count, sizeof *queue->awaited);
     for (int step = 0; step < JOB_STEPS; step++)
         queue->ready[step].jobs = xcalloc(count, sizeof(size_t));
@@ -160,7 +160,7 @@ int ready_queue_open(struct ready_queue *queue, struct submission *submission, i
             make_ready(queue, job);
     }
     for (size_t job = 0; job < count; job++)
-        follow_up(queue, job);
+        update_dependents(queue, job);
     return 0;
 }
 

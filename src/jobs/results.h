@@ -16,7 +16,7 @@ size_t results_ended(const struct journal *journal);
 /* One line on a job that has ended, and its output if it failed. */
 void results_write_result(FILE *out, const struct submission *submission, size_t job, size_t ended);
 
-/* How far it has come, in at most `columns` columns and with no newline. */
+/* The submission's progress, in at most `columns` columns and with no newline. */
 void results_write_progress(FILE *out, const struct submission *submission, int columns);
 
 void results_write_summary(FILE *out, const struct submission *submission);

@@ -4,7 +4,7 @@
 
 #include "util/xalloc.h"
 
-/* By job: true for one that has passed, and leads to an unfinished one. `queue` is scratch. */
+/* By job: true if it has passed and an unfinished job depends on it. `queue` is scratch space. */
 static bool *find_needed(const struct graph *graph, const struct job_result *results, size_t *queue)
 {
     bool *needed = xcalloc(graph->count + 1, sizeof *needed);

@@ -1,6 +1,7 @@
 /*
- * What a job leaves running ends with its runner. If an unfinished job comes after it, however far,
- * it has to run again, and so do the jobs in between: they may wait for a server, or fill it.
+ * Which passed jobs run again when a submission is resumed. What a job left running ended with its
+ * runner, so the job runs again if an unfinished job depends on it, directly or not. So do the jobs
+ * between the two, which may wait for that server or fill it.
  */
 #ifndef JOBS_RESUME_H
 #define JOBS_RESUME_H

@@ -1,7 +1,7 @@
 /*
- * The daemon decides when a step gets a CPU slot, and the runner which steps ask for one. Normally
- * one steward asks at a time, for the first step that is ready. A steward keeps its slot until its
- * next order, so a step that its result has made ready is not overtaken by one that asked earlier.
+ * The daemon decides when a step gets a CPU slot, and the runner decides which steps request one.
+ * Normally one supervisor waits at a time, with the first ready step. A supervisor keeps its slot
+ * until its next order, so a step that its result has made ready goes before earlier requests.
  */
 #include "jobs/runner.h"
 
@@ -30,8 +30,8 @@ struct runner {
     int cpu_count;
     bool pooled;                /* the daemon is known to count the steps */
     const char *stopping_cause; /* NULL until every job is cancelled */
-    char trouble[ERROR_MESSAGE_MAX];
-    size_t earlier_failures; /* under earlier runners, which --fail-fast has stopped for already */
+    char failure_cause[ERROR_MESSAGE_MAX];
+    size_t earlier_failures; /* under earlier runners, which --fail-fast ignores */
 
     uv_loop_t loop;
     uv_poll_t control, tie;
@@ -43,7 +43,7 @@ static const struct job_result *result_of(const struct runner *runner, size_t jo
     return &runner->submission->journal.results[job];
 }
 
-/* Where the crew stands, as far as this job's step is concerned. */
+/* What the supervisors are doing. `waiters_ahead` are those whose job goes before a given one. */
 struct step_counts {
     int steps, runs;
     int waiting_for_slot[JOB_STEPS];
@@ -52,33 +52,31 @@ struct step_counts {
 
 static struct step_counts count_steps(const struct runner *runner, size_t job)
 {
-    struct step_counts step_counts = {0};
+    struct step_counts counts = {0};
 
     LIST_EACH (struct supervisor, supervisor, &runner->pool.supervisors) {
-        step_counts.steps += supervisor_has_step(supervisor);
-        step_counts.runs +=
-            supervisor->state == SUPERVISOR_WORKING && supervisor->order.step == JOB_RUN;
+        counts.steps += supervisor_has_step(supervisor);
+        counts.runs += supervisor->state == SUPERVISOR_WORKING && supervisor->order.step == JOB_RUN;
         if (supervisor->state != SUPERVISOR_AWAITS_SLOT)
             continue;
-        step_counts.waiting_for_slot[supervisor->order.step]++;
-        step_counts.waiters_ahead[supervisor->order.step] +=
+        counts.waiting_for_slot[supervisor->order.step]++;
+        counts.waiters_ahead[supervisor->order.step] +=
             ready_queue_goes_before(&runner->queue, supervisor->order.job, job);
     }
-    return step_counts;
+    return counts;
 }
 
-static bool should_ask(const struct runner *runner, size_t job, enum job_step step)
+static bool may_request_slot(const struct runner *runner, size_t job, enum job_step step)
 {
-    struct step_counts step_counts = count_steps(runner, job);
+    struct step_counts counts = count_steps(runner, job);
 
-    if (!runner->pooled && step_counts.steps >= runner->cpu_count)
+    if (!runner->pooled && counts.steps >= runner->cpu_count)
         return false;
-    if (step_counts.waiters_ahead[JOB_COMPILE] ||
-        step_counts.waiting_for_slot[step] >= SLOT_WAITERS_MAX)
+    if (counts.waiters_ahead[JOB_COMPILE] || counts.waiting_for_slot[step] >= SLOT_WAITERS_MAX)
         return false;
     /* The daemon holds a run step back while the GPU's queue is long. Compiles then go past it. */
-    return !step_counts.waiters_ahead[JOB_RUN] ||
-           (step == JOB_COMPILE && step_counts.runs >= LONG_QUEUE_RUNS);
+    return !counts.waiters_ahead[JOB_RUN] ||
+           (step == JOB_COMPILE && counts.runs >= LONG_QUEUE_RUNS);
 }
 
 static bool next_order(struct runner *runner, struct step_order *order)
@@ -88,7 +86,7 @@ static bool next_order(struct runner *runner, struct step_order *order)
     for (enum job_step step = 0; step < JOB_STEPS; step++) {
         size_t job;
 
-        if (!ready_queue_peek(&runner->queue, step, &job) || !should_ask(runner, job, step) ||
+        if (!ready_queue_peek(&runner->queue, step, &job) || !may_request_slot(runner, job, step) ||
             (found && ready_queue_goes_before(&runner->queue, order->job, job)))
             continue;
         found = true;
@@ -132,7 +130,7 @@ static void cancel_job(struct runner *runner, size_t job)
         record_cancelled(runner, job);
 }
 
-/* From the end, so that a job is cancelled before one that it comes after can have it skipped. */
+/* Jobs are cancelled last to first, so that a dependent is recorded as cancelled, not skipped. */
 static void cancel_all(struct runner *runner, const char *cause)
 {
     if (runner->stopping_cause)
@@ -142,18 +140,18 @@ static void cancel_all(struct runner *runner, const char *cause)
         cancel_job(runner, job);
 }
 
-/* What gpugate cannot start has not failed. It is cancelled. */
+/* A job that gpugate cannot start has not failed, so it is cancelled along with the rest. */
 static void give_up(struct runner *runner, const char *cause, bool resumable)
 {
     if (runner->stopping_cause)
         return;
-    snprintf(runner->trouble, sizeof runner->trouble, "%s", cause);
+    snprintf(runner->failure_cause, sizeof runner->failure_cause, "%s", cause);
     if (resumable)
         log_line("%s. `gpugate submit --resume %" PRId64 "` runs the rest", cause,
                  runner->submission->id);
     else
         log_line("%s; the rest is cancelled", cause);
-    cancel_all(runner, runner->trouble);
+    cancel_all(runner, runner->failure_cause);
 }
 
 static void close_handle(uv_handle_t *handle)
@@ -171,7 +169,7 @@ static void end_if_done(struct runner *runner)
             return;
     LIST_EACH (struct supervisor, supervisor, &runner->pool.supervisors)
         supervisor_pool_dismiss(supervisor);
-    /* Unwatched, but open: others take the FIFO's closing for the end of everything. */
+    /* The FIFO stays open, because other processes take its closing for the runner's end. */
     close_handle((uv_handle_t *)&runner->control);
     close_handle((uv_handle_t *)&runner->tie);
     uv_unref((uv_handle_t *)&runner->terminate);
@@ -179,7 +177,7 @@ static void end_if_done(struct runner *runner)
 }
 
 /* `finisher` has just ended a step and still has its slot, or is NULL. */
-static void proceed(struct runner *runner, struct supervisor *finisher)
+static void assign_steps(struct runner *runner, struct supervisor *finisher)
 {
     struct step_order order;
 
@@ -198,7 +196,7 @@ static void proceed(struct runner *runner, struct supervisor *finisher)
             give_up(runner, error_message(), true);
     }
     if (finisher)
-        supervisor_pool_order(finisher, &(struct step_order){.rest = true});
+        supervisor_pool_order(finisher, &(struct step_order){.release_slot = true});
     end_if_done(runner);
 }
 
@@ -212,7 +210,7 @@ static enum job_state state_after(const struct runner *runner, const struct supe
         return JOB_CANCELLED;
     if (end->timed_out)
         return JOB_TIMED_OUT;
-    if (report->broken || end->wait_status || report->result.verdict != GPUGATE_VERDICT_PASSED)
+    if (report->own_failure || end->wait_status || report->result.verdict != GPUGATE_VERDICT_PASSED)
         return JOB_FAILED;
     if (supervisor->order.step == JOB_RUN || !node->has_step[JOB_RUN])
         return JOB_PASSED;
@@ -243,7 +241,7 @@ static struct job_result result_after(const struct runner *runner,
         result.verdict = GPUGATE_VERDICT_FAILED;
     if (result.state == JOB_CANCELLED) {
         result.verdict = GPUGATE_VERDICT_UNKNOWN;
-        if (runner->stopping_cause || !report->broken)
+        if (runner->stopping_cause || !report->own_failure)
             result.detail = (char *)runner->stopping_cause;
     }
     return result;
@@ -257,10 +255,10 @@ static void on_report(struct supervisor *supervisor, const struct step_report *r
     if (report->not_started) {
         give_up(runner, report->result.advice, !report->lost_folder);
         cancel_job(runner, supervisor->order.job);
-        proceed(runner, NULL);
+        assign_steps(runner, NULL);
         return;
     }
-    if (report->news == STEP_BEGAN) {
+    if (report->event == STEP_BEGAN) {
         runner->pooled = !report->unpooled;
         result.step = supervisor->order.step;
         result.state = result.step == JOB_RUN ? JOB_RUNNING : JOB_COMPILING;
@@ -268,7 +266,7 @@ static void on_report(struct supervisor *supervisor, const struct step_report *r
         result = result_after(runner, supervisor, report);
     }
     ready_queue_record(&runner->queue, supervisor->order.job, &result);
-    proceed(runner, supervisor->state == SUPERVISOR_IDLE ? supervisor : NULL);
+    assign_steps(runner, supervisor->state == SUPERVISOR_IDLE ? supervisor : NULL);
 }
 
 static void on_control(uv_poll_t *poll, int status, int events)
@@ -285,28 +283,28 @@ static void on_control(uv_poll_t *poll, int status, int events)
         else if (job < runner->submission->graph.count)
             cancel_job(runner, job);
     }
-    proceed(runner, NULL);
+    assign_steps(runner, NULL);
 }
 
 static void on_tie(uv_poll_t *poll, int status, int events)
 {
-    char untied;
+    char byte;
     int fd = -1;
 
     (void)status, (void)events;
     uv_fileno((uv_handle_t *)poll, &fd);
     uv_poll_stop(poll);
-    if (read(fd, &untied, 1) == 1)
+    if (read(fd, &byte, 1) == 1)
         return;
     cancel_all(poll->loop->data, "`gpugate submit --wait` was ended");
-    proceed(poll->loop->data, NULL);
+    assign_steps(poll->loop->data, NULL);
 }
 
 static void on_signal(uv_signal_t *signal, int number)
 {
     (void)number;
     cancel_all(signal->loop->data, "its runner was told to stop");
-    proceed(signal->loop->data, NULL);
+    assign_steps(signal->loop->data, NULL);
 }
 
 static void watch(struct runner *runner, int control_fd, int tie_fd)
@@ -358,9 +356,9 @@ int runner_run(struct submission *submission, const struct submission_lease *lea
         watch(&runner, lease->control_fd, tie_fd);
         tree_adopt_orphans();
         send(tie_fd, "", 1, MSG_NOSIGNAL);
-        proceed(&runner, NULL);
+        assign_steps(&runner, NULL);
         uv_run(&runner.loop, UV_RUN_DEFAULT);
-        child_end_tree(NULL); /* what escaped from a steward that was killed */
+        child_end_tree(NULL); /* orphans of a supervisor that was killed */
         ready_queue_close(&runner.queue);
     }
     free(runner.offsets);

@@ -1,5 +1,5 @@
 /*
- * The runner is the process that sees a submission through. It comes from `gpugate submit`, so its
+ * The runner is the process that runs a submission to its end. `gpugate submit` forks it, so the
  * steps keep the submitter's user, environment, cgroup and container, and outlive any daemon.
  */
 #ifndef JOBS_RUNNER_H
@@ -8,8 +8,8 @@
 #include "jobs/submission.h"
 
 /*
- * Returns when every job has ended. Once it is under way, it sends a NUL to `tie_fd`. A byte in
- * answer lets it run on by itself; if that socket closes instead, it cancels the submission.
+ * Returns when every job has ended. The runner sends a NUL to `tie_fd` once it has started. If that
+ * socket closes before a byte comes back, the runner cancels the submission.
  */
 int runner_run(struct submission *submission, const struct submission_lease *lease, int tie_fd);
 

@@ -28,7 +28,7 @@ static char *wanted_by(const char *receipt)
     return text_read_file(receipt, PATH_MAX, &path) == 0 ? path : xstrdup("");
 }
 
-/* A session that was not asked for one may leave none, as a mere listing does. */
+/* A session that was not asked for JUnit may leave none, as when it only lists tests. */
 static int add_report(struct merge *merge, const char *receipt, bool is_asked_for)
 {
     char *path = xformat("%.*s.xml", (int)(strrchr(receipt, '.') - receipt), receipt);
@@ -43,7 +43,7 @@ static int add_report(struct merge *merge, const char *receipt, bool is_asked_fo
     return rc;
 }
 
-/* On one machine, a later session would have written over the file. */
+/* True if a later session wrote to the same path, which on one machine would replace the file. */
 static bool is_replaced(const struct files_list *receipts, size_t index, const char *path)
 {
     bool found = false;
@@ -78,7 +78,7 @@ static bool add_reports(const struct submission *submission, size_t job, const c
     return is_all;
 }
 
-static size_t count_troubles(const struct merge *merge)
+static size_t count_failures(const struct merge *merge)
 {
     return merge->counts[MERGE_FAILED] + merge->counts[MERGE_ERROR];
 }
@@ -88,10 +88,10 @@ static void add_shard(const struct submission *submission, size_t job, const cha
 {
     const struct job_result *result = &submission->journal.results[job];
     bool has_result = result->state == JOB_PASSED || job_has_failed(result->state);
-    size_t troubles_before = count_troubles(merge);
+    size_t failures_before = count_failures(merge);
     bool is_all = !has_result || add_reports(submission, job, wanted, merge);
 
-    if (result->state == JOB_PASSED || !is_all || count_troubles(merge) > troubles_before)
+    if (result->state == JOB_PASSED || !is_all || count_failures(merge) > failures_before)
         return;
 
     char *ending = results_cause(result);
@@ -107,7 +107,7 @@ void shard_results_gather(const struct submission *submission, const char *wante
 {
     for (size_t job = 0; job < submission->graph.count; job++)
         add_shard(submission, job, wanted, merge);
-    if (!json_array_size(merge->gaps)) /* or it would name the same shards again */
+    if (!json_array_size(merge->gaps)) /* gaps already name the missing shards */
         merge_check_shards(merge);
 }
 

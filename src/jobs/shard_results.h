@@ -6,8 +6,8 @@
 #include "report/merge.h"
 
 /*
- * Adds the reports that were meant for the path `wanted`, or all if that is NULL. A shard that went
- * wrong with no failed test to show for it becomes an error, so that the result never looks whole.
+ * Adds the reports that were meant for the path `wanted`, or all if that is NULL. A shard that
+ * failed with no failed test becomes an error, so that the result never looks complete.
  */
 void shard_results_gather(const struct submission *submission, const char *wanted,
                           struct merge *merge);

@@ -44,7 +44,7 @@ static void keep_environment(struct supervisor *supervisor)
     supervisor->working = xcalloc(1, supervisor->environment_bytes);
 }
 
-static int go_home(struct supervisor *supervisor)
+static int reset_environment(struct supervisor *supervisor)
 {
     environ = memcpy(supervisor->working, supervisor->inherited, supervisor->environment_bytes);
     return fchdir(supervisor->cwd_fd) == 0
@@ -52,7 +52,7 @@ static int go_home(struct supervisor *supervisor)
                : error_system("cannot return to the submission's folder");
 }
 
-static int enter(const struct job *job)
+static int enter_job(const struct job *job)
 {
     const char *name;
     const json_t *value;
@@ -111,14 +111,14 @@ static bool names_visible_gpus(const struct job *job)
            json_object_get(job->env, ENV_CUDA_VISIBLE);
 }
 
-static int perform(struct supervisor *supervisor, const struct step_order *order,
-                   struct supervise_result *result)
+static int run_step(struct supervisor *supervisor, const struct step_order *order,
+                    struct supervise_result *result)
 {
     json_t *object;
     struct job job;
     int rc = read_job(supervisor, order, &object, &job);
 
-    if (rc == 0 && (rc = enter(&job)) == 0) {
+    if (rc == 0 && (rc = enter_job(&job)) == 0) {
         char **arguments = job_arguments(&job, order->step);
         struct command_spec spec = {
             .role = SUPERVISE_STEP,
@@ -155,11 +155,11 @@ static int await_slot(const struct supervisor *supervisor, const struct step_ord
     if (rc == 0 && lane)
         rc = slot_take(&wanted);
     if (rc == 0)
-        tell_runner(&(struct step_report){.news = STEP_BEGAN, .unpooled = !lane});
+        tell_runner(&(struct step_report){.event = STEP_BEGAN, .unpooled = !lane});
     return rc;
 }
 
-/* By the journal and not by the path, which a later submission may have taken. */
+/* The open journal is checked, because a later submission may have taken the folder's path. */
 static bool has_lost_folder(const struct supervisor *supervisor)
 {
     struct stat journal;
@@ -174,13 +174,13 @@ static bool may_have_been_stopped(const struct child_end *end)
 
     if (!status || end->interrupted)
         return false;
-    return end->sigterm_unheeded ||
+    return end->sigterm_ignored ||
            (WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128) == SIGTERM;
 }
 
 /*
- * A service is stopped by a SIGTERM to each of its processes, in any order. A step that dies of it
- * has not failed, but only the runner's getting one too tells that from a step's own doing.
+ * A step that dies of SIGTERM has not failed if the runner soon dismisses its supervisor. A service
+ * is stopped by a SIGTERM to each of its processes, in any order.
  */
 static bool is_dismissed_soon(void)
 {
@@ -188,12 +188,12 @@ static bool is_dismissed_soon(void)
            0;
 }
 
-/* False if it takes no more orders. */
+/* False if the supervisor takes no more orders. */
 static bool run_order(struct supervisor *supervisor, const struct step_order *order)
 {
-    struct step_report report = {.news = STEP_ENDED};
+    struct step_report report = {.event = STEP_ENDED};
     struct child_end *end = &report.result.end;
-    int rc = go_home(supervisor);
+    int rc = reset_environment(supervisor);
 
     supervisor->log_path = submission_log_path(supervisor->folder, order->job);
     output_open(&supervisor->output, OUTPUT_LOGGED, supervisor->log_path);
@@ -206,18 +206,18 @@ static bool run_order(struct supervisor *supervisor, const struct step_order *or
     report.not_started = rc < 0;
     if (rc == 0) {
         report.ms = -clock_now_ms();
-        rc = perform(supervisor, order, &report.result);
+        rc = run_step(supervisor, order, &report.result);
         report.ms += clock_now_ms();
     }
-    report.broken = rc < 0;
+    report.own_failure = rc < 0;
     report.not_started |= rc == GPUGATE_EDAEMON;
-    if (report.broken)
+    if (report.own_failure)
         snprintf(report.result.advice, sizeof report.result.advice, "%s", error_message());
     else if (supervisor->output.error && !report.result.advice[0])
         snprintf(report.result.advice, sizeof report.result.advice, "its log is incomplete: %s",
                  strerror(supervisor->output.error));
 
-    /* What a step that passed has left running may be a server that later jobs need. */
+    /* Only a passed step's leftovers stay, because they may be a server that later jobs need. */
     report.has_leftovers = child_has_leftovers();
     if (report.has_leftovers && (end->wait_status || end->interrupted)) {
         child_end_tree(&supervisor->output);
@@ -242,13 +242,13 @@ int step_supervisor_serve(const char *folder)
     struct step_order order;
 
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    child_heed_only(getppid());
+    child_accept_signals_from(getppid());
     child_tie_commands();
     prctl(PR_SET_NAME, "gpugate-steward");
     supervisor.folder = folder;
     supervisor.jobs_fd = open(jobs, O_RDONLY | O_CLOEXEC);
 
-    bool unreadable = supervisor.jobs_fd < 0 && errno != ENOENT; /* obey() reports that one */
+    bool unreadable = supervisor.jobs_fd < 0 && errno != ENOENT; /* for run_order() to report */
 
     supervisor.cwd_fd = open(".", O_PATH | O_CLOEXEC);
     supervisor.cpu_count = host_cpu_count("");
@@ -258,7 +258,7 @@ int step_supervisor_serve(const char *folder)
         return error_system("only a submission's runner can start a steward");
     keep_environment(&supervisor);
     while (recv(STEP_SUPERVISOR_FD, &order, sizeof order, 0) == sizeof order) {
-        if (order.rest)
+        if (order.release_slot)
             slot_release();
         else if (!run_order(&supervisor, &order))
             break;

@@ -1,10 +1,10 @@
 /*
- * A steward is a process that supervises a submission's steps, one after another. It exists because
- * a supervisor needs a process of its own, to be a lane and to adopt a step's orphans, and because
- * starting one for each step would cost more than a short step does.
+ * A step supervisor is a process that runs a submission's steps, one after another. Supervising
+ * needs a process of its own, to be a lane and to adopt a step's orphans. The process is reused,
+ * because starting one costs more than a short step does.
  *
- * The runner sends it orders and it sends reports, each a struct in one packet. They are always the
- * same binary. SIGTERM, which the runner's death also sends, ends the step and then the steward.
+ * The runner sends orders and gets reports, each a struct in one packet; both ends are the same
+ * binary. SIGTERM, which the runner's death also sends, ends the step and then the supervisor.
  */
 #ifndef JOBS_STEP_SUPERVISOR_H
 #define JOBS_STEP_SUPERVISOR_H
@@ -17,7 +17,7 @@
     4 /* the journal's, so that no new runner starts beside a dying step */
 
 struct step_order {
-    bool rest; /* there is no step for now, so give the CPU slot up */
+    bool release_slot; /* there is no step for now */
     enum job_step step;
     size_t job;
     int64_t priority;
@@ -25,25 +25,23 @@ struct step_order {
     int64_t compile_ms;     /* what that step took, if it is over */
 };
 
-enum step_news {
-    STEP_BEGAN, /* it has its CPU slot */
+enum step_event {
+    STEP_BEGAN, /* the step has its CPU slot */
     STEP_ENDED,
 };
 
 struct step_report {
-    enum step_news news;
-    bool unpooled;      /* the daemon does not count its steps, so the runner has to */
-    bool broken;        /* gpugate failed, not the step; the advice says why */
-    bool not_started;   /* it failed before the step could start, and the next step would fare no
-                         * better
-                         */
-    bool lost_folder;   /* that is why it is unserved, and so nothing can be resumed */
-    bool has_leftovers; /* it stays with what the step left running, and takes no more orders */
+    enum step_event event;
+    bool unpooled;      /* the daemon does not count the steps, so the runner has to */
+    bool own_failure;   /* gpugate failed, not the step; the advice says why */
+    bool not_started;   /* the step could not start, and the next could not either */
+    bool lost_folder;   /* the submission's folder is gone, so nothing can be resumed */
+    bool has_leftovers; /* the step left processes running; no more orders are taken */
     int64_t ms;
     struct supervise_result result;
 };
 
-/* Returns when the runner has no more use for it. */
+/* Runs the runner's orders until there are no more. */
 int step_supervisor_serve(const char *folder);
 
 #endif

@@ -24,7 +24,7 @@
 #define KEPT_SECONDS (30 * 24 * 3600)
 #define ID_DIGITS_MAX 15
 #define LOCK_RETRY_MS 20
-#define LOCK_PATIENCE_MS 20000
+#define LOCK_WAIT_MS 20000
 
 char *submission_path(const struct submission *submission, const char *name)
 {
@@ -36,14 +36,14 @@ char *submission_log_path(const char *folder, size_t job)
     return xformat("%s/logs/%zu.log", folder, job + 1);
 }
 
-static int find_home(char **home)
+static int find_submissions_folder(char **parent)
 {
     char *state;
     int rc = config_state_folder(&state);
 
     if (rc < 0)
         return rc;
-    *home = xformat("%s/submissions", state);
+    *parent = xformat("%s/submissions", state);
     free(state);
     return 0;
 }
@@ -66,25 +66,25 @@ static char *target_of(char *link)
     return found ? xstrdup(target) : NULL;
 }
 
-static bool came_from(const char *home, int64_t id, const char *cwd)
+static bool came_from(const char *parent, int64_t id, const char *cwd)
 {
-    char *origin = target_of(xformat("%s/%" PRId64 "/cwd", home, id));
+    char *origin = target_of(xformat("%s/%" PRId64 "/cwd", parent, id));
     bool same = origin && strcmp(origin, cwd) == 0;
 
     free(origin);
     return same;
 }
 
-/* Of those that were submitted from `cwd`, or of all if that is NULL. */
-static int64_t latest_id(const char *home, const char *cwd)
+/* The latest id among the submissions from `cwd`, or among all if that is NULL. */
+static int64_t latest_id(const char *parent, const char *cwd)
 {
-    DIR *folder = opendir(home);
+    DIR *folder = opendir(parent);
     int64_t latest = 0;
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         int64_t id = id_in(entry->d_name);
 
-        if (id > latest && (!cwd || came_from(home, id, cwd)))
+        if (id > latest && (!cwd || came_from(parent, id, cwd)))
             latest = id;
     }
     if (folder)
@@ -92,19 +92,19 @@ static int64_t latest_id(const char *home, const char *cwd)
     return latest;
 }
 
-static void name_folder(struct submission *submission, const char *home, int64_t id)
+static void name_folder(struct submission *submission, const char *parent, int64_t id)
 {
     free(submission->folder);
     submission->id = id;
-    submission->folder = xformat("%s/%" PRId64, home, id);
+    submission->folder = xformat("%s/%" PRId64, parent, id);
 }
 
-static int make_folder(struct submission *submission, const char *home)
+static int make_folder(struct submission *submission, const char *parent)
 {
-    if (mkdir(home, 0700) < 0 && errno != EEXIST)
-        return error_system("cannot create %s", home);
-    for (int64_t id = latest_id(home, NULL) + 1;; id++) {
-        name_folder(submission, home, id);
+    if (mkdir(parent, 0700) < 0 && errno != EEXIST)
+        return error_system("cannot create %s", parent);
+    for (int64_t id = latest_id(parent, NULL) + 1;; id++) {
+        name_folder(submission, parent, id);
         if (mkdir(submission->folder, 0700) == 0)
             return 0;
         if (errno != EEXIST)
@@ -162,7 +162,7 @@ static int open_journal(struct submission *submission)
     return rc;
 }
 
-/* The header goes last: with it, the rest is known to be whole. */
+/* The header is written last, so that its presence shows that the rest is complete. */
 static int fill_folder(struct submission *submission)
 {
     int fd = open(submission->folder, O_PATH | O_CLOEXEC);
@@ -182,15 +182,17 @@ static int fill_folder(struct submission *submission)
 
 int submission_create(struct submission *submission)
 {
-    char *home = NULL;
+    char *parent = NULL;
 
     submission->cwd = getcwd(NULL, 0);
 
-    int rc = submission->cwd ? find_home(&home) : error_system("cannot find the working folder");
+    int rc = submission->cwd ? find_submissions_folder(&parent)
+                             : error_system("cannot find the working folder");
 
-    if (rc == 0 && (rc = make_folder(submission, home)) == 0 && (rc = fill_folder(submission)) < 0)
+    if (rc == 0 && (rc = make_folder(submission, parent)) == 0 &&
+        (rc = fill_folder(submission)) < 0)
         submission_remove(submission);
-    free(home);
+    free(parent);
     return rc;
 }
 
@@ -249,11 +251,11 @@ static int read_folder(struct submission *submission)
     return rc < 0 ? rc : open_journal(submission);
 }
 
-/* Pipelines that share a user and a machine still have working folders of their own. */
-static int64_t latest_id_from_here(const char *home)
+/* The default is the latest from this folder, so that pipelines that share a user stay apart. */
+static int64_t latest_id_from_here(const char *parent)
 {
     char *cwd = getcwd(NULL, 0);
-    int64_t id = cwd ? latest_id(home, cwd) : 0;
+    int64_t id = cwd ? latest_id(parent, cwd) : 0;
 
     free(cwd);
     return id;
@@ -261,20 +263,20 @@ static int64_t latest_id_from_here(const char *home)
 
 int submission_open(struct submission *submission, const char *id)
 {
-    char *home;
-    int rc = find_home(&home);
+    char *parent;
+    int rc = find_submissions_folder(&parent);
 
     if (rc < 0)
         return rc;
-    name_folder(submission, home, id ? id_in(id) : latest_id_from_here(home));
+    name_folder(submission, parent, id ? id_in(id) : latest_id_from_here(parent));
     if (access(submission->folder, F_OK) == 0)
         rc = read_folder(submission);
     else if (id)
-        rc = error_set(GPUGATE_EINVAL, "you have no submission '%.40s' in %s", id, home);
+        rc = error_set(GPUGATE_EINVAL, "you have no submission '%.40s' in %s", id, parent);
     else
         rc = error_set(GPUGATE_EINVAL,
-                       "you have no submission from this folder in %s; name one by its id", home);
-    free(home);
+                       "you have no submission from this folder in %s; name one by its id", parent);
+    free(parent);
     return rc;
 }
 
@@ -321,7 +323,7 @@ bool submission_has_runner(const struct submission *submission)
     return runner_fd >= 0;
 }
 
-static bool is_forgotten(const struct submission *submission)
+static bool is_expired(const struct submission *submission)
 {
     char *journal = submission_path(submission, "journal.jsonl");
     struct stat status;
@@ -335,18 +337,18 @@ static bool is_forgotten(const struct submission *submission)
 void submission_prune(void)
 {
     struct submission old = {0};
-    char *home = NULL;
-    DIR *folder = find_home(&home) == 0 ? opendir(home) : NULL;
+    char *parent = NULL;
+    DIR *folder = find_submissions_folder(&parent) == 0 ? opendir(parent) : NULL;
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        name_folder(&old, home, id_in(entry->d_name));
-        if (old.id && is_forgotten(&old))
+        name_folder(&old, parent, id_in(entry->d_name));
+        if (old.id && is_expired(&old))
             submission_remove(&old);
     }
     if (folder)
         closedir(folder);
     free(old.folder);
-    free(home);
+    free(parent);
 }
 
 static int open_inside(const struct submission *submission, const char *name, int flags)
@@ -358,13 +360,15 @@ static int open_inside(const struct submission *submission, const char *name, in
     return fd;
 }
 
-/* With no runner, it can only be held by stewards that are ending their steps. */
+/*
+ * With no runner, the lock is waited for: its holders are supervisors that are ending their steps.
+ */
 static bool take_lock(const struct submission *submission, int fd)
 {
     for (int64_t waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; waited_ms += LOCK_RETRY_MS) {
         if (errno != EWOULDBLOCK)
             return false;
-        if (submission_has_runner(submission) || waited_ms >= LOCK_PATIENCE_MS) {
+        if (submission_has_runner(submission) || waited_ms >= LOCK_WAIT_MS) {
             errno = EWOULDBLOCK;
             return false;
         }
@@ -378,7 +382,7 @@ int submission_lease(const struct submission *submission, struct submission_leas
     int fd = open_inside(submission, "journal.jsonl", O_WRONLY | O_APPEND);
     bool locked = fd >= 0 && take_lock(submission, fd);
 
-    /* Open for writing too, or it would be at its end whenever nobody else has it open. */
+    /* The FIFO is opened for writing too, or a read would give EOF while no client has it open. */
     *lease = (struct submission_lease){
         fd, locked ? open_inside(submission, "control", O_RDWR | O_NONBLOCK) : -1};
     if (lease->control_fd >= 0)

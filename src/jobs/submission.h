@@ -5,7 +5,7 @@
  *     cwd              a link to the folder that it was submitted from
  *     junit            a link to where the JUnit is to go, if anywhere
  *     jobs.jsonl       the jobs, one on each line
- *     journal.jsonl    see journal.h; its lock is held by the runner and its stewards
+ *     journal.jsonl    see journal.h; its lock is held by the runner and its supervisors
  *     control          a FIFO that the runner reads, and by which others see that there is one
  *     runner.log       the runner's own messages
  *     logs/N.log       the output of job N, counted from 1, if it had any
@@ -35,7 +35,7 @@ struct submission_slurm {
     char *folder;    /* one that the nodes share, or NULL for the working folder */
 };
 
-/* Start with a zeroed one, and end with submission_close() whatever has failed. */
+/* Start zeroed, and end with submission_close() whatever has failed. */
 struct submission {
     int64_t id;
     char *folder;
@@ -53,7 +53,7 @@ struct submission_lease {
     int journal_fd, control_fd;
 };
 
-/* Stores the graph that the submission has. */
+/* Creates the submission's folder, with the jobs of its graph. */
 int submission_create(struct submission *submission);
 
 /*
@@ -62,7 +62,7 @@ int submission_create(struct submission *submission);
  */
 int submission_open(struct submission *submission, const char *id);
 
-/* For later runners too. Does nothing while it has one, which has been told of its own. */
+/* Stores the JUnit path for later runners. Does nothing while there is a runner. */
 int submission_keep_junit(struct submission *submission, const char *path);
 
 void submission_close(struct submission *submission);
@@ -75,7 +75,7 @@ void submission_prune(void);
 char *submission_path(const struct submission *submission, const char *name);
 char *submission_log_path(const char *folder, size_t job);
 
-/* Fails if it has a runner. */
+/* Fails if the submission has a runner. */
 int submission_lease(const struct submission *submission, struct submission_lease *lease);
 
 bool submission_has_runner(const struct submission *submission);

@@ -25,14 +25,14 @@ static void take_report(struct supervisor *supervisor, const struct step_report 
     bool retires = supervisor->dismissed || supervisor->has_exited || report->has_leftovers ||
                    report->result.end.interrupted;
 
-    if (report->news == STEP_BEGAN)
+    if (report->event == STEP_BEGAN)
         supervisor->state = SUPERVISOR_WORKING;
     else
         supervisor->state = retires ? SUPERVISOR_RETIRED : SUPERVISOR_IDLE;
     supervisor->pool->on_report(supervisor, report);
 }
 
-/* False once the steward has closed its end. */
+/* False once the supervisor has closed its end. */
 static bool take_reports(struct supervisor *supervisor)
 {
     struct step_report report;
@@ -60,7 +60,7 @@ static void on_sigchld(uv_signal_t *watch, int number)
         return;
 
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    struct step_report report = {.news = STEP_ENDED, .broken = !supervisor->dismissed};
+    struct step_report report = {.event = STEP_ENDED, .own_failure = !supervisor->dismissed};
 
     report.result.end.interrupted = supervisor->dismissed || signal == SIGTERM;
     supervisor->has_exited = true;
@@ -69,7 +69,7 @@ static void on_sigchld(uv_signal_t *watch, int number)
     list_remove(&supervisor->link);
     uv_close((uv_handle_t *)&supervisor->poll, on_closed);
     uv_close((uv_handle_t *)watch, on_closed);
-    if (report.broken)
+    if (report.own_failure)
         snprintf(report.result.advice, sizeof report.result.advice,
                  "its supervisor ended with %s %d", signal ? "signal" : "status",
                  signal ? signal : WEXITSTATUS(status));
@@ -129,7 +129,7 @@ struct supervisor *supervisor_pool_take_idle(struct supervisor_pool *pool)
 
 void supervisor_pool_order(struct supervisor *supervisor, const struct step_order *order)
 {
-    if (!order->rest) {
+    if (!order->release_slot) {
         supervisor->order = *order;
         supervisor->state = SUPERVISOR_AWAITS_SLOT;
     }
@@ -140,7 +140,7 @@ void supervisor_pool_dismiss(struct supervisor *supervisor)
 {
     if (!supervisor->dismissed && !supervisor->has_exited)
         kill(supervisor->pid, SIGTERM);
-    /* That signal is lost if another SIGTERM is pending, as when Slurm or systemd ends them all. */
+    /* The socket is shut too, because SIGTERM is lost if one from Slurm or systemd is pending. */
     shutdown(supervisor->fd, SHUT_WR);
     supervisor->dismissed = true;
     if (!supervisor_has_step(supervisor))

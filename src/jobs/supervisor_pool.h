@@ -1,4 +1,4 @@
-/* The runner's stewards: starting them, their orders and reports, and their ends. */
+/* The runner's step supervisors: starting them, their orders and reports, and their exits. */
 #ifndef JOBS_SUPERVISOR_POOL_H
 #define JOBS_SUPERVISOR_POOL_H
 
@@ -9,16 +9,16 @@
 
 enum supervisor_state {
     SUPERVISOR_IDLE,
-    SUPERVISOR_AWAITS_SLOT, /* it has a step, and waits for a CPU slot */
+    SUPERVISOR_AWAITS_SLOT, /* has a step, and waits for a CPU slot */
     SUPERVISOR_WORKING,
-    SUPERVISOR_RETIRED, /* it takes no more orders */
+    SUPERVISOR_RETIRED, /* takes no more orders */
 };
 
 struct supervisor {
     struct list link;
     struct supervisor_pool *pool;
     enum supervisor_state state;
-    bool dismissed; /* it has been told to end its step, and then itself */
+    bool dismissed; /* told to end its step and exit */
     bool has_exited;
     struct step_order order;
 
@@ -36,13 +36,14 @@ struct supervisor_pool {
     struct list supervisors;
 
     /*
-     * A steward that ends without a word reports its step as broken, unless it was dismissed. If it
-     * was, or has died of SIGTERM, the step is interrupted.
+     * If a supervisor exits during a step, the step is reported as gpugate's own failure, unless
+     * the supervisor was dismissed. After a dismissal or a SIGTERM, the step is reported as
+     * interrupted.
      */
     void (*on_report)(struct supervisor *supervisor, const struct step_report *report);
 };
 
-/* An idle member, who may be new. NULL, with a message, if none can be started. */
+/* An idle supervisor, started if need be. NULL, with a message, if none can be started. */
 struct supervisor *supervisor_pool_take_idle(struct supervisor_pool *pool);
 
 void supervisor_pool_order(struct supervisor *supervisor, const struct step_order *order);

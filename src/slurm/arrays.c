@@ -102,7 +102,7 @@ static void add_output(struct argv *arguments, const char *folder)
     free(escaped);
 }
 
-/* Of two options that say the same, sbatch takes the later. */
+/* The user's arguments come last, because sbatch takes the later of two conflicting options. */
 static int build_arguments(const struct spool *spool, const struct submission *submission,
                            const char *ranges, struct argv *arguments)
 {
@@ -114,7 +114,7 @@ static int build_arguments(const struct spool *spool, const struct submission *s
     argv_add(arguments, "--nodes=1");
     add_output(arguments, spool->folder);
     if (spool->slurm_has_gpus)
-        slurm_ask_for_a_gpu(&own);
+        slurm_request_gpu(&own);
     argv_add_all(arguments, &own);
     argv_add_format(arguments, "%s/task.sh", spool->folder);
     argv_free(&own);
@@ -164,7 +164,7 @@ char *arrays_explain(const struct spool *spool, const struct array_task *task)
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);
     free(path);
-    if (slurm_is_stranded(task))
+    if (slurm_launch_failed(task))
         return xformat("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
                        task->number, task->reason, last);
     if (!*task->state)

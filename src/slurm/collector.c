@@ -44,16 +44,16 @@ void collector_close(struct collector *collector)
     free(collector->logs);
 }
 
-static void note(struct collector *collector, int rc)
+static void keep_error(struct collector *collector, int rc)
 {
-    if (rc < 0 && !*collector->trouble)
-        snprintf(collector->trouble, sizeof collector->trouble, "%s", error_message());
+    if (rc < 0 && !*collector->error)
+        snprintf(collector->error, sizeof collector->error, "%s", error_message());
 }
 
 static void record(struct collector *collector, size_t job, const struct job_result *result)
 {
-    note(collector,
-         journal_write(&collector->submission->journal, collector->journal_fd, job, result));
+    keep_error(collector,
+               journal_write(&collector->submission->journal, collector->journal_fd, job, result));
     if (job_has_ended(result->state))
         collector->shards[collector->spool->shard_of[job]].open_jobs--;
 }
@@ -82,7 +82,7 @@ static void copy_log(struct collector *collector, size_t job, int attempt)
         mark_new_attempt(to);
     if (log->attempt != attempt)
         *log = (struct collector_log){.attempt = attempt};
-    note(collector, files_append(from, &log->offset, to));
+    keep_error(collector, files_append(from, &log->offset, to));
     free(to);
     free(from);
     free(folder);
@@ -124,7 +124,7 @@ static int copy_reports(const struct source *source)
 }
 
 /* An earlier attempt may still be running, on a node that Slurm has lost touch with. */
-static bool is_news(const struct source *source, size_t job, const struct job_result *result)
+static bool is_new_result(const struct source *source, size_t job, const struct job_result *result)
 {
     const struct collector *collector = source->collector;
 
@@ -141,11 +141,11 @@ static void take_line(const char *text, void *context)
     struct job_result result;
     size_t job;
 
-    if (journal_parse(line, &job, &result) && is_news(source, job, &result)) {
+    if (journal_parse(line, &job, &result) && is_new_result(source, job, &result)) {
         copy_log(collector, job, source->attempt);
         if (collector->spool->is_command && job_has_ended(result.state))
-            note(collector, copy_reports(source));
-        if (!*collector->trouble)
+            keep_error(collector, copy_reports(source));
+        if (!*collector->error)
             record(collector, job, &result);
     }
     json_decref(line);
@@ -161,7 +161,7 @@ void collector_visit(struct collector *collector, int number)
         shard->offsets[shard->attempt_count++] = 0;
     }
 
-    /* Before the journals are read, or their last lines could be missed. */
+    /* "done" is checked before the journals are read, or their last lines could be missed. */
     bool is_done = spool_attempt_has(spool, number, shard->attempt_count, "done");
 
     for (int attempt = 1; attempt <= shard->attempt_count; attempt++) {
@@ -195,10 +195,10 @@ static void end_job(struct collector *collector, size_t job, enum job_state stat
         return;
     if (attempt)
         copy_log(collector, job, attempt);
-    /* Its receipts say which JUnit files must not be left as an earlier run wrote them. */
+    /* The receipts are copied, because they name the JUnit files that have to be replaced. */
     if (attempt && collector->spool->is_command)
-        note(collector,
-             copy_reports(&(struct source){collector, collector->spool->shard_of[job], attempt}));
+        keep_error(collector, copy_reports(&(struct source){
+                                  collector, collector->spool->shard_of[job], attempt}));
     record(collector, job, &result);
 }
 
@@ -233,7 +233,7 @@ void collector_end_shard(struct collector *collector, int shard, enum job_state 
             end_job(collector, job, state, cause);
 }
 
-/* History only saves time, so a damaged part is passed over. */
+/* A damaged file is logged and skipped, because history only saves time. */
 static void add_if_there(struct trace *trace, char *path)
 {
     if (access(path, F_OK) == 0 && trace_add_file(trace, path) < 0)

@@ -12,7 +12,7 @@ struct collector_shard {
     int attempt_count; /* seen so far */
     int64_t *offsets;  /* in each one's journal */
     size_t open_jobs;  /* that have no final result */
-    bool is_done;      /* by its own word */
+    bool is_done;      /* the shard has written its "done" file */
 };
 
 struct collector_log {
@@ -24,16 +24,16 @@ struct collector {
     struct submission *submission;
     const struct spool *spool;
     int journal_fd;
-    struct collector_shard *shards;  /* by number */
-    struct collector_log *logs;      /* by job */
-    char trouble[ERROR_MESSAGE_MAX]; /* why a result could not be kept, or "" */
+    struct collector_shard *shards; /* by number */
+    struct collector_log *logs;     /* by job */
+    char error[ERROR_MESSAGE_MAX];  /* why a result could not be kept, or "" */
 };
 
 void collector_open(struct collector *collector, struct submission *submission,
                     const struct spool *spool, int journal_fd);
 void collector_close(struct collector *collector);
 
-/* Takes in the shard's news. */
+/* Reads what the shard has written since the last visit. */
 void collector_visit(struct collector *collector, int shard);
 
 /* Copies the new output of the jobs that are under way. */

@@ -26,7 +26,7 @@ static const struct {
     {"--test-only", NULL, "gpugate needs the job's id"},
 };
 
-/* These are true only of this host, or would change what the commands do. */
+/* Variables that Slurm's commands do not get: they describe this host, or change the commands. */
 static const char *const local_variables[] = {
     "GPUGATE_SOCKET=",
     "GPUGATE_STATE_DIR=",
@@ -96,8 +96,8 @@ static bool is_local(const char *entry)
     return false;
 }
 
-/* What the command said of its failure, on one line. */
-static int blame(const char *name, struct capture *capture)
+/* Sets the error to the command's own message, on one line. */
+static int command_error(const char *name, struct capture *capture)
 {
     char *text = *capture->err ? capture->err : capture->out;
 
@@ -121,7 +121,7 @@ static int run(char *const *arguments, struct capture *capture)
 
     argv_free(&variables);
     if (rc == 0)
-        return capture->wait_status ? blame(arguments[0], capture) : 0;
+        return capture->wait_status ? command_error(arguments[0], capture) : 0;
     if (!is_missing)
         return GPUGATE_ESYSTEM;
     return error_set(GPUGATE_ESYSTEM,
@@ -140,14 +140,14 @@ int slurm_manages_gpus(bool *manages)
     return rc;
 }
 
-/* A share of a card counts, and so does saying that nothing is wanted. */
+/* A share of a GPU counts as naming GPUs, and so does "none". */
 static bool names_gpus(const char *list)
 {
     return list && (strstr(list, "gpu") || strstr(list, "mps") || strstr(list, "shard") ||
                     strcmp(list, "none") == 0);
 }
 
-/* That of the option's last occurrence, or `fallback`. */
+/* The value of the option's last occurrence, or `fallback`. */
 static const char *value_of(const struct argv *arguments, const char *name, const char *fallback)
 {
     for (size_t i = arguments->count; i-- > 0;) {
@@ -159,7 +159,7 @@ static const char *value_of(const struct argv *arguments, const char *name, cons
     return fallback;
 }
 
-void slurm_ask_for_a_gpu(struct argv *arguments)
+void slurm_request_gpu(struct argv *arguments)
 {
     const char *list = value_of(arguments, "--gres", environment_text("SBATCH_GRES"));
     bool asks = names_gpus(list) || names_gpus(value_of(arguments, "--tres-per-task",
@@ -197,7 +197,7 @@ int slurm_submit(const struct argv *arguments, int64_t *array)
     return rc;
 }
 
-/* Each array once. "" if there is none. */
+/* The arrays' ids, each once and joined by commas; "" if there is none. */
 static char *list_arrays(const struct array_task *tasks, size_t count)
 {
     char *list = xstrdup("");
@@ -283,7 +283,7 @@ bool slurm_has_ended(const struct array_task *task)
 }
 
 /* As in "launch failed requeued held". Some versions have underscores for the spaces. */
-bool slurm_is_stranded(const struct array_task *task)
+bool slurm_launch_failed(const struct array_task *task)
 {
     return strcmp(task->state, "PENDING") == 0 &&
            (strstr(task->reason, "requeued held") || strstr(task->reason, "requeued_held") ||

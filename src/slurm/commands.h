@@ -15,23 +15,23 @@ struct array_task {
 /* Splits the user's arguments for sbatch as a shell would, and refuses those that cannot work. */
 int slurm_parse_arguments(const char *text, struct argv *arguments);
 
-/* Whether the cluster hands out GPUs. It fails if there is no Slurm, or none that answers. */
+/* Whether the cluster allocates GPUs. Fails if Slurm is missing or does not answer. */
 int slurm_manages_gpus(bool *manages);
 
-/* Adds a request for one, unless the arguments or the environment have a word on GPUs. */
-void slurm_ask_for_a_gpu(struct argv *arguments);
+/* Adds a request for one GPU, unless the arguments or the environment mention GPUs. */
+void slurm_request_gpu(struct argv *arguments);
 
 /* `arguments` ends with the script. */
 int slurm_submit(const struct argv *arguments, int64_t *array);
 
-/* These pass over the tasks whose array is 0. A query that fails leaves them as they are. */
+/* These skip the tasks whose array is 0. A failed query leaves the tasks as they are. */
 int slurm_query(struct array_task *tasks, size_t count);
 int slurm_cancel(const struct array_task *tasks, size_t count);
 
-/* False while it is queued, running or being requeued. */
+/* False while the task is queued, running or being requeued. */
 bool slurm_has_ended(const struct array_task *task);
 
-/* Whether Slurm holds it because a launch failed. It would stay in the queue for ever. */
-bool slurm_is_stranded(const struct array_task *task);
+/* True if Slurm holds the task after a failed launch. Such a task stays queued for ever. */
+bool slurm_launch_failed(const struct array_task *task);
 
 #endif

@@ -14,21 +14,21 @@
 #include "util/xalloc.h"
 
 #define LAUNCHES_MAX 3
-#define LOOK_EVERY_MS 100 /* at the spool, and a little less often for each shard */
+#define POLL_MS 100 /* of the spool; each shard adds a little */
 #define QUERY_SOONEST_MS TIMER_MS(SLURM_QUERY, 1000)
 #define QUERY_LATEST_MS 30000 /* the controller serves a whole cluster */
-#define NEWS_AFTER_MS TIMER_MS(SLURM_NEWS, 5000)
-#define NEWS_EVERY_MS 60000
-#define REQUEUE_PATIENCE_MS 1000 /* a task that is being requeued may seem to have ended */
-#define FILES_PATIENCE_MS 90000  /* NFS may hide a new file for a minute */
-#define STOP_PATIENCE_MS 90000
+#define NOTICE_AFTER_MS TIMER_MS(SLURM_NEWS, 5000)
+#define NOTICE_EVERY_MS 60000
+#define REQUEUE_WAIT_MS 1000 /* a task that is being requeued may seem to have ended */
+#define FILES_WAIT_MS 90000  /* NFS may hide a new file for a minute */
+#define STOP_WAIT_MS 90000
 
 struct shard_state {
     bool is_over;
-    int launches;       /* by this dispatcher */
-    int attempts_told;  /* that the user knows of */
-    int64_t ended_ms;   /* since when Slurm has said that it has ended, or 0 */
-    int64_t stopped_ms; /* when it was to be cancelled, or 0 */
+    int launches;        /* by this dispatcher */
+    int attempts_logged; /* that the user has been told of */
+    int64_t ended_ms;    /* when Slurm first reported the end, or 0 */
+    int64_t stopped_ms;  /* when cancelling began, or 0 */
     const char *stop_cause;
 };
 
@@ -36,45 +36,45 @@ struct dispatcher {
     struct submission *submission;
     struct spool spool;
     struct collector collector;
-    struct shard_state *shard_states; /* these three by shard */
+    struct shard_state *shards; /* these three by shard */
     struct array_task *tasks;
     bool *wanted;
     bool may_launch, is_unreachable;
     size_t earlier_failures;
-    int64_t began_ms, query_ms, news_ms;
+    int64_t began_ms, query_ms, notice_ms;
 };
 
 #define EACH_OPEN_SHARD(shard, dispatcher)                                 \
     for (int shard = 1; shard <= (dispatcher)->spool.shard_count; shard++) \
-        if (!(dispatcher)->shard_states[shard].is_over)
+        if (!(dispatcher)->shards[shard].is_over)
 
 static bool is_in_state(const struct array_task *task, const char *state)
 {
     return strcmp(task->state, state) == 0;
 }
 
-static void close_shard_state(struct dispatcher *dispatcher, int shard, enum job_state state,
-                              const char *cause)
+static void close_shard(struct dispatcher *dispatcher, int shard, enum job_state state,
+                        const char *cause)
 {
     collector_end_shard(&dispatcher->collector, shard, state, cause);
-    dispatcher->shard_states[shard].is_over = true;
+    dispatcher->shards[shard].is_over = true;
     dispatcher->tasks[shard].array = 0;
 }
 
 static void give_up(struct dispatcher *dispatcher, int shard, const char *cause)
 {
     log_line("shard %d/%d is lost: %s", shard, dispatcher->spool.shard_count, cause);
-    close_shard_state(dispatcher, shard, JOB_LOST, cause);
+    close_shard(dispatcher, shard, JOB_LOST, cause);
 }
 
 static void stop(struct dispatcher *dispatcher, int shard, const char *cause)
 {
-    struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    struct shard_state *status = &dispatcher->shards[shard];
 
-    if (shard_state->stopped_ms)
+    if (status->stopped_ms)
         return;
-    shard_state->stopped_ms = dispatcher->query_ms = clock_now_ms();
-    shard_state->stop_cause = cause;
+    status->stopped_ms = dispatcher->query_ms = clock_now_ms();
+    status->stop_cause = cause;
 }
 
 static void stop_all(struct dispatcher *dispatcher, const char *cause)
@@ -83,26 +83,26 @@ static void stop_all(struct dispatcher *dispatcher, const char *cause)
         stop(dispatcher, shard, cause);
 }
 
-/* Again with each query, since the controller may have been away. */
+/* The cancellation is repeated with each query, because the controller may have been down. */
 static void cancel_stopped(const struct dispatcher *dispatcher)
 {
     size_t count = 0;
     struct array_task *tasks = xcalloc((size_t)dispatcher->spool.shard_count, sizeof *tasks);
 
     EACH_OPEN_SHARD (shard, dispatcher)
-        if (dispatcher->shard_states[shard].stopped_ms &&
+        if (dispatcher->shards[shard].stopped_ms &&
             !is_in_state(&dispatcher->tasks[shard], "COMPLETING"))
             tasks[count++] = dispatcher->tasks[shard];
     slurm_cancel(tasks, count);
     free(tasks);
 }
 
-/* One that has begun is ended by its shard, which then reports it. */
+/* A job that has begun is ended by its shard, which then reports it. */
 static void cancel_job(struct dispatcher *dispatcher, size_t job)
 {
     int shard = dispatcher->spool.shard_of[job];
 
-    if (dispatcher->shard_states[shard].is_over)
+    if (dispatcher->shards[shard].is_over)
         return;
     if (dispatcher->spool.is_command)
         stop(dispatcher, shard, NULL);
@@ -118,9 +118,9 @@ static void await_requests(struct dispatcher *dispatcher, int control_fd, int *t
     struct pollfd events[] = {{.fd = control_fd, .events = POLLIN},
                               {.fd = *tie_fd, .events = POLLIN}};
     uint64_t job;
-    char untied;
+    char byte;
 
-    poll(events, COUNT_OF(events), LOOK_EVERY_MS + 5 * dispatcher->spool.shard_count);
+    poll(events, COUNT_OF(events), POLL_MS + 5 * dispatcher->spool.shard_count);
     while (read(control_fd, &job, sizeof job) == sizeof job) {
         if (job == UINT64_MAX)
             stop_all(dispatcher, "the submission was cancelled");
@@ -129,13 +129,13 @@ static void await_requests(struct dispatcher *dispatcher, int control_fd, int *t
     }
     if (!events[1].revents)
         return;
-    if (read(*tie_fd, &untied, 1) != 1)
+    if (read(*tie_fd, &byte, 1) != 1)
         stop_all(dispatcher, "the command that waited for it was ended");
     *tie_fd = -1;
 }
 
-/* A CI log must not look hung while the cluster is busy. */
-static void tell_of_queue(struct dispatcher *dispatcher, int64_t now_ms)
+/* The wait is logged, so that CI does not look hung while the cluster is busy. */
+static void log_queue(struct dispatcher *dispatcher, int64_t now_ms)
 {
     const char *reason = NULL;
     int count = 0;
@@ -143,14 +143,14 @@ static void tell_of_queue(struct dispatcher *dispatcher, int64_t now_ms)
     EACH_OPEN_SHARD (shard, dispatcher)
         if (is_in_state(&dispatcher->tasks[shard], "PENDING") && !count++)
             reason = dispatcher->tasks[shard].reason;
-    if (!count || now_ms < dispatcher->news_ms)
+    if (!count || now_ms < dispatcher->notice_ms)
         return;
     log_line("%d of %d shards in Slurm's queue; its reason: %s", count,
              dispatcher->spool.shard_count, reason);
-    dispatcher->news_ms = now_ms + NEWS_EVERY_MS;
+    dispatcher->notice_ms = now_ms + NOTICE_EVERY_MS;
 }
 
-/* False if it is not yet time, or Slurm does not answer. Silence loses no shard. */
+/* False if no query is due, or Slurm does not answer. No shard is lost for want of an answer. */
 static bool query(struct dispatcher *dispatcher)
 {
     int64_t now_ms = clock_now_ms();
@@ -166,31 +166,31 @@ static bool query(struct dispatcher *dispatcher)
         log_line("%s; trying again", error_message());
     dispatcher->is_unreachable = rc < 0;
     EACH_OPEN_SHARD (shard, dispatcher) {
-        struct shard_state *shard_state = &dispatcher->shard_states[shard];
+        struct shard_state *status = &dispatcher->shards[shard];
 
         if (!slurm_has_ended(&dispatcher->tasks[shard]))
-            shard_state->ended_ms = 0;
-        else if (!shard_state->ended_ms)
-            shard_state->ended_ms = now_ms;
-        if (shard_state->ended_ms || shard_state->stopped_ms)
+            status->ended_ms = 0;
+        else if (!status->ended_ms)
+            status->ended_ms = now_ms;
+        if (status->ended_ms || status->stopped_ms)
             pause_ms = 0;
     }
     if (rc == 0)
-        tell_of_queue(dispatcher, now_ms);
+        log_queue(dispatcher, now_ms);
     dispatcher->query_ms = clock_now_ms() + clamp64(pause_ms, QUERY_SOONEST_MS, QUERY_LATEST_MS);
     return rc == 0;
 }
 
-/* Not what somebody has cancelled, or what would meet the same limit again. */
-static bool deserves_another_try(const struct dispatcher *dispatcher, int shard)
+/* A shard is not launched again if it was cancelled, or would meet the same limit. */
+static bool may_relaunch(const struct dispatcher *dispatcher, int shard)
 {
     static const char *const final_states[] = {"CANCELLED", "DEADLINE", "OUT_OF_MEMORY", "TIMEOUT"};
-    const struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    const struct shard_state *status = &dispatcher->shards[shard];
     const struct array_task *task = &dispatcher->tasks[shard];
 
-    if (!dispatcher->may_launch || shard_state->launches >= LAUNCHES_MAX)
+    if (!dispatcher->may_launch || status->launches >= LAUNCHES_MAX)
         return false;
-    if (!shard_state->launches) /* the user has resumed it */
+    if (!status->launches) /* the user has resumed the submission */
         return true;
     for (size_t i = 0; i < COUNT_OF(final_states); i++)
         if (is_in_state(task, final_states[i]))
@@ -203,7 +203,7 @@ static void handle_loss(struct dispatcher *dispatcher, int shard)
 {
     char *cause = arrays_explain(&dispatcher->spool, &dispatcher->tasks[shard]);
 
-    dispatcher->wanted[shard] = deserves_another_try(dispatcher, shard);
+    dispatcher->wanted[shard] = may_relaunch(dispatcher, shard);
     if (dispatcher->wanted[shard])
         log_line("shard %d/%d goes out again: %s", shard, dispatcher->spool.shard_count, cause);
     else
@@ -211,42 +211,41 @@ static void handle_loss(struct dispatcher *dispatcher, int shard)
     free(cause);
 }
 
-static void tell_of_attempts(struct dispatcher *dispatcher, int shard)
+static void log_attempts(struct dispatcher *dispatcher, int shard)
 {
     int attempts = dispatcher->collector.shards[shard].attempt_count;
-    struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    struct shard_state *status = &dispatcher->shards[shard];
 
-    if (attempts > 1 && attempts > shard_state->attempts_told)
+    if (attempts > 1 && attempts > status->attempts_logged)
         log_line("shard %d/%d has begun again (attempt %d)", shard, dispatcher->spool.shard_count,
                  attempts);
-    shard_state->attempts_told = attempts;
+    status->attempts_logged = attempts;
 }
 
-/* The spool is read after the query, so whatever a task wrote before its end is in. */
+/* The spool is read after the query, so that it has all that an ended task wrote. */
 static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
 {
-    const struct collector_shard *news = &dispatcher->collector.shards[shard];
-    const struct shard_state *shard_state = &dispatcher->shard_states[shard];
+    const struct collector_shard *collected = &dispatcher->collector.shards[shard];
+    const struct shard_state *status = &dispatcher->shards[shard];
     const struct array_task *task = &dispatcher->tasks[shard];
-    int64_t patience_ms = is_in_state(task, "COMPLETED") ? FILES_PATIENCE_MS : REQUEUE_PATIENCE_MS;
+    int64_t wait_ms = is_in_state(task, "COMPLETED") ? FILES_WAIT_MS : REQUEUE_WAIT_MS;
     int64_t now_ms = clock_now_ms();
 
     collector_visit(&dispatcher->collector, shard);
-    tell_of_attempts(dispatcher, shard);
-    if (!news->open_jobs && (news->is_done || shard_state->ended_ms)) {
-        close_shard_state(dispatcher, shard, JOB_LOST, NULL);
-    } else if (shard_state->stopped_ms && shard_state->ended_ms) {
-        close_shard_state(dispatcher, shard, JOB_CANCELLED, shard_state->stop_cause);
-    } else if (shard_state->stopped_ms && now_ms - shard_state->stopped_ms > STOP_PATIENCE_MS) {
+    log_attempts(dispatcher, shard);
+    if (!collected->open_jobs && (collected->is_done || status->ended_ms)) {
+        close_shard(dispatcher, shard, JOB_LOST, NULL);
+    } else if (status->stopped_ms && status->ended_ms) {
+        close_shard(dispatcher, shard, JOB_CANCELLED, status->stop_cause);
+    } else if (status->stopped_ms && now_ms - status->stopped_ms > STOP_WAIT_MS) {
         log_line("Slurm has not ended job %lld_%d; see to it with scancel", (long long)task->array,
                  shard);
-        close_shard_state(dispatcher, shard, JOB_CANCELLED, shard_state->stop_cause);
-    } else if (!news->open_jobs && just_queried && is_in_state(task, "PENDING")) {
+        close_shard(dispatcher, shard, JOB_CANCELLED, status->stop_cause);
+    } else if (!collected->open_jobs && just_queried && is_in_state(task, "PENDING")) {
         stop(dispatcher, shard, NULL);
-    } else if (just_queried && shard_state->ended_ms &&
-               now_ms - shard_state->ended_ms >= patience_ms) {
+    } else if (just_queried && status->ended_ms && now_ms - status->ended_ms >= wait_ms) {
         handle_loss(dispatcher, shard);
-    } else if (just_queried && !shard_state->stopped_ms && slurm_is_stranded(task)) {
+    } else if (just_queried && !status->stopped_ms && slurm_launch_failed(task)) {
         if (slurm_cancel(task, 1) == 0)
             handle_loss(dispatcher, shard);
     }
@@ -268,14 +267,14 @@ static int launch_wanted(struct dispatcher *dispatcher)
         if (rc < 0 || !dispatcher->wanted[shard])
             continue;
         dispatcher->wanted[shard] = false;
-        dispatcher->shard_states[shard].launches++;
-        dispatcher->shard_states[shard].ended_ms = 0;
+        dispatcher->shards[shard].launches++;
+        dispatcher->shards[shard].ended_ms = 0;
     }
     return rc;
 }
 
 /* False once every shard is over. */
-static bool take_turn(struct dispatcher *dispatcher)
+static bool review_all(struct dispatcher *dispatcher)
 {
     bool just_queried = query(dispatcher);
     bool any_open = false;
@@ -321,34 +320,34 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
     size_t count = (size_t)dispatcher->spool.shard_count + 1;
 
     collector_open(&dispatcher->collector, dispatcher->submission, &dispatcher->spool, journal_fd);
-    dispatcher->shard_states = xcalloc(count, sizeof *dispatcher->shard_states);
+    dispatcher->shards = xcalloc(count, sizeof *dispatcher->shards);
     dispatcher->wanted = xcalloc(count, sizeof *dispatcher->wanted);
     dispatcher->tasks = arrays_load(dispatcher->submission);
     dispatcher->earlier_failures = journal_failures(&dispatcher->submission->journal);
     dispatcher->began_ms = clock_now_ms();
-    dispatcher->news_ms = dispatcher->began_ms + NEWS_AFTER_MS;
+    dispatcher->notice_ms = dispatcher->began_ms + NOTICE_AFTER_MS;
     EACH_OPEN_SHARD (shard, dispatcher) {
         if (dispatcher->tasks[shard].array)
             continue;
         if (dispatcher->collector.shards[shard].open_jobs && dispatcher->may_launch)
             dispatcher->wanted[shard] = true;
         else
-            close_shard_state(dispatcher, shard, JOB_LOST, "its shard was never submitted");
+            close_shard(dispatcher, shard, JOB_LOST, "its shard was never submitted");
     }
     return launch_wanted(dispatcher);
 }
 
 /* If the results cannot be kept, they stay in the spool, and the shards run on. */
-static void see_through(struct dispatcher *dispatcher, int control_fd, int tie_fd)
+static void run_to_end(struct dispatcher *dispatcher, int control_fd, int tie_fd)
 {
-    const char *trouble = dispatcher->collector.trouble;
+    const char *error = dispatcher->collector.error;
 
     send(tie_fd, "", 1, MSG_NOSIGNAL);
     do
         await_requests(dispatcher, control_fd, &tie_fd);
-    while (take_turn(dispatcher) && !*trouble);
-    if (*trouble || collector_gather_history(&dispatcher->collector) < 0) {
-        log_line("%s", *trouble ? trouble : error_message());
+    while (review_all(dispatcher) && !*error);
+    if (*error || collector_gather_history(&dispatcher->collector) < 0) {
+        log_line("%s", *error ? error : error_message());
         return;
     }
     arrays_forget(dispatcher->submission);
@@ -366,17 +365,17 @@ static int dispatch(struct dispatcher *dispatcher, const struct submission_lease
     journal_catch_up(&submission->journal);
     if ((rc = open_spool(dispatcher, &is_new)) == 0)
         rc = dispatcher->may_launch ? journal_begin(&submission->journal, lease->journal_fd)
-                                    : journal_go_on(lease->journal_fd);
+                                    : journal_continue(lease->journal_fd);
     if (rc == 0) {
         if ((rc = begin(dispatcher, lease->journal_fd)) == 0)
-            see_through(dispatcher, lease->control_fd, tie_fd);
+            run_to_end(dispatcher, lease->control_fd, tie_fd);
         else if (is_new)
             spool_remove(&dispatcher->spool, submission);
         collector_close(&dispatcher->collector);
     }
     free(dispatcher->tasks);
     free(dispatcher->wanted);
-    free(dispatcher->shard_states);
+    free(dispatcher->shards);
     spool_close(&dispatcher->spool);
     return rc;
 }

@@ -10,7 +10,7 @@
 #include "util/files.h"
 #include "util/visible_devices.h"
 
-/* TMPDIR may be the submitting host's, or on the cluster's shared scratch. */
+/* TMPDIR is used only if it is local: it may be the submitting host's, or shared scratch. */
 static char *make_local_folder(void)
 {
     const char *const parents[] = {files_temporary_parent(), "/tmp", "/dev/shm"};
@@ -23,7 +23,7 @@ static char *make_local_folder(void)
     return folder;
 }
 
-/* Without cgroups, Slurm leaves every card in sight of a job that it gave none. */
+/* A job that Slurm gave no GPU has them all hidden. Without cgroups, Slurm leaves them visible. */
 static void keep_to_allocation(const struct spool *spool)
 {
     if (spool->slurm_has_gpus && !environment_text("SLURM_JOB_GPUS") &&
@@ -40,7 +40,7 @@ int node_enter(struct node *node, const struct spool *spool)
 
     if (!(node->state_folder = make_local_folder()))
         return GPUGATE_ESYSTEM;
-    /* Where Slurm lets jobs share a card, only the node's own daemon knows of them all. */
+    /* A node's shared daemon is preferred, because only it knows all the jobs that share a GPU. */
     if ((environment_text(ENV_SOCKET) || access(ADDRESS_SYSTEM_FOLDER, F_OK) == 0) &&
         address_find(&address) == 0 && !address.private)
         setenv(ENV_SOCKET, address.path, 1);
@@ -52,8 +52,8 @@ int node_enter(struct node *node, const struct spool *spool)
 }
 
 /*
- * Unless gres.conf names the vendor, Slurm puts the same numbers into every vendor's variable. HIP
- * applies these one after the other, and card 1 of a list that holds only card 1 is no card.
+ * Unsets the variables that repeat ROCR_VISIBLE_DEVICES. Unless gres.conf names the vendor, Slurm
+ * puts the same numbers in each. HIP applies them in turn, and a list of only GPU 1 has no GPU 1.
  */
 void node_adapt_to_amd(void)
 {

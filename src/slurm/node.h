@@ -6,13 +6,13 @@
 
 struct node {
     char *state_folder;  /* on a local file system; the caller removes it */
-    bool has_own_daemon; /* which nothing else uses, as opposed to the node's shared one */
+    bool has_own_daemon; /* a private daemon, not the node's shared one */
 };
 
 /* Sets the environment for whatever the shard runs. */
 int node_enter(struct node *node, const struct spool *spool);
 
-/* For once the node's cards are known to be AMD's. */
+/* Call this once the node's GPUs are known to be AMD's. */
 void node_adapt_to_amd(void);
 
 #endif

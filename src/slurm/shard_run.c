@@ -13,17 +13,17 @@
 #include "util/error.h"
 #include "util/xalloc.h"
 
-static volatile sig_atomic_t is_called_off;
+static volatile sig_atomic_t is_stopped;
 
 static void on_signal(int number)
 {
     (void)number;
-    is_called_off = true;
+    is_stopped = true;
 }
 
 bool shard_run_is_stopped(void)
 {
-    return is_called_off;
+    return is_stopped;
 }
 
 char *shard_run_path(const struct shard_run *attempt, const char *name)
@@ -44,7 +44,7 @@ static int open_journal(struct shard_run *attempt)
     return rc;
 }
 
-/* Where Slurm cannot enter a folder, it goes on in /tmp. */
+/* The folder is entered here, because Slurm falls back to /tmp if it cannot enter it. */
 static int read_jobs(struct shard_run *attempt)
 {
     char *jobs = spool_path(&attempt->spool, "jobs.jsonl");
@@ -98,7 +98,7 @@ void shard_run_flush(const struct shard_run *attempt)
     fdatasync(attempt->journal_fd);
 }
 
-/* The job has `gpugate run` and its arguments, but for what is known only here. */
+/* The job holds `gpugate run` and its arguments. This adds the paths that only the node knows. */
 static void build_command(const struct shard_run *attempt, size_t job, struct argv *command)
 {
     json_t *object = json_loads(attempt->graph.nodes[job]->line, 0, NULL);
@@ -144,13 +144,13 @@ int shard_run_command(struct shard_run *attempt)
     int rc = shard_run_report(attempt, job, &result);
 
     shard_run_flush(attempt);
-    if (rc < 0 || is_called_off || (rc = run_logged(attempt, job, &end)) < 0)
+    if (rc < 0 || is_stopped || (rc = run_logged(attempt, job, &end)) < 0)
         return rc;
     result.run_ms = clock_now_ms() - began_ms;
-    is_called_off |= end.interrupted;
-    if (end.wait_status && !is_called_off)
+    is_stopped |= end.interrupted;
+    if (end.wait_status && !is_stopped)
         clock_sleep_ms(SHARD_RUN_SIGTERM_WAIT_MS);
-    if (is_called_off)
+    if (is_stopped)
         return 0;
     result.state = end.wait_status ? JOB_FAILED : JOB_PASSED;
     result.verdict = end.wait_status ? GPUGATE_VERDICT_FAILED : GPUGATE_VERDICT_PASSED;

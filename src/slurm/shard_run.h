@@ -5,12 +5,12 @@
 #include "slurm/spool.h"
 
 /*
- * Slurm ends a task by signalling all of its processes. A job that dies of that has not failed, so
- * a failure is reported only if no such signal has come this long after it.
+ * A failure is reported only if no SIGTERM comes within this time after it. Slurm ends a task by
+ * signalling all of its processes, and a job that dies of that has not failed.
  */
 #define SHARD_RUN_SIGTERM_WAIT_MS 1000
 
-/* Start with a zeroed one, and end with shard_run_close() whatever has failed. */
+/* Start zeroed, and end with shard_run_close() whatever has failed. */
 struct shard_run {
     struct spool spool;
     struct graph graph; /* of the whole submission */
@@ -19,7 +19,9 @@ struct shard_run {
     struct journal journal;
 };
 
-/* Enters the jobs' folder. From then on, a signal to end only makes shard_run_is_stopped() true.
+/*
+ * Enters the jobs' folder. From then on, SIGTERM, SIGINT and SIGHUP only set
+ * shard_run_is_stopped().
  */
 int shard_run_open(struct shard_run *attempt, const char *spool_folder);
 void shard_run_close(struct shard_run *attempt);

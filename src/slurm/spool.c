@@ -25,7 +25,7 @@ char *spool_attempt_path(const struct spool *spool, int shard, int attempt, cons
     return xformat("%s/%d.%d/%s", spool->folder, shard, attempt, name);
 }
 
-/* By opening it: NFS may answer stat() from its cache. */
+/* The file is opened, because NFS may answer stat() from its cache. */
 bool spool_attempt_has(const struct spool *spool, int shard, int attempt, const char *name)
 {
     char *path = spool_attempt_path(spool, shard, attempt, name);
@@ -56,8 +56,8 @@ static int link_in(const char *folder, const char *name, const char *target)
     return rc;
 }
 
-/* A command's jobs are its shards already. */
-static int deal_jobs(const struct submission *submission, json_t *shard_of)
+/* Assigns each job to a shard. For a command, job N is shard N. */
+static int assign_shards(const struct submission *submission, json_t *shard_of)
 {
     char *history = submission_path(submission, "history.jsonl");
     struct split split = {0};
@@ -80,7 +80,7 @@ static int write_plan(const char *folder, const struct submission *submission, b
     char *path = xformat("%s/plan.json", folder);
     char project[PROJECT_NAME_MAX];
     json_t *shard_of = json_array();
-    int rc = deal_jobs(submission, shard_of);
+    int rc = assign_shards(submission, shard_of);
 
     project_name(project);
 

@@ -27,13 +27,13 @@
 
 #include "jobs/submission.h"
 
-/* Start with a zeroed one, and end with spool_close() whatever has failed. */
+/* Start zeroed, and end with spool_close() whatever has failed. */
 struct spool {
     char *folder;
     char *project;
     int shard_count;
     bool is_command;
-    bool slurm_has_gpus; /* so a shard to which it gave none may use none */
+    bool slurm_has_gpus; /* if so, a shard that was given no GPU may use none */
     size_t job_count;
     int *shard_of;    /* by job, counted from 1 */
     size_t *place_of; /* by job: how many of its shard's come before it */

@@ -21,20 +21,20 @@
 #include "util/spawn.h"
 
 #define GRACE_MS TIMER_MS(KILL_GRACE, 3000)
-#define KILL_PATIENCE_MS 10000 /* a process that is stuck in the driver may never go */
+#define KILL_WAIT_MS 10000 /* a process that is stuck in the driver may never go */
 #define POLL_MS 10
 #define RECHECK_MS 50
 #define TICK_MS 100
 #define TICK_SLOWEST_MS 1000
-#define LOOK_EVERY_MS \
-    1000 /* at the time in the queue, whose count a daemon takes with it if it dies */
+/* Queue time is read this often, because a daemon that dies loses its count. */
+#define QUEUE_CHECK_MS 1000
 #define PAUSE_MAX_MS 3600000
 
 static const int relayed_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 static pid_t only_sender;
 static unsigned spawn_flags;
-static bool sigterm_unheeded;
+static bool sigterm_ignored;
 
 /* The signals that are taken while a command runs, and how things were before. */
 struct signals {
@@ -45,7 +45,7 @@ struct signals {
 
 struct clock {
     int64_t began_ms, timeout_ms, queued_before_ms;
-    int64_t look_ms; /* when to see whether it has run out */
+    int64_t check_ms; /* when to check the timeout next */
 };
 
 int child_exec(char *const *arguments)
@@ -86,12 +86,12 @@ void child_end_tree(struct output *output)
     sigset_t all;
     sigset_t before;
 
-    /* If this process ended halfway, nobody would finish the job. */
+    /* All signals are blocked, because nothing else would end the tree if this process died. */
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &before);
     tree_signal(SIGTERM);
     tree_signal(SIGCONT);
-    for (int64_t waited_ms = 0; waited_ms < GRACE_MS + KILL_PATIENCE_MS && child_has_leftovers();
+    for (int64_t waited_ms = 0; waited_ms < GRACE_MS + KILL_WAIT_MS && child_has_leftovers();
          waited_ms = clock_now_ms() - began_ms) {
         if (waited_ms >= GRACE_MS)
             tree_signal(SIGKILL);
@@ -128,7 +128,7 @@ static void restore_signals(const struct signals *signals)
     sigprocmask(SIG_SETMASK, &signals->mask_before, NULL);
 }
 
-void child_heed_only(pid_t sender)
+void child_accept_signals_from(pid_t sender)
 {
     only_sender = sender;
 }
@@ -138,7 +138,7 @@ void child_tie_commands(void)
     spawn_flags = SPAWN_TIED;
 }
 
-/* A test that signals its own process group means no harm to the supervisor. */
+/* A signal from the command's own tree is ignored: a test may signal its whole process group. */
 static bool is_from_outside(const struct signalfd_siginfo *signal)
 {
     if (only_sender)
@@ -152,7 +152,7 @@ static bool next_signal(const struct signals *signals, struct signalfd_siginfo *
     while (read(signals->fd, signal, sizeof *signal) == sizeof *signal) {
         if (signal->ssi_signo != SIGCHLD && signal->ssi_signo != SIGPIPE && is_from_outside(signal))
             return true;
-        sigterm_unheeded |= signal->ssi_signo == SIGTERM;
+        sigterm_ignored |= signal->ssi_signo == SIGTERM;
     }
     return false;
 }
@@ -162,7 +162,7 @@ static bool asks_to_stop(const struct signalfd_siginfo *signal)
     return signal->ssi_signo == SIGINT || signal->ssi_signo == SIGTERM;
 }
 
-/* What was meant for the command must not end this process before it has reported. */
+/* Pending signals are read first, so that they cannot end this process before it has reported. */
 static bool release_signals(const struct signals *signals)
 {
     struct signalfd_siginfo signal;
@@ -185,7 +185,7 @@ static int64_t await_event(const struct signals *signals, struct output *output,
     return output && events[1].revents ? output_pump(output) : 0;
 }
 
-/* Orphans are reaped on the way. */
+/* Reaps any orphans too. */
 static bool has_ended(pid_t child, int *wait_status)
 {
     int status;
@@ -202,7 +202,7 @@ static bool has_ended(pid_t child, int *wait_status)
 static void relay(pid_t child, const struct signalfd_siginfo *signal,
                   const struct child_watch *watch, struct child_end *end)
 {
-    /* The terminal signals the whole group. */
+    /* A signal from the terminal is not relayed, because the whole group has received it. */
     bool from_terminal = signal->ssi_code == SI_KERNEL && signal->ssi_signo != SIGHUP;
 
     if (!from_terminal)
@@ -223,21 +223,21 @@ static struct clock start_clock(const struct child_watch *watch, int64_t timeout
     int64_t now_ms = clock_now_ms();
 
     if (!timeout_ms)
-        return (struct clock){.look_ms = INT64_MAX};
+        return (struct clock){.check_ms = INT64_MAX};
     return (struct clock){now_ms, timeout_ms, queued_ms(watch),
-                          now_ms + min64(timeout_ms, LOOK_EVERY_MS)};
+                          now_ms + min64(timeout_ms, QUEUE_CHECK_MS)};
 }
 
 static bool has_run_out(struct clock *clock, const struct child_watch *watch)
 {
     int64_t now_ms = clock_now_ms();
 
-    if (now_ms < clock->look_ms)
+    if (now_ms < clock->check_ms)
         return false;
 
     int64_t running_ms = now_ms - clock->began_ms - (queued_ms(watch) - clock->queued_before_ms);
 
-    clock->look_ms = now_ms + clamp64(clock->timeout_ms - running_ms, RECHECK_MS, LOOK_EVERY_MS);
+    clock->check_ms = now_ms + clamp64(clock->timeout_ms - running_ms, RECHECK_MS, QUEUE_CHECK_MS);
     return running_ms >= clock->timeout_ms;
 }
 
@@ -260,7 +260,7 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
             return false;
 
         int64_t timeout_ms =
-            await_event(signals, watch->output, min64(clock.look_ms, tick_ms) - clock_now_ms());
+            await_event(signals, watch->output, min64(clock.check_ms, tick_ms) - clock_now_ms());
 
         if (timeout_ms > 0)
             clock = start_clock(watch, timeout_ms);
@@ -316,7 +316,7 @@ int child_run(char *const *arguments, const struct child_watch *watch, struct ch
     int rc = take_signals(&signals);
 
     *end = (struct child_end){0};
-    sigterm_unheeded = false;
+    sigterm_ignored = false;
     if (rc < 0)
         return rc;
     tree_adopt_orphans();
@@ -328,7 +328,7 @@ int child_run(char *const *arguments, const struct child_watch *watch, struct ch
     if (watch->output)
         output_drain(watch->output);
     end->interrupted |= release_signals(&signals);
-    end->sigterm_unheeded = sigterm_unheeded;
+    end->sigterm_ignored = sigterm_ignored;
     return child < 0 ? child : 0;
 }
 

@@ -10,7 +10,7 @@ struct child_watch {
     int64_t timeout_ms;    /* 0 for none */
     struct output *output; /* NULL leaves the command this process's own descriptors */
 
-    /* How long it has been queued so far, which the timeout does not count. May be NULL. */
+    /* The command's queue time so far, which the timeout does not count. May be NULL. */
     int64_t (*queued_ms)(void);
 
     /*
@@ -19,23 +19,25 @@ struct child_watch {
      */
     void (*on_interrupt)(void);
 
-    /* Called ten times a second, and less often while it returns false. May be NULL. */
+    /* Called ten times a second, and less often while the result is false. May be NULL. */
     bool (*on_tick)(void);
 };
 
 struct child_end {
-    int wait_status; /* exit codes 126 and 127 if it could not be started */
+    int wait_status; /* exit status 126 or 127 if the command could not be started */
     bool started, timed_out, interrupted;
-    bool sigterm_unheeded; /* this process got one, but from a sender that does not count */
+    bool sigterm_ignored; /* this process got a SIGTERM from a sender that does not count */
 };
 
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);
 
-/* From now on, only this process's signals count. One from a process that has gone cannot be
- * traced. */
-void child_heed_only(pid_t sender);
+/*
+ * From this call on, only signals from `sender` count. Other senders cannot always be traced to the
+ * command's tree, because they may have exited.
+ */
+void child_accept_signals_from(pid_t sender);
 
-/* From now on, a command's first process is killed should this one die. Its others are not. */
+/* From this call on, a command's first process, and no other, is killed if this process dies. */
 void child_tie_commands(void);
 
 /* True if something that a command started is still running. */
@@ -44,7 +46,7 @@ bool child_has_leftovers(void);
 /* Passes on the leftovers' output. Returns when they have ended, which a signal forces. */
 void child_await_leftovers(struct output *output);
 
-/* Ends whatever is left of the command's processes: politely, and soon after by force. */
+/* Ends the command's remaining processes with SIGTERM, and after a grace period with SIGKILL. */
 void child_end_tree(struct output *output);
 
 /* Replaces this process with the command. Returns the exit status for when that fails. */

@@ -47,7 +47,7 @@ void child_env_apply(char *lines, struct child_env_undo *undo)
             continue;
         if (undo && undo->count < COUNT_OF(undo->rows)) {
             snprintf(undo->rows[undo->count].name, sizeof undo->rows[0].name, "%s", name);
-            undo->rows[undo->count++].value = getenv(name); /* glibc frees none of those */
+            undo->rows[undo->count++].value = getenv(name); /* glibc never frees a value */
         }
         setenv(name, value, 1);
     }
@@ -67,7 +67,7 @@ void child_env_revert(struct child_env_undo *undo)
     }
 }
 
-/* HIP takes its own variable, if that is empty, for unset. */
+/* HIP's variable gets -1, because HIP treats an empty value as unset. */
 void child_env_hide_gpus(void)
 {
     setenv(ENV_ROCR_VISIBLE, "", 1);
@@ -75,7 +75,7 @@ void child_env_hide_gpus(void)
     setenv(ENV_CUDA_VISIBLE, "", 1);
 }
 
-/* Puts `item` at the front of a list, unless it is there, as it is under an outer `gpugate run`. */
+/* Puts `item` at the front of a list, unless an outer `gpugate run` has added it. */
 static void prepend(const char *name, const char *item, char separator)
 {
     const char *list = environment_text(name);
@@ -131,7 +131,7 @@ static int preload(const char *folder)
     char *gate = xformat("%s/gpugate/" GATE_FILE, folder);
     int rc = 0;
 
-    /* An outer run has tried it already, if it has named the library. */
+    /* An outer run that has named the library has already checked that the gate loads. */
     if (!environment_text(ENV_LIBRARY) && !dlopen(gate, RTLD_NOW | RTLD_LOCAL)) {
         rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
                        dlerror());
@@ -140,7 +140,7 @@ static int preload(const char *folder)
                        "the loader cannot preload %s; move gpugate to a path with "
                        "no colon",
                        gate);
-    } else if (strchr(gate, ' ')) { /* which LD_PRELOAD would take for a separator */
+    } else if (strchr(gate, ' ')) { /* a space separates entries in LD_PRELOAD */
         *strrchr(gate, '/') = '\0';
         prepend("LD_LIBRARY_PATH", gate, ':');
         prepend("LD_PRELOAD", GATE_FILE, ':');
@@ -200,7 +200,7 @@ int child_env_add_gate(void)
         child_env_add_plugin();
         /* AddressSanitizer aborts a program in which it is not the first library. */
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
-        /* JAX would take three quarters of the card at its first use. */
+        /* JAX would take three quarters of the GPU at its first use. */
         if (!getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) {
             setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 1);
             setenv(ENV_JAX_CHANGED, "1", 1);

@@ -10,10 +10,10 @@ void child_env_prepare_client(void);
 /* Fails unless the gate loads. */
 int child_env_add_gate(void);
 
-/* Only the pytest plugin, which by itself does no more than shard. */
+/* Adds only the pytest plugin, which without the gate does nothing but shard. */
 void child_env_add_plugin(void);
 
-/* The terms that hold for every task under this process. */
+/* Exports the options that hold for every task under this process. */
 void child_env_put_options(const struct task_options *options);
 
 struct child_env_undo {
@@ -24,7 +24,7 @@ struct child_env_undo {
     size_t count;
 };
 
-/* Applies and frees lines of NAME=VALUE, which may be NULL. So may `undo`. */
+/* Applies and frees lines of NAME=VALUE. `lines` and `undo` may be NULL. */
 void child_env_apply(char *lines, struct child_env_undo *undo);
 void child_env_revert(struct child_env_undo *undo);
 

@@ -88,7 +88,7 @@ static void add_client(struct clients *clients, const struct client *client)
     clients->items[clients->count++] = *client;
 }
 
-/* By the link's text, since stat() would wait for whatever file system the descriptor is on. */
+/* The link's text is checked, because stat() could block on the descriptor's file system. */
 static bool is_drm_node(DIR *descriptors, const char *name)
 {
     char target[sizeof DRM_FOLDER] = "";

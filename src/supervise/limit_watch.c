@@ -23,7 +23,7 @@ static void kill_from(pid_t root)
         tree_signal(SIGKILL);
 }
 
-/* By its token, and not by a PID: the daemon may be in another namespace. */
+/* A lane is found by its token, because the daemon may be in another PID namespace. */
 static void kill_lane(uint64_t token)
 {
     static pid_t pids[PIDS_MAX];
@@ -35,7 +35,7 @@ static void kill_lane(uint64_t token)
             kill_from(pids[i]);
 }
 
-/* A daemon that is away is not waited for: the command's signals and clock come first. */
+/* Nothing is sent while the daemon is away, so that the command's signals and clock go on. */
 static void report(const struct fdinfo_use *uses, size_t count)
 {
     struct state *state = state_lock();
@@ -84,7 +84,7 @@ bool limit_watch_task(void)
     static bool reported_some;
     size_t count = 0;
 
-    /* This process is left out: a descriptor that it was given is not the task's. */
+    /* The supervisor's own descriptors are left out, because they are not the task's. */
     if (has_amd_gpu())
         count =
             fdinfo_read("/proc", pids + 1, tree_list(getpid(), pids, PIDS_MAX) - 1, uses, GPUS_MAX);

@@ -62,7 +62,7 @@ static int open_spool_in(const char *folder)
     return fd;
 }
 
-/* TMPDIR is the test's own, and may name a folder that the test has yet to make, or has removed. */
+/* /tmp is the fallback, because TMPDIR is the test's own and need not exist. */
 static int open_spool(void)
 {
     int fd = open_spool_in(files_temporary_parent());
@@ -70,7 +70,7 @@ static int open_spool(void)
     return fd >= 0 ? fd : open_spool_in("/tmp");
 }
 
-/* Any part may decide a test by a pattern, so a full disk must lose none. */
+/* On a full disk the rest is kept in memory, because ctest's patterns may match any part. */
 static bool withhold(struct output *output, const char *bytes, size_t length)
 {
     if (output->overflow_fd < 0) {
@@ -85,7 +85,7 @@ static bool withhold(struct output *output, const char *bytes, size_t length)
     return output->overflow_fd >= 0 && descriptors_write(output->overflow_fd, bytes, length);
 }
 
-static void pass_on(struct output *output, const char *bytes, size_t length)
+static void forward(struct output *output, const char *bytes, size_t length)
 {
     if (output->fd < 0 && output->kind == OUTPUT_LOGGED)
         output->fd = open(output->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -94,7 +94,7 @@ static void pass_on(struct output *output, const char *bytes, size_t length)
             : output->fd >= 0 && descriptors_write(output->fd, bytes, length))
         return;
     output->error = errno;
-    /* The command would have met the closed pipe itself. */
+    /* The command's pipe is closed too, so that it gets the EPIPE that it would have got alone. */
     if (errno == EPIPE)
         close_pipe(output);
 }
@@ -113,7 +113,7 @@ static void keep_ends(struct output *output, const char *bytes, size_t length)
     }
 }
 
-/* Returns how much it moved. */
+/* Returns the number of bytes moved. */
 static int64_t move(struct output *output, int64_t most_bytes, int64_t *timeout_ms)
 {
     static char piece[PIECE_BYTES];
@@ -124,23 +124,23 @@ static int64_t move(struct output *output, int64_t most_bytes, int64_t *timeout_
     if (length <= 0)
         return 0;
     keep_ends(output, piece, (size_t)length);
-    pass_on(output, piece, (size_t)length);
+    forward(output, piece, (size_t)length);
     if (output->retime_ms)
         *timeout_ms = output->retime_ms(piece, (size_t)length);
     return length;
 }
 
-static bool is_held_up(const struct output *output)
+static bool is_reader_blocked(const struct output *output)
 {
     struct pollfd writable = {.fd = output->fd, .events = POLLOUT};
 
     return output->kind == OUTPUT_RELAYED && poll(&writable, 1, 0) == 0;
 }
 
-/* A reader that has stopped must hold up the command, but not the supervisor's clock. */
+/* While the reader is blocked, the command blocks too, but the supervisor's clock runs on. */
 struct pollfd output_awaits(const struct output *output)
 {
-    if (output->pipe_fd >= 0 && is_held_up(output))
+    if (output->pipe_fd >= 0 && is_reader_blocked(output))
         return (struct pollfd){.fd = output->fd, .events = POLLOUT};
     return (struct pollfd){.fd = output->pipe_fd, .events = POLLIN};
 }
@@ -149,7 +149,7 @@ int64_t output_pump(struct output *output)
 {
     int64_t timeout_ms = 0;
 
-    if (output->pipe_fd >= 0 && !is_held_up(output))
+    if (output->pipe_fd >= 0 && !is_reader_blocked(output))
         move(output, output->kind == OUTPUT_RELAYED ? PIPE_BUF : PIECE_BYTES, &timeout_ms);
     return timeout_ms;
 }
@@ -188,14 +188,14 @@ bool output_takes_stdout(const struct output *output)
     struct stat out;
     struct stat err;
 
-    /* Two streams into one file keep their order only if they take the same way. */
+    /* If stdout and stderr are one file, both take the pipe, which keeps their order. */
     return output->kind != OUTPUT_RELAYED ||
            (fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
             out.st_dev == err.st_dev && out.st_ino == err.st_ino);
 }
 
-/* What the command left running in the background may still write, after gpugate has gone. */
-static void leave_relay_behind(struct output *output)
+/* A child relays the output of the command's background processes after gpugate has exited. */
+static void start_background_relay(struct output *output)
 {
     int64_t ignored_ms;
 
@@ -213,7 +213,7 @@ static void leave_relay_behind(struct output *output)
 void output_close(struct output *output)
 {
     if (output->kind == OUTPUT_RELAYED && output->pipe_fd >= 0)
-        leave_relay_behind(output);
+        start_background_relay(output);
     close_pipe(output);
     close_file(output);
 }
@@ -231,7 +231,7 @@ void output_note(struct output *output, const char *format, ...)
     } else if (output->kind == OUTPUT_LOGGED) {
         char *line = xformat("gpugate: %s\n", text);
 
-        pass_on(output, line, strlen(line));
+        forward(output, line, strlen(line));
         free(line);
     }
 }

@@ -1,6 +1,6 @@
 /*
- * A command's output on its way through the supervisor, which keeps its start and its end for the
- * verdict. However much there is, it costs the same memory, unless it is withheld on a full disk.
+ * A command's output, which passes through the supervisor. The start and the end are kept for the
+ * verdict. Memory use is constant, unless output is withheld while the disk is full.
  */
 #ifndef SUPERVISE_OUTPUT_H
 #define SUPERVISE_OUTPUT_H
@@ -20,10 +20,10 @@ enum output_kind {
 struct output {
     enum output_kind kind;
     const char *path; /* of the log */
-    int fd;           /* where it goes, or -1 if that is not open yet */
+    int fd;           /* the destination, or -1 if that is not open yet */
     int overflow_fd;  /* in memory, for what is withheld once the disk is full; or -1 */
-    int pipe_fd;      /* where it comes from, or -1 */
-    int error;        /* the errno for which some of it was lost */
+    int pipe_fd;      /* the source, or -1 */
+    int error;        /* the errno of a write that lost output, or 0 */
     int64_t attempt_bytes;
     char start[OUTPUT_END_BYTES], end[OUTPUT_END_BYTES]; /* `end` is a ring */
 
@@ -53,10 +53,10 @@ bool output_takes_stdout(const struct output *output);
 /* What to wait for before output_pump(). */
 struct pollfd output_awaits(const struct output *output);
 
-/* Moves on what is ready. Returns what `retime_ms` did, or 0. */
+/* Forwards the output that is ready. Returns the result of `retime_ms`, or 0. */
 int64_t output_pump(struct output *output);
 
-/* Moves on what was written before now. A process that writes on cannot keep the caller. */
+/* Forwards what has been written so far. A process that keeps writing cannot delay the caller. */
 void output_drain(struct output *output);
 
 #endif

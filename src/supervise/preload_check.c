@@ -37,7 +37,7 @@ static char *locate(const char *command)
     }
 }
 
-static const char *format_obstacle(int fd)
+static const char *format_problem(int fd)
 {
     Elf64_Ehdr header;
     Elf64_Phdr segment;
@@ -57,7 +57,7 @@ static const char *format_obstacle(int fd)
     return "is statically linked";
 }
 
-static const char *privilege_obstacle(const char *path)
+static const char *privilege_problem(const char *path)
 {
     struct stat status;
 
@@ -75,13 +75,13 @@ static const char *privilege_obstacle(const char *path)
 const char *preload_check(const char *command)
 {
     char *path = locate(command);
-    const char *obstacle = path ? privilege_obstacle(path) : NULL;
-    int fd = path && !obstacle ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    const char *problem = path ? privilege_problem(path) : NULL;
+    int fd = path && !problem ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 
     if (fd >= 0) {
-        obstacle = format_obstacle(fd);
+        problem = format_problem(fd);
         close(fd);
     }
     free(path);
-    return obstacle;
+    return problem;
 }

@@ -48,7 +48,9 @@ int64_t scope_queued_ms(void)
     return queued.total_ms;
 }
 
-/* A thread that waits at the gate cannot act on a signal that the program handles itself. */
+/*
+ * The daemon ends the waits, because a thread at the gate cannot act on the program's own signal.
+ */
 void scope_end_waits(void)
 {
     struct wire_buffer frame = {0};
@@ -60,7 +62,7 @@ void scope_end_waits(void)
     wire_free(&frame);
 }
 
-/* That there are none only by failure is an error. */
+/* Finding no GPU is an error if the daemon has failed to read one. */
 int scope_count_gpus(void)
 {
     const struct state *state = state_lock();
@@ -87,57 +89,57 @@ static bool sees_several_gpus(void)
 }
 
 /*
- * Only the project knows which cards ctest's resources stand for. A reservation could land on the
- * wrong one, and the test is sure to be alone only if it has them all.
+ * A test with ctest resources gets no reservation, and every GPU if it is exclusive. Only the
+ * project knows which GPUs the resources stand for.
  */
-static struct gpugate_private_request on_ctests_gpus(struct gpugate_private_request wanted)
+static struct gpugate_private_request on_ctests_gpus(struct gpugate_private_request request)
 {
-    wanted.flags &= ~(unsigned)WIRE_REQUEST_PLACES;
-    wanted.gpu_count = wanted.flags & WIRE_REQUEST_EXCLUSIVE ? GPUGATE_PRIVATE_ALL_GPUS : 0;
-    wanted.vram = NULL;
-    return wanted;
+    request.flags &= ~(unsigned)WIRE_REQUEST_PLACES;
+    request.gpu_count = request.flags & WIRE_REQUEST_EXCLUSIVE ? GPUGATE_PRIVATE_ALL_GPUS : 0;
+    request.vram = NULL;
+    return request;
 }
 
 /*
- * A plain command is left as it is, since it may name a card by its ordinal. A test that says
- * nothing keeps seeing every card, since it may skip with fewer.
+ * A command with no options is not placed, since it may name a GPU by its ordinal. A test with no
+ * options is placed but still sees every GPU, since it may skip with fewer.
  */
 struct gpugate_private_request scope_request(const struct command_spec *spec, bool nested)
 {
     const struct task_options *options = &spec->options;
-    bool asks = options->vram || options->gpu_count || options->exclusive;
+    bool declares = options->vram || options->gpu_count || options->exclusive;
     bool places = options->gpu_count || (!nested && !spec->keeps_visible_gpus &&
-                                         (asks || spec->role != SUPERVISE_COMMAND));
-    struct gpugate_private_request wanted = {.vram = options->vram,
-                                             .heap = options->heap,
-                                             .gpu_count = options->gpu_count,
-                                             .locates = !nested,
-                                             .only = asks || spec->role == SUPERVISE_STEP};
+                                         (declares || spec->role != SUPERVISE_COMMAND));
+    struct gpugate_private_request request = {.vram = options->vram,
+                                              .heap = options->heap,
+                                              .gpu_count = options->gpu_count,
+                                              .locates = !nested,
+                                              .only = declares || spec->role == SUPERVISE_STEP};
 
     if (places)
-        wanted.flags |= WIRE_REQUEST_PLACES;
+        request.flags |= WIRE_REQUEST_PLACES;
     if (options->exclusive)
-        wanted.flags |=
+        request.flags |=
             WIRE_REQUEST_EXCLUSIVE | (environment_flag(ENV_PAUSE_CPU) ? WIRE_REQUEST_PAUSE_CPU : 0);
     if (spec->role == SUPERVISE_TEST && spec->keeps_visible_gpus && sees_several_gpus())
-        return on_ctests_gpus(wanted);
-    return wanted;
+        return on_ctests_gpus(request);
+    return request;
 }
 
-int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *wanted,
+int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *request,
                 struct child_env_undo *pin)
 {
-    struct gpugate_private_request hasty = *wanted;
+    struct gpugate_private_request no_wait = *request;
     char *settings = NULL;
 
-    hasty.flags |= WIRE_REQUEST_NO_WAIT;
+    no_wait.flags |= WIRE_REQUEST_NO_WAIT;
 
-    int rc = gpugate_private_admit(&hasty, &settings);
+    int rc = gpugate_private_admit(&no_wait, &settings);
 
     if (rc == GPUGATE_EEXPIRED) {
         if (*error_message() && spec->role == SUPERVISE_COMMAND)
             log_line("%s", error_message());
-        rc = gpugate_private_admit(wanted, &settings);
+        rc = gpugate_private_admit(request, &settings);
         if (rc == 0 && spec->role == SUPERVISE_STEP)
             rc = slot_resume();
     }

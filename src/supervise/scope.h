@@ -1,4 +1,4 @@
-/* What the supervisor of a task needs of its run. */
+/* A supervisor's calls to the daemon about its run: GPUs, queue time and admission. */
 #ifndef SUPERVISE_SCOPE_H
 #define SUPERVISE_SCOPE_H
 
@@ -6,11 +6,10 @@
 #include "supervise/child_env.h"
 #include "supervise/spec.h"
 
-/* How many GPUs the daemon can read. From now on, the process reconnects to it by itself. */
+/* How many GPUs the daemon can read. From this call on, the process reconnects by itself. */
 int scope_count_gpus(void);
 
-/* While the daemon is away, a call would keep the supervisor from its command's signals and output.
- */
+/* Check this before an optional call: waiting for the daemon would stall signals and output. */
 bool scope_is_connected(void);
 
 /* A number from the run's summary, or `fallback` if the daemon cannot say. */
@@ -28,11 +27,11 @@ int64_t scope_queued_ms(void);
 
 void scope_end_waits(void);
 
-/* What the command's terms come to. One that is `nested` in another's task stays on its cards. */
+/* The request for the command's options. A command `nested` in another task stays on its GPUs. */
 struct gpugate_private_request scope_request(const struct command_spec *spec, bool nested);
 
-/* Waits until the command may start, and pins it to its cards. `pin` may be NULL. */
-int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *wanted,
+/* Waits until the command may start, and pins it to its GPUs. `pin` may be NULL. */
+int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *request,
                 struct child_env_undo *pin);
 
 void scope_take_judgement(const struct gpugate_private_judgement *judgement,

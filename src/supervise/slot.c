@@ -2,16 +2,16 @@
 
 #include "client/connection.h"
 
-static int ask(const struct slot_request *wanted, unsigned flags)
+static int request_slot(const struct slot_request *request, unsigned flags)
 {
     struct state *state = state_lock();
     struct call call = {0};
 
     wire_begin(&call.frame, WIRE_SLOT);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
-    wire_put_number(&call.frame, WIRE_TAG_PRIORITY, wanted->priority);
-    wire_put_number(&call.frame, WIRE_TAG_INDEX, wanted->rank);
-    wire_put_number(&call.frame, WIRE_TAG_COUNT, wanted->cpu_count);
+    wire_put_number(&call.frame, WIRE_TAG_PRIORITY, request->priority);
+    wire_put_number(&call.frame, WIRE_TAG_INDEX, request->rank);
+    wire_put_number(&call.frame, WIRE_TAG_COUNT, request->cpu_count);
     state->has_slot = false;
 
     int rc = connection_call(state, &call);
@@ -22,14 +22,14 @@ static int ask(const struct slot_request *wanted, unsigned flags)
     return rc;
 }
 
-int slot_take(const struct slot_request *wanted)
+int slot_take(const struct slot_request *request)
 {
-    return ask(wanted, wanted->for_gpu ? WIRE_SLOT_FOR_GPU : 0);
+    return request_slot(request, request->for_gpu ? WIRE_SLOT_FOR_GPU : 0);
 }
 
 int slot_resume(void)
 {
-    return ask(&(struct slot_request){0}, WIRE_SLOT_RESUME);
+    return request_slot(&(struct slot_request){0}, WIRE_SLOT_RESUME);
 }
 
 void slot_release(void)

@@ -1,4 +1,4 @@
-/* This process's place in the daemon's pool of CPU slots. It has at most one. */
+/* This process's CPU slot, from the daemon's pool. A process has at most one. */
 #ifndef SUPERVISE_SLOT_H
 #define SUPERVISE_SLOT_H
 
@@ -12,9 +12,9 @@ struct slot_request {
 };
 
 /* Gives up the slot that the process has, and waits for one. */
-int slot_take(const struct slot_request *wanted);
+int slot_take(const struct slot_request *request);
 
-/* A slot lapses while its task waits for a GPU. This waits for it again, ahead of new steps. */
+/* A task loses its slot while it waits for a GPU. This waits for the slot, ahead of new steps. */
 int slot_resume(void);
 
 void slot_release(void);

@@ -7,9 +7,9 @@
 #include "util/error.h"
 
 enum supervise_role {
-    SUPERVISE_COMMAND, /* of `run`: signals are passed on to it, and it is rerun only if asked */
+    SUPERVISE_COMMAND, /* of `run`: signals are relayed, and a rerun needs --rerun */
     SUPERVISE_STEP,    /* of a job: its supervisor holds a CPU slot */
-    SUPERVISE_TEST,    /* of ctest: it counts against the CPU slots, but needs none */
+    SUPERVISE_TEST,    /* of ctest: counts against the CPU slots, but waits for none */
 };
 
 struct command_spec {
@@ -17,17 +17,16 @@ struct command_spec {
     char *const *arguments;
     const char *name; /* NULL to name it after its arguments */
     struct task_options options;
-    struct output *output; /* may be NULL */
-    bool
-        keeps_visible_gpus; /* it has set *_VISIBLE_DEVICES itself, and may count on the ordinals */
-    int64_t compile_ms;     /* of a step's job, for its history */
+    struct output *output;      /* may be NULL */
+    bool keeps_visible_gpus;    /* the command has set *_VISIBLE_DEVICES, and relies on ordinals */
+    int64_t compile_ms;         /* of a step's job, for its history */
     void (*before_rerun)(void); /* may be NULL */
 };
 
 struct supervise_result {
     struct child_end end; /* of the last attempt */
     enum gpugate_verdict verdict;
-    bool denied; /* its wait ran out, or it met its limit or a quarantine */
+    bool denied; /* a wait ran out, or the task met its limit or a quarantine */
     int reruns;
     int64_t waited_ms, peak_bytes;
     char advice[ERROR_MESSAGE_MAX]; /* what the verdict means for the user, or "" */

@@ -8,7 +8,8 @@
 #include "util/environment.h"
 #include "util/log.h"
 
-static void examine(const char *name, const struct output *output, struct supervise_result *result)
+static void judge_lost_task(const char *name, const struct output *output,
+                            struct supervise_result *result)
 {
     char *text = output ? output_text(output) : NULL;
     struct gpugate_private_ending ending = {
@@ -23,7 +24,7 @@ static void examine(const char *name, const struct output *output, struct superv
 void supervise_judge_compile(const struct output *output, struct supervise_result *result)
 {
     if (!environment_flag(ENV_DISABLE))
-        examine(NULL, output, result);
+        judge_lost_task(NULL, output, result);
 }
 
 static int open_run(const struct task_options *options)
@@ -37,7 +38,7 @@ static int open_run(const struct task_options *options)
         return gpu_count;
     if (gpu_count && (rc = child_env_add_gate()) < 0)
         return rc;
-    if (!environment_text(ENV_RUN)) /* or the outer run's would say the same */
+    if (!environment_text(ENV_RUN)) /* an outer run prints the same notices */
         wait_notice_start();
     child_env_put_number(ENV_RUN, run);
     child_env_put_options(options);
@@ -61,7 +62,7 @@ char *supervise_summary(bool json)
     return gpugate_private_summary(json, &text) == 0 ? text : NULL;
 }
 
-static void warn_if_unseen(void)
+static void warn_if_gate_unused(void)
 {
     int64_t requests = scope_figure(WIRE_TAG_COUNT, 1);
 
@@ -75,16 +76,16 @@ static void warn_if_unseen(void)
                  "GPUGATE_* through to it; for Vulkan, raw HSA or a container, give --vram");
 }
 
-/* The supervisor has a lane but no task, so its cards are the whole run's. */
+/* Admits the run as a whole. The supervisor has a lane but no task, so its GPUs are the run's. */
 static int admit_scope(const struct command_spec *spec)
 {
     uint64_t lane;
     int rc = gpugate_private_join(WIRE_LANE_OWNER | WIRE_LANE_ONE_SHOT, &lane);
-    struct gpugate_private_request wanted = scope_request(spec, !lane);
+    struct gpugate_private_request request = scope_request(spec, !lane);
     struct child_env_undo pin = {0};
 
     if (rc == 0)
-        rc = scope_admit(spec, &wanted, &pin);
+        rc = scope_admit(spec, &request, &pin);
     if (rc == 0 && pin.count > 1 && !spec->options.gpu_count)
         log_line(
             "the command sees only the GPU that it has to itself; --gpus all gives it every one");
@@ -101,7 +102,7 @@ static int run_scope(const struct command_spec *spec, struct child_watch *watch,
     if (rc == 0)
         rc = child_run(spec->arguments, watch, &result->end);
     if (rc == 0 && result->end.wait_status && result->end.started && !result->end.interrupted)
-        examine("", spec->output, result);
+        judge_lost_task("", spec->output, result);
     return rc;
 }
 
@@ -125,6 +126,6 @@ int supervise_command(const struct command_spec *spec, struct supervise_result *
                                                    : run_scope(spec, &watch, result);
 
     if (rc == 0 && result->end.started && !result->end.interrupted && !whole && !options->exclusive)
-        warn_if_unseen();
+        warn_if_gate_unused();
     return rc;
 }

@@ -10,13 +10,16 @@
  */
 int supervise_open_run(const struct task_options *options);
 
-/* Runs a command in a run of its own: as a mere scope, unless its terms make it one task. */
+/*
+ * Runs a command in a run of its own, and as one task if its options call for that. An error is
+ * gpugate's own; `result` says how the command did.
+ */
 int supervise_command(const struct command_spec *spec, struct supervise_result *result);
 
 /* Gives the verdict on a compile step that has failed. */
 void supervise_judge_compile(const struct output *output, struct supervise_result *result);
 
-/* The daemon's word on the run, as lines or as JSON; or NULL. The caller frees it. */
+/* The run's summary, as lines or as JSON, or NULL. The caller frees it. */
 char *supervise_summary(bool json);
 
 #endif

@@ -13,7 +13,7 @@
 struct admission {
     char name[WIRE_NAME_MAX + 1];
     unsigned task_flags;
-    struct gpugate_private_request wanted;
+    struct gpugate_private_request request;
     bool has_gpus;
 };
 
@@ -71,7 +71,7 @@ static int run_attempt(const struct command_spec *spec, const struct admission *
     int rc = gpugate_private_task_begin(admission->name, admission->task_flags);
 
     if (rc >= 0 && admission->has_gpus)
-        rc = scope_admit(spec, &admission->wanted, &pin);
+        rc = scope_admit(spec, &admission->request, &pin);
     if (rc >= 0)
         rc = child_run(spec->arguments, &watch, &result->end);
     memcpy(cause, error_message(), sizeof cause);
@@ -84,17 +84,17 @@ static int run_attempt(const struct command_spec *spec, const struct admission *
 
 static void admit_whole(const struct command_spec *spec, bool declared, struct admission *admission)
 {
-    const char *obstacle = preload_check(spec->arguments[0]);
+    const char *problem = preload_check(spec->arguments[0]);
 
-    if (!obstacle)
+    if (!problem)
         return;
     output_note(spec->output,
                 "'%s' %s, so the gate cannot enter it and it gets the whole card; give --vram to "
                 "share the card",
-                spec->arguments[0], obstacle);
-    admission->wanted.vram = "100%";
-    admission->wanted.flags |= WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
-                               (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
+                spec->arguments[0], problem);
+    admission->request.vram = "100%";
+    admission->request.flags |= WIRE_REQUEST_OR_LESS | WIRE_REQUEST_BESIDE_FLOORS |
+                                (declared ? 0 : WIRE_REQUEST_PROVISIONAL);
 }
 
 static int prepare(const struct command_spec *spec, struct admission *admission)
@@ -126,7 +126,7 @@ static int prepare(const struct command_spec *spec, struct admission *admission)
     if (spec->role == SUPERVISE_TEST)
         setenv(ENV_QUIET, "1", 1);
     admission->has_gpus = gpu_count > 0;
-    admission->wanted = scope_request(spec, !lane);
+    admission->request = scope_request(spec, !lane);
     if (gpu_count && lane && !options->vram)
         admit_whole(spec, declared, admission);
     return 0;

@@ -1,6 +1,6 @@
 /*
- * The terms on which a command runs. One table serves the options of `run`, `submit` and `ctest`
- * and the fields of a job.
+ * The options with which a task runs. One table serves the command lines of `run`, `submit` and
+ * `ctest`, and the fields of a job.
  */
 #ifndef SUPERVISE_TASK_OPTIONS_H
 #define SUPERVISE_TASK_OPTIONS_H
@@ -40,14 +40,14 @@ struct task_options {
     int gpu_count;     /* 0 if not given, or GPUGATE_PRIVATE_ALL_GPUS */
     bool exclusive, pause_cpu;
     const char *exclusive_marker;
-    int64_t timeout_ms, max_wait_ms; /* 0 for none, and for the daemon's */
+    int64_t timeout_ms, max_wait_ms; /* 0 means no timeout, and the daemon's longest wait */
     bool rerun, no_rerun;
 };
 
 /* Keeps a pointer to `text`. A flag takes "" for on and NULL for off. */
 int task_options_set(struct task_options *options, enum task_option option, const char *text);
 
-/* Fails if they contradict each other. */
+/* Fails if the options contradict each other. */
 int task_options_check(const struct task_options *options);
 
 #endif

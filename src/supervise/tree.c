@@ -17,7 +17,7 @@ void tree_adopt_orphans(void)
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-/* A daemon that the command had to start is an orphan too, but it serves other runs as well. */
+/* A daemon that the command started is not part of the tree, because it serves other runs too. */
 static bool is_daemon(pid_t pid)
 {
     static const char command[] = "gpugate\0daemon\0--on-demand";

@@ -14,7 +14,7 @@ bool tree_contains(pid_t pid);
 /* Signals each living descendant, and returns how many there are. 0 only counts them. */
 int tree_signal(int number);
 
-/* Lists `root` and its descendants, cheaply and as far as the kernel tells. Returns how many. */
+/* Lists `root` and its descendants from the kernel's lists of children. Returns how many. */
 size_t tree_list(pid_t root, pid_t *pids, size_t capacity);
 
 #endif

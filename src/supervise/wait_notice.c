@@ -6,11 +6,11 @@
 #include "util/log.h"
 #include "util/spawn.h"
 
-#define QUIET_MS TIMER_MS(NOTICE_EVERY, 30000)
+#define NOTICE_PAUSE_MS TIMER_MS(NOTICE_EVERY, 30000)
 
-static void *announce(void *unused)
+static void *print_notices(void *unused)
 {
-    for (int rc = 0; rc == 0; clock_sleep_ms(QUIET_MS)) {
+    for (int rc = 0; rc == 0; clock_sleep_ms(NOTICE_PAUSE_MS)) {
         struct call call = {0};
 
         wire_begin(&call.frame, WIRE_AWAIT_NOTICE);
@@ -25,5 +25,5 @@ static void *announce(void *unused)
 
 void wait_notice_start(void)
 {
-    spawn_thread(announce);
+    spawn_thread(print_notices);
 }

@@ -1,10 +1,10 @@
-/* A command line in the making. */
+/* A growing list of strings, for a command line or an environment. */
 #ifndef UTIL_ARGV_H
 #define UTIL_ARGV_H
 
 #include <stddef.h>
 
-/* Owns its strings. A zeroed one is empty; any other ends with NULL. */
+/* The list owns its strings. A zeroed list is empty; any other ends with NULL. */
 struct argv {
     char **items;
     size_t count;

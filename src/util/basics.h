@@ -13,7 +13,7 @@
 #define MIB ((int64_t)1 << 20)
 #define GIB ((int64_t)1 << 30)
 
-/* Sizes from outside are cut to this: above any card, and far from overflow in a sum. */
+/* Sizes from outside are cut to this: above any GPU, and far from overflow in a sum. */
 #define BYTES_MAX ((int64_t)1 << 48)
 
 static inline int64_t min64(int64_t a, int64_t b)

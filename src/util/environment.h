@@ -1,4 +1,4 @@
-/* The variables through which gpugate's processes find each other. docs/cli.md describes them. */
+/* The variables through which gpugate's processes find each other. gpugate(1) describes them. */
 #ifndef UTIL_ENVIRONMENT_H
 #define UTIL_ENVIRONMENT_H
 
@@ -49,7 +49,7 @@ static inline bool environment_flag(const char *name)
     return value && strcmp(value, "0") != 0;
 }
 
-/* The decimal number at the start of `text`. New headers would bind strtoull to glibc 2.38. */
+/* The decimal number at the start of `text`. strtoull() would need glibc 2.38 on a new system. */
 static inline uint64_t leading_number(const char *text)
 {
     uint64_t number = 0;

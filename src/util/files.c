@@ -16,7 +16,7 @@
 
 #define OPEN_FOLDERS_MAX 8
 
-/* What statfs() calls them. */
+/* The network file systems, by their statfs() types. */
 static const uint32_t remote_types[] = {
     0x00006969, /* NFS */
     0x0bd00bd0, /* Lustre */

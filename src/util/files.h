@@ -6,7 +6,7 @@
 
 #include "util/basics.h"
 
-/* Links are left as they are, and the file need not exist. */
+/* Makes the path absolute. Links are not resolved, and the file need not exist. */
 char *files_absolute(const char *path);
 
 /* TMPDIR, or /tmp. */
@@ -15,10 +15,10 @@ const char *files_temporary_parent(void);
 /* A new folder for the user alone, by its absolute path. NULL, with a message, if that fails. */
 char *files_make_folder(const char *parent, const char *prefix);
 
-/* The folders that lead to it, as far as they can be made. */
+/* Creates the folders above `path`, and ignores failures. */
 void files_make_parents(const char *path);
 
-/* Replaces whatever is at `path`. */
+/* Makes `path` a symbolic link to `target`, replacing whatever is there. */
 int files_link(const char *path, const char *target);
 
 /* Follows no link. */
@@ -31,10 +31,10 @@ int files_put(const char *path, const char *text);
 /* Appends what `from` has past `*offset`, and advances that. A missing `from` counts as empty. */
 int files_append(const char *from, int64_t *offset, const char *to);
 
-/* The same from its start, in place of what `to` has. */
+/* Replaces `to` with a copy of `from`. A missing `from` counts as empty. */
 int files_copy(const char *from, const char *to);
 
-/* An earlier run's report must not pass for this one's. A link or a device is left alone. */
+/* Removes a regular file, so that an earlier run's report cannot pass for this run's. */
 void files_remove_stale(const char *path);
 
 /* True for NFS, Lustre and their like, where locks and shared memory stop at the host. */

@@ -51,14 +51,16 @@ void log_news(const char *format, ...)
     va_end(arguments);
 }
 
-/* The variable is inherited by processes whose stderr has since gone elsewhere. */
+/* JOURNAL_STREAM is compared with stderr, because a redirected process inherits it too. */
 void log_detect_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
     char own[48];
 
-    /* The system call itself: the gate has this file too, and fstat is newer than glibc 2.28. */
+    /*
+     * The raw system call, because the gate links this file and fstat() is newer than glibc 2.28.
+     */
     if (!stream || syscall(SYS_fstat, STDERR_FILENO, &status) < 0)
         return;
     snprintf(own, sizeof own, "%lu:%lu", (unsigned long)status.st_dev,

@@ -6,10 +6,12 @@
 /* Writes "gpugate: ...\n" to stderr in one piece, without touching stdio or errno. */
 void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* The same, for what is no trouble. Only the journal tells the two apart. */
+/* Like log_line(), for a message that reports no problem. Only the journal shows a difference. */
 void log_news(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* If stderr is systemd's journal, which names the sender itself, lines start with a priority. */
+/*
+ * From this call on, if stderr is systemd's journal, lines start with a priority, not the prefix.
+ */
 void log_detect_journal(void);
 
 #endif

@@ -20,7 +20,7 @@ static bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-/* Not strtod: that follows the host program's locale, and takes "inf", "-1" and "0x10". */
+/* strtod() is avoided: it follows the host program's locale, and takes "inf", "-1" and "0x10". */
 static bool quantity_parse(const char *text, struct quantity *quantity)
 {
     double digits = 0;
