@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 
 import pytest
 from machine import GIB, MIB, Card
@@ -39,7 +40,7 @@ def test_jobs_that_allocate_late_never_hold_more_than_fits(rig, visible):
 
 
 def test_two_large_requests_at_once_are_granted_one_at_a_time(make_rig):
-    rig = make_rig(Card(context=0)).start_daemon()
+    rig = make_rig(Card(context=0)).set_timers(reading_gap=0).start_daemon()
 
     first, second = (rig.actor(gated=False) for _ in range(2))
     assert [first.do("linear 14336"), second.do("linear 14336")] == [0, OUT_OF_MEMORY]
@@ -185,12 +186,14 @@ def test_runs_inside_a_scope_queue_against_each_other(rig):
     assert rig.finish(scope).returncode == 0
 
 
-def test_tasks_that_wait_for_each_other_outside_the_gate_both_finish(rig):
+def test_tasks_that_wait_for_each_other_outside_the_gate_both_finish(make_rig):
     """The server's claim is the whole card, and it frees nothing until its client has allocated."""
+    rig = make_rig().set_timers(stopped_growing=1).start_daemon()
     server, client = rig.actor(), rig.actor()
-    assert server.do("linear 4096") == 0
-    client.queue("linear 4096")
-    assert client.answer() == 0
+    assert [server.do("sleep 0"), client.do("sleep 0")] == [0, 0]
+    began = time.monotonic()
+    assert [server.do("linear 4096"), client.do("linear 4096")] == [0, 0]
+    assert time.monotonic() - began > 0.9, "the client did not wait"
     assert [server.do("linear 4096"), client.do("linear 4096")] == [0, 0]
 
 

@@ -64,7 +64,7 @@ def memory_kib(rig):
 def test_suites_come_through_kills_and_stops(make_rig):
     print(f"\nCHAOS_SEED={SEED}")
     rig = make_rig(*(Card(total=12 * GIB, free_lag=0.02) for _ in range(2)), cpu_slots=8)
-    chaos = Chaos(rig, SEED)
+    chaos = Chaos(rig.set_timers(reading_gap=0), SEED)
     descriptors_at_start = descriptors(rig)
 
     ungated = chaos.play_round([], env={"GPUGATE_DISABLE": "1"})

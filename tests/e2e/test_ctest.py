@@ -8,8 +8,8 @@ import subprocess
 import xml.etree.ElementTree as ET
 
 import pytest
+from ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 from rig import GPUGATE, wait_for
-from test_ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native

@@ -4,8 +4,8 @@ import json
 import shutil
 
 import pytest
+from ctest_trees import FOLDERS, Tree, current_only, tree, verdicts, version  # noqa: F401
 from rig import BUILD, GPUGATE, wait_for
-from test_ctest_trees import FOLDERS, Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native

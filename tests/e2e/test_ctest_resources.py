@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 from machine import GIB, Card
 from rig import wait_for
-from test_ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 from shards import cases, record, write_history
 from suite import notes
-from test_ctest_trees import Tree, current_only, tree, verdicts, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native

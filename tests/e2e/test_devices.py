@@ -177,7 +177,7 @@ def test_sysfs_takes_over_when_another_program_keeps_rocm_smis_lock(rig_for):
     assert sampler.column("backend")[0] == "rocm-smi"
     path = Path(f"/proc/{sampler.process.pid}/root/dev/shm/rocm_smi_card0")
     if not path.exists():
-        pytest.skip("this version of the library does without the shared lock")
+        pytest.skip("not applicable: this version of the library does without the shared lock")
     with path.open("r+b") as file:
         lock = ctypes.byref(ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0)))
     libc = ctypes.CDLL(None)

@@ -96,7 +96,8 @@ def test_a_resumed_step_does_not_start_beside_its_dying_predecessor(rig):
 
 
 def test_jobs_that_cannot_start_for_want_of_a_daemon_can_be_resumed(make_rig):
-    rig = make_rig(cpu_slots=1)
+    # This timer also bounds each greeting, so it leaves time for a slow machine.
+    rig = make_rig(cpu_slots=1).set_timers(daemon_return=10)
     rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
     # What it leaves running keeps its steward, so the next job needs a new one.
     first = {"name": "first", "compile": f"sleep 600 & {noting('on')}; {until('go')}"}

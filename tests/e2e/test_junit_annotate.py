@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from test_ctest_trees import FOLDERS, Tree, tree, version  # noqa: F401
+from ctest_trees import FOLDERS, Tree, tree, version  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.native

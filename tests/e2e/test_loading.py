@@ -52,7 +52,7 @@ def test_beside_a_copy_that_is_installed_in_the_environment(rig):
 def test_an_isolated_python_is_gated_as_one_task(rig):
     write_suite(rig, "def test_it():\n    torch.empty(1)")
     rig.write("pytest.ini", f"[pytest]\npythonpath = {STAND_IN}")
-    result = rig.run(rig.gated([PYTHON, "-I", "-m", "pytest"]))
+    result = rig.run(rig.gated([PYTHON, "-I", "-m", "pytest"]), env={"PYTEST_ADDOPTS": None})
     assert (result.returncode, result.stderr) == (0, "")
     assert [record["peak_bytes"] for record in rig.history().values()] == [1 << 30]
 

@@ -423,7 +423,7 @@ def test_a_suites_only_worker_has_a_test_before_it_gives_up_its_one_place(make_r
 
 
 def test_a_controller_that_fills_the_cap_does_not_keep_its_worker_out(make_rig):
-    rig = make_rig(max_processes_per_gpu=1).start_daemon()
+    rig = make_rig(max_processes_per_gpu=1).set_timers(stall_idle=1).start_daemon()
     rig.write("conftest.py", "import torch\ntorch.cuda.mem_get_info()")
     write_suite(rig, "def test_it(): torch.empty(1)")
     assert_passed(rig, run_gated(rig, "-n", "1"), 1)

@@ -2,6 +2,7 @@
 
 import pytest
 from machine import GIB, Card
+from rig import UNUSED_PLUGINS
 from suite import (
     GROW,
     assert_passed,
@@ -19,7 +20,7 @@ from suite import (
 def make_rig(make_rig):
     def make(*cards):
         rig = make_rig(*cards)
-        del rig.env["PYTEST_ADDOPTS"]
+        rig.env["PYTEST_ADDOPTS"] = rig.env["PYTEST_ADDOPTS"].replace(UNUSED_PLUGINS, "")
         return rig
 
     return make

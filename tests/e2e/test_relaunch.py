@@ -59,7 +59,9 @@ def test_the_plugin_is_inert_unless_it_is_wanted(make_rig, arguments, disable):
     assert not (rig.folder / "state").exists()
 
 
-@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
+@pytest.mark.skipif(
+    os.path.exists("/dev/nvidiactl"), reason="not applicable: this machine has a GPU"
+)
 def test_with_no_gpu_it_says_so_once_and_keeps_pytests_exit_status(make_rig):
     rig = make_rig()
     rig.configure(backend=None, sysfs_root=str(rig.work))

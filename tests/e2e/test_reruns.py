@@ -225,7 +225,8 @@ def test_a_deadline_that_passed_with_no_wait_is_a_plain_failure(rig):
     assert (run_gated(rig).returncode, notes(rig)) == (1, ["ran"])
 
 
-def test_a_test_that_waits_with_a_lock_that_another_holder_wants_gives_way(rig):
+def test_a_test_that_waits_with_a_lock_that_another_holder_wants_gives_way(make_rig):
+    rig = make_rig().set_timers(stall_idle=2, stall_busy=3).start_daemon()
     source = """
         import fcntl
 

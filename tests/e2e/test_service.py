@@ -1,7 +1,6 @@
 """The daemon as a service: the units, activation, readiness, the watchdog and reloading."""
 
 import json
-import os
 import re
 import shutil
 import signal
@@ -15,7 +14,7 @@ from rig import BUILD, GPUGATE, PATIENCE, ROOT, wait_for
 
 native = pytest.mark.native
 with_systemd = pytest.mark.skipif(
-    not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="needs systemd's tools"
+    not shutil.which("systemd-analyze"), reason="needs systemd's tools"
 )
 
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.native
 
 @pytest.fixture(params=["amd", "nvidia"])
 def rig(request, make_rig):
-    rig = make_rig(vendor=request.param)
+    rig = make_rig(vendor=request.param).set_timers(reading_gap=0)
     rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
     return rig.start_daemon()
 

@@ -235,8 +235,9 @@ def test_a_module_fixture_is_built_at_most_once_for_each_worker(rig):
     assert sum(line.startswith("set-up") for line in notes(rig)) <= 6
 
 
-def test_an_idle_worker_whose_fixture_another_waits_for_is_given_a_test(rig):
+def test_an_idle_worker_whose_fixture_another_waits_for_is_given_a_test(make_rig):
     """History says that the large test does not fit beside a small one, which cannot go on."""
+    rig = make_rig().set_timers(stall_idle=2).start_daemon()
     write_suite(
         rig,
         """

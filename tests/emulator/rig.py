@@ -19,13 +19,18 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BUILD", ROOT / "build")).resolve()
 GPUGATE = BUILD / "bin/gpugate"
 PATIENCE = 90  # seconds; only a failing test ever waits this long
+NO_SKIPS = bool(os.environ.get("NO_SKIPS"))  # everything that a test can need is installed
+# Each of these plugins would slow every start of pytest.
+UNUSED_PLUGINS = "-p no:pytest_cov -p no:hypothesispytest -p no:platformdirs"
 
 
 def wait_for(condition, what="the condition"):
-    deadline = time.monotonic() + PATIENCE
+    """Looks less often as the wait grows, since a look may start a process."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"timed out waiting for {what}"
+        time.sleep(min(0.005 + waited / 8, 0.2))
     return result
 
 
@@ -67,11 +72,13 @@ def can_use_rocm_smi() -> bool:
         load = "import ctypes; ctypes.CDLL('librocm_smi64.so.1')"
         command = [*machine.mount_command(), sys.executable, "-c", load]
         try:
-            return subprocess.run(command, capture_output=True, check=False).returncode == 0
-        except FileNotFoundError:
+            subprocess.run(command, capture_output=True, check=True)
+        except (FileNotFoundError, subprocess.CalledProcessError) as error:
+            assert not NO_SKIPS, f"NO_SKIPS is set, and ROCm SMI cannot be used: {error}"
             return False
         finally:
             machine.close()
+    return True
 
 
 class Actor:
@@ -145,8 +152,8 @@ class Rig:
             "EMULATED_NVML_FAULT": str(self.folder / "nvml-fault"),
             "LD_LIBRARY_PATH": str(self.libraries),
             "PYTHONPATH": str(ROOT / "tests/emulator/python"),
-            "PYTEST_ADDOPTS": "-p no:pytest_cov -p no:hypothesispytest",  # they slow each start
-            "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
+            "PYTEST_ADDOPTS": f"-p sitecustomize {UNUSED_PLUGINS}",
+            "PYTHONPYCACHEPREFIX": sys.pycache_prefix or str(BUILD / "pycache"),
         }
         self.configure()
 
@@ -154,6 +161,15 @@ class Rig:
         """A setting of None goes back to its default."""
         self.config = {k: v for k, v in (self.config | settings).items() if v is not None}
         (self.folder / "config.json").write_text(json.dumps(self.config))
+
+    def set_timers(self, **seconds):
+        """For the processes that start later. `grep -r TIMER_MS src` lists the names.
+
+        A shorter timer must only bring the expected result sooner, however slow the machine is.
+        """
+        for name, value in seconds.items():
+            self.env[f"GPUGATE_TIMER_{name.upper()}"] = str(round(value * 1000))
+        return self
 
     def start_on_demand(self):
         """From now on clients start the daemon. That one has no mount namespace."""
