@@ -1,4 +1,18 @@
-# The fuzzers, ThreadSanitizer and the long chaos run.
+# The sanitizers, the fuzzers and the long chaos run.
+
+SANITIZED := $(BUILD)/sanitized
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# A sanitizer's report needs only line numbers, and the rest of -g is slow to compile.
+SANITIZED_CFLAGS := -O1 -g1
+
+.PHONY: test-sanitized
+
+# The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
+test-sanitized: $(VENV)/ready
+	$(Q)$(MAKE) --no-print-directory BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" \
+		CFLAGS="$(SANITIZED_CFLAGS)" equipment test-unit
+	$(call say,TEST,tests/e2e under ASan and UBSan)
+	$(Q)BUILD=$(SANITIZED) $(PYTEST) -n 4 -m native
 
 FUZZ_TARGETS ?= units config jobs protocol
 FUZZ_SECONDS ?= 600
@@ -11,11 +25,13 @@ FUZZ_OPTIONS := -timeout=20 -close_fd_mask=2 -max_len=8192 -dict=tests/fuzz/json
 
 # From an archive, a target takes only what it needs, and can stand in for a whole file.
 $(BUILD)/program.a: $(filter-out $(BUILD)/objects/src/cli/%,$(PROGRAM_OBJECTS))
-	rm -f $@ && $(AR) qcs $@ $^
+	$(call say,AR,$@)
+	$(Q)rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/fuzzers/%: $(BUILD)/objects/tests/fuzz/%.c.o $(BUILD)/program.a
-	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(BUILD)/program.a \
+	$(Q)mkdir -p $(@D)
+	$(call say,LD,$@)
+	$(Q)$(CC) $(BASE_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(BUILD)/program.a \
 		$(FUZZ_WRAPS) $(PROGRAM_LIBS) -o $@
 
 $(BUILD)/fuzzers/protocol: $(patsubst %,$(BUILD)/objects/tests/fuzz/%.c.o,machine mutator)
@@ -26,27 +42,30 @@ FUZZ_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/fuzz/*.c))
 -include $(FUZZ_OBJECTS:.o=.d)
 
 fuzzers:
-	$(MAKE) --no-print-directory BUILD=$(FUZZED) CC=clang CFLAGS="-O1 -g" \
+	$(Q)$(MAKE) --no-print-directory BUILD=$(FUZZED) CC=clang CFLAGS="$(SANITIZED_CFLAGS)" \
 		SANITIZE="$(SANITIZERS) -fsanitize=fuzzer-no-link" $(FUZZERS)
 
 # Each target in turn, for FUZZ_SECONDS. The corpus grows from run to run.
 fuzz: fuzzers
-	$(PYTHON) tests/fuzz/seeds.py $(FUZZED)/corpus
-	for target in $(FUZZ_TARGETS); do \
+	$(Q)$(PYTHON) tests/fuzz/seeds.py $(FUZZED)/corpus
+	$(Q)for target in $(FUZZ_TARGETS); do \
 		$(FUZZED)/fuzzers/$$target $(FUZZ_OPTIONS) -max_total_time=$(FUZZ_SECONDS) \
 			-print_final_stats=1 $(FUZZED)/corpus/$$target || exit; done
 
 # Only the seeds, so the result is the same every time.
 test-fuzz: fuzzers
-	$(PYTHON) tests/fuzz/seeds.py $(FUZZED)/seeds
-	for target in $(FUZZ_TARGETS); do \
+	$(call say,TEST,the seeds of the fuzzers)
+	$(Q)$(PYTHON) tests/fuzz/seeds.py $(FUZZED)/seeds
+	$(Q)for target in $(FUZZ_TARGETS); do \
 		$(FUZZED)/fuzzers/$$target $(FUZZ_OPTIONS) -runs=0 $(FUZZED)/seeds/$$target || exit; done
 
 $(TEST_BUILD)/amd/threads: tests/programs/threads.c $(HIP)
-	$(CC) $(EQUIPMENT_FLAGS) $^ -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) $^ -o $@
 
 $(TEST_BUILD)/nvidia/threads: tests/programs/threads.c $(CUDA)
-	$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $^ -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $^ -o $@
 
 equipment: $(TEST_BUILD)/amd/threads $(TEST_BUILD)/nvidia/threads
 
@@ -59,15 +78,16 @@ THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py run.py daemon.p
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
 # No process can have two sanitizers, so the test of a program with ASan is left out.
 test-threads: $(VENV)/ready
-	$(MAKE) --no-print-directory BUILD=$(THREADED) SANITIZE=-fsanitize=thread CFLAGS="-O1 -g" \
-		equipment
-	rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
-	TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) \
-		$(VENV)/bin/python -m pytest -q -n 4 -m native -k "not address_sanitizer" \
+	$(Q)$(MAKE) --no-print-directory BUILD=$(THREADED) SANITIZE=-fsanitize=thread \
+		CFLAGS="$(SANITIZED_CFLAGS)" equipment
+	$(call say,TEST,the threaded code under TSan)
+	$(Q)rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
+	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) \
+		$(PYTEST) -n 4 -m native -k "not address_sanitizer" \
 		$(THREADED_TESTS); \
 		status=$$?; ! grep -rh '' $(THREADED)/reports && exit $$status
 
 # The shell's PID makes a new seed each time. The test prints it.
 chaos: equipment $(VENV)/ready
-	CHAOS_SECONDS=$${CHAOS_SECONDS:-600} CHAOS_SEED=$${CHAOS_SEED:-$$$$} BUILD=$(BUILD) \
-		$(VENV)/bin/python -m pytest -q -s tests/e2e/test_chaos.py
+	$(Q)CHAOS_SECONDS=$${CHAOS_SECONDS:-600} CHAOS_SEED=$${CHAOS_SEED:-$$$$} BUILD=$(BUILD) \
+		$(PYTEST) -s tests/e2e/test_chaos.py

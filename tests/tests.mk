@@ -1,4 +1,4 @@
-# Tests, linters, the demo and the benchmarks.
+# Tests, the demo and the benchmarks.
 
 TEST_BUILD := $(BUILD)/tests
 VENV := $(BUILD)/venv
@@ -11,47 +11,58 @@ RUNTIME := $(addprefix tests/emulator/,runtime.c compute.c driver.c) $(EMULATOR)
 HIP := $(TEST_BUILD)/amd/libamdhip64.so
 CUDA := $(TEST_BUILD)/nvidia/libcuda.so.1
 
-EQUIPMENT := $(TEST_BUILD)/hipcc/libamdhip64.so.5 $(HIP) $(TEST_BUILD)/amd/libc10_hip.so $(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
+EQUIPMENT := $(TEST_BUILD)/hipcc/libamdhip64.so.5 $(HIP) $(TEST_BUILD)/amd/libc10_hip.so \
+	$(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
 	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked) \
 	$(TEST_BUILD)/harness
 
 $(HIP): $(RUNTIME)
-	@mkdir -p $(@D)
-	$(STAND_IN) $(filter %.c,$^) -ldl -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) $(filter %.c,$^) -ldl -o $@
 
 $(CUDA): $(RUNTIME)
-	@mkdir -p $(@D)
-	$(STAND_IN) -DEMULATE_CUDA $(filter %.c,$^) -ldl -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) -DEMULATE_CUDA $(filter %.c,$^) -ldl -o $@
 
 $(TEST_BUILD)/nvidia/libnvidia-ml.so.1: tests/emulator/nvml.c $(EMULATOR)
-	@mkdir -p $(@D)
-	$(STAND_IN) $(filter %.c,$^) -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) $(filter %.c,$^) -o $@
 
 $(TEST_BUILD)/amd/libc10_hip.so: tests/emulator/c10.c $(HIP)
-	$(STAND_IN) $^ -o $@
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) $^ -o $@
 
 $(TEST_BUILD)/hipcc/libamdhip64.so.5: tests/emulator/launch.c $(HIP)
-	@mkdir -p $(@D)
-	echo 'hip_4.2 { global: *; };' >$@.map
-	$(STAND_IN) -fvisibility=default -Wl,--version-script,$@.map,--no-as-needed $^ -o $@
+	$(Q)mkdir -p $(@D)
+	$(Q)echo 'hip_4.2 { global: *; };' >$@.map
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) -fvisibility=default -Wl,--version-script,$@.map,--no-as-needed $^ -o $@
 
 $(TEST_BUILD)/amd/actor: tests/programs/actor.c $(HIP)
-	$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED $^ -ldl -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED $^ -ldl -o $@
 
 $(TEST_BUILD)/nvidia/actor: tests/programs/actor.c $(CUDA)
-	$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED -DEMULATE_CUDA $^ -ldl -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED -DEMULATE_CUDA $^ -ldl -o $@
 
 $(TEST_BUILD)/amd/actor-unlinked: tests/programs/actor.c $(HIP)
-	$(CC) $(EQUIPMENT_FLAGS) $< -ldl -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) $< -ldl -o $@
 
 $(TEST_BUILD)/nvidia/actor-unlinked: tests/programs/actor.c $(CUDA)
-	$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $< -ldl -o $@
+	$(call say,CC,$@)
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $< -ldl -o $@
 
 HARNESS_OBJECT := $(BUILD)/objects/tests/emulator/harness.c.o
 
 $(TEST_BUILD)/harness: $(HARNESS_OBJECT) $(filter-out %/cli/main.c.o,$(PROGRAM_OBJECTS))
-	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,LD,$@)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
 
 -include $(HARNESS_OBJECT:.o=.d)
 
@@ -61,88 +72,93 @@ equipment: all $(EQUIPMENT)
 UNIT_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/*.c))
 
 $(TEST_BUILD)/unit: $(UNIT_OBJECTS) $(filter-out $(BUILD)/objects/src/cli/%,$(PROGRAM_OBJECTS))
-	@mkdir -p $(@D)
-	$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,LD,$@)
+	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
 -include $(UNIT_OBJECTS:.o=.d)
 
-$(VENV)/ready: tests/requirements.txt
-	$(PYTHON) -m venv --clear $(VENV)
-	$(VENV)/bin/pip install --quiet --requirement $<
-	touch $@
+# The distribution's Python is built with profile feedback, and starts pytest sooner than most others.
+TEST_PYTHON ?= $(if $(filter python3,$(PYTHON)),$(or $(wildcard /usr/bin/python3),python3),$(PYTHON))
+UV := $(BUILD)/uv/bin/uv
+# The tests and the suites that they start share one cache of bytecode.
+VENV_PYTHON = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/pycache \
+	$(VENV)/bin/python
+PYTEST = $(VENV_PYTHON) -m pytest -q --maxschedchunk=1
 
-# The tests mostly wait for one another, so more of them than cores is no harm.
-PYTEST := BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 4
-SANITIZED := $(BUILD)/sanitized
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+$(UV):
+	$(call say,PIP,$@)
+	$(Q)$(PYTHON) -m pip install --quiet --root-user-action=ignore --target $(BUILD)/uv uv==0.13.15
 
-.PHONY: test test-unit test-native test-sanitized test-versions test-packages test-slurm test-gpu \
-	lint format demo bench
+# Collecting the tests fills the cache, which each worker would otherwise do at the same time.
+$(VENV)/ready: tests/requirements.txt $(UV)
+	$(call say,VENV,$(VENV))
+	$(Q)$(UV) venv --quiet --clear --python $(TEST_PYTHON) $(VENV)
+	$(Q)$(UV) pip install --quiet --python $(VENV)/bin/python --requirement $<
+	$(Q)-$(PYTEST) --collect-only >/dev/null
+	$(Q)touch $@
 
-test: equipment $(TEST_BUILD)/unit $(VENV)/ready
-	$(MAKE) --no-print-directory -j1 test-unit test-sanitized
-	$(PYTEST) -m 'not native'
+.PHONY: test test-unit test-e2e test-versions test-packages test-slurm test-gpu demo bench
+
+test: test-unit test-e2e
 
 test-unit: $(TEST_BUILD)/unit
-	$<
+	$(call say,TEST,$<)
+	$(Q)$<
 
-# What `test` runs only under the sanitizers, here on the build that is shipped.
-test-native: equipment $(VENV)/ready
-	$(PYTEST) -m native
-
-# The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
-test-sanitized: $(VENV)/ready
-	$(MAKE) -j2 --no-print-directory BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" CFLAGS="-O1 -g" \
-		equipment test-unit
-	BUILD=$(SANITIZED) $(VENV)/bin/python -m pytest -q -n 4 -m native
+test-e2e: $(VENV)/ready equipment
+	$(call say,TEST,tests/e2e)
+	$(Q)BUILD=$(BUILD) $(PYTEST) -n auto
 
 # The plugin's tests again, with the suites run by older versions of pytest and xdist.
-test-versions: equipment $(VENV)/ready
-	PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/test-versions
+PLUGIN_TESTS := $(patsubst %,tests/e2e/test_%.py,workers pytest shards reruns loading)
+OLD_pytest7 := pytest==7.2.1 pluggy==1.0.0 pytest-xdist==3.1.0 pytest-timeout==2.1.0 \
+	pytest-rerunfailures==11.1.2
+OLD_pytest8 := pytest==8.3.5 pytest-xdist==3.6.1 pytest-timeout==2.3.1 pytest-rerunfailures==14.0
+
+.PHONY: test-pytest7 test-pytest8
+test-versions: test-pytest7 test-pytest8
+
+$(BUILD)/pytest%/ready: tests/tests.mk $(UV)
+	$(call say,VENV,$(@D))
+	$(Q)$(UV) venv --quiet --clear --python $(TEST_PYTHON) $(@D)
+	$(Q)$(UV) pip install --quiet --python $(@D)/bin/python $(OLD_pytest$*)
+	$(Q)touch $@
+
+test-pytest7 test-pytest8: test-%: $(BUILD)/%/ready equipment $(VENV)/ready
+	$(call say,TEST,the plugin under $(OLD_$*))
+	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n 3 $(PLUGIN_TESTS)
 
 # Builds the wheel and the deb, and uses each outside the checkout. The deb's tests need root.
 test-packages: equipment $(VENV)/ready
-	BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile tests/e2e/packages
+	$(call say,TEST,tests/e2e/packages)
+	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 --dist loadfile tests/e2e/packages
 
 # Starts a Slurm of its own, which needs root and Debian's slurmctld, slurmd and munge.
 test-slurm: equipment $(VENV)/ready
-	BUILD=$(BUILD) $(VENV)/bin/python -m pytest -q -n 2 tests/e2e/slurm
+	$(call say,TEST,tests/e2e/slurm)
+	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 tests/e2e/slurm
 
-# Needs an NVIDIA GPU, nvcc, and a Python with pytest, PyTorch, CuPy and JAX.
+# Needs an NVIDIA GPU, nvcc, and a Python with pytest, PyTorch, CuPy and JAX. To test a build from
+# another machine as it is: make -o all test-gpu BUILD=build/portable
 test-gpu: all
-	BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
+	$(call say,TEST,tests/gpu)
+	$(Q)BUILD=$(BUILD) $(PYTHON) -m pytest tests/gpu
 
 demo: equipment $(VENV)/ready
-	BUILD=$(BUILD) $(VENV)/bin/python scripts/demo.py --python $(PYTHON)
+	$(Q)BUILD=$(BUILD) $(VENV_PYTHON) scripts/demo.py --python $(PYTHON)
 
 $(TEST_BUILD)/overhead: tests/programs/overhead.c $(CLIENT_SOURCES:%=$(BUILD)/objects/%.o)
-	@mkdir -p $(@D)
-	$(CC) $(SOURCE_FLAGS) $(CFLAGS) $^ -ldl -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,LD,$@)
+	$(Q)$(CC) $(SOURCE_FLAGS) $(CFLAGS) $^ -ldl -o $@
 
 $(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c
-	@mkdir -p $(@D)
-	$(STAND_IN) $< -o $@
+	$(Q)mkdir -p $(@D)
+	$(call say,CC,$@)
+	$(Q)$(STAND_IN) $< -o $@
 
 bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(VENV)/ready
-	BUILD=$(BUILD) $(VENV)/bin/python scripts/bench.py
+	$(Q)BUILD=$(BUILD) $(VENV_PYTHON) scripts/bench.py
 
-C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch])
-SHELL_FILES = .ci/run scripts/setup scripts/test-versions scripts/build-deb \
-	scripts/completion.bash debian/prerm debian/postrm tests/e2e/packages/boot
-
-lint: $(VENV)/ready
-	clang-format --dry-run --Werror $(C_FILES)
-	$(MAKE) --no-print-directory BUILD=$(BUILD)/lint WERROR=-Werror equipment \
-		$(addprefix $(BUILD)/lint/tests/,unit overhead instant/libamdhip64.so)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} \
-		clang-tidy --quiet {} -- $(SOURCE_FLAGS) $(PACKAGE_FLAGS) -iquote tests/emulator -Wno-unused-parameter
-	$(VENV)/bin/ruff check
-	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy src/pytest_gpugate scripts
-	shellcheck $(SHELL_FILES)
-	mandoc -T lint -W warning man/*
-
-format: $(VENV)/ready
-	clang-format -i $(C_FILES)
-	$(VENV)/bin/ruff check --fix-only
-	$(VENV)/bin/ruff format
+include tests/lint.mk

@@ -1,0 +1,57 @@
+# The linters and the formatters.
+
+C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch])
+SHELL_FILES = .ci/run scripts/setup scripts/build-deb scripts/completion.bash debian/prerm \
+	debian/postrm tests/e2e/packages/boot
+LINTS := $(addprefix lint-,format layers python shell manuals warnings tidy)
+
+.PHONY: lint $(LINTS) programs format
+
+lint: $(LINTS)
+
+lint-format:
+	$(call say,LINT,clang-format)
+	$(Q)clang-format --dry-run --Werror $(C_FILES)
+
+lint-layers:
+	$(call say,LINT,scripts/check_layers.py)
+	$(Q)$(PYTHON) scripts/check_layers.py
+
+lint-python: $(VENV)/ready
+	$(call say,LINT,ruff and mypy)
+	$(Q)$(VENV)/bin/ruff check
+	$(Q)$(VENV)/bin/ruff format --check
+	$(Q)$(VENV)/bin/mypy src/pytest_gpugate scripts
+
+lint-shell:
+	$(call say,LINT,shellcheck)
+	$(Q)shellcheck $(SHELL_FILES)
+
+lint-manuals:
+	$(call say,LINT,mandoc)
+	$(Q)mandoc -T lint -W warning man/*
+
+programs: equipment $(addprefix $(TEST_BUILD)/,unit overhead instant/libamdhip64.so)
+
+# A build that has WERROR set needs no second one.
+ifdef WERROR
+lint-warnings: programs
+else
+lint-warnings:
+	$(Q)$(MAKE) --no-print-directory BUILD=$(BUILD)/lint WERROR=-Werror programs
+endif
+
+# The analyzer leaves a function after this many steps. Nearly all of its time goes to the few
+# functions whose paths it cannot exhaust. Its own default, 225000, takes five times as long.
+TIDY_STEPS ?= 30000
+
+lint-tidy:
+	$(call say,LINT,clang-tidy)
+	$(Q)printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- \
+		$(SOURCE_FLAGS) $(PACKAGE_FLAGS) -iquote tests/emulator -Wno-unused-parameter \
+		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
+
+format: $(VENV)/ready
+	$(Q)clang-format -i $(C_FILES)
+	$(Q)$(VENV)/bin/ruff check --fix-only
+	$(Q)$(VENV)/bin/ruff format
