@@ -10,8 +10,6 @@
 
 #define POLL_MS 20
 
-static const struct cli_option options[] = {{0}};
-
 static void cancel_jobs(struct submission *submission, int runner_fd, char **names)
 {
     for (char **name = names; *name; name++)
@@ -71,7 +69,6 @@ const struct cli_command cli_cancel = {
     .details =
         "It returns once their processes have ended. Jobs that come after them are skipped.\n\n"
         "    gpugate cancel 7 gemm",
-    .options = options,
     .operands_max = INT_MAX,
     .run = run,
 };

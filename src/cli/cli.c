@@ -15,7 +15,7 @@ static int own_option_count(const struct cli_command *command)
 {
     int count = 0;
 
-    while (command->options[count].name)
+    while (command->options && command->options[count].name)
         count++;
     return count;
 }

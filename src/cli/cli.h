@@ -38,7 +38,7 @@ struct cli_command {
     const char *operands;
     const char *summary;
     const char *details;
-    const struct cli_option *options; /* ends with a nameless one */
+    const struct cli_option *options; /* ends with a nameless one; may be NULL */
     int operands_max;
     bool takes_task_options; /* the options of supervise/task_options.h come after its own */
     bool passes_options;     /* the options are another program's, and arrive as operands */

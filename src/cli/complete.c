@@ -11,8 +11,6 @@
 
 #include "cli/cli.h"
 
-static const struct cli_option options[] = {{0}};
-
 static void offer(const char *typed, const char *dashes, const char *name, const char *description)
 {
     char word[64];
@@ -98,7 +96,6 @@ const struct cli_command cli_complete = {
     .name = "complete",
     .operands = "WORD...",
     .summary = "Tell a shell what may follow the words",
-    .options = options,
     .passes_options = true,
     .internal = true,
     .run = run,

@@ -38,8 +38,7 @@ struct part {
 /* Parses a copy, because the shims get the same words. */
 static int parse_task_options(const struct argv *own, struct task_options *task_options)
 {
-    static const struct cli_command command = {
-        .name = "ctest", .options = &options[OPTION_COUNT], .takes_task_options = true};
+    static const struct cli_command command = {.name = "ctest", .takes_task_options = true};
     struct cli_arguments arguments;
     bool wants_help = false;
     char **copy = xcalloc(own->count + 1, sizeof *copy);

@@ -30,6 +30,17 @@ int export_fetch(const struct export_filter *filter, struct trace *trace)
     return rc;
 }
 
+int export_write(const struct export_filter *filter, const char *path)
+{
+    struct trace trace = {0};
+    int rc = export_fetch(filter, &trace);
+
+    if (rc == 0)
+        rc = trace_write(&trace, path);
+    trace_free(&trace);
+    return rc;
+}
+
 /* Sends as many records from `*next` on as make a batch. */
 static int import_batch(const struct trace *trace, const char *project, size_t *next)
 {

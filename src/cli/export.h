@@ -11,6 +11,8 @@ struct export_filter {
 
 int export_fetch(const struct export_filter *filter, struct trace *trace);
 
+int export_write(const struct export_filter *filter, const char *path);
+
 /* `project` is for the records that name none. */
 int export_restore(const struct trace *trace, const char *project);
 

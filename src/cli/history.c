@@ -108,13 +108,8 @@ static int forget(const struct request *request)
 
 static int export(const struct request *request)
 {
-    struct trace trace = {0};
-    int rc = export_fetch(&(struct export_filter){request->project, "", false}, &trace);
-
-    if (rc == 0)
-        rc = trace_write(&trace, request->operand ? request->operand : "-");
-    trace_free(&trace);
-    return rc;
+    return export_write(&(struct export_filter){request->project, "", false},
+                        request->operand ? request->operand : "-");
 }
 
 static int import(const struct request *request)

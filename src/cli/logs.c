@@ -4,7 +4,6 @@
 #include "cli/cli.h"
 #include "cli/slurm.h"
 #include "jobs/submission.h"
-#include "util/error.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 

@@ -8,7 +8,6 @@
 #include "util/files.h"
 #include "util/log.h"
 #include "util/text.h"
-#include "util/xalloc.h"
 
 enum {
     OUTPUT,

@@ -43,17 +43,6 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [SHARED_DIR] = CLI_SHARED_DIR_OPTION,
 };
 
-static int write_trace(const char *path)
-{
-    struct trace trace = {0};
-    int rc = export_fetch(&(struct export_filter){"", "", true}, &trace);
-
-    if (rc == 0)
-        rc = trace_write(&trace, path);
-    trace_free(&trace);
-    return rc;
-}
-
 static void write_text(FILE *out, const void *text)
 {
     fprintf(out, "%s\n", (const char *)text);
@@ -78,7 +67,8 @@ static int check_files(const struct cli_arguments *arguments)
 
 static int write_files(const struct cli_arguments *arguments)
 {
-    int rc = arguments->values[TRACE] ? write_trace(arguments->values[TRACE]) : 0;
+    const char *trace = arguments->values[TRACE];
+    int rc = trace ? export_write(&(struct export_filter){"", "", true}, trace) : 0;
 
     return rc == 0 && arguments->values[SUMMARY] ? write_summary(arguments->values[SUMMARY]) : rc;
 }

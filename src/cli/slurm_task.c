@@ -16,8 +16,6 @@
 
 #define DAEMON_EXIT_WAIT_MS TIMER_MS(NODE_DAEMON, 2000)
 
-static const struct cli_option options[] = {{0}};
-
 static void begin_history(const struct spool *spool)
 {
     char *path = spool_path(spool, "history.jsonl");
@@ -124,7 +122,6 @@ const struct cli_command cli_slurm_task = {
     .name = "outpost",
     .operands = "SPOOL",
     .summary = "Run one shard of a submission, inside a Slurm allocation",
-    .options = options,
     .operands_max = 1,
     .internal = true,
     .run = run,

@@ -1,8 +1,6 @@
 #include "jobs/step_supervisor.h"
 #include "cli/cli.h"
 
-static const struct cli_option options[] = {{0}};
-
 static int run(const struct cli_arguments *arguments)
 {
     return step_supervisor_serve(arguments->operand_count ? arguments->operands[0] : "");
@@ -12,7 +10,6 @@ const struct cli_command cli_step_supervisor = {
     .name = "steward",
     .operands = "FOLDER",
     .summary = "Supervise steps for a submission's runner",
-    .options = options,
     .operands_max = 1,
     .internal = true,
     .run = run,

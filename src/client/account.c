@@ -5,7 +5,6 @@
  */
 #include "client/account.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 

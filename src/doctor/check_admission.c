@@ -6,7 +6,6 @@
  * the test has a scratch daemon, in whose ledger the GPU has a made-up budget that a blocker
  * reserves. The real daemon is asked only for the probe's context, and only if that needs no wait.
  */
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

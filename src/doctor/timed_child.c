@@ -16,7 +16,6 @@
 #include "util/spawn.h"
 #include "util/text.h"
 #include "util/units.h"
-#include "util/xalloc.h"
 
 #define POLL_MS 2
 #define REAP_WAIT_MS 2000 /* a process that is stuck in a driver does not die */

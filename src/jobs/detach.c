@@ -29,16 +29,8 @@ static void open_log(const struct submission *submission)
 /* The runner opens the journal again, so that it shares no file offset with the submitter. */
 static int reread_journal(struct submission *submission)
 {
-    char *path = submission_path(submission, "journal.jsonl");
-    struct journal own;
-    int rc = journal_open(&own, path, submission->graph.count);
-
-    if (rc == 0) {
-        close(fileno(submission->journal.file)); /* fclose() would seek in it */
-        submission->journal = own;
-    }
-    free(path);
-    return rc;
+    close(fileno(submission->journal.file)); /* fclose() would seek in it */
+    return submission_open_journal(submission, &submission->journal);
 }
 
 static int await_start(int tie_fd, bool tied)

@@ -112,14 +112,17 @@ static int make_folder(struct submission *submission, const char *parent)
     }
 }
 
-static void write_jobs(FILE *out, const struct submission *submission)
+static void write_jobs(FILE *out, const void *data)
 {
+    const struct submission *submission = data;
+
     for (size_t i = 0; i < submission->graph.count; i++)
         fprintf(out, "%s\n", submission->graph.nodes[i]->line);
 }
 
-static void write_header(FILE *out, const struct submission *submission)
+static void write_header(FILE *out, const void *data)
 {
+    const struct submission *submission = data;
     const struct submission_slurm *slurm = &submission->slurm;
     json_t *header = json_pack("{si sb ss*}", "version", FORMAT_VERSION, "fail_fast",
                                submission->fail_fast, "shard", submission->shard);
@@ -134,29 +137,19 @@ static void write_header(FILE *out, const struct submission *submission)
 }
 
 static int write_file(const struct submission *submission, const char *name,
-                      void (*fill)(FILE *out, const struct submission *submission))
+                      void (*fill)(FILE *out, const void *submission))
 {
     char *path = submission_path(submission, name);
-    FILE *out = fopen(path, "we");
-
-    if (out && fill)
-        fill(out, submission);
-
-    bool written = out && !ferror(out);
-
-    if (out)
-        written &= fclose(out) == 0;
-
-    int rc = written ? 0 : error_system("cannot write %s", path);
+    int rc = fill ? files_write(path, fill, submission) : files_put(path, "");
 
     free(path);
     return rc;
 }
 
-static int open_journal(struct submission *submission)
+int submission_open_journal(const struct submission *submission, struct journal *journal)
 {
     char *path = submission_path(submission, "journal.jsonl");
-    int rc = journal_open(&submission->journal, path, submission->graph.count);
+    int rc = journal_open(journal, path, submission->graph.count);
 
     free(path);
     return rc;
@@ -177,7 +170,7 @@ static int fill_folder(struct submission *submission)
         (rc = write_file(submission, "journal.jsonl", NULL)) ||
         (rc = write_file(submission, "submission.json", write_header)))
         return rc;
-    return open_journal(submission);
+    return submission_open_journal(submission, &submission->journal);
 }
 
 int submission_create(struct submission *submission)
@@ -248,7 +241,7 @@ static int read_folder(struct submission *submission)
         rc = graph_load(&submission->graph, jobs, NULL);
     free(jobs);
     free(link);
-    return rc < 0 ? rc : open_journal(submission);
+    return rc < 0 ? rc : submission_open_journal(submission, &submission->journal);
 }
 
 /* The default is the latest from this folder, so that pipelines that share a user stay apart. */

@@ -11,7 +11,6 @@
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/error.h"
-#include "util/xalloc.h"
 
 static volatile sig_atomic_t is_stopped;
 

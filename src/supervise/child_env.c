@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "util/environment.h"
 #include "util/error.h"

@@ -5,8 +5,12 @@
 #include "client/connection.h"
 #include "client/visible_gpus.h"
 #include "supervise/slot.h"
+#include "util/clock.h"
 #include "util/environment.h"
 #include "util/log.h"
+#include "util/spawn.h"
+
+#define NOTICE_PAUSE_MS TIMER_MS(NOTICE_EVERY, 30000)
 
 int64_t scope_figure(enum wire_tag tag, int64_t fallback)
 {
@@ -60,6 +64,26 @@ void scope_end_waits(void)
     connection_post(&frame);
     state_unlock();
     wire_free(&frame);
+}
+
+static void *print_notices(void *unused)
+{
+    for (int rc = 0; rc == 0; clock_sleep_ms(NOTICE_PAUSE_MS)) {
+        struct call call = {0};
+
+        wire_begin(&call.frame, WIRE_AWAIT_NOTICE);
+        rc = connection_call(state_lock(), &call);
+        state_unlock();
+        if (rc == 0)
+            log_line("%s", wire_text(call.reply, WIRE_TAG_TEXT));
+        call_free(&call);
+    }
+    return unused;
+}
+
+void scope_print_notices(void)
+{
+    spawn_thread(print_notices);
 }
 
 /* Finding no GPU is an error if the daemon has failed to read one. */

@@ -27,6 +27,9 @@ int64_t scope_queued_ms(void);
 
 void scope_end_waits(void);
 
+/* Starts a thread that prints what the run is waiting for, whenever a wait is long. */
+void scope_print_notices(void);
+
 /* The request for the command's options. A command `nested` in another task stays on its GPUs. */
 struct gpugate_private_request scope_request(const struct command_spec *spec, bool nested);
 

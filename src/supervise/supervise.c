@@ -4,7 +4,6 @@
 #include "supervise/limit_watch.h"
 #include "supervise/preload_check.h"
 #include "supervise/scope.h"
-#include "supervise/wait_notice.h"
 #include "util/environment.h"
 #include "util/log.h"
 
@@ -39,7 +38,7 @@ static int open_run(const struct task_options *options)
     if (gpu_count && (rc = child_env_add_gate()) < 0)
         return rc;
     if (!environment_text(ENV_RUN)) /* an outer run prints the same notices */
-        wait_notice_start();
+        scope_print_notices();
     child_env_put_number(ENV_RUN, run);
     child_env_put_options(options);
     return gpu_count;

@@ -2,7 +2,6 @@
 
 #include "client/ancestry.h"
 #include "client/private.h"
-#include "client/state.h"
 #include "supervise/child_env.h"
 #include "supervise/limit_watch.h"
 #include "supervise/preload_check.h"

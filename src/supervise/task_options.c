@@ -27,14 +27,6 @@ const struct task_option_row task_option_rows[TASK_OPTION_COUNT] = {
                               "run nothing twice; tasks of unknown size then run alone"},
 };
 
-static int set_size(const char **field, const char *text)
-{
-    struct size size;
-
-    *field = text;
-    return size_parse(text, &size);
-}
-
 static int set_limit(struct task_options *options, const char *text)
 {
     struct size size;
@@ -73,7 +65,8 @@ int task_options_set(struct task_options *options, enum task_option option, cons
 
     switch (option) {
     case TASK_OPTION_VRAM:
-        return set_size(&options->vram, text);
+        options->vram = text;
+        return size_parse(text, &(struct size){0});
     case TASK_OPTION_HEAP:
         return set_heap(options, text);
     case TASK_OPTION_LIMIT:
