@@ -15,6 +15,7 @@
 #define PROCESSES_FRESH_MS 2000
 #define HOST_EVERY_MS 200
 #define PEERS_PER_MS 50
+#define READING_GAP_MS TIMER_MS(READING_GAP, 0) /* the least time between two readings */
 #define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
 #define INITIAL_PID_NAMESPACE 0xeffffffc
 
@@ -202,7 +203,7 @@ int64_t readings_schedule(struct daemon *daemon)
         return quarantine ? daemon->config.probe_interval_ms : -1;
 
     /* Each reading sets off a pass over every lane, which must leave time for the clients. */
-    int64_t least_ms = min64(daemon->peer_count / PEERS_PER_MS, READING_LAZY_MS);
+    int64_t least_ms = clamp64(daemon->peer_count / PEERS_PER_MS, READING_GAP_MS, READING_LAZY_MS);
     int64_t due_in_ms =
         daemon->readings.began_ms + max64(interval_ms, least_ms) - daemon->core->now_ms;
 
