@@ -38,7 +38,7 @@ def system(make_rig, deb):
     """The package is installed, and nothing in the environment says where the daemon is."""
     need(can_boot(), "root, systemd and a writable cgroup")
     rig = make_rig()
-    for name in "GPUGATE_STATE_DIR", "GPUGATE_CONFIG", "PYTHONPYCACHEPREFIX":
+    for name in "GPUGATE_STATE_DIR", "GPUGATE_CONFIG":
         del rig.env[name]
     rig.env |= {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "PYTHONDONTWRITEBYTECODE": "1"}
     for path in rig.folder, rig.work, rig.machine.socket_path:

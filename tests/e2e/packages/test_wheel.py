@@ -16,12 +16,17 @@ def call(*command, **options):
     return subprocess.check_output([str(word) for word in command], text=True, **options)
 
 
+def pip(environment, *arguments):
+    """The tests' own pip, since giving each environment one would take several seconds."""
+    call(sys.executable, "-m", "pip", "--python", environment / "bin/python", *arguments)
+
+
 def make_environment(folder, *packages):
     pins = re.findall(
         r"^pytest(?:-xdist)?==.*", (ROOT / "tests/requirements.txt").read_text(), re.M
     )
-    call(sys.executable, "-m", "venv", folder)
-    call(folder / "bin/python", "-m", "pip", "install", "--quiet", *pins, *packages)
+    call(sys.executable, "-m", "venv", "--without-pip", folder)
+    pip(folder, "install", "--quiet", "--no-compile", *pins, *packages)
     return folder
 
 
@@ -98,7 +103,7 @@ def test_a_git_url_runs_the_main_job_and_uninstalls_whole(make_rig, tmp_path):
     rig = make_rig().start_on_demand()
     command = [environment / "bin/python", "-m", "pytest"]
     check_main_job(rig, command, [environment / "bin/gpugate", "run", "--", *command])
-    call(environment / "bin/python", "-m", "pip", "uninstall", "--yes", "gpugate")
+    pip(environment, "uninstall", "--yes", "gpugate")
     left = [path for path in environment.rglob("*gpugate*") if path.is_file()]
     assert left == []
 
