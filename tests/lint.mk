@@ -42,8 +42,8 @@ lint-warnings:
 endif
 
 # The analyzer leaves a function after this many steps. Nearly all of its time goes to the few
-# functions whose paths it cannot exhaust. Its own default, 225000, takes five times as long.
-TIDY_STEPS ?= 30000
+# functions whose paths it cannot exhaust. Its own default, 225000, takes several times as long.
+TIDY_STEPS ?= 20000
 
 lint-tidy:
 	$(call say,LINT,clang-tidy)

@@ -2,20 +2,21 @@
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-# A sanitizer's report needs only line numbers, and the rest of -g is slow to compile.
-SANITIZED_CFLAGS := -O1 -g1
+# A sanitizer's report needs only line numbers, and the rest of -g is slow to compile. Sanitizers
+# cause false warnings, so WERROR is not passed on.
+SANITIZED_OPTIONS = --no-print-directory WERROR= CFLAGS="-O1 -g1"
 
 .PHONY: test-sanitized
 
 # The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
 test-sanitized: $(VENV)/ready
-	$(Q)$(MAKE) --no-print-directory BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" \
-		CFLAGS="$(SANITIZED_CFLAGS)" equipment test-unit
+	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" equipment test-unit
 	$(call say,TEST,tests/e2e under ASan and UBSan)
-	$(Q)BUILD=$(SANITIZED) $(PYTEST) -n 4 -m native
+	$(Q)BUILD=$(SANITIZED) $(PYTEST) -n 6 -m native
 
 FUZZ_TARGETS ?= units config jobs protocol
 FUZZ_SECONDS ?= 600
+FUZZ_CFLAGS ?= -O1 -g1
 FUZZED := $(BUILD)/fuzzed
 FUZZERS := $(FUZZ_TARGETS:%=$(FUZZED)/fuzzers/%)
 FUZZ_OPTIONS := -timeout=20 -close_fd_mask=2 -max_len=8192 -dict=tests/fuzz/json.dict \
@@ -42,7 +43,7 @@ FUZZ_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/fuzz/*.c))
 -include $(FUZZ_OBJECTS:.o=.d)
 
 fuzzers:
-	$(Q)$(MAKE) --no-print-directory BUILD=$(FUZZED) CC=clang CFLAGS="$(SANITIZED_CFLAGS)" \
+	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(FUZZED) CC=clang CFLAGS="$(FUZZ_CFLAGS)" \
 		SANITIZE="$(SANITIZERS) -fsanitize=fuzzer-no-link" $(FUZZERS)
 
 # Each target in turn, for FUZZ_SECONDS. The corpus grows from run to run.
@@ -78,8 +79,7 @@ THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py run.py daemon.p
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
 # No process can have two sanitizers, so the test of a program with ASan is left out.
 test-threads: $(VENV)/ready
-	$(Q)$(MAKE) --no-print-directory BUILD=$(THREADED) SANITIZE=-fsanitize=thread \
-		CFLAGS="$(SANITIZED_CFLAGS)" equipment
+	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(THREADED) SANITIZE=-fsanitize=thread equipment
 	$(call say,TEST,the threaded code under TSan)
 	$(Q)rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
 	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) \
