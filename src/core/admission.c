@@ -164,7 +164,7 @@ static void consider(struct core *core, struct core_request *request)
     const struct core_amount *place = &request->spec.amounts[0];
     enum blocker blocker = blockers_of(core, request, &place);
 
-    if (lane->task.victim) {
+    if (lane->state == LANE_ABORTING) {
         request_refuse(core, request, WIRE_VICTIM, place);
     } else if (hopeless && request->spec.kind == WIRE_KIND_RESERVATION) {
         request_refuse(core, request, WIRE_TOO_LARGE, hopeless);

@@ -25,7 +25,7 @@ void attempt_log_add(struct core *core, const struct core_lane *lane, struct cor
 
     *logged = (struct core_logged_attempt){.attempt = attempt,
                                            .lane = lane->token,
-                                           .in_worker = !lane->one_shot,
+                                           .in_worker = !lane_is_one_shot(lane),
                                            .discarded = discarded,
                                            .began_ms = task->began_ms,
                                            .ended_ms = core->now_ms,

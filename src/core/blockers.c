@@ -112,7 +112,7 @@ static bool may_do_without(const struct core_request *request)
     const struct core_lane *lane = request->client->lane;
 
     return request->spec.kind == WIRE_KIND_START &&
-           !(request->spec.flags & WIRE_REQUEST_EXCLUSIVE) && !lane->one_shot &&
+           !(request->spec.flags & WIRE_REQUEST_EXCLUSIVE) && !lane_is_one_shot(lane) &&
            !lane->candidates && lane_in_task(lane) && !lane_has_context(lane);
 }
 
@@ -174,7 +174,8 @@ static bool adds_one_too_many(const struct core *core, const struct core_request
     const struct core_lane *lane = request->client->lane;
     int most = gpu_vram(core, gpu)->spec.max_processes;
     int count = core->gpus[gpu].process_count;
-    bool adds = request->spec.kind == WIRE_KIND_CONTEXT || (lane->one_shot && lane_in_task(lane));
+    bool adds =
+        request->spec.kind == WIRE_KIND_CONTEXT || (lane_is_one_shot(lane) && lane_in_task(lane));
 
     if (!most || count < most || !adds || lane_processes(core, lane, gpu))
         return false;

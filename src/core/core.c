@@ -6,6 +6,7 @@
 #include "core/cpu_slots.h"
 #include "core/deadlock.h"
 #include "core/health.h"
+#include "core/lane.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/lost_task.h"
@@ -186,7 +187,7 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
     lane->run = run;
     lane->project = xstrdup(identity->project);
     lane->options = identity->options;
-    lane->one_shot = true;
+
     run->references++;
     list_init(&lane->clients);
     list_append(&core->lanes, &lane->link);
@@ -196,7 +197,7 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
 /* What a task leaves behind stays in its lane, as floor. */
 static bool keeps_leftover_processes(const struct core_lane *lane)
 {
-    return !lane->one_shot || lane->tasks_run;
+    return !lane_is_one_shot(lane) || lane->tasks_run;
 }
 
 /*
@@ -241,9 +242,7 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
     client->nested = owner && lane->owner;
     if (owner && !lane->owner) {
         lane->owner = client;
-        lane->one_shot = identity->flags & WIRE_LANE_ONE_SHOT;
-        lane->worker = identity->flags & WIRE_LANE_WORKER;
-        lane->uses_cpu = identity->flags & WIRE_LANE_USES_CPU;
+        lane->kind = lane_kind_for(identity->flags);
         nested_suite_find_launcher(core, lane, identity);
     }
     return lane;
@@ -261,7 +260,9 @@ static void remove_owner(struct core *core, struct core_client *owner)
     EACH_POOL (p, core)
         lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
     lane->owner = NULL;
-    lane->worker = lane->idle = lane->unwanted = lane->leaving = lane->one_shot = false;
+    lane->kind = LANE_ORPHANED;
+    lane->unwanted = false;
+    lane_set_state(lane, LANE_READY);
 }
 
 /*
@@ -310,7 +311,7 @@ static void follow_owner(struct core_lane *lane)
 {
     struct core_run *former_run = lane->run;
 
-    if (lane->worker || lane_in_task(lane))
+    if (lane->kind == LANE_WORKER || lane_in_task(lane))
         return;
     lane->run = lane->owner->run;
     lane->run->references++;
@@ -391,7 +392,7 @@ void core_interrupt(struct core *core, const struct core_client *client)
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (!run_within(lane->run, client->run))
             continue;
-        if (lane->idle)
+        if (lane->state == LANE_IDLE)
             test_order_answer(core, lane, WIRE_INTERRUPTED, 0);
         if (lane->request_count)
             lane->refusal = WIRE_INTERRUPTED;

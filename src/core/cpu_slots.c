@@ -18,9 +18,9 @@ static bool tester_runs(const struct core_lane *lane)
 {
     if (lane->request_count || lane->slot.state != SLOT_NONE)
         return false;
-    if (lane->worker)
+    if (lane->kind == LANE_WORKER)
         return lane->group != NULL;
-    return lane_in_task(lane) && (lane->uses_cpu || !lane->one_shot);
+    return lane_in_task(lane) && (lane->kind == LANE_TEST_COMMAND || !lane_is_one_shot(lane));
 }
 
 struct cpu_slots_use cpu_slots_count(const struct core *core)

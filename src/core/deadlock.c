@@ -12,6 +12,7 @@
 #include "core/deadlock.h"
 
 #include "core/blockers.h"
+#include "core/lane.h"
 #include "core/ledger.h"
 #include "core/request.h"
 #include "core/workers.h"
@@ -39,7 +40,7 @@ static bool client_waits(const struct core *core, const struct core_client *clie
 /* True if the lane has a process that holds memory and is free to run. */
 static bool runs_by_itself(const struct core *core, const struct core_lane *lane)
 {
-    if (!lane->request_count || lane->task.victim)
+    if (!lane->request_count || lane->state == LANE_ABORTING)
         return true;
     LIST_EACH (struct core_client, client, &lane->clients) {
         EACH_POOL (p, core) {
@@ -56,7 +57,7 @@ static bool runs_by_itself(const struct core *core, const struct core_lane *lane
 
 static bool will_free(const struct core *core, const struct core_lane *lane, int p)
 {
-    bool going = lane->leaving || lane->unwanted;
+    bool going = lane->state == LANE_EXITING || lane->unwanted;
 
     return lane->accounts[p].holding_bytes > 0 || (going && lane_floor_bytes(core, lane, p) > 0);
 }
@@ -126,7 +127,7 @@ static bool cheaper_victim(const struct core_task *a, const struct core_task *b)
 
 static bool can_be_victim(const struct core_lane *lane, int p)
 {
-    return lane->request_count && lane->task.holder && task_can_be_aborted(&lane->task) &&
+    return lane->request_count && lane->task.holder && task_can_be_aborted(lane) &&
            lane->accounts[p].holding_bytes > 0;
 }
 
@@ -150,7 +151,7 @@ static struct core_lane *choose_victim(const struct core *core, struct core_lane
             best_enough = enough;
         }
     }
-    if (!best && others_wait && oldest->task.holder && task_can_be_aborted(&oldest->task))
+    if (!best && others_wait && oldest->task.holder && task_can_be_aborted(oldest))
         return oldest;
     return best;
 }
@@ -179,7 +180,7 @@ static bool serve_alone(struct core *core, struct core_request *request,
     if (workers_evict_one(core, lane, misfit->pool))
         return true;
     if (can_be_victim(lane, misfit->pool) && orphan_waits(core, lane, misfit->pool)) {
-        lane->task.victim = true;
+        lane_set_state(lane, LANE_ABORTING);
         return true;
     }
     if (workers_could_yield(core, lane, misfit->pool) && !stalled(core, request))
@@ -262,10 +263,10 @@ static bool make_room(struct core *core, struct core_request *request)
         victim = lane;
     if (!victim)
         return false;
-    victim->task.victim = true;
+    lane_set_state(victim, LANE_ABORTING);
     /* If floors have to go as well, this one goes now, and not at the price of a second rerun. */
     victim->unwanted |=
-        victim->worker && victim != lane &&
+        victim->kind == LANE_WORKER && victim != lane &&
         lane->accounts[p].holding_bytes + request_cost_bytes(core, request, misfit) >
             core->pools[p].reclaimable_bytes;
     return true;
@@ -336,7 +337,7 @@ static uint64_t gpus_denied(const struct core *core, const struct core_lane *lan
 /* Exclusive tasks may reach for each other's cards. The youngest gives way. */
 static bool untangle_exclusive(struct core *core)
 {
-    struct core_task *youngest = NULL;
+    struct core_lane *youngest = NULL;
     uint64_t gpus = 0;
     int count = 0;
 
@@ -348,12 +349,13 @@ static bool untangle_exclusive(struct core *core)
         if (!(gpus_denied(core, lane) & gpus))
             continue;
         count++;
-        if (task_can_be_aborted(task) && (!youngest || task->origin.age > youngest->origin.age))
-            youngest = task;
+        if (task_can_be_aborted(lane) &&
+            (!youngest || task->origin.age > youngest->task.origin.age))
+            youngest = lane;
     }
     if (count < 2 || !youngest)
         return false;
-    youngest->victim = true;
+    lane_set_state(youngest, LANE_ABORTING);
     return true;
 }
 

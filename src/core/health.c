@@ -4,6 +4,7 @@
  */
 #include "core/health.h"
 
+#include "core/lane.h"
 #include "core/placement.h"
 #include "core/request.h"
 
@@ -12,7 +13,8 @@ static void note_reset(struct core *core, int gpu)
 {
     core->gpus[gpu].hit_serial = ++core->serial;
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        lane->unwanted |= lane->worker && lane->accounts[core->gpus[gpu].pool].context_count;
+        lane->unwanted |=
+            lane->kind == LANE_WORKER && lane->accounts[core->gpus[gpu].pool].context_count;
 }
 
 void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind failure_kind)
@@ -21,9 +23,9 @@ void health_note(struct core *core, struct core_lane *lane, enum wire_failure_ki
 
     if (failure_kind != WIRE_FAILURE_FAULT && failure_kind != WIRE_FAILURE_RESET)
         return;
-    lane->unwanted |= lane->worker;
-    lane->context_has_faulted =
-        !lane->one_shot && (lane->worker || lane->task.noted == WIRE_FAILURE_FAULT);
+    lane->unwanted |= lane->kind == LANE_WORKER;
+    lane->context_has_faulted = !lane_is_one_shot(lane) && (lane->kind == LANE_WORKER ||
+                                                            lane->task.noted == WIRE_FAILURE_FAULT);
     EACH_GPU(gpu, core)
     {
         if (told_before || !(task_gpus(core, lane) & gpu_bit(gpu)))
@@ -38,7 +40,7 @@ void health_note_start(struct core *core, const struct core_client *client)
 {
     struct core_lane *lane = client->lane;
 
-    if (lane->one_shot && lane->owner == client && !lane_has_context(lane))
+    if (lane_is_one_shot(lane) && lane->owner == client && !lane_has_context(lane))
         lane->task.exposed_serial = ++core->serial;
 }
 
@@ -80,24 +82,26 @@ void health_refuse(struct core *core, struct core_request *request,
                    const struct core_amount *amount)
 {
     struct core_lane *lane = request->client->lane;
-    bool placing = request->spec.choice.count && (lane->one_shot || !lane_in_task(lane));
+    bool placing = request->spec.choice.count && (lane_is_one_shot(lane) || !lane_in_task(lane));
     int gpu = core->pools[amount->pool].gpu;
     /* A worker that is placed now gets the card last among its others. */
-    bool would_differ = gpu == core->pools[lane->main_pool].gpu ||
-                        (lane->worker && lane->placed_serial < core->gpus[gpu].hit_serial);
-    bool returns_group = !placing && would_differ && task_can_be_aborted(&lane->task) &&
-                         placement_has_other(core, lane, 0);
+    bool would_differ =
+        gpu == core->pools[lane->main_pool].gpu ||
+        (lane->kind == LANE_WORKER && lane->placed_serial < core->gpus[gpu].hit_serial);
+    bool returns_group =
+        !placing && would_differ && task_can_be_aborted(lane) && placement_has_other(core, lane, 0);
 
-    lane->task.victim |= returns_group;
+    if (returns_group)
+        lane_set_state(lane, LANE_ABORTING);
     lane->task.refused_quarantine = !returns_group;
-    lane->unwanted |= returns_group && lane->worker;
+    lane->unwanted |= returns_group && lane->kind == LANE_WORKER;
     request_refuse(core, request, returns_group ? WIRE_VICTIM : WIRE_QUARANTINED, amount);
 }
 
 void health_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->idle && core->pool_count &&
+        if (lane->state == LANE_IDLE && core->pool_count &&
             core->gpus[core->pools[lane->main_pool].gpu].quarantined)
             lane->unwanted |= placement_has_other(core, lane, 0);
 }

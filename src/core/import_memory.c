@@ -16,8 +16,8 @@ int64_t import_memory_coming_bytes(const struct core *core, const struct core_la
     int64_t bytes = 0;
 
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->run == lane->run && other->worker && !other->has_imported && !other->leaving &&
-            (other == lane || other->accounts[p].context_count))
+        if (other->run == lane->run && other->kind == LANE_WORKER && !other->has_imported &&
+            other->state != LANE_EXITING && (other == lane || other->accounts[p].context_count))
             bytes += max64(0, lane->run->import_bytes - other->accounts[p].floor_bytes);
     return bytes;
 }
@@ -28,8 +28,8 @@ static bool is_import(const struct core_request *request, int p)
 
     return (request->spec.flags & WIRE_REQUEST_IMPORTS) &&
            request->spec.kind == WIRE_KIND_ALLOCATION && request->spec.amounts[0].pool == p &&
-           lane->worker && !lane->leaving && lane->owner == request->client && !lane->group &&
-           !lane_in_task(lane);
+           lane->kind == LANE_WORKER && lane->state != LANE_EXITING &&
+           lane->owner == request->client && !lane->group && !lane_in_task(lane);
 }
 
 bool import_memory_are_spare(const struct core *core, const struct core_request *request)
@@ -39,8 +39,8 @@ bool import_memory_are_spare(const struct core *core, const struct core_request 
     if (!is_import(request, p) || !request_misfit(core, request, false))
         return false;
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->run == request->client->lane->run && other->worker && other->has_imported &&
-            !other->leaving && other->accounts[p].context_count)
+        if (other->run == request->client->lane->run && other->kind == LANE_WORKER &&
+            other->has_imported && other->state != LANE_EXITING && other->accounts[p].context_count)
             return true;
     return false;
 }

@@ -66,14 +66,14 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
             name_in(run, &(struct core_leak){(char *)name, growth_bytes, outside_bytes});
         return;
     }
-    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run || lane->one_shot)
+    if (growth_bytes < LEAK_STEP_BYTES || !lane->tasks_run || lane_is_one_shot(lane))
         return;
     if (lane->leak_count < LEAKS_NAMED)
         lane->leaks[lane->leak_count] =
             (struct core_leak){xstrdup(name), growth_bytes, outside_bytes};
     lane->leak_count++;
     lane->leaked_bytes += growth_bytes;
-    if (lane->worker && lane->leak_count >= LEAK_STEPS &&
+    if (lane->kind == LANE_WORKER && lane->leak_count >= LEAK_STEPS &&
         lane->leaked_bytes >= ledger_capacity_bytes(core, lane->main_pool) * LEAK_PERCENT / 100) {
         lane->unwanted = true;
         leaks_report(lane);

@@ -75,7 +75,7 @@ struct core_verdict_info core_judge_lost_task(struct core *core, const struct co
     struct core_retry retry;
 
     if (!found) {
-        lane->one_shot = true;
+        lane->kind = LANE_UNSUPERVISED;
         lane->main_pool = core->gpus[gpu].pool;
         lane->task.exposed_serial = core->serial;
     }

@@ -160,7 +160,6 @@ struct core_task {
     bool started_without_request; /* it has had no turn to wait for, and runs on its home card if on
                                      any */
     bool holder;                  /* it has been granted something */
-    bool victim;
     bool restored;       /* it began under an earlier daemon, so its footprint is incomplete */
     bool skips_banker;   /* it stalled beside idle holders, which may be waiting for it */
     bool crowded;        /* another task held memory beside it */
@@ -214,6 +213,25 @@ struct core_slot {
     int64_t since_ms;
 };
 
+enum lane_kind {
+    LANE_UNSUPERVISED,
+    LANE_COMMAND,
+    LANE_TEST_COMMAND,
+    LANE_SESSION,
+    LANE_WORKER,
+    LANE_ORPHANED,
+};
+
+enum lane_state {
+    LANE_READY,
+    LANE_IDLE,
+    LANE_EXITING,
+    LANE_QUEUED,
+    LANE_RUNNING,
+    LANE_BLOCKED,
+    LANE_ABORTING,
+};
+
 struct core_lane {
     struct list link;
     uint64_t token;
@@ -223,7 +241,8 @@ struct core_lane {
     struct core_task_options options;
     struct list clients;
     struct core_client *owner; /* marks the task boundaries; NULL if the lane is one task */
-    bool one_shot, worker, uses_cpu;
+    enum lane_kind kind;
+    enum lane_state state;
     uint64_t launcher;                  /* see nested_suite.h: the token of its lane, or 0 */
     uint64_t ancestors[ANCESTORS_KEPT]; /* of a suite, whose launcher may be back after it */
     struct core_slot slot;
@@ -238,7 +257,6 @@ struct core_lane {
     int tasks_run;
     enum wire_answer refusal; /* unless GRANTED, the answer to any request that would wait */
 
-    bool idle; /* it has asked for a unit and has none yet */
     uint32_t idle_id;
     struct test_group *group;
     uint64_t locality;  /* of its latest unit */
@@ -246,7 +264,6 @@ struct core_lane {
     bool has_seen_plan; /* it has seen the plan with work in it, or has sent it */
     bool unwanted;      /* to be retired when it next asks */
     bool returns_group; /* to give its unit back when it next asks */
-    bool leaving;       /* it has been told to exit */
 
     struct core_leak leaks[LEAKS_NAMED]; /* the latest tasks that raised its floor */
     int leak_count;
@@ -334,6 +351,11 @@ struct core {
     struct core_pool pools[];
 };
 
+static inline bool lane_is_one_shot(const struct core_lane *lane)
+{
+    return lane->kind <= LANE_TEST_COMMAND;
+}
+
 static inline uint64_t gpu_bit(int gpu)
 {
     return (uint64_t)1 << gpu;
@@ -382,16 +404,7 @@ static inline enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outco
 
 static inline bool lane_in_task(const struct core_lane *lane)
 {
-    return lane->task.name != NULL;
-}
-
-/* Its supervisor is asking whether it may start, so nothing of it has run. */
-static inline bool task_awaits_admission(const struct core_lane *lane)
-{
-    const struct core_request *request = lane->oldest_request;
-
-    return request && request->client == lane->owner && lane_in_task(lane) && !lane->task.holder &&
-           (request->spec.kind == WIRE_KIND_START || request->spec.kind == WIRE_KIND_RESERVATION);
+    return lane->state >= LANE_QUEUED;
 }
 
 static inline bool lane_has_context(const struct core_lane *lane)
@@ -411,7 +424,8 @@ static inline bool lane_is_active_on(const struct core *core, const struct core_
 {
     int p = core->gpus[gpu].pool;
 
-    return (lane->worker && !lane->leaving && lane->candidates && lane->main_pool == p) ||
+    return (lane->kind == LANE_WORKER && lane->state != LANE_EXITING && lane->candidates &&
+            lane->main_pool == p) ||
            lane->accounts[p].holding_bytes || (lane->task.started_gpus & gpu_bit(gpu));
 }
 
@@ -419,18 +433,20 @@ static inline int lane_processes(const struct core *core, const struct core_lane
 {
     int count = lane->accounts[core->gpus[gpu].pool].context_count;
 
-    return count ? count : lane->one_shot && lane_is_on_gpu(core, lane, gpu);
+    return count ? count : lane_is_one_shot(lane) && lane_is_on_gpu(core, lane, gpu);
 }
 
 /* True for a command whose memory, last time, was all seen by the driver and none by the gate. */
 static inline bool task_bypasses_gate(const struct core_lane *lane)
 {
-    return lane->one_shot && lane->task.history.peak_bytes && !lane->task.history.first_bytes;
+    return lane_is_one_shot(lane) && lane->task.history.peak_bytes &&
+           !lane->task.history.first_bytes;
 }
 
-static inline bool task_can_be_aborted(const struct core_task *task)
+static inline bool task_can_be_aborted(const struct core_lane *lane)
 {
-    return task->rerunnable && !task->victim && task->origin.attempt < VICTIM_ATTEMPTS_MAX;
+    return lane->task.rerunnable && lane->state != LANE_ABORTING &&
+           lane->task.origin.attempt < VICTIM_ATTEMPTS_MAX;
 }
 
 /* The part of the task's reservation that nothing has been granted against. */
@@ -442,7 +458,7 @@ static inline int64_t lane_unused_bytes(const struct lane_account *share)
 /* They go with the task, and so are no floor. */
 static inline bool lane_contexts_are_held(const struct core_lane *lane)
 {
-    return lane->one_shot && lane_in_task(lane);
+    return lane_is_one_shot(lane) && lane_in_task(lane);
 }
 
 /* All that the lane's exit would free, but the end of its task would not. */

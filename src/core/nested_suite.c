@@ -15,7 +15,7 @@ static bool may_launch(const struct core *core, const struct core_lane *lane)
     EACH_POOL (p, core)
         if (lane->owner->accounts[p].reserved_bytes)
             return false;
-    return lane->slot.state == SLOT_HELD || lane->uses_cpu;
+    return lane->slot.state == SLOT_HELD || lane->kind == LANE_TEST_COMMAND;
 }
 
 bool nested_suite_is_launched_by(const struct core *core, const struct core_lane *lane,

@@ -5,6 +5,7 @@
 #include "core/placement.h"
 
 #include "core/blockers.h"
+#include "core/lane.h"
 #include "core/ledger.h"
 #include "core/plan.h"
 #include "core/request.h"
@@ -72,7 +73,7 @@ static bool is_ill_suited(const struct core *core, const struct core_request *re
 
     if (is_integrated(core, gpus, gpu) || (lane->task.origin.avoided & gpu_bit(gpu)))
         return true;
-    if (!lane->worker)
+    if (lane->kind != LANE_WORKER)
         return lane->task.history.peak_bytes > capacity_of(core, gpu);
     if (suits_plan(core, lane->run->plan, gpu))
         return false;
@@ -230,12 +231,12 @@ bool placement_move_one(struct core *core)
     LIST_EACH (struct core_request, request, &core->requests) {
         struct core_lane *lane = request->client->lane;
 
-        if (!task_can_be_aborted(&lane->task) || !is_jammed(core, request) ||
+        if (!task_can_be_aborted(lane) || !is_jammed(core, request) ||
             !has_room_elsewhere(core, request))
             continue;
-        lane->task.victim = true;
+        lane_set_state(lane, LANE_ABORTING);
         lane->task.origin.avoided |= gpu_bit(core->pools[lane->main_pool].gpu);
-        lane->unwanted |= lane->worker;
+        lane->unwanted |= lane->kind == LANE_WORKER;
         return true;
     }
     return false;

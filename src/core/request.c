@@ -212,7 +212,8 @@ bool request_adds_floor(const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
 
-    return !lane_in_task(lane) || (request->spec.kind == WIRE_KIND_CONTEXT && !lane->one_shot);
+    return !lane_in_task(lane) ||
+           (request->spec.kind == WIRE_KIND_CONTEXT && !lane_is_one_shot(lane));
 }
 
 bool request_needs_foreign(const struct core *core, const struct core_request *request)
@@ -288,7 +289,7 @@ static void admit(struct core *core, const struct core_request *request)
         lane->gpu_count = spec->choice.count;
         lane->placed_serial = ++core->serial;
     }
-    if (!lane->worker || !lane_in_task(lane))
+    if (lane->kind != LANE_WORKER || !lane_in_task(lane))
         choose_main_pool(core, lane, spec->amounts[0].pool);
     if (!lane_in_task(lane))
         return;

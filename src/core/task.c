@@ -8,6 +8,7 @@
 #include "core/blockers.h"
 #include "core/claims.h"
 #include "core/health.h"
+#include "core/lane.h"
 #include "core/leaks.h"
 #include "core/ledger.h"
 #include "core/lost_task.h"
@@ -60,7 +61,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     }
     EACH_POOL (p, core)
         lane->accounts[p].fullest_bytes = 0;
-    if (lane->one_shot)
+    if (lane_is_one_shot(lane))
         lane->candidates = 0; /* each of its tasks is placed anew, or not at all */
     lane->refusal = WIRE_GRANTED;
     lane->task = (struct core_task){
@@ -70,13 +71,15 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .began_ms = core->now_ms,
         .exposed_serial = ++core->serial,
         .beside_foreign = ledger_has_new_foreign_use(&core->pools[lane->main_pool]) &&
-                          (!lane->one_shot || core->gpu_count == 1),
+                          (!lane_is_one_shot(lane) || core->gpu_count == 1),
         .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
         .dispatched = lane->accounts[lane->main_pool].claim_bytes > 0,
         .floor_before_bytes = allocated_floor_bytes(core, lane),
     };
+    lane_set_state(lane, LANE_RUNNING);
+    lane_follow_requests(lane);
 
-    if (!lane->one_shot || core->gpu_count == 1)
+    if (!lane_is_one_shot(lane) || core->gpu_count == 1)
         note_company(core, lane);
 
     struct core_start start = {
@@ -89,7 +92,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
 
     /* With several cards a supervisor always asks, unless its command sees none of them. */
     lane->task.started_without_request =
-        !start.needs_start && (!lane->one_shot || core->gpu_count == 1);
+        !start.needs_start && (!lane_is_one_shot(lane) || core->gpu_count == 1);
     if (origin.isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
     return start;
@@ -111,7 +114,8 @@ void core_task_restore(struct core *core, struct core_client *client, const char
     task->origin.key = hash_bytes(name, strlen(name));
     task->origin.attempt = attempt;
     task->rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
-    task->victim = victim;
+    if (victim)
+        lane_set_state(client->lane, LANE_ABORTING);
     task->crowded = true; /* for all that this daemon knows */
     task->restored = true;
 }
@@ -148,7 +152,7 @@ static void note_run_peak(struct core *core, struct core_run *run, int p)
         if (!run_within(lane->run, run))
             continue;
         bytes += lane->accounts[p].holding_bytes + lane_floor_bytes(core, lane, p);
-        workers += lane->worker && lane->accounts[p].context_count;
+        workers += lane->kind == LANE_WORKER && lane->accounts[p].context_count;
     }
     run->stats.peak_workers = max64(run->stats.peak_workers, workers);
     bytes = min64(bytes, core->pools[p].spec.total_bytes); /* a grant may be overdrawn */
@@ -166,7 +170,8 @@ void task_observe(struct core *core, struct core_lane *lane)
     for (struct core_run *run = lane->run; run; run = run->outer)
         note_run_peak(core, run, lane->main_pool);
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (lane_in_task(other) && (other->task.gpus || !other->one_shot || core->gpu_count == 1))
+        if (lane_in_task(other) &&
+            (other->task.gpus || !lane_is_one_shot(other) || core->gpu_count == 1))
             note_company(core, other);
     if (!lane_in_task(lane))
         return;
@@ -208,7 +213,7 @@ void task_age_all(struct core *core, int64_t now_ms)
             continue;
         }
         task->waited_ms += elapsed_ms;
-        task->blocked_ms += task_awaits_admission(lane) ? 0 : elapsed_ms;
+        task->blocked_ms += lane->state == LANE_QUEUED ? 0 : elapsed_ms;
         core->totals.waited_ms += elapsed_ms;
         attempt_log_note_wait(task, core->now_ms, now_ms);
         excuse_launcher(core, lane, now_ms);
@@ -226,7 +231,7 @@ void core_task_note(struct core_client *client, enum wire_failure_kind failure_k
     struct core_lane *lane = client->lane;
 
     /* Between tasks, it is a worker's fixture that has met the fault. */
-    lane->unwanted |= lane->worker && failure_kind == WIRE_FAILURE_FAULT;
+    lane->unwanted |= lane->kind == LANE_WORKER && failure_kind == WIRE_FAILURE_FAULT;
     if (lane_in_task(lane) && lane->task.noted != WIRE_FAILURE_FAULT)
         lane->task.noted = failure_kind;
 
@@ -264,7 +269,7 @@ static struct core_attempt *describe_attempt(const struct core_lane *lane,
         .run = run_outermost(lane->run)->token,
         .pool = lane->main_pool,
         .verdict = verdict,
-        .first_in_lane = lane->tasks_run == 0 && !lane->one_shot,
+        .first_in_lane = lane->tasks_run == 0 && !lane_is_one_shot(lane),
         .footprint = {true, task->first_bytes, task->peak_bytes, (int64_t)mean_bytes,
                       task->running_ms},
         .samples = xcalloc(task->sample_count + 1, sizeof *task->samples),
@@ -295,8 +300,8 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
 
     /* If a suite with no workers dies in a test, only its launcher is left to ask why. */
     if (launcher)
-        launcher->suite_is_judged = verdict != GPUGATE_VERDICT_UNKNOWN || lane->worker;
-    if (!discarded && !task->victim && !task->restored)
+        launcher->suite_is_judged = verdict != GPUGATE_VERDICT_UNKNOWN || lane->kind == LANE_WORKER;
+    if (!discarded && lane->state != LANE_ABORTING && !task->restored)
         learn(core, lane, verdict, result);
     if (core->logs_attempts)
         attempt_log_add(core, lane, describe_attempt(lane, verdict, result), discarded);
@@ -314,7 +319,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
         EACH_POOL (p, core)
             client->accounts[p].context_paid_bytes = 0;
     }
-    if (task->holder && !lane->one_shot)
+    if (task->holder && !lane_is_one_shot(lane))
         ledger_contexts_grown(core, lane);
     EACH_POOL (p, core)
         lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
@@ -322,6 +327,7 @@ static void finish(struct core *core, struct core_lane *lane, enum gpugate_verdi
     struct core_task ended = *task;
 
     *task = (struct core_task){0};
+    lane_set_state(lane, LANE_READY);
     lane->refusal = WIRE_GRANTED;
     totals_refresh(core);
     workers_after_task(core, lane, &ended);
@@ -339,7 +345,8 @@ static bool leaked_after_oom(const struct core *core, const struct core_lane *la
 {
     const struct lane_account *share = &lane->accounts[lane->main_pool];
 
-    return lane->worker && (info->again || info->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
+    return lane->kind == LANE_WORKER &&
+           (info->again || info->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
            share->held_bytes - share->floor_bytes >
                ledger_capacity_bytes(core, lane->main_pool) * LEAK_PERCENT / 100;
 }
@@ -360,8 +367,9 @@ struct core_verdict_info core_task_end(struct core *core, struct core_client *cl
                        retry.avoided == lane->task.origin.avoided;
 
     health_note(core, lane, verdict_failure_kind(lane, result));
-    lane->unwanted |= lane->worker && (needs_fresh || lane->task.untracked_over_limit ||
-                                       leaked_after_oom(core, lane, &info));
+    lane->unwanted |=
+        lane->kind == LANE_WORKER &&
+        (needs_fresh || lane->task.untracked_over_limit || leaked_after_oom(core, lane, &info));
     info.move |= lane->unwanted && (info.again || lane->context_has_faulted);
     lane->returns_group |= info.move;
     if (info.again)

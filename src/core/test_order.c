@@ -13,6 +13,7 @@
 #include "core/admission.h"
 #include "core/claims.h"
 #include "core/import_memory.h"
+#include "core/lane.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
@@ -33,7 +34,7 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
 {
     struct core_lane *lane = client->lane;
 
-    if (lane->owner != client || !lane->worker || lane->idle) {
+    if (lane->owner != client || lane->kind != LANE_WORKER || lane->state == LANE_IDLE) {
         request_post_decision(
             core, (struct core_decision){
                       .client = client, .id = id, .answer = WIRE_PLAN_DONE, .pool = -1});
@@ -50,7 +51,7 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
     lane->group = NULL;
     EACH_POOL (p, core)
         lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
-    lane->idle = true;
+    lane_set_state(lane, LANE_IDLE);
     lane->idle_id = id;
 }
 
@@ -76,8 +77,8 @@ void core_plan_seal(struct core_client *client)
 void test_order_answer(struct core *core, struct core_lane *lane, enum wire_answer answer,
                        int64_t value)
 {
-    lane->idle = false;
-    lane->leaving = answer != WIRE_RUN_GROUP && answer != WIRE_SEND_PLAN;
+    lane_set_state(lane, answer == WIRE_RUN_GROUP || answer == WIRE_SEND_PLAN ? LANE_READY
+                                                                              : LANE_EXITING);
     request_post_decision(core, (struct core_decision){.client = lane->owner,
                                                        .id = lane->idle_id,
                                                        .answer = answer,
@@ -307,7 +308,8 @@ static void settle_for_own_gpu(const struct core *core, struct core_lane *lane)
     if (lane->tasks_run)
         return;
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other != lane && other->run == lane->run && other->worker && !other->leaving)
+        if (other != lane && other->run == lane->run && other->kind == LANE_WORKER &&
+            other->state != LANE_EXITING)
             return;
     lane->candidates = 0;
 }
@@ -353,6 +355,6 @@ void test_order_pass(struct core *core)
     /* Workers that have a context go first: theirs is already paid for. */
     for (int with_context = 1; with_context >= 0; with_context--)
         LIST_EACH (struct core_lane, lane, &core->lanes)
-            if (lane->idle && lane_has_context(lane) == with_context)
+            if (lane->state == LANE_IDLE && lane_has_context(lane) == with_context)
                 serve(core, lane);
 }

@@ -1,5 +1,6 @@
 /* Works out every member of the model that follows from the others. ledger.c explains the sum. */
 #include "core/claims.h"
+#include "core/lane.h"
 #include "core/ledger.h"
 
 static void sum_lane_account(struct core *core, struct core_lane *lane, int p)
@@ -105,8 +106,8 @@ void totals_refresh_pool(struct core *core, int p)
         pool->holder_count += share->holding_bytes > 0;
         pool->floor_bytes += lane_floor_bytes(core, lane, p);
         add_load(pool, lane, share);
-        if (lane->main_pool == p && share->context_count && !lane->one_shot)
-            pool->waiting_count += lane->request_count > 0 || lane->idle;
+        if (lane->main_pool == p && share->context_count && !lane_is_one_shot(lane))
+            pool->waiting_count += lane->request_count > 0 || lane->state == LANE_IDLE;
     }
 }
 
@@ -130,12 +131,15 @@ static void sum_queue(struct core *core)
         if (request->spec.flags & WIRE_REQUEST_EXCLUSIVE)
             core->exclusive_requests = request;
     }
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        lane_follow_requests(lane);
 }
 
 /* Not if it waits, for the gate or for its suite; nor if it is in no task and cannot retire. */
 static bool will_leave(const struct core_lane *lane)
 {
-    return !lane->request_count && !lane->task.has_launched && (lane_in_task(lane) || lane->worker);
+    return !lane->request_count && !lane->task.has_launched &&
+           (lane_in_task(lane) || lane->kind == LANE_WORKER);
 }
 
 static void sum_gpus(struct core *core)

@@ -36,7 +36,7 @@ enum wire_failure_kind verdict_failure_kind(const struct core_lane *lane,
                    ? WIRE_FAILURE_OUT_OF_MEMORY
                    : WIRE_FAILURE_NONE;
     /* A program may die of a refusal in silence. pytest always tells what a test died of. */
-    return result->failure_kind || !lane->one_shot ? result->failure_kind : task->noted;
+    return result->failure_kind || !lane_is_one_shot(lane) ? result->failure_kind : task->noted;
 }
 
 static void rule(struct trial *trial, enum gpugate_verdict verdict, enum core_cause cause)
@@ -49,7 +49,7 @@ static void rerun(struct trial *trial, bool elsewhere)
 {
     rule(trial, GPUGATE_VERDICT_CROWDED_OUT, CAUSE_NONE);
     trial->info.again = true;
-    trial->info.move = elsewhere && trial->lane->worker;
+    trial->info.move = elsewhere && trial->lane->kind == LANE_WORKER;
 }
 
 static bool rerun_isolated(struct trial *trial, enum isolation isolation)
@@ -109,7 +109,7 @@ static void judge_out_of_memory(struct trial *trial)
     const struct core_lane *lane = trial->lane;
     /* If the gate left it to the driver, the other tasks had made way already. */
     bool crowded = task->crowded && !task->left_to_driver;
-    bool floors = lane->worker && (lane->tasks_run > 0 || task->beside_floors);
+    bool floors = lane->kind == LANE_WORKER && (lane->tasks_run > 0 || task->beside_floors);
 
     if (!task->impossible && ((crowded && rerun_isolated(trial, ISOLATION_ALONE)) ||
                               (floors && rerun_isolated(trial, ISOLATION_FRESH))))
@@ -119,8 +119,8 @@ static void judge_out_of_memory(struct trial *trial)
         return;
     if (!task->rerunnable && !task->impossible && (crowded || task->beside_foreign))
         rule(trial, GPUGATE_VERDICT_CROWDED_OUT, crowded ? CAUSE_CROWD : CAUSE_FOREIGN);
-    else if (!task->rerunnable && !task->impossible && task->left_to_driver && lane->worker &&
-             task->beside_floors)
+    else if (!task->rerunnable && !task->impossible && task->left_to_driver &&
+             lane->kind == LANE_WORKER && task->beside_floors)
         rule(trial, GPUGATE_VERDICT_CROWDED_OUT, CAUSE_FLOORS);
     else
         rule(trial, GPUGATE_VERDICT_TOO_LARGE,
@@ -195,7 +195,8 @@ static void judge_failure(struct trial *trial, enum wire_failure_kind failure_ki
         judge_out_of_memory(trial);
     else if (missed_deadline && task->blocked_ms >= BLOCK_NOTICED_MS)
         judge_deadline(trial);
-    else if (trial->lane->uses_cpu) /* ctest's test, whose exit status may mean a skip */
+    else if (trial->lane->kind ==
+             LANE_TEST_COMMAND) /* ctest's test, whose exit status may mean a skip */
         rerun_avoiding(trial, placement_too_small(trial->core, trial->gpu, 0));
 }
 
@@ -239,7 +240,7 @@ static void add_facts(struct trial *trial)
     info->need_bytes =
         trial->task->need_bytes ? trial->task->need_bytes : trial->task->refused_bytes;
     info->limit_bytes = lane_limit_bytes(core, trial->lane, trial->lane->main_pool);
-    info->in_worker = trial->lane->worker;
+    info->in_worker = trial->lane->kind == LANE_WORKER;
     for (int heap = 0; core->pool_count && heap < CORE_HEAPS; heap++) {
         int p = core->gpus[trial->gpu].heaps[heap];
 
@@ -265,7 +266,7 @@ struct core_verdict_info verdict_judge(const struct core *core, const struct cor
     };
 
     trial.retry.attempt++;
-    if (lane->task.victim && !result->is_final)
+    if (lane->state == LANE_ABORTING && !result->is_final)
         judge_victim(&trial);
     else if (core->pool_count && result->outcome == GPUGATE_OUTCOME_FAILED)
         judge_failure(&trial, failure_kind, result->missed_deadline);

@@ -11,6 +11,7 @@
 #include "core/blockers.h"
 #include "core/claims.h"
 #include "core/import_memory.h"
+#include "core/lane.h"
 #include "core/ledger.h"
 #include "core/placement.h"
 #include "core/plan.h"
@@ -27,7 +28,7 @@ static bool about_to_open_context(const struct core_lane *lane)
 
 static bool on_gpu(const struct core_lane *lane)
 {
-    return lane->worker && !lane->leaving &&
+    return lane->kind == LANE_WORKER && lane->state != LANE_EXITING &&
            (lane_has_context(lane) || about_to_open_context(lane));
 }
 
@@ -130,7 +131,7 @@ static int leaving_count(const struct core *core, int p)
     int count = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        count += lane->leaving && lane->accounts[p].context_count;
+        count += lane->state == LANE_EXITING && lane->accounts[p].context_count;
     return count;
 }
 
@@ -174,7 +175,7 @@ bool workers_is_spare(const struct core *core, const struct core_request *reques
 
     if (request->spec.kind != WIRE_KIND_CONTEXT)
         return import_memory_are_spare(core, request);
-    return lane->worker && !lane->group && !lane_in_task(lane) &&
+    return lane->kind == LANE_WORKER && !lane->group && !lane_in_task(lane) &&
            workers_count(core, lane->run) > 0;
 }
 
@@ -210,7 +211,7 @@ static void retire(struct core *core, struct core_lane *lane)
 static void retire_in_import(struct core *core, struct core_request *request)
 {
     count_retirement(core, request->client->lane);
-    request->client->lane->leaving = true;
+    lane_set_state(request->client->lane, LANE_EXITING);
     request->client->lane->refusal = WIRE_RETIRE;
     request_refuse(core, request, WIRE_RETIRE, &request->spec.amounts[0]);
 }
@@ -221,7 +222,8 @@ static struct core_lane *best_to_retire(const struct core *core, int p, bool kee
     struct core_lane *best = NULL;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (!lane->idle || !(lane->accounts[p].context_count || lane->accounts[p].floor_bytes))
+        if (lane->state != LANE_IDLE ||
+            !(lane->accounts[p].context_count || lane->accounts[p].floor_bytes))
             continue;
         if (keep_one && mates_of(core, lane) <= 1)
             continue;
@@ -246,7 +248,7 @@ bool workers_retire_idle(struct core *core, int p, int64_t bytes)
     int64_t idle_bytes = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        idle_bytes += lane->idle ? lane_floor_bytes(core, lane, p) : 0;
+        idle_bytes += lane->state == LANE_IDLE ? lane_floor_bytes(core, lane, p) : 0;
     if (idle_bytes < bytes)
         return false;
     retire_up_to(core, p, bytes);
@@ -258,10 +260,10 @@ static bool can_be_evicted(const struct core_lane *lane)
 {
     const struct core_task *task = &lane->task;
 
-    if (!lane->worker || !lane->request_count || task->holder)
+    if (lane->kind != LANE_WORKER || !lane->request_count || task->holder)
         return false;
-    return task_can_be_aborted(task) || (task_awaits_admission(lane) && !task->victim &&
-                                         task->origin.attempt < VICTIM_ATTEMPTS_MAX);
+    return task_can_be_aborted(lane) ||
+           (lane->state == LANE_QUEUED && task->origin.attempt < VICTIM_ATTEMPTS_MAX);
 }
 
 bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
@@ -280,7 +282,8 @@ bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
     LIST_EACH (struct core_lane, other, &core->lanes) {
         if (other == lane || !can_be_evicted(other) || !lane_floor_bytes(core, other, p))
             continue;
-        other->task.victim = other->unwanted = true;
+        other->unwanted = true;
+        lane_set_state(other, LANE_ABORTING);
         return true;
     }
     return false;
@@ -289,7 +292,7 @@ bool workers_evict_one(struct core *core, const struct core_lane *lane, int p)
 bool workers_could_yield(const struct core *core, const struct core_lane *lane, int p)
 {
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other != lane && (other->worker ? !other->request_count : !other->owner) &&
+        if (other != lane && (other->kind == LANE_WORKER ? !other->request_count : !other->owner) &&
             lane_floor_bytes(core, other, p) > 0)
             return true;
     return false;
@@ -309,7 +312,7 @@ static int64_t blocking_floor_bytes(const struct core *core, int p)
                         core->pools[p].reclaimable_bytes;
 
         LIST_EACH (struct core_lane, lane, &core->lanes)
-            bytes -= lane->leaving ? lane_floor_bytes(core, lane, p) : 0;
+            bytes -= lane->state == LANE_EXITING ? lane_floor_bytes(core, lane, p) : 0;
         return bytes;
     }
     return 0;
@@ -339,7 +342,7 @@ static bool lacks_a_place(const struct core *core, int p)
 static void make_a_place(struct core *core, int p)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (lane->idle && lane->accounts[p].context_count &&
+        if (lane->state == LANE_IDLE && lane->accounts[p].context_count &&
             (lane->tasks_run || mates_of(core, lane) > 1)) {
             retire(core, lane);
             return;
@@ -350,7 +353,7 @@ static void make_a_place(struct core *core, int p)
 void workers_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->idle && lane->unwanted)
+        if (lane->state == LANE_IDLE && lane->unwanted)
             retire(core, lane);
     EACH_POOL (p, core) {
         const struct core_pool *pool = &core->pools[p];

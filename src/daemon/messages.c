@@ -62,7 +62,7 @@ static int on_join(struct message *message)
     const struct core_lane *lane = client->lane;
 
     /* A process tree that reaches the GPU on its own is one task, named after its command. */
-    if (lane && !lane->owner && lane->one_shot && !lane_in_task(lane)) {
+    if (lane && !lane->owner && lane_is_one_shot(lane) && !lane_in_task(lane)) {
         struct core_footprint history = history_recall(daemon, client, name);
 
         core_task_begin(daemon->core, client, name, 0, &history);

@@ -32,7 +32,7 @@ static void write_floors(FILE *out, const struct core *core, int p)
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         int64_t bytes = lane_floor_bytes(core, lane, p);
 
-        if (!bytes || (lane->owner && !lane->one_shot) || named++ >= HOLDERS_NAMED)
+        if (!bytes || (lane->owner && !lane_is_one_shot(lane)) || named++ >= HOLDERS_NAMED)
             continue;
         fprintf(out, "; pid %d has outlived its task and holds %s", pid_of(lane, p),
                 size_text(bytes).text);
@@ -85,7 +85,7 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
     case WIRE_OVER_LIMIT:
         return true;
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
-        return (decision->client->lane->one_shot || decision->client->nested) &&
+        return (lane_is_one_shot(decision->client->lane) || decision->client->nested) &&
                (decision->blocker || pool->holder_count || pool->room_bytes < decision->value);
     case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
