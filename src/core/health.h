@@ -1,22 +1,16 @@
+/*
+ * After a fault, nothing is granted on the GPU until a health check has ended. A GPU that fails one
+ * is quarantined until it passes a later one. gpugate never resets a GPU.
+ */
 #ifndef CORE_HEALTH_H
 #define CORE_HEALTH_H
 
-#include "core/model.h"
+#include "core/ledger/model.h"
 
-/* Takes note of a fault or a reset that a lane's task has met. */
+/* The lane's task has failed in this way. Only a fault or a reset changes anything. */
 void health_note(struct core *core, struct core_lane *lane, enum wire_failure_kind failure_kind);
 
-/* The client may start now. A command that was queued until then has been in no reset. */
-void health_note_start(struct core *core, const struct core_client *client);
-
-/* True if a card that the task was on has been reset, or found broken, since it started. */
-bool health_was_hit(const struct core *core, const struct core_lane *lane);
-
-/* Ends a request for a quarantined card: its task moves to another if it can, or else fails. */
-void health_refuse(struct core *core, struct core_request *request,
-                   const struct core_amount *amount);
-
-/* Marks the workers on quarantined cards for replacement, if they have somewhere else to go. */
+/* Marks the idle workers on quarantined GPUs for retirement, if there is another GPU for them. */
 void health_pass(struct core *core);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef CORE_LEAKS_H
 #define CORE_LEAKS_H
 
-#include "core/model.h"
+#include "core/ledger/model.h"
 
 /* Takes note of a task that has ended, having changed its lane's floor by `growth_bytes`. */
 void leaks_after_task(const struct core *core, struct core_lane *lane, const char *name,

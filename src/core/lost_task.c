@@ -1,22 +1,19 @@
 /*
  * An AMD GPU fault aborts the process, so a task often cannot say how it ended. Whoever saw the
- * process die, and has its last words, asks for the verdict afterwards.
+ * process die, and has its last output, asks for the verdict afterwards.
  */
 #include "core/lost_task.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/core.h"
 #include "core/health.h"
-#include "core/verdict.h"
+#include "core/ledger/lane.h"
+#include "core/policy/verdict.h"
 #include "util/xalloc.h"
 
 #define LOST_LANES_KEPT 64
-
-static struct core_lane *new_lane(const struct core *core)
-{
-    return xcalloc(1, lane_size(core));
-}
 
 static void discard(struct core_lane *lane)
 {
@@ -28,7 +25,7 @@ static void discard(struct core_lane *lane)
 void lost_task_keep(const struct core *core, const struct core_lane *lane)
 {
     struct core_run *run = lane->run;
-    struct core_lane *copy = memcpy(new_lane(core), lane, lane_size(core));
+    struct core_lane *copy = lane_copy(core, lane);
     int count = 0;
 
     copy->task.name = xstrdup(lane->task.name);
@@ -39,7 +36,7 @@ void lost_task_keep(const struct core *core, const struct core_lane *lane)
         discard(CONTAINER_OF(run->lost_lanes.next, struct core_lane, link));
 }
 
-/* The news of a death can overtake the closing of the dead process's connection. */
+/* Living lanes count too: the news of a death can overtake the closing of the connection. */
 static struct core_lane *find(const struct core *core, struct core_run *run, const char *name)
 {
     const struct list *places[] = {&run->lost_lanes, &core->lanes};
@@ -53,9 +50,9 @@ static struct core_lane *find(const struct core *core, struct core_run *run, con
     return latest;
 }
 
-static void plan_rerun(struct core_run *run, const struct core_retry *retry)
+static void plan_rerun(struct core_run *run, const struct retry *retry)
 {
-    struct core_retry *kept = xcalloc(1, sizeof *kept);
+    struct retry *kept = xcalloc(1, sizeof *kept);
 
     *kept = *retry;
     free(map_remove(&run->retries, retry->key));
@@ -71,15 +68,15 @@ struct core_verdict_info core_judge_lost_task(struct core *core, const struct co
                                               const struct core_task_result *result)
 {
     struct core_lane *found = name ? find(core, client->run, name) : NULL;
-    struct core_lane *lane = found ? found : new_lane(core);
-    struct core_retry retry;
+    struct core_lane *lane = found ? found : lane_create(core);
+    struct retry retry;
 
     if (!found) {
-        lane->kind = LANE_UNSUPERVISED;
+
         lane->main_pool = core->gpus[gpu].pool;
-        lane->task.exposed_serial = core->serial;
+        lane->task.evidence.start_serial = core->serial;
     }
-    /* A script's last words may be any of its programs', so each of their cards is suspect. */
+    /* Each GPU of a script's programs is suspect, because its last output may be any of theirs. */
     if (found && !*name)
         LIST_EACH (struct core_lane, lost_lanes, &client->run->lost_lanes)
             lane->task.gpus = task_gpus(core, lane) | task_gpus(core, lost_lanes);
@@ -95,15 +92,13 @@ struct core_verdict_info core_judge_lost_task(struct core *core, const struct co
     return info;
 }
 
-bool lost_task_take_retry(struct core_run *run, uint64_t key, struct core_retry *retry)
+void lost_task_take_retry(struct core_run *run, struct retry *retry)
 {
-    struct core_retry *kept = map_remove(&run->retries, key);
+    struct retry *kept = map_remove(&run->retries, retry->key);
 
-    if (!kept)
-        return false;
-    *retry = *kept;
+    if (kept)
+        *retry = *kept;
     free(kept);
-    return true;
 }
 
 void lost_task_forget(struct core_run *run)

@@ -1,13 +1,15 @@
 #include "core/nested_suite.h"
 
-/* A process of pytest's, or the supervisor of one of ctest's tests. */
+#include "core/ledger/lane.h"
+
+/* True for a process of pytest's, and for the supervisor of one of ctest's tests. */
 static bool is_suite(const struct core_identity *identity)
 {
-    return (identity->flags & WIRE_LANE_OWNER) &&
-           (!(identity->flags & WIRE_LANE_ONE_SHOT) || (identity->flags & WIRE_LANE_USES_CPU));
+    return (identity->flags & WIRE_LANE_OWNER) && lane_kind_for(identity->flags) != LANE_COMMAND;
 }
 
-/* Only what is settled before the command starts, so that every worker gets the same answer. */
+/* The answer rests only on what is settled before the command starts, so all workers get the same.
+ */
 static bool may_launch(const struct core *core, const struct core_lane *lane)
 {
     if (!lane_in_task(lane) || !lane->owner || lane->owner->exclusive_gpus)
@@ -24,14 +26,15 @@ bool nested_suite_is_launched_by(const struct core *core, const struct core_lane
     return is_suite(identity) && may_launch(core, lane);
 }
 
-/* A launcher gives up its turn, or an exclusive test of its suite would wait for it. */
+/* A launcher no longer counts as on any GPU, or an exclusive test of its suite would wait for it.
+ */
 static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
 {
     for (size_t i = 0; i < ANCESTORS_KEPT && suite->ancestors[i]; i++) {
         if (suite->ancestors[i] != launcher->token || suite->uid != launcher->uid)
             continue;
         launcher->task.started_gpus = 0;
-        launcher->task.started_without_request = false;
+        launcher->task.runs_unplaced = false;
         launcher->task.has_launched = true;
         suite->launcher = launcher->token;
     }
@@ -51,18 +54,16 @@ void nested_suite_find_launcher(struct core *core, struct core_lane *lane,
                 tie_if_ancestor(other, lane);
 }
 
-void core_find_suites(struct core *core, struct core_client *client)
+void nested_suite_find_suites(struct core *core, struct core_lane *launcher)
 {
-    if (client->lane->owner == client && may_launch(core, client->lane))
+    if (may_launch(core, launcher))
         LIST_EACH (struct core_lane, other, &core->lanes)
-            tie_if_ancestor(client->lane, other);
+            tie_if_ancestor(launcher, other);
 }
 
 struct core_task *nested_suite_launcher(const struct core *core, const struct core_lane *lane)
 {
-    if (lane->launcher)
-        LIST_EACH (struct core_lane, other, &core->lanes)
-            if (other->token == lane->launcher && other->uid == lane->uid)
-                return &other->task;
-    return NULL;
+    struct core_lane *launcher = lane->launcher ? lane_find(core, lane->uid, lane->launcher) : NULL;
+
+    return launcher ? &launcher->task : NULL;
 }

@@ -1,11 +1,11 @@
 /*
- * A job's step, or ctest's test, that reserves nothing and starts a suite is a mere launcher. The
+ * A job's step, or ctest's test, that reserves nothing and starts a suite is only a launcher. The
  * suite's tests are tasks of their own, or nothing would keep them from one another's memory.
  */
 #ifndef CORE_NESTED_SUITE_H
 #define CORE_NESTED_SUITE_H
 
-#include "core/model.h"
+#include "core/ledger/model.h"
 
 /* True if the joining process is a suite's, and so is not to become part of the lane's task. */
 bool nested_suite_is_launched_by(const struct core *core, const struct core_lane *lane,
@@ -14,6 +14,9 @@ bool nested_suite_is_launched_by(const struct core *core, const struct core_lane
 /* Ties a lane that has just got its owner to the launcher among that owner's ancestors, if any. */
 void nested_suite_find_launcher(struct core *core, struct core_lane *lane,
                                 const struct core_identity *identity);
+
+/* Ties a launcher that is back after a restart to the lanes of its suite that were back first. */
+void nested_suite_find_suites(struct core *core, struct core_lane *launcher);
 
 /* The task that has launched this lane's suite, or NULL. */
 struct core_task *nested_suite_launcher(const struct core *core, const struct core_lane *lane);

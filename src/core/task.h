@@ -1,18 +1,16 @@
+/* The life of an attempt: its start, its verdict, and what its end changes. */
 #ifndef CORE_TASK_H
 #define CORE_TASK_H
 
-#include "core/model.h"
+#include "core/ledger/model.h"
 
-/* Takes note of what the lane's task holds now, and in what company. Needs a fresh tally. */
-void task_observe(struct core *core, struct core_lane *lane);
+/* What a task's attempts have in common. */
+uint64_t task_key(const char *name);
 
-/* Charges the time up to `now_ms` to each task, as running or as waiting. */
-void task_age_all(struct core *core, int64_t now_ms);
-
-/* Ends the task of a lane whose process went away without saying how it did. */
+/* Ends the lane's task, if it has one, with no word of how that went. */
 void task_abandon(struct core *core, struct core_lane *lane);
 
-/* The same, because its processes have gone. Somebody may yet ask why. */
+/* The same, because the task's processes have gone. A client may yet ask for its verdict. */
 void task_lose(struct core *core, struct core_lane *lane);
 
 #endif

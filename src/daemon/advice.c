@@ -1,15 +1,14 @@
 #include "daemon/advice.h"
 
-#include "core/ledger.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
 
-static void write_capacity(FILE *out, const struct core_pool *vram)
+static void write_capacity(FILE *out, struct pool_view vram)
 {
-    fprintf(out, "has %s", size_text(vram->spec.total_bytes).text);
-    if (vram->foreign_bytes > vram->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100)
+    fprintf(out, "has %s", size_text(vram.spec.total_bytes).text);
+    if (vram.has_foreign_use)
         fprintf(out, ", of which programs outside gpugate use %s",
-                size_text(vram->foreign_bytes).text);
+                size_text(vram.foreign_bytes).text);
 }
 
 /* Vulkan lets a program ask the wrong heap, and a small one fails while VRAM stands empty. */
@@ -17,21 +16,21 @@ static void write_heaps(FILE *out, const struct daemon *daemon,
                         const struct core_verdict_info *info)
 {
     const struct core *core = daemon->core;
-    const struct core_gpu *gpu = &core->gpus[info->gpu];
-    const struct core_pool_spec *vram = &core->pools[gpu->pool].spec;
-    int64_t room_bytes = vram->total_bytes - info->fullest_bytes[GPUGATE_HEAP_VRAM];
-    bool had_room = room_bytes > 2 * vram->headroom_bytes;
+    struct gpu_view gpu = view_gpu(core, info->gpu);
+    struct core_pool_spec vram = view_pool(core, gpu.pool).spec;
+    int64_t room_bytes = vram.total_bytes - info->fullest_bytes[GPUGATE_HEAP_VRAM];
+    bool had_room = room_bytes > 2 * vram.headroom_bytes;
 
     fprintf(out, "it ran out of memory on GPU %s, in an allocation that the gate did not see",
             daemon_gpu(daemon, info->gpu)->id);
     if (had_room)
         fprintf(out, ", while VRAM had room for %s", size_text(room_bytes).text);
     for (int heap = 0; heap < CORE_HEAPS; heap++)
-        if (gpu->heaps[heap] >= 0)
+        if (gpu.heaps[heap] >= 0)
             fprintf(out, "%s %s %s of %s", heap ? "," : ". Highest use:", heap_names[heap],
                     size_text(info->fullest_bytes[heap]).text,
-                    size_text(core->pools[gpu->heaps[heap]].spec.total_bytes).text);
-    if (had_room && gpu->heaps[GPUGATE_HEAP_VISIBLE] >= 0)
+                    size_text(view_pool(core, gpu.heaps[heap]).spec.total_bytes).text);
+    if (had_room && gpu.heaps[GPUGATE_HEAP_VISIBLE] >= 0)
         fprintf(out, ". Check which heap it asks for, and for how much");
     else
         fprintf(out, ". Make it smaller, or use a larger GPU");
@@ -40,7 +39,7 @@ static void write_heaps(FILE *out, const struct daemon *daemon,
 static void write_memory_advice(FILE *out, const struct daemon *daemon,
                                 const struct core_verdict_info *info)
 {
-    const struct core_pool *vram = gpu_vram(daemon->core, info->gpu);
+    struct pool_view vram = daemon_vram(daemon, info->gpu);
     const char *gpu = daemon_gpu(daemon, info->gpu)->id;
 
     switch (info->cause) {
@@ -80,33 +79,33 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
 static void write_advice(FILE *out, const struct daemon *daemon,
                          const struct core_verdict_info *info)
 {
-    const struct gpu *device = daemon_gpu(daemon, info->gpu);
+    const struct gpu *gpu = daemon_gpu(daemon, info->gpu);
 
     switch (info->cause) {
     case CAUSE_EXPIRED:
         fprintf(out,
                 "its wait for GPU %s ran out, so its allocation failed. See what holds the GPU in "
                 "`gpugate status`, or raise --max-wait",
-                device->id);
+                gpu->id);
         break;
     case CAUSE_DEADLINE:
         fprintf(out,
                 "a deadline of its own passed, and it had been queued for GPU %s in mid-run. "
                 "Declare its need with --vram, or let it be rerun",
-                device->id);
+                gpu->id);
         break;
     case CAUSE_QUARANTINE:
         fprintf(out,
                 "GPU %s is quarantined, and it could not go to another. Only jobs, ctest's tests "
                 "and pytest's workers (-n) can; see `gpugate status`",
-                device->id);
+                gpu->id);
         break;
     case CAUSE_FAULT:
         fprintf(out,
                 "a kernel faulted on GPU %s, which more memory or a rerun would not cure. Run it "
                 "with %s=%s to find the launch",
-                device->id, device->amd ? "AMD_SERIALIZE_KERNEL" : "CUDA_LAUNCH_BLOCKING",
-                device->amd ? "3" : "1");
+                gpu->id, gpu->amd ? "AMD_SERIALIZE_KERNEL" : "CUDA_LAUNCH_BLOCKING",
+                gpu->amd ? "3" : "1");
         break;
     case CAUSE_EARLIER_FAULT:
         fprintf(out, "an earlier test's fault has spoiled this process's context. With -n 1 or "
@@ -116,13 +115,13 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         fprintf(out,
                 "GPU %s hung or was reset while no other task was on it. Look for a kernel that "
                 "never ends, and at dmesg",
-                device->id);
+                gpu->id);
         break;
     case CAUSE_SHARED_RESET:
         fprintf(out,
                 "GPU %s hung or was reset, perhaps by another task on it. Let it be rerun, which "
                 "tells whose fault it was",
-                device->id);
+                gpu->id);
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "
@@ -130,8 +129,7 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_TARGET:
         fprintf(out, "it has no code for GPU %s (%s), whose architecture is %s. Compile for that",
-                device->id, device->model,
-                *device->architecture ? device->architecture : "not known");
+                gpu->id, gpu->model, *gpu->architecture ? gpu->architecture : "not known");
         break;
     default:
         write_memory_advice(out, daemon, info);
@@ -149,7 +147,7 @@ char *advice_for(const struct daemon *daemon, const struct core_verdict_info *in
     FILE *out = open_memstream(&text, &length);
 
     xalloc_check(out);
-    totals_refresh(daemon->core);
+    core_refresh(daemon->core);
     write_advice(out, daemon, info);
     xalloc_check(fclose(out) == 0);
     return text;

@@ -8,9 +8,9 @@
 
 #include "daemon/history.h"
 #include "daemon/lock.h"
-#include "daemon/messages.h"
 #include "daemon/notices.h"
 #include "daemon/readings.h"
+#include "daemon/router.h"
 #include "daemon/run_log_write.h"
 #include "util/clock.h"
 #include "util/environment.h"
@@ -18,7 +18,7 @@
 #include "util/xalloc.h"
 
 #define RECONNECT_GRACE_MS TIMER_MS(RECONNECT_GRACE, 2000)
-#define REST_AFTER_MS TIMER_MS(REST_AFTER, 1500)
+#define TRIM_AFTER_MS TIMER_MS(REST_AFTER, 1500)
 
 static void stop(struct daemon *daemon)
 {
@@ -41,13 +41,13 @@ static void on_idle(uv_timer_t *timer)
 }
 
 /* A large run leaves the heap large, and glibc gives back only what lies at its top. */
-static void on_rest(uv_timer_t *timer)
+static void on_trim_due(uv_timer_t *timer)
 {
     (void)timer;
     malloc_trim(0);
 }
 
-static void on_hurry(uv_idle_t *idle)
+static void do_nothing(uv_idle_t *idle)
 {
     (void)idle;
 }
@@ -67,9 +67,9 @@ static bool decide(struct daemon *daemon)
 
     core_decide(daemon->core);
     while (core_take_decision(daemon->core, &decision)) {
-        struct peer *peer = decision.client->user_data;
+        struct peer *peer = peer_of(decision.client);
 
-        messages_send_decision(daemon, &decision);
+        router_send_decision(daemon, &decision);
         if (peer->broken) {
             peer_close(peer);
             dropped = true;
@@ -86,9 +86,9 @@ static void note_idleness(struct daemon *daemon)
     if (daemon->is_idle == was_idle)
         return;
     uv_timer_stop(&daemon->idle);
-    uv_timer_stop(&daemon->rest);
+    uv_timer_stop(&daemon->trim);
     if (daemon->is_idle)
-        uv_timer_start(&daemon->rest, on_rest, REST_AFTER_MS, 0);
+        uv_timer_start(&daemon->trim, on_trim_due, TRIM_AFTER_MS, 0);
     if (daemon->is_idle && daemon->on_demand)
         uv_timer_start(&daemon->idle, on_idle, (uint64_t)daemon->config.idle_exit_ms, 0);
 }
@@ -107,9 +107,9 @@ static void take_turn(struct daemon *daemon)
 
     /* While that handle is active, the loop polls without sleeping. */
     if (backlog)
-        uv_idle_start(&daemon->hurry, on_hurry);
+        uv_idle_start(&daemon->keep_polling, do_nothing);
     else
-        uv_idle_stop(&daemon->hurry);
+        uv_idle_stop(&daemon->keep_polling);
     if (due_in_ms < 0)
         uv_timer_stop(&daemon->wake);
     else
@@ -127,10 +127,13 @@ static void on_turn(uv_check_t *check)
 
 static void on_connection(uv_stream_t *listener, int status)
 {
+    struct daemon *daemon = listener->loop->data;
+    struct peer *peer = status < 0 ? NULL : peer_accept(daemon, router_handle);
+
     if (status < 0)
         log_line("cannot accept a client: %s", uv_strerror(status));
-    else
-        peer_accept(listener->loop->data);
+    else if (peer)
+        readings_vet(daemon, peer);
 }
 
 /* The other settings are read whenever they are needed. */
@@ -155,11 +158,11 @@ static void start_handles(struct daemon *daemon, int listener_fd)
     uv_listen((uv_stream_t *)&daemon->listener, SOMAXCONN, on_connection);
     uv_check_init(loop, &daemon->turn);
     uv_check_start(&daemon->turn, on_turn);
-    uv_idle_init(loop, &daemon->hurry);
+    uv_idle_init(loop, &daemon->keep_polling);
     uv_timer_init(loop, &daemon->wake);
     uv_timer_init(loop, &daemon->flush);
     uv_timer_init(loop, &daemon->idle);
-    uv_timer_init(loop, &daemon->rest);
+    uv_timer_init(loop, &daemon->trim);
     uv_signal_init(loop, &daemon->terminate);
     uv_signal_start(&daemon->terminate, on_signal, SIGTERM);
     uv_signal_init(loop, &daemon->interrupt);
@@ -234,7 +237,7 @@ static int serve(struct daemon *daemon, const char *config_path)
     take_turn(daemon);
     uv_run(&daemon->loop, UV_RUN_DEFAULT);
 
-    bool clients_remain = !list_empty(&daemon->core->lanes);
+    bool clients_remain = view_next_lane(daemon->core, NULL) != NULL;
 
     shut_down(daemon);
     lock_leave(&lock, &daemon->address, clients_remain);
@@ -244,7 +247,7 @@ static int serve(struct daemon *daemon, const char *config_path)
 int daemon_run(const struct daemon_options *options)
 {
     struct daemon *daemon = xcalloc(1, sizeof *daemon);
-    /* It is read again later, when the daemon may have left its working folder. */
+    /* The config is read again later, when the daemon may have left its working folder. */
     char *config_path = options->config_path ? lock_absolute(options->config_path) : NULL;
     char *state_folder = NULL;
     int rc = options->on_demand ? lock_detach() : 0;

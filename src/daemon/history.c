@@ -12,7 +12,9 @@
 
 static const char *model_of(const struct daemon *daemon, int pool)
 {
-    return daemon->core->pool_count ? daemon_gpu(daemon, daemon->core->pools[pool].gpu)->model : "";
+    return view_pool_count(daemon->core)
+               ? daemon_gpu(daemon, view_pool(daemon->core, pool).gpu)->model
+               : "";
 }
 
 /* Logs each new trouble once, and keeps it for the summaries. */
@@ -53,13 +55,12 @@ void history_close(struct daemon *daemon)
     daemon->store = NULL;
 }
 
-/* Its card may be yet to be chosen. A footprint from any model that is here beats none. */
+/* A footprint from any model on this machine will do, because the task may not be placed yet. */
 static struct core_footprint look_up(const struct daemon *daemon, struct store_key key)
 {
     struct core_footprint footprint = store_lookup(daemon->store, &key);
 
-    EACH_GPU(gpu, daemon->core)
-    {
+    VIEW_EACH_GPU (gpu, daemon->core) {
         if (footprint.known || strcmp(key.gpu_model, daemon_gpu(daemon, gpu)->model) == 0)
             continue;
         key.gpu_model = daemon_gpu(daemon, gpu)->model;
@@ -68,20 +69,21 @@ static struct core_footprint look_up(const struct daemon *daemon, struct store_k
     return footprint;
 }
 
-struct core_footprint history_recall(struct daemon *daemon, struct core_client *client,
-                                     const char *name)
+struct core_footprint history_recall(const struct message *message, const char *name)
 {
-    const struct core_lane *lane = client->lane;
-    struct store_key key = {lane->uid, lane->project, model_of(daemon, lane->main_pool), name};
+    const struct daemon *daemon = message->daemon;
+    struct core_client *client = message->client;
+    struct lane_view lane = message_lane(message);
+    struct store_key key = {lane.uid, lane.project, model_of(daemon, lane.main_pool), name};
     struct core_footprint footprint = {0};
-    struct core_footprint siblings[SIBLINGS_KEPT];
+    struct core_footprint siblings[CORE_SIBLINGS_KEPT];
 
     if (!daemon->store)
         return footprint;
     footprint = look_up(daemon, key);
     if (!footprint.known && !core_knows_family(client, core_family(name)))
         core_teach_family(client, core_family(name), siblings,
-                          store_siblings(daemon->store, &key, siblings, SIBLINGS_KEPT));
+                          store_siblings(daemon->store, &key, siblings, CORE_SIBLINGS_KEPT));
     return footprint;
 }
 
@@ -121,7 +123,7 @@ void history_record(struct daemon *daemon)
     }
 }
 
-/* Its tests run one after another. It counts as known only if they all are. */
+/* A group's tests run one after another, and the group is known only if they all are. */
 static struct core_group_spec describe_group(struct message *message, struct wire_view group)
 {
     struct core_group_spec spec = {
@@ -136,8 +138,7 @@ static struct core_group_spec describe_group(struct message *message, struct wir
     int64_t weight_ms = 0;
 
     WIRE_EACH (name, group, WIRE_TAG_NAME) {
-        struct core_footprint part =
-            history_recall(message->daemon, message->peer->client, wire_as_text(name));
+        struct core_footprint part = history_recall(message, wire_as_text(name));
 
         whole.known &= part.known;
         whole.peak_bytes = max64(whole.peak_bytes, part.peak_bytes);
@@ -146,8 +147,9 @@ static struct core_group_spec describe_group(struct message *message, struct wir
         byte_ms += (double)part.mean_bytes * (double)clamp64(part.duration_ms, 1, INT32_MAX);
     }
     whole.mean_bytes = (int64_t)(byte_ms / (double)max64(weight_ms, 1));
-    /* It may only have been skipped, and would get no second try on a larger card. */
-    if (spec.is_final && !whole.peak_bytes && message->daemon->core->gpu_count > 1)
+    /* A final group that used no memory is unknown: it may have skipped on a GPU that is too small.
+     */
+    if (spec.is_final && !whole.peak_bytes && view_gpu_count(message->core) > 1)
         whole.known = false;
     if (whole.known)
         spec.footprint = whole;
@@ -156,7 +158,7 @@ static struct core_group_spec describe_group(struct message *message, struct wir
 
 int history_on_plan(struct message *message)
 {
-    struct core_client *client = message->peer->client;
+    struct core_client *client = message->client;
 
     WIRE_EACH (group, message->fields, WIRE_TAG_GROUP) {
         struct core_group_spec spec = describe_group(message, group);
@@ -186,7 +188,7 @@ static struct store_filter filter_in(const struct message *message)
         .uid = message->peer->uid,
         .project = *project ? project : NULL,
         .pattern = *pattern ? pattern : NULL,
-        .run = this_run ? run_outermost(message->peer->client->run)->token : 0,
+        .run = this_run ? message_outermost_run(message) : 0,
     };
 }
 

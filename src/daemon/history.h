@@ -2,14 +2,13 @@
 #ifndef DAEMON_HISTORY_H
 #define DAEMON_HISTORY_H
 
-#include "daemon/messages.h"
+#include "daemon/message.h"
 
 void history_open(struct daemon *daemon, const char *folder);
 void history_close(struct daemon *daemon);
 
 /* The task's own footprint. If it has none, the core is taught its siblings'. */
-struct core_footprint history_recall(struct daemon *daemon, struct core_client *client,
-                                     const char *name);
+struct core_footprint history_recall(const struct message *message, const char *name);
 
 /* Stores the attempts that the core has finished. They reach the disk within a second. */
 void history_record(struct daemon *daemon);

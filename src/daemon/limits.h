@@ -1,4 +1,4 @@
-/* How much one user may ask of the daemon. docs/service.md states these. */
+/* How much one user may ask of the daemon. gpugate-service(7) states these. */
 #ifndef DAEMON_LIMITS_H
 #define DAEMON_LIMITS_H
 

@@ -1,8 +1,5 @@
 #include "daemon/notices.h"
 
-#include "core/blockers.h"
-#include "core/request.h"
-#include "core/workers.h"
 #include "daemon/refusal.h"
 #include "util/environment.h"
 #include "util/text.h"
@@ -34,59 +31,84 @@ static void tell(struct peer *peer, char *text)
     free(text);
 }
 
-static char *describe_wait(const struct daemon *daemon, const struct core_request *request)
+static char *describe_wait(const struct daemon *daemon, const struct core_request *request,
+                           const struct lane_view *lane, int64_t waited_ms)
 {
-    const struct core_lane *lane = request->client->lane;
-    char *name = text_printable(lane_in_task(lane) ? lane->task.name : "the run");
+    char *name = text_printable(lane->task ? lane->task : "the run");
     char *reason = refusal_of_waiting(daemon, request);
     char *text =
-        xformat("for %s now, '%.200s' has been %s",
-                duration_text(daemon->core->now_ms - request->since_ms).text, name, reason);
+        xformat("for %s now, '%.200s' has been %s", duration_text(waited_ms).text, name, reason);
 
     free(reason);
     free(name);
     return text;
 }
 
-static struct peer *listener_for(struct map *listeners, const struct core_lane *lane)
+/* Takes the listener of the lane's run out of the map, so that a run gets one notice at a time. */
+static struct peer *take_listener(const struct core *core, struct map *listeners,
+                                  const struct lane_view *lane)
 {
-    return map_remove(listeners, (uintptr_t)run_outermost(lane->run));
+    return map_remove(listeners, (uintptr_t)view_run(core, lane->run).outermost);
+}
+
+static void tell_of_requests(const struct daemon *daemon, struct map *listeners)
+{
+    const struct core *core = daemon->core;
+    int64_t notice_after_ms = NOTICE_AFTER_MS;
+    int told = 0;
+
+    VIEW_EACH (request, request, core) {
+        struct request_view view = view_request(core, request);
+        int64_t waited_ms = view_now_ms(core) - view.since_ms;
+
+        if (told == NOTICES_AT_ONCE || waited_ms < notice_after_ms || view_is_spare(core, request))
+            continue;
+
+        struct lane_view lane = view_lane(core, view_client(view.client).lane);
+        struct peer *listener = take_listener(core, listeners, &lane);
+
+        if (listener) {
+            tell(listener, describe_wait(daemon, request, &lane, waited_ms));
+            told++;
+        }
+    }
+}
+
+static void tell_of_slots(const struct core *core, struct map *listeners)
+{
+    /* A submission that has a step under way gets no notice, because it is not kept waiting. */
+    VIEW_EACH (lane, each, core) {
+        struct lane_view lane = view_lane(core, each);
+
+        if (lane.slot == SLOT_HELD)
+            take_listener(core, listeners, &lane);
+    }
+    VIEW_EACH (lane, each, core) {
+        struct lane_view lane = view_lane(core, each);
+        int64_t waited_ms = view_now_ms(core) - lane.slot_since_ms;
+        bool is_due = lane.slot == SLOT_WANTED && waited_ms >= NOTICE_AFTER_MS;
+        struct peer *listener = is_due ? take_listener(core, listeners, &lane) : NULL;
+
+        if (listener)
+            tell(listener,
+                 xformat("for %s now, the next step has been waiting for a CPU slot: %s",
+                         duration_text(waited_ms).text,
+                         view_cpu_is_paused(core, each) ? "an exclusive task has paused them"
+                                                        : "others have them all"));
+    }
 }
 
 void notices_turn(struct daemon *daemon)
 {
-    const struct core *core = daemon->core;
     struct map listeners = {0};
-    struct peer *listener;
-    int told = 0;
 
-    if (core->now_ms - daemon->noticed_ms < LOOK_EVERY_MS)
+    if (view_now_ms(daemon->core) - daemon->noticed_ms < LOOK_EVERY_MS)
         return;
-    daemon->noticed_ms = core->now_ms;
+    daemon->noticed_ms = view_now_ms(daemon->core);
     LIST_EACH (struct peer, peer, &daemon->peers)
         if (peer->notice_id)
-            map_put(&listeners, (uintptr_t)peer->client->run, peer);
-    LIST_EACH (struct core_request, request, &core->requests) {
-        if (told < NOTICES_AT_ONCE && core->now_ms - request->since_ms >= NOTICE_AFTER_MS &&
-            !workers_is_spare(core, request) &&
-            (listener = listener_for(&listeners, request->client->lane))) {
-            tell(listener, describe_wait(daemon, request));
-            told++;
-        }
-    }
-
-    /* A submission that has a step under way is not kept waiting; it is working. */
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->slot.state == SLOT_HELD)
-            listener_for(&listeners, lane);
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->slot.state == SLOT_WANTED &&
-            core->now_ms - lane->slot.since_ms >= NOTICE_AFTER_MS &&
-            (listener = listener_for(&listeners, lane)))
-            tell(listener,
-                 xformat("for %s now, the next step has been waiting for a CPU slot: %s",
-                         duration_text(core->now_ms - lane->slot.since_ms).text,
-                         blockers_pause_cpu(core, lane) ? "an exclusive task has paused them"
-                                                        : "others have them all"));
+            map_put(&listeners, (uintptr_t)view_client(peer->client).run, peer);
+    tell_of_requests(daemon, &listeners);
+    tell_of_slots(daemon->core, &listeners);
     map_clear(&listeners, NULL);
 }

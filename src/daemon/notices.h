@@ -2,7 +2,7 @@
 #ifndef DAEMON_NOTICES_H
 #define DAEMON_NOTICES_H
 
-#include "daemon/messages.h"
+#include "daemon/message.h"
 
 int notices_on_await(struct message *message);
 

@@ -1,7 +1,7 @@
 #include "daemon/on_memory.h"
 
-#include "daemon/fields.h"
 #include "daemon/limits.h"
+#include "daemon/message.h"
 
 static int only_pool(const struct message *message, struct wire_view *amount)
 {
@@ -9,40 +9,40 @@ static int only_pool(const struct message *message, struct wire_view *amount)
 
     if (!wire_next(&fields, WIRE_TAG_AMOUNT, amount))
         return error_set(GPUGATE_EPROTOCOL, "the message names no GPU");
-    return fields_pool(message->daemon, *amount);
+    return message_pool(message->daemon, *amount);
 }
 
 void on_memory_restore(struct message *message)
 {
     struct daemon *daemon = message->daemon;
-    struct core_client *client = message->peer->client;
-    int main_pool = fields_gpu(daemon, wire_text(message->fields, WIRE_TAG_GPU));
+    struct core_client *client = message->client;
+    int gpu = message_gpu(daemon, wire_text(message->fields, WIRE_TAG_GPU));
     struct core_choice choice;
 
     WIRE_EACH (record, message->fields, WIRE_TAG_CHOICE)
-        if (main_pool >= 0 && fields_choice(daemon, record, &choice) == 0)
-            core_placement_restore(daemon->core, client, &choice, main_pool);
+        if (gpu >= 0 && message_choice(daemon, record, &choice) == 0)
+            core_placement_restore(daemon->core, client, &choice, gpu);
     WIRE_EACH (amount, message->fields, WIRE_TAG_AMOUNT) {
-        int pool = fields_pool(daemon, amount);
-        struct core_restored_account holding = {
-            .held_bytes = fields_bytes(amount, WIRE_TAG_HELD_BYTES),
-            .granted_bytes = fields_bytes(amount, WIRE_TAG_BYTES),
-            .floor_bytes = fields_bytes(amount, WIRE_TAG_FLOOR_BYTES),
-            .reserved_bytes = fields_bytes(amount, WIRE_TAG_RESERVED_BYTES),
+        int pool = message_pool(daemon, amount);
+        struct core_restored_account restored = {
+            .held_bytes = message_bytes(amount, WIRE_TAG_HELD_BYTES),
+            .granted_bytes = message_bytes(amount, WIRE_TAG_BYTES),
+            .floor_bytes = message_bytes(amount, WIRE_TAG_FLOOR_BYTES),
+            .reserved_bytes = message_bytes(amount, WIRE_TAG_RESERVED_BYTES),
             .context = wire_number(amount, WIRE_TAG_CONTEXT),
             .flags = (unsigned)wire_number(amount, WIRE_TAG_FLAGS),
         };
 
         if (pool >= 0)
-            core_client_restore(daemon->core, client, pool, &holding);
+            core_account_restore(daemon->core, client, pool, &restored);
     }
 }
 
 static int add_amount(const struct daemon *daemon, struct wire_view amount,
                       struct core_request_spec *spec)
 {
-    int pool = fields_pool(daemon, amount);
-    struct size size = fields_size(amount);
+    int pool = message_pool(daemon, amount);
+    struct size size = message_size(amount);
 
     if (pool < 0)
         return pool;
@@ -51,8 +51,8 @@ static int add_amount(const struct daemon *daemon, struct wire_view amount,
             return error_set(GPUGATE_EPROTOCOL, "the request names one heap twice");
     if (spec->amount_count == WIRE_AMOUNTS_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a request has at most %d amounts", WIRE_AMOUNTS_MAX);
-    spec->amounts[spec->amount_count++] =
-        (struct core_amount){pool, size_resolve(size, daemon->core->pools[pool].spec.total_bytes)};
+    spec->amounts[spec->amount_count++] = (struct core_amount){
+        pool, size_resolve(size, view_pool(daemon->core, pool).spec.total_bytes)};
     return 0;
 }
 
@@ -64,7 +64,7 @@ static int read_amounts(const struct message *message, struct core_request_spec 
 
     if (spec->kind == WIRE_KIND_RESERVATION || spec->kind == WIRE_KIND_START)
         return wire_next(&fields, WIRE_TAG_CHOICE, &choice)
-                   ? fields_choice(message->daemon, choice, &spec->choice)
+                   ? message_choice(message->daemon, choice, &spec->choice)
                    : error_set(GPUGATE_EPROTOCOL, "the request has no choice of GPUs");
     spec->flags &= WIRE_REQUEST_NO_WAIT | WIRE_REQUEST_IMPORTS;
     WIRE_EACH (amount, fields, WIRE_TAG_AMOUNT)
@@ -78,14 +78,14 @@ static int queued_by(const struct core *core, uint32_t uid)
 {
     int count = 0;
 
-    LIST_EACH (struct core_request, request, &core->requests)
-        count += request->client->uid == uid;
+    VIEW_EACH (request, request, core)
+        count += view_client(view_request(core, request).client).uid == uid;
     return count;
 }
 
 int on_memory_acquire(struct message *message)
 {
-    struct core_client *client = message->peer->client;
+    struct core_client *client = message->client;
     int64_t kind = wire_number(message->fields, WIRE_TAG_KIND);
     struct core_request_spec spec = {
         .id = message->id,
@@ -99,21 +99,21 @@ int on_memory_acquire(struct message *message)
 
     if (rc < 0)
         return rc;
-    if (kind == WIRE_KIND_RESERVATION && !lane_in_task(client->lane) && !client->nested)
+    if (kind == WIRE_KIND_RESERVATION && !message_lane(message).task && !view_client(client).nested)
         return error_set(GPUGATE_EPROTOCOL, "only a task can reserve memory");
-    if (queued_by(message->daemon->core, client->uid) >= LIMIT_REQUESTS_PER_USER)
+    if (queued_by(message->core, message->peer->uid) >= LIMIT_REQUESTS_PER_USER)
         return error_set(GPUGATE_EPROTOCOL,
                          "user %u has %d requests waiting for a GPU already, which is the limit",
-                         client->uid, LIMIT_REQUESTS_PER_USER);
-    core_acquire(message->daemon->core, client, &spec);
+                         message->peer->uid, LIMIT_REQUESTS_PER_USER);
+    core_acquire(message->core, client, &spec);
     message->deferred = true;
     return 0;
 }
 
 int on_memory_usage(struct message *message)
 {
-    struct core *core = message->daemon->core;
-    struct core_client *client = message->peer->client;
+    struct core *core = message->core;
+    struct core_client *client = message->client;
     struct wire_view amount;
     int pool = only_pool(message, &amount);
 
@@ -122,7 +122,7 @@ int on_memory_usage(struct message *message)
 
     if (wire_number(amount, WIRE_TAG_CONTEXT) < 0)
         core_context_closed(core, client, pool);
-    core_usage(core, client, pool, fields_bytes(amount, WIRE_TAG_HELD_BYTES),
+    core_usage(core, client, pool, message_bytes(amount, WIRE_TAG_HELD_BYTES),
                clamp64(wire_number(amount, WIRE_TAG_BYTES), -BYTES_MAX, BYTES_MAX));
     return 0;
 }
@@ -135,35 +135,40 @@ int on_memory_available(struct message *message)
     if (pool < 0)
         return pool;
     wire_put_number(&message->reply, WIRE_TAG_BYTES,
-                    core_free_memory(message->daemon->core, message->peer->client, pool));
+                    core_free_memory(message->core, message->client, pool));
     return 0;
 }
 
 int on_memory_watch(struct message *message)
 {
-    struct core *core = message->daemon->core;
-    struct core_client *client = message->peer->client;
+    struct core *core = message->core;
+    struct core_client *client = message->client;
     int64_t used_bytes[CORE_POOLS_MAX] = {0};
 
     WIRE_EACH (amount, message->fields, WIRE_TAG_AMOUNT) {
-        int pool = fields_pool(message->daemon, amount);
+        int pool = message_pool(message->daemon, amount);
 
         if (pool >= 0)
-            used_bytes[pool] = fields_bytes(amount, WIRE_TAG_HELD_BYTES);
+            used_bytes[pool] = message_bytes(amount, WIRE_TAG_HELD_BYTES);
     }
-    if (client->lane && client->lane->owner == client)
-        EACH_POOL (p, core)
+    if (view_client(client).is_owner)
+        VIEW_EACH_POOL (p, core)
             core_tree_reading(core, client, p, used_bytes[p]);
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane->task.untracked_over_limit && run_within(lane->run, client->run))
-            wire_put_number(&message->reply, WIRE_TAG_LANE, (int64_t)lane->token);
+    VIEW_EACH (lane, each, core) {
+        struct lane_view lane = view_lane(core, each);
+
+        if (lane.untracked_over_limit && view_run_is_within(lane.run, view_client(client).run))
+            wire_put_number(&message->reply, WIRE_TAG_LANE, (int64_t)lane.token);
+    }
     return 0;
 }
 
-/* Inside its allowance a client asks for nothing, so that must end where its limit does. */
-static int64_t allowance_bytes(const struct core *core, const struct core_lane *lane, int p)
+/* A client requests nothing within its allowance, so the allowance ends where its limit does. */
+static int64_t allowance_bytes(const struct core *core, const struct core_client *client, int p)
 {
-    return min64(lane->accounts[p].reserved_bytes, lane_limit_bytes(core, lane, p));
+    struct account_view account = view_account(core, view_client(client).lane, p);
+
+    return min64(account.reserved_bytes, account.limit_bytes);
 }
 
 void on_memory_put_grant(const struct daemon *daemon, const struct core_decision *decision,
@@ -172,23 +177,26 @@ void on_memory_put_grant(const struct daemon *daemon, const struct core_decision
     const struct core *core = daemon->core;
     const struct core_client *client = decision->client;
 
-    wire_put_number(reply, WIRE_TAG_BYTES, allowance_bytes(core, client->lane, decision->pool));
-    EACH_GPU(gpu, core)
-    if (decision->gpus && core->gpus[gpu].quarantined)
-        wire_put_text(reply, WIRE_TAG_GPU, daemon_gpu(daemon, gpu)->id);
-    EACH_POOL (p, core) {
-        const struct core_pool *pool = &core->pools[p];
+    wire_put_number(reply, WIRE_TAG_BYTES, allowance_bytes(core, client, decision->pool));
+    if (!decision->gpus)
+        return;
+    VIEW_EACH_GPU (gpu, core)
+        if (daemon_is_quarantined(daemon, gpu))
+            wire_put_text(reply, WIRE_TAG_GPU, daemon_gpu(daemon, gpu)->id);
+    VIEW_EACH_POOL (p, core) {
+        struct pool_view pool = view_pool(core, p);
+        int64_t reserved_bytes = view_reserved_bytes(client, p);
 
-        if (!(decision->gpus & gpu_bit(pool->gpu)) ||
-            (pool->spec.heap != GPUGATE_HEAP_VRAM && !client->accounts[p].reserved_bytes))
+        if (!(decision->gpus & gpu_bit(pool.gpu)) ||
+            (pool.spec.heap != GPUGATE_HEAP_VRAM && !reserved_bytes))
             continue;
 
         size_t record = wire_open_record(reply, WIRE_TAG_AMOUNT);
 
-        wire_put_text(reply, WIRE_TAG_GPU, daemon_gpu(daemon, pool->gpu)->id);
-        wire_put_number(reply, WIRE_TAG_HEAP, pool->spec.heap);
-        wire_put_number(reply, WIRE_TAG_BYTES, allowance_bytes(core, client->lane, p));
-        wire_put_number(reply, WIRE_TAG_RESERVED_BYTES, client->accounts[p].reserved_bytes);
+        wire_put_text(reply, WIRE_TAG_GPU, daemon_gpu(daemon, pool.gpu)->id);
+        wire_put_number(reply, WIRE_TAG_HEAP, pool.spec.heap);
+        wire_put_number(reply, WIRE_TAG_BYTES, allowance_bytes(core, client, p));
+        wire_put_number(reply, WIRE_TAG_RESERVED_BYTES, reserved_bytes);
         wire_close_record(reply, record);
     }
 }

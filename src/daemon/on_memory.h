@@ -1,8 +1,8 @@
-/* The messages about memory and cards, and the core's decisions on them. */
+/* The messages about memory and GPUs, and the core's decisions on them. */
 #ifndef DAEMON_ON_MEMORY_H
 #define DAEMON_ON_MEMORY_H
 
-#include "daemon/messages.h"
+#include "daemon/message.h"
 
 int on_memory_acquire(struct message *message);
 int on_memory_usage(struct message *message);

@@ -5,8 +5,6 @@
 #include <sys/socket.h>
 
 #include "daemon/limits.h"
-#include "daemon/messages.h"
-#include "daemon/readings.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/xalloc.h"
@@ -85,12 +83,19 @@ static void queue_write(struct peer *peer, const char *bytes, size_t length)
     }
 }
 
+void peer_put_error(struct wire_buffer *reply, int code)
+{
+    wire_begin(reply, WIRE_REPLY);
+    wire_put_number(reply, WIRE_TAG_ERROR, code);
+    wire_put_text(reply, WIRE_TAG_TEXT, error_message());
+}
+
 void peer_reply(struct peer *peer, uint32_t id, struct wire_buffer *reply)
 {
     if (id == 0 || peer->broken)
         return;
     if (wire_finish(reply, id) < 0) {
-        messages_put_error(reply, GPUGATE_EPROTOCOL);
+        peer_put_error(reply, GPUGATE_EPROTOCOL);
         xalloc_check(wire_finish(reply, id) == 0);
     }
 
@@ -141,7 +146,7 @@ static void serve(struct peer *peer)
     while (!peer->broken && input->length &&
            (size = wire_parse(input->data + done, input->length - done, &frame)) > 0 &&
            takes_replies(peer) && (!done || clock_now_ms() - began_ms < SHARE_MS)) {
-        messages_handle(peer, &frame);
+        peer->on_frame(peer, &frame);
         done += (size_t)size;
     }
     peer->user->input_bytes -= (int64_t)done;
@@ -197,7 +202,7 @@ bool peer_resume_all(struct daemon *daemon)
     return more;
 }
 
-void peer_accept(struct daemon *daemon)
+struct peer *peer_accept(struct daemon *daemon, peer_frame_callback *on_frame)
 {
     struct peer *peer = xcalloc(1, sizeof *peer);
     uv_stream_t *stream = (uv_stream_t *)&peer->pipe;
@@ -206,6 +211,7 @@ void peer_accept(struct daemon *daemon)
     int fd = -1;
 
     peer->daemon = daemon;
+    peer->on_frame = on_frame;
     uv_pipe_init(&daemon->loop, &peer->pipe, 0);
     peer->pipe.data = peer;
     list_append(&daemon->peers, &peer->link);
@@ -215,13 +221,15 @@ void peer_accept(struct daemon *daemon)
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0 ||
         uv_read_start(stream, on_allocate, on_read) < 0) {
         peer_close(peer);
-        return;
+        return NULL;
     }
     peer->pid = credentials.pid;
     peer->uid = credentials.uid;
-    readings_vet(daemon, peer);
+
     join_user(peer);
     /* A few past the limit are let in, so that their HELLO can be answered with the reason. */
-    if (peer->user->connections > LIMIT_CONNECTIONS_PER_USER + TOLD_CONNECTIONS)
-        peer_close(peer);
+    if (peer->user->connections <= LIMIT_CONNECTIONS_PER_USER + TOLD_CONNECTIONS)
+        return peer;
+    peer_close(peer);
+    return NULL;
 }

@@ -1,9 +1,11 @@
-/* One client's connection. A peer that floods or stops reading only slows itself, and one that
- * breaks the protocol is dropped. */
+/*
+ * One client's connection. A peer that floods or stops reading only slows itself, and one that
+ * breaks the protocol is dropped.
+ */
 #ifndef DAEMON_PEER_H
 #define DAEMON_PEER_H
 
-#include "daemon/daemon.h"
+#include "daemon/state.h"
 #include "wire/frame.h"
 
 /* What one user's connections take together. */
@@ -12,27 +14,36 @@ struct user {
     int64_t input_bytes;
 };
 
+struct peer;
+
+typedef void peer_frame_callback(struct peer *peer, const struct wire_frame *frame);
+
 struct peer {
     struct list link;
     uv_pipe_t pipe;
     struct daemon *daemon;
+    peer_frame_callback *on_frame;
     pid_t pid; /* these two come from the kernel, never from the client */
     uid_t uid;
     bool pid_is_drivers;        /* the driver means this process by that number */
     struct core_client *client; /* NULL before HELLO */
     struct wire_buffer input;
     bool broken;
-    bool paused; /* it has frames waiting, and is not read meanwhile */
+    bool paused; /* the peer has frames waiting, and is not read meanwhile */
     struct user *user;
     uint32_t notice_id; /* of the request that the next notice answers, or 0 */
 };
 
 static inline struct peer *peer_of(const struct core_client *client)
 {
-    return client->user_data;
+    return view_client(client).user_data;
 }
 
-void peer_accept(struct daemon *daemon);
+/* NULL if the connection is closed again at once. */
+struct peer *peer_accept(struct daemon *daemon, peer_frame_callback *on_frame);
+
+/* Replaces a reply with this code and the current error message. */
+void peer_put_error(struct wire_buffer *reply, int code);
 
 /* Sends the frame as the reply to request `id`. A failure only marks the peer as broken. */
 void peer_reply(struct peer *peer, uint32_t id, struct wire_buffer *reply);

@@ -4,12 +4,15 @@
 #include <sys/stat.h>
 
 #include "config/host.h"
-#include "core/cpu_slots.h"
+#include "daemon/health.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/hash.h"
 #include "util/log.h"
 
+#define WAITING_EVERY_MS 2
+#define FREEING_EVERY_MS 10
+#define RUNNING_EVERY_MS 50
 #define BUSY_EVERY_MS 2000
 #define PROCESSES_EVERY_MS 50
 #define PROCESSES_FRESH_MS 2000
@@ -28,8 +31,9 @@ static bool is_listed(const struct readings *readings, pid_t pid)
 }
 
 /*
- * The driver gives the host's PIDs. In a container, a number that the driver did not list just
- * before its process connected, and lists once that has a context, is still no coincidence.
+ * The driver reports the host's PIDs, and a daemon in a container sees others. There, a peer's PID
+ * is trusted only if the driver did not list that number just before the peer connected: if the
+ * number then appears with the peer's context, that is no coincidence.
  */
 void readings_vet(const struct daemon *daemon, struct peer *peer)
 {
@@ -46,14 +50,14 @@ static uint64_t process_key(pid_t pid, int gpu)
     return (uint64_t)pid << 32 | (uint32_t)gpu;
 }
 
-/* A process that the driver leaves out has nothing on the card, and must lose its old charge. */
+/* A process that the driver leaves out has nothing on the GPU, and must lose its old charge. */
 static void apply_processes(struct daemon *daemon)
 {
     struct sampler_reading *reading = &daemon->sampler.reading;
     struct readings *readings = &daemon->readings;
     struct map figures = {0};
 
-    readings->listed_ms = daemon->core->now_ms;
+    readings->listed_ms = view_now_ms(daemon->core);
     readings->listed_count = reading->process_count;
     for (int i = 0; i < reading->process_count; i++) {
         struct gpu_process *process = &reading->processes[i];
@@ -63,27 +67,27 @@ static void apply_processes(struct daemon *daemon)
             map_put(&figures, process_key(process->pid, process->gpu), process);
     }
     LIST_EACH (struct peer, peer, &daemon->peers) {
-        if (!peer->pid_is_drivers || !peer->client || !peer->client->lane)
+        if (!peer->pid_is_drivers || !peer->client || !view_client(peer->client).lane)
             continue;
-        EACH_GPU(gpu, daemon->core)
-        {
+        VIEW_EACH_GPU (gpu, daemon->core) {
             const struct gpu_process *process = map_get(&figures, process_key(peer->pid, gpu));
 
-            core_process_reading(daemon->core, peer->client, daemon->core->gpus[gpu].pool,
+            core_process_reading(daemon->core, peer->client, view_gpu(daemon->core, gpu).pool,
                                  process ? process->bytes : 0);
         }
     }
     map_clear(&figures, NULL);
 }
 
-static void apply_devices(struct daemon *daemon)
+static void apply_gpus(struct daemon *daemon)
 {
     struct core *core = daemon->core;
 
-    daemon->readings.ended_ms = core->now_ms;
-    EACH_POOL (p, core) {
-        int gpu = core->pools[p].gpu;
-        enum gpugate_heap heap = core->pools[p].spec.heap;
+    daemon->readings.ended_ms = view_now_ms(core);
+    VIEW_EACH_POOL (p, core) {
+        struct pool_view pool = view_pool(core, p);
+        int gpu = pool.gpu;
+        enum gpugate_heap heap = pool.spec.heap;
         int64_t used_bytes = daemon->sampler.reading.gpus[gpu].used_bytes[heap];
 
         if (heap == GPUGATE_HEAP_VRAM && daemon_gpu(daemon, gpu)->budgeted)
@@ -108,7 +112,7 @@ static void apply_host(struct daemon *daemon)
             memory.available_bytes - size_resolve(config->host_memory_reserve, memory.total_bytes),
     };
 
-    daemon->readings.host_ms = daemon->core->now_ms;
+    daemon->readings.host_ms = view_now_ms(daemon->core);
     core_host_reading(daemon->core, &host);
 }
 
@@ -117,65 +121,23 @@ void readings_apply(struct daemon *daemon)
     struct readings *readings = &daemon->readings;
 
     if (readings->arrived)
-        apply_devices(daemon);
+        apply_gpus(daemon);
     readings->arrived = false;
-    if (daemon->core->now_ms - readings->host_ms >= HOST_EVERY_MS &&
-        cpu_slots_count(daemon->core).waiting)
+    if (view_now_ms(daemon->core) - readings->host_ms >= HOST_EVERY_MS &&
+        view_cpu(daemon->core).use.waiting)
         apply_host(daemon);
 }
 
-/* It is applied at the end of the turn, after any report of a free that it already shows. */
+/* A reading is applied at the end of the turn, after the reports of the frees that it shows. */
 static void on_reading(struct sampler *sampler)
 {
     CONTAINER_OF(sampler, struct daemon, sampler)->readings.arrived = true;
 }
 
-/* A probe that learns nothing leaves the card as it was. */
-static void on_health_check(struct health_check *check, enum health_result result,
-                            const char *cause)
-{
-    struct gpu_health *care = CONTAINER_OF(check, struct gpu_health, check);
-    struct daemon *daemon = care->daemon;
-    int gpu = (int)(care - daemon->readings.gpus);
-    bool was_healthy = !daemon->core->gpus[gpu].quarantined;
-    bool healthy = result == HEALTH_INCONCLUSIVE ? was_healthy : result == HEALTH_OK;
-
-    if (result == HEALTH_FAILED)
-        snprintf(care->trouble, sizeof care->trouble, "%s", cause);
-    if (result == HEALTH_INCONCLUSIVE && was_healthy)
-        log_line("GPU %s could not be checked after a fault: %s", check->gpu->id, cause);
-    else if (healthy != was_healthy)
-        log_line("GPU %s is %s%s", check->gpu->id,
-                 healthy ? "back in service" : "quarantined: ", cause);
-    core_advance(daemon->core, clock_now_ms());
-    core_health_check_end(daemon->core, gpu, healthy);
-}
-
-/* True if some card is quarantined. */
-static bool start_checkups(struct daemon *daemon)
-{
-    bool quarantine = false;
-
-    EACH_GPU(gpu, daemon->core)
-    {
-        struct gpu_health *care = &daemon->readings.gpus[gpu];
-
-        quarantine |= daemon->core->gpus[gpu].quarantined;
-        if (care->check.in_flight ||
-            !core_wants_health_check(daemon->core, gpu, daemon->config.probe_interval_ms))
-            continue;
-        care->daemon = daemon;
-        core_health_check_begin(daemon->core, gpu);
-        health_check_start(&care->check, &daemon->loop, daemon_gpu(daemon, gpu),
-                           daemon->config.probe_deadline_ms, on_health_check);
-    }
-    return quarantine;
-}
-
 static void request_reading(struct daemon *daemon, bool somebody_waits)
 {
     struct readings *readings = &daemon->readings;
-    int64_t now_ms = daemon->core->now_ms;
+    int64_t now_ms = view_now_ms(daemon->core);
     unsigned extras = 0;
 
     if (somebody_waits && now_ms - readings->busy_ms >= BUSY_EVERY_MS) {
@@ -193,29 +155,33 @@ static void request_reading(struct daemon *daemon, bool somebody_waits)
 
 int64_t readings_schedule(struct daemon *daemon)
 {
-    int64_t interval_ms = core_reading_interval_ms(daemon->core);
-    bool quarantine = start_checkups(daemon);
+    /* An unused GPU is read while there are peers, because one may be about to ask for the status.
+     */
+    static const int64_t intervals_ms[] = {[CORE_UNUSED] = RUNNING_EVERY_MS,
+                                           [CORE_RUNNING] = RUNNING_EVERY_MS,
+                                           [CORE_FREEING] = FREEING_EVERY_MS,
+                                           [CORE_WAITING] = WAITING_EVERY_MS};
+    enum core_urgency urgency = core_reading_urgency(daemon->core);
+    bool quarantine = health_start_checks(daemon);
+    bool has_gpus = view_gpu_count(daemon->core) > 0;
 
-    /* Somebody may be about to ask for the status. */
-    if (interval_ms < 0 && !list_empty(&daemon->peers))
-        interval_ms = READING_LAZY_MS;
-    if (interval_ms < 0)
+    if (urgency == CORE_UNUSED && list_empty(&daemon->peers))
         return quarantine ? daemon->config.probe_interval_ms : -1;
 
     /* Each reading sets off a pass over every lane, which must leave time for the clients. */
-    int64_t least_ms = clamp64(daemon->peer_count / PEERS_PER_MS, READING_GAP_MS, READING_LAZY_MS);
-    int64_t due_in_ms =
-        daemon->readings.began_ms + max64(interval_ms, least_ms) - daemon->core->now_ms;
+    int64_t least_ms = clamp64(daemon->peer_count / PEERS_PER_MS, READING_GAP_MS, RUNNING_EVERY_MS);
+    int64_t due_in_ms = daemon->readings.began_ms + max64(intervals_ms[urgency], least_ms) -
+                        view_now_ms(daemon->core);
 
-    if (daemon->core->pool_count && !daemon->sampler.in_flight && due_in_ms <= 0)
-        request_reading(daemon, interval_ms == READING_EAGER_MS);
-    return daemon->sampler.in_flight || !daemon->core->pool_count ? TICK_MS : due_in_ms;
+    if (has_gpus && !daemon->sampler.in_flight && due_in_ms <= 0)
+        request_reading(daemon, urgency == CORE_WAITING);
+    return daemon->sampler.in_flight || !has_gpus ? TICK_MS : due_in_ms;
 }
 
-static struct core_pool_spec spec_for(const struct config *config, const struct gpu *device,
+static struct core_pool_spec spec_for(const struct config *config, const struct gpu *gpu,
                                       enum gpugate_heap heap)
 {
-    int64_t total_bytes = device->total_bytes[heap];
+    int64_t total_bytes = gpu->total_bytes[heap];
     int64_t headroom_bytes = size_resolve(config->headroom, total_bytes);
     struct core_pool_spec spec = {.total_bytes = total_bytes, .heap = heap};
 
@@ -227,16 +193,18 @@ static struct core_pool_spec spec_for(const struct config *config, const struct 
     spec.headroom_bytes = min64(headroom_bytes, total_bytes / 2);
     spec.context_bytes = min64(size_resolve(config->context_size, total_bytes), total_bytes / 2);
     spec.max_processes = (int)config->max_processes_per_gpu;
-    spec.architecture = hash_bytes(device->architecture, strlen(device->architecture));
+    spec.architecture = hash_bytes(gpu->architecture, strlen(gpu->architecture));
     return spec;
 }
 
 void readings_configure(struct daemon *daemon)
 {
-    EACH_POOL (p, daemon->core) {
-        struct core_pool *pool = &daemon->core->pools[p];
+    VIEW_EACH_POOL (p, daemon->core) {
+        struct pool_view pool = view_pool(daemon->core, p);
+        struct core_pool_spec spec =
+            spec_for(&daemon->config, daemon_gpu(daemon, pool.gpu), pool.spec.heap);
 
-        pool->spec = spec_for(&daemon->config, daemon_gpu(daemon, pool->gpu), pool->spec.heap);
+        core_configure_pool(daemon->core, p, &spec);
     }
     apply_host(daemon);
 }
@@ -276,13 +244,12 @@ void readings_open(struct daemon *daemon, int64_t open_after_ms)
     daemon->readings.has_host_pids =
         stat("/proc/self/ns/pid", &space) == 0 && space.st_ino == INITIAL_PID_NAMESPACE;
     core_reading_begin(daemon->core);
-    apply_devices(daemon);
+    apply_gpus(daemon);
     apply_host(daemon);
 }
 
 void readings_close(struct daemon *daemon)
 {
-    EACH_GPU(gpu, daemon->core)
-    health_check_close(&daemon->readings.gpus[gpu].check);
+    health_close(daemon);
     sampler_close(&daemon->sampler);
 }

@@ -1,4 +1,4 @@
-/* Keeps the core told of the cards' use and health, and of the host. */
+/* Keeps the core told of the GPUs' use and health, and of the host. */
 #ifndef DAEMON_READINGS_H
 #define DAEMON_READINGS_H
 
@@ -11,13 +11,13 @@ void readings_close(struct daemon *daemon);
 /* Gives the core the settings that can change while it runs. */
 void readings_configure(struct daemon *daemon);
 
-/* Call before the core decides, and the next one after. That gives the time until it is due again,
- * or -1. */
+/* Call before the core decides. */
 void readings_apply(struct daemon *daemon);
+
+/* Call after the core has decided. Returns the time until the next call is due, or -1. */
 int64_t readings_schedule(struct daemon *daemon);
 
-/* Notes, as a peer connects, whether the driver's figure for its PID can be trusted to be its own.
- */
+/* Notes whether the driver's figures for a new peer's PID can be trusted to be that peer's. */
 void readings_vet(const struct daemon *daemon, struct peer *peer);
 
 #endif

@@ -1,8 +1,5 @@
 #include "daemon/refusal.h"
 
-#include "core/blockers.h"
-#include "core/ledger.h"
-#include "core/request.h"
 #include "daemon/peer.h"
 #include "daemon/status.h"
 #include "util/text.h"
@@ -11,30 +8,38 @@
 
 #define HOLDERS_NAMED 4
 
+/* A reading that is a moment late on a busy machine is no reason to doubt the driver. */
+#define READING_OVERDUE_MS 5000
+
+static struct lane_view lane_of(const struct daemon *daemon, const struct core_decision *decision)
+{
+    return view_lane(daemon->core, view_client(decision->client).lane);
+}
+
 /* Of the lane's processes, the one that holds most. */
 static pid_t pid_of(const struct core_lane *lane, int p)
 {
-    const struct core_client *most = CONTAINER_OF(lane->clients.next, struct core_client, link);
+    const struct core_client *most = view_next_client(lane, NULL);
 
-    LIST_EACH (struct core_client, client, &lane->clients)
-        if (client->accounts[p].granted_bytes > most->accounts[p].granted_bytes)
+    VIEW_EACH (client, client, lane)
+        if (view_granted_bytes(client, p) > view_granted_bytes(most, p))
             most = client;
     return peer_of(most)->pid;
 }
 
-/* What outlives its task, such as the child of a parent that was killed, is nobody's to wait for.
- */
+/* A process that outlives its task is named, because no wait will make it free its memory. */
 static void write_floors(FILE *out, const struct core *core, int p)
 {
-    int64_t workers_bytes = core->pools[p].floor_bytes;
+    int64_t workers_bytes = view_pool(core, p).floor_bytes;
     int named = 0;
 
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        int64_t bytes = lane_floor_bytes(core, lane, p);
+    VIEW_EACH (lane, each, core) {
+        struct lane_view lane = view_lane(core, each);
+        int64_t bytes = view_account(core, each, p).floor_bytes;
 
-        if (!bytes || (lane->owner && !lane_is_one_shot(lane)) || named++ >= HOLDERS_NAMED)
+        if (!bytes || (lane.owner && !lane.is_one_shot) || named++ >= HOLDERS_NAMED)
             continue;
-        fprintf(out, "; pid %d has outlived its task and holds %s", pid_of(lane, p),
+        fprintf(out, "; pid %d has outlived its task and holds %s", pid_of(each, p),
                 size_text(bytes).text);
         workers_bytes -= bytes;
     }
@@ -42,19 +47,20 @@ static void write_floors(FILE *out, const struct core *core, int p)
         fprintf(out, "; workers keep %s between tests", size_text(workers_bytes).text);
 }
 
-static void write_holders(FILE *out, const struct daemon *daemon, const struct core_lane *own,
-                          int p)
+static void write_holders(FILE *out, const struct daemon *daemon,
+                          const struct core_decision *decision)
 {
-    const struct core_pool *pool = &daemon->core->pools[p];
+    int p = decision->pool;
+    struct pool_view pool = view_pool(daemon->core, p);
     int64_t unnamed_bytes = 0;
     int named = 0;
 
-    fprintf(out, "Of its %s, foreign use takes %s%s", size_text(pool->spec.total_bytes).text,
-            size_text(pool->foreign_bytes).text,
+    fprintf(out, "Of its %s, foreign use takes %s%s", size_text(pool.spec.total_bytes).text,
+            size_text(pool.foreign_bytes).text,
             daemon->address.private ? " (programs outside this private daemon)" : "");
     write_floors(out, daemon->core, p);
-    LIST_EACH (struct core_lane, lane, &daemon->core->lanes) {
-        int64_t bytes = lane->accounts[p].holding_bytes;
+    VIEW_EACH (lane, each, daemon->core) {
+        int64_t bytes = view_account(daemon->core, each, p).holding_bytes;
 
         if (!bytes)
             continue;
@@ -63,10 +69,11 @@ static void write_holders(FILE *out, const struct daemon *daemon, const struct c
             continue;
         }
 
-        char *name = text_printable(status_task_name(lane, own->uid));
+        struct lane_view lane = view_lane(daemon->core, each);
+        char *name = text_printable(status_task_name(&lane, view_client(decision->client).uid));
 
         fprintf(out, "; pid %d holds %s for '%.80s'",
-                lane->owner ? peer_of(lane->owner)->pid : pid_of(lane, p), size_text(bytes).text,
+                lane.owner ? peer_of(lane.owner)->pid : pid_of(each, p), size_text(bytes).text,
                 name);
         free(name);
     }
@@ -76,7 +83,7 @@ static void write_holders(FILE *out, const struct daemon *daemon, const struct c
 
 static bool worth_telling(const struct daemon *daemon, const struct core_decision *decision)
 {
-    const struct core_pool *pool = &daemon->core->pools[decision->pool];
+    struct pool_view pool = view_pool(daemon->core, decision->pool);
 
     switch (decision->answer) {
     case WIRE_EXPIRED:
@@ -85,12 +92,11 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
     case WIRE_OVER_LIMIT:
         return true;
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
-        return (lane_is_one_shot(decision->client->lane) || decision->client->nested) &&
-               (decision->blocker || pool->holder_count || pool->room_bytes < decision->value);
+        return (lane_of(daemon, decision).is_one_shot || view_client(decision->client).nested) &&
+               (decision->blocker || pool.holder_count || pool.room_bytes < decision->value);
     case WIRE_GRANTED_WITHOUT_ROOM:
-    case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreigners are to blame */
-        return decision->value <= pool->spec.total_bytes &&
-               pool->foreign_bytes > pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
+    case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreign use is to blame */
+        return decision->value <= pool.spec.total_bytes && pool.has_foreign_use;
     default:
         return false;
     }
@@ -100,23 +106,23 @@ static void write_too_large(FILE *out, const struct daemon *daemon,
                             const struct core_decision *decision)
 {
     const struct core *core = daemon->core;
-    const struct core_pool *pool = &core->pools[decision->pool];
-    const char *gpu = daemon_gpu(daemon, pool->gpu)->id;
+    struct pool_view pool = view_pool(core, decision->pool);
+    const char *gpu = daemon_gpu(daemon, pool.gpu)->id;
     const char *joint = "; ";
 
-    if (pool->spec.heap == GPUGATE_HEAP_VRAM)
+    if (pool.spec.heap == GPUGATE_HEAP_VRAM)
         fprintf(out, "%s can never fit on GPU %s", size_text(decision->value).text, gpu);
     else
         fprintf(out, "%s can never fit in the %s heap of GPU %s", size_text(decision->value).text,
-                heap_names[pool->spec.heap], gpu);
-    fprintf(out, ", which has %s", size_text(pool->spec.total_bytes).text);
+                heap_names[pool.spec.heap], gpu);
+    fprintf(out, ", which has %s", size_text(pool.spec.total_bytes).text);
     for (int heap = 0; heap < CORE_HEAPS; heap++) {
-        int p = core->gpus[pool->gpu].heaps[heap];
+        int p = view_gpu(core, pool.gpu).heaps[heap];
 
-        if (p < 0 || core->pools[p].spec.total_bytes < decision->value)
+        if (p < 0 || view_pool(core, p).spec.total_bytes < decision->value)
             continue;
         fprintf(out, "%sits %s heap (%s) could hold that with --heap %s", joint, heap_names[heap],
-                size_text(core->pools[p].spec.total_bytes).text, heap_names[heap]);
+                size_text(view_pool(core, p).spec.total_bytes).text, heap_names[heap]);
         joint = ", or ";
     }
     fprintf(out, "%sask for less", joint);
@@ -126,53 +132,49 @@ static void write_quarantine(FILE *out, const struct daemon *daemon, int gpu)
 {
     bool any_healthy = false;
 
-    EACH_GPU(other, daemon->core)
-    any_healthy |= !daemon->core->gpus[other].quarantined;
+    VIEW_EACH_GPU (other, daemon->core)
+        any_healthy |= !daemon_is_quarantined(daemon, other);
     fprintf(out,
             "GPU %s is quarantined (%s), and %s. It returns when a probe passes; gpugate never "
             "resets a GPU",
-            daemon_gpu(daemon, gpu)->id, daemon->readings.gpus[gpu].trouble,
+            daemon_gpu(daemon, gpu)->id, daemon->health[gpu].trouble,
             any_healthy ? "this task cannot go to another" : "no healthy GPU is left");
 }
 
 static void write_blocker(FILE *out, const struct daemon *daemon,
                           const struct core_decision *decision)
 {
-    const struct core_pool *pool = &daemon->core->pools[decision->pool];
+    struct pool_view pool = view_pool(daemon->core, decision->pool);
 
     fprintf(out, "%s for GPU %s: %s. ",
             decision->answer == WIRE_EXPIRED ? "gave up waiting" : "waiting",
-            daemon_gpu(daemon, pool->gpu)->id, blocker_reasons[decision->blocker]);
-    write_holders(out, daemon, decision->client->lane, decision->pool);
-}
-
-/* A reading that is a moment late on a busy machine is no reason to doubt the driver. */
-static bool is_silent(const struct core *core, int p)
-{
-    return !core->pools[p].readable || core->now_ms - core->pools[p].read_ms > READING_OVERDUE_MS;
+            daemon_gpu(daemon, pool.gpu)->id, status_reason(decision->blocker));
+    write_holders(out, daemon, decision);
 }
 
 static void write_shortage(FILE *out, const struct daemon *daemon,
                            const struct core_decision *decision)
 {
-    const struct core_lane *lane = decision->client->lane;
-    const struct core_pool *pool = &daemon->core->pools[decision->pool];
-    const char *gpu = daemon_gpu(daemon, pool->gpu)->id;
-    struct unit_text size = size_text(decision->value);
 
-    if (decision->answer == WIRE_EXPIRED && is_silent(daemon->core, decision->pool)) {
+    struct pool_view pool = view_pool(daemon->core, decision->pool);
+    const char *gpu = daemon_gpu(daemon, pool.gpu)->id;
+    struct unit_text size = size_text(decision->value);
+    bool is_silent =
+        !pool.readable || view_now_ms(daemon->core) - pool.read_ms > READING_OVERDUE_MS;
+
+    if (decision->answer == WIRE_EXPIRED && is_silent) {
         fprintf(out, "GPU %s cannot be read (%s), so nothing is granted; check the driver", gpu,
                 daemon->sampler.reading.trouble[0] ? daemon->sampler.reading.trouble : "no answer");
         return;
     }
     if (decision->answer == WIRE_EXPIRED)
         fprintf(out, "gave up waiting for %s on GPU %s after %s without progress. ", size.text, gpu,
-                duration_text(lane->options.max_wait_ms).text);
+                duration_text(lane_of(daemon, decision).max_wait_ms).text);
     else if (decision->answer == WIRE_WOULD_WAIT)
         fprintf(out, "waiting for %s on GPU %s. ", size.text, gpu);
     else
         fprintf(out, "no room for %s on GPU %s. ", size.text, gpu);
-    write_holders(out, daemon, lane, decision->pool);
+    write_holders(out, daemon, decision);
     if (decision->answer == WIRE_EXPIRED)
         fprintf(out, ". Free some, or raise --max-wait");
 }
@@ -181,15 +183,16 @@ static void write_refusal(FILE *out, const struct daemon *daemon,
                           const struct core_decision *decision)
 {
     const struct core *core = daemon->core;
+    const struct core_lane *lane = view_client(decision->client).lane;
 
     if (decision->answer == WIRE_TOO_LARGE)
         write_too_large(out, daemon, decision);
     else if (decision->answer == WIRE_QUARANTINED)
-        write_quarantine(out, daemon, core->pools[decision->pool].gpu);
+        write_quarantine(out, daemon, view_pool(core, decision->pool).gpu);
     else if (decision->answer == WIRE_OVER_LIMIT)
         fprintf(out, "%s more would take the task past its limit of %s",
                 size_text(decision->value).text,
-                size_text(lane_limit_bytes(core, decision->client->lane, decision->pool)).text);
+                size_text(view_account(core, lane, decision->pool).limit_bytes).text);
     else if (decision->blocker)
         write_blocker(out, daemon, decision);
     else
@@ -216,12 +219,7 @@ char *refusal_text(const struct daemon *daemon, const struct core_decision *deci
 
 char *refusal_of_waiting(const struct daemon *daemon, const struct core_request *request)
 {
-    const struct core_amount *misfit = request_misfit(daemon->core, request, false);
-    const struct core_amount *place = misfit ? misfit : &request->spec.amounts[0];
-
-    blockers_of(daemon->core, request, &place);
-
-    struct core_decision decision = request_refusal(daemon->core, request, WIRE_WOULD_WAIT, place);
+    struct core_decision decision = view_would_wait(daemon->core, request);
 
     return text_of(daemon, &decision);
 }

@@ -1,10 +1,9 @@
 #ifndef DAEMON_REFUSAL_H
 #define DAEMON_REFUSAL_H
 
-#include "daemon/daemon.h"
+#include "daemon/state.h"
 
-/* Why a request was not granted, and who holds what; NULL if that needs no saying. The caller frees
- * it. */
+/* Why a request was refused, and who holds what, or NULL if that needs no saying. Free it. */
 char *refusal_text(const struct daemon *daemon, const struct core_decision *decision);
 
 /* The same for one that is still waiting. */

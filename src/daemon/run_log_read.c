@@ -10,15 +10,10 @@
 
 #define PAGE_BYTES MIB
 
-static int open_runs(struct message *message, struct runs *runs)
+static void open_runs(struct message *message, struct runs *runs)
 {
-    struct daemon *daemon = message->daemon;
-
-    if (!daemon->core->logs_attempts)
-        return error_set(GPUGATE_ESTORE, "this daemon keeps no records");
-    run_log_flush(daemon, message->peer->uid);
-    runs_open(runs, daemon->state_folder, message->peer->uid);
-    return 0;
+    run_log_flush(message->daemon, message->peer->uid);
+    runs_open(runs, message->daemon->state_folder, message->peer->uid);
 }
 
 static int put_page(struct message *message, const char *path)
@@ -42,15 +37,13 @@ int run_log_on_read(struct message *message)
     int64_t id = wire_number(message->fields, WIRE_TAG_INDEX);
     bool own = wire_number(message->fields, WIRE_TAG_RUN);
     struct runs runs;
-    int rc = open_runs(message, &runs);
+    int rc;
 
-    if (rc < 0)
-        return rc;
+    open_runs(message, &runs);
     if (!id && !own && runs.count)
         id = runs.entries[runs.count - 1].id;
 
-    const struct runs_entry *entry =
-        runs_find(&runs, id, run_outermost(message->peer->client->run)->token);
+    const struct runs_entry *entry = runs_find(&runs, id, message_outermost_run(message));
     char *path = entry ? runs_path(&runs, entry) : NULL;
 
     if (entry)
@@ -72,10 +65,8 @@ int run_log_on_read(struct message *message)
 int run_log_on_list(struct message *message)
 {
     struct runs runs;
-    int rc = open_runs(message, &runs);
 
-    if (rc < 0)
-        return rc;
+    open_runs(message, &runs);
     for (size_t i = runs.count > RUNS_KEPT ? runs.count - RUNS_KEPT : 0; i < runs.count; i++) {
         char *path = runs_path(&runs, &runs.entries[i]);
         json_t *header = json_load_file(path, JSON_DISABLE_EOF_CHECK, NULL);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/attempt_log.h"
 #include "store/runs.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
@@ -26,7 +25,7 @@ struct recording {
     struct list link;
     uint32_t uid;
     uint64_t token;
-    char *header; /* until it has a file */
+    char *header; /* written when the file is made */
     char *path;
     struct wire_buffer unwritten;
     int64_t began_ms, sampled_ms, flushed_ms;
@@ -69,16 +68,15 @@ static char *header_for(const struct daemon *daemon, const char *project, const 
 {
     json_t *gpus = json_array();
 
-    EACH_GPU(gpu, daemon->core)
-    {
-        const struct core_pool_spec *spec = &gpu_vram(daemon->core, gpu)->spec;
+    VIEW_EACH_GPU (gpu, daemon->core) {
+        struct core_pool_spec spec = daemon_vram(daemon, gpu).spec;
 
         json_array_append_new(gpus, json_pack("{so so sI sI sI}", "id",
                                               text_json(daemon_gpu(daemon, gpu)->id), "model",
                                               text_json(daemon_gpu(daemon, gpu)->model),
-                                              "total_bytes", (json_int_t)spec->total_bytes,
-                                              "headroom_bytes", (json_int_t)spec->headroom_bytes,
-                                              "context_bytes", (json_int_t)spec->context_bytes));
+                                              "total_bytes", (json_int_t)spec.total_bytes,
+                                              "headroom_bytes", (json_int_t)spec.headroom_bytes,
+                                              "context_bytes", (json_int_t)spec.context_bytes));
     }
 
     json_t *header = json_pack("{si sI so so so}", "version", FORMAT_VERSION, "at",
@@ -90,12 +88,12 @@ static char *header_for(const struct daemon *daemon, const char *project, const 
 static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t token, char *header)
 {
     struct recording *recording =
-        xcalloc(1, sizeof *recording + daemon->core->gpu_count * sizeof recording->gpus[0]);
+        xcalloc(1, sizeof *recording + view_gpu_count(daemon->core) * sizeof recording->gpus[0]);
 
     recording->uid = uid;
     recording->token = token;
     recording->header = header;
-    recording->began_ms = recording->flushed_ms = daemon->core->now_ms;
+    recording->began_ms = recording->flushed_ms = view_now_ms(daemon->core);
     list_append(&daemon->run_log.recordings, &recording->link);
     xalloc_check(map_put(&daemon->run_log.by_run, key_of(uid, token), recording));
     return recording;
@@ -152,7 +150,7 @@ static void flush(struct daemon *daemon, struct recording *recording)
     static const char cut[] = "{\"cut_short\":true}\n";
     struct wire_buffer *lines = &recording->unwritten;
 
-    recording->flushed_ms = daemon->core->now_ms;
+    recording->flushed_ms = view_now_ms(daemon->core);
     if (!lines->length || recording->is_spoiled) {
         wire_free(lines);
         return;
@@ -186,7 +184,7 @@ static void stop(struct daemon *daemon, struct recording *recording)
 
 static json_t *line_of(const struct daemon *daemon, const struct core_logged_attempt *logged)
 {
-    const struct core_attempt *attempt = logged->attempt;
+    const struct core_attempt *attempt = logged->record;
     struct trace_record record = {
         .test = attempt->name,
         .project = "",
@@ -217,8 +215,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_logged_att
 
 static void record_attempts(struct daemon *daemon)
 {
-    for (struct core_logged_attempt *logged; (logged = attempt_log_take(daemon->core));) {
-        const struct core_attempt *attempt = logged->attempt;
+    for (struct core_logged_attempt *logged; (logged = core_take_logged_attempt(daemon->core));) {
+        const struct core_attempt *attempt = logged->record;
         struct recording *recording = find(daemon, attempt->uid, attempt->run);
 
         if (!recording)
@@ -226,7 +224,7 @@ static void record_attempts(struct daemon *daemon)
                 start(daemon, attempt->uid, attempt->run,
                       header_for(daemon, attempt->project, attempt->name, logged->began_ms));
         add_line(recording, line_of(daemon, logged));
-        attempt_log_free(logged);
+        core_logged_attempt_free(logged);
     }
 }
 
@@ -236,23 +234,21 @@ static void survey_lanes(struct daemon *daemon)
     const struct core *core = daemon->core;
 
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
-        EACH_GPU(gpu, core)
-    recording->gpus[gpu].own_bytes = recording->gpus[gpu].floor_bytes = 0;
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        uint64_t token = run_outermost(lane->run)->token;
-        struct recording *recording = find(daemon, lane->uid, token);
+        VIEW_EACH_GPU (gpu, core)
+            recording->gpus[gpu].own_bytes = recording->gpus[gpu].floor_bytes = 0;
+    VIEW_EACH (lane, each, core) {
+        struct lane_view lane = view_lane(core, each);
+        uint64_t token = view_run(core, view_run(core, lane.run).outermost).token;
+        struct recording *recording = find(daemon, lane.uid, token);
 
-        if (!recording && lane_in_task(lane))
-            recording =
-                start(daemon, lane->uid, token,
-                      header_for(daemon, lane->project, lane->task.name, lane->task.began_ms));
-        for (int gpu = 0; recording && gpu < core->gpu_count; gpu++) {
-            int p = core->gpus[gpu].pool;
-            const struct lane_account *share = &lane->accounts[p];
+        if (!recording && lane.task)
+            recording = start(daemon, lane.uid, token,
+                              header_for(daemon, lane.project, lane.task, lane.began_ms));
+        for (int gpu = 0; recording && gpu < view_gpu_count(core); gpu++) {
+            struct account_view account = view_account(core, each, view_gpu(core, gpu).pool);
 
-            recording->gpus[gpu].own_bytes +=
-                share->held_bytes + share->context_count * core->pools[p].context_each_bytes;
-            recording->gpus[gpu].floor_bytes += lane_floor_bytes(core, lane, p);
+            recording->gpus[gpu].own_bytes += account.held_bytes + account.contexts_bytes;
+            recording->gpus[gpu].floor_bytes += account.floor_bytes;
         }
     }
 }
@@ -261,19 +257,18 @@ static void add_samples(struct daemon *daemon, struct recording *recording)
 {
     const struct core *core = daemon->core;
 
-    recording->sampled_ms = core->now_ms;
-    EACH_GPU(gpu, core)
-    {
-        const struct core_pool *vram = gpu_vram(core, gpu);
-        int64_t others_bytes = vram->held_bytes + vram->context_count * vram->context_each_bytes -
-                               recording->gpus[gpu].own_bytes;
+    recording->sampled_ms = view_now_ms(core);
+    VIEW_EACH_GPU (gpu, core) {
+        struct pool_view vram = daemon_vram(daemon, gpu);
+        int64_t others_bytes =
+            vram.held_bytes + vram.contexts_bytes - recording->gpus[gpu].own_bytes;
 
-        if (vram->readable)
+        if (vram.readable)
             add_line(recording,
-                     json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, core->now_ms), gpu,
-                               (json_int_t)vram->used_bytes,
-                               (json_int_t)max64(recording->gpus[gpu].used_bytes, vram->used_bytes),
-                               (json_int_t)vram->foreign_bytes,
+                     json_pack("{s[IiIIIIII]}", "sample", time_of_day(daemon, view_now_ms(core)),
+                               gpu, (json_int_t)vram.used_bytes,
+                               (json_int_t)max64(recording->gpus[gpu].used_bytes, vram.used_bytes),
+                               (json_int_t)vram.foreign_bytes,
                                (json_int_t)recording->gpus[gpu].floor_bytes,
                                (json_int_t)recording->gpus[gpu].own_bytes,
                                (json_int_t)max64(others_bytes, 0)));
@@ -285,8 +280,9 @@ static void end_finished(struct daemon *daemon)
 {
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
         recording->is_live = false;
-    LIST_EACH (struct core_run, run, &daemon->core->runs) {
-        struct recording *recording = find(daemon, run->uid, run->token);
+    VIEW_EACH (run, each, daemon->core) {
+        struct run_view run = view_run(daemon->core, each);
+        struct recording *recording = find(daemon, run.uid, run.token);
 
         if (recording)
             recording->is_live = true;
@@ -299,7 +295,8 @@ static void end_finished(struct daemon *daemon)
     }
 }
 
-/* One in each turn: hundreds can fall due together, and every client waits meanwhile. */
+/* A turn flushes one recording: hundreds can fall due together, and every client waits meanwhile.
+ */
 static void flush_oldest(struct daemon *daemon)
 {
     struct recording *oldest = NULL;
@@ -307,7 +304,7 @@ static void flush_oldest(struct daemon *daemon)
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
         if (recording->unwritten.length && (!oldest || recording->flushed_ms < oldest->flushed_ms))
             oldest = recording;
-    if (oldest && daemon->core->now_ms - oldest->flushed_ms >= FLUSH_EVERY_MS)
+    if (oldest && view_now_ms(daemon->core) - oldest->flushed_ms >= FLUSH_EVERY_MS)
         flush(daemon, oldest);
 }
 
@@ -318,22 +315,20 @@ void run_log_update(struct daemon *daemon)
     int64_t interval_ms =
         max64(SAMPLE_EVERY_MS, (int64_t)run_log->by_run.count * SAMPLE_MS_PER_RUN);
 
-    if (!core->logs_attempts)
-        return;
     record_attempts(daemon);
     LIST_EACH (struct recording, recording, &run_log->recordings)
-        EACH_GPU(gpu, core)
-    recording->gpus[gpu].used_bytes =
-        max64(recording->gpus[gpu].used_bytes, gpu_vram(core, gpu)->used_bytes);
+        VIEW_EACH_GPU (gpu, core)
+            recording->gpus[gpu].used_bytes =
+                max64(recording->gpus[gpu].used_bytes, daemon_vram(daemon, gpu).used_bytes);
     flush_oldest(daemon);
-    if (core->now_ms - run_log->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
+    if (view_now_ms(core) - run_log->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
         return;
-    run_log->surveyed_ms = core->now_ms;
+    run_log->surveyed_ms = view_now_ms(core);
     survey_lanes(daemon);
     end_finished(daemon);
     LIST_EACH (struct recording, recording, &run_log->recordings)
-        if (core->now_ms - recording->sampled_ms >=
-            (core->now_ms - recording->began_ms) / SAMPLES_PER_DOUBLING)
+        if (view_now_ms(core) - recording->sampled_ms >=
+            (view_now_ms(core) - recording->began_ms) / SAMPLES_PER_DOUBLING)
             add_samples(daemon, recording);
 }
 
@@ -341,13 +336,13 @@ void run_log_open(struct daemon *daemon)
 {
     daemon->run_log.clock_offset_ms = clock_wall_ms() - clock_now_ms();
     list_init(&daemon->run_log.recordings);
-    daemon->core->logs_attempts = true;
+    core_log_attempts(daemon->core, true);
 }
 
 void run_log_close(struct daemon *daemon)
 {
     record_attempts(daemon);
-    daemon->core->logs_attempts = false; /* the tasks go on without this daemon */
+    core_log_attempts(daemon->core, false); /* the tasks go on without this daemon */
     LIST_EACH (struct recording, recording, &daemon->run_log.recordings)
         stop(daemon, recording);
     map_clear(&daemon->run_log.by_run, NULL);

@@ -2,7 +2,7 @@
 #ifndef DAEMON_RUN_LOG_WRITE_H
 #define DAEMON_RUN_LOG_WRITE_H
 
-#include "daemon/daemon.h"
+#include "daemon/state.h"
 
 void run_log_open(struct daemon *daemon);
 void run_log_close(struct daemon *daemon);

@@ -7,12 +7,14 @@
 #include "util/xalloc.h"
 #include "wire/names.h"
 
+#define OUTSIDE_WORTH_TELLING_BYTES (16 * MIB)
+
 static const char *plural(int64_t count)
 {
     return count == 1 ? "" : "s";
 }
 
-static void write_leaks(FILE *out, const struct core_run *run)
+static void write_leaks(FILE *out, const struct run_view *run)
 {
     fprintf(out, "%" PRId64 " test%s left memory allocated in their worker%s\n", run->leaks_seen,
             plural(run->leaks_seen), run->leaks_seen > run->leak_count ? ", among them:" : ":");
@@ -20,7 +22,7 @@ static void write_leaks(FILE *out, const struct core_run *run)
         char *name = text_printable(run->leaks[i].name);
 
         fprintf(out, "  %s  %s", size_text(run->leaks[i].bytes).text, name);
-        if (run->leaks[i].outside_bytes >= LEAK_STEP_BYTES)
+        if (run->leaks[i].outside_bytes >= OUTSIDE_WORTH_TELLING_BYTES)
             fprintf(out, " (%s outside the framework's allocator)",
                     size_text(run->leaks[i].outside_bytes).text);
         fputc('\n', out);
@@ -28,7 +30,7 @@ static void write_leaks(FILE *out, const struct core_run *run)
     }
 }
 
-static void write_use(FILE *out, const struct core *core, const struct core_run *run)
+static void write_use(FILE *out, const struct core *core, const struct run_view *run)
 {
     const struct core_stats *stats = &run->stats;
 
@@ -38,7 +40,7 @@ static void write_use(FILE *out, const struct core *core, const struct core_run 
             "peak use %s of %s; %" PRId64 " of %" PRId64 " test%s waited, %s in all; %" PRId64
             " rerun%s\n",
             size_text(stats->peak_bytes).text,
-            size_text(core->pools[stats->peak_pool].spec.total_bytes).text, stats->tasks_waited,
+            size_text(view_pool(core, stats->peak_pool).spec.total_bytes).text, stats->tasks_waited,
             stats->tasks, plural(stats->tasks), duration_text(stats->waited_ms).text, stats->reruns,
             plural(stats->reruns));
     if (stats->peak_workers)
@@ -48,27 +50,27 @@ static void write_use(FILE *out, const struct core *core, const struct core_run 
         write_leaks(out, run);
 }
 
-void summary_write(FILE *out, const struct core *core, const struct core_run *run)
+static void write_text(FILE *out, const struct core *core, const struct run_view *run)
 {
     write_use(out, core, run);
-    for (int64_t i = 0; i < min64(run->note_count, NOTES_KEPT); i++) {
+    for (int64_t i = 0; i < run->note_count; i++) {
         const struct core_verdict_note *note = &run->notes[i];
         char *name = text_printable(note->task);
 
         fprintf(out, "%s: %s: %s\n", name, verdict_name(note->verdict), note->advice);
         free(name);
     }
-    if (run->note_count > NOTES_KEPT)
-        fprintf(out, "and %" PRId64 " more verdicts\n", run->note_count - NOTES_KEPT);
+    if (run->notes_seen > run->note_count)
+        fprintf(out, "and %" PRId64 " more verdicts\n", run->notes_seen - run->note_count);
 }
 
-char *summary_json(const struct core_run *run)
+static char *json_of(const struct run_view *run)
 {
     const struct core_stats *stats = &run->stats;
     json_t *verdicts = json_array();
     json_t *leaks = json_array();
 
-    for (int64_t i = 0; i < min64(run->note_count, NOTES_KEPT); i++)
+    for (int64_t i = 0; i < run->note_count; i++)
         json_array_append_new(verdicts,
                               json_pack("{so ss so}", "task", text_json(run->notes[i].task),
                                         "verdict", verdict_name(run->notes[i].verdict), "advice",
@@ -83,10 +85,38 @@ char *summary_json(const struct core_run *run)
                                 "tasks_waited", (json_int_t)stats->tasks_waited, "waited_ms",
                                 (json_int_t)stats->waited_ms, "reruns", (json_int_t)stats->reruns,
                                 "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
-                                (json_int_t)run->note_count, "verdicts", verdicts, "leaks", leaks);
+                                (json_int_t)run->notes_seen, "verdicts", verdicts, "leaks", leaks);
     char *text = json_dumps(summary, JSON_INDENT(2));
 
     xalloc_check(text);
     json_decref(summary);
     return text;
+}
+
+int summary_on_request(struct message *message)
+{
+    struct run_view run = view_run(message->core, view_client(message->client).run);
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+
+    xalloc_check(out);
+    write_text(out, message->core, &run);
+    if (run.stats.tasks && run.began_in_restart)
+        fprintf(out,
+                "the daemon had just restarted, so these counts may miss the start of the run\n");
+    if (run.stats.requests && message->daemon->store_trouble[0])
+        fprintf(out, "no history is kept: %s\n", message->daemon->store_trouble);
+    xalloc_check(fclose(out) == 0);
+    wire_put_text(&message->reply, WIRE_TAG_TEXT, text);
+    wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, run.stats.queued_ms);
+    wire_put_number(&message->reply, WIRE_TAG_COUNT, run.stats.requests);
+    if (wire_number(message->fields, WIRE_TAG_JSON)) {
+        char *json = json_of(&run);
+
+        wire_put_text(&message->reply, WIRE_TAG_JSON, json);
+        free(json);
+    }
+    free(text);
+    return 0;
 }

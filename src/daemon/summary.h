@@ -1,14 +1,9 @@
+/* A few lines on how a run went. */
 #ifndef DAEMON_SUMMARY_H
 #define DAEMON_SUMMARY_H
 
-#include <stdio.h>
+#include "daemon/message.h"
 
-#include "core/model.h"
-
-/* A few lines on how a run went. */
-void summary_write(FILE *out, const struct core *core, const struct core_run *run);
-
-/* The caller frees it. */
-char *summary_json(const struct core_run *run);
+int summary_on_request(struct message *message);
 
 #endif

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "daemon/advice.h"
-#include "daemon/fields.h"
 #include "daemon/history.h"
+#include "daemon/message.h"
 
 static int check_owner(const struct core_client *client)
 {
-    if (client->lane->owner != client && !client->nested)
+    if (!view_client(client).is_owner && !view_client(client).nested)
         return error_set(GPUGATE_EPROTOCOL, "only a lane's owner begins and ends tasks");
     return 0;
 }
@@ -22,11 +22,11 @@ static int check_task(const struct core_client *client, const char *name)
 
 void tasks_restore(struct message *message)
 {
-    struct core_client *client = message->peer->client;
+    struct core_client *client = message->client;
 
     WIRE_EACH (task, message->fields, WIRE_TAG_TASK)
         if (check_task(client, wire_text(task, WIRE_TAG_NAME)) == 0)
-            core_task_restore(message->daemon->core, client, wire_text(task, WIRE_TAG_NAME),
+            core_task_restore(message->core, client, wire_text(task, WIRE_TAG_NAME),
                               (unsigned)wire_number(task, WIRE_TAG_FLAGS),
                               (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
                               wire_number(task, WIRE_TAG_AGAIN));
@@ -35,7 +35,7 @@ void tasks_restore(struct message *message)
 int tasks_on_begin(struct message *message)
 {
     struct daemon *daemon = message->daemon;
-    struct core_client *client = message->peer->client;
+    struct core_client *client = message->client;
     const char *name = wire_text(message->fields, WIRE_TAG_NAME);
     unsigned flags = (unsigned)wire_number(message->fields, WIRE_TAG_FLAGS);
     int rc = check_task(client, name);
@@ -43,8 +43,8 @@ int tasks_on_begin(struct message *message)
     if (rc < 0)
         return rc;
 
-    struct core_task_options options = fields_options(message);
-    struct core_footprint history = history_recall(daemon, client, name);
+    struct core_task_options options = message_options(message);
+    struct core_footprint history = history_recall(message, name);
     struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
 
     core_set_options(client, &options);
@@ -53,16 +53,16 @@ int tasks_on_begin(struct message *message)
     if (!start.alone)
         return 0;
     wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
-    EACH_GPU(gpu, daemon->core)
-    if (start.alone_gpus & gpu_bit(gpu))
-        wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_gpu(daemon, gpu)->id);
+    VIEW_EACH_GPU (gpu, daemon->core)
+        if (start.alone_gpus & gpu_bit(gpu))
+            wire_put_text(&message->reply, WIRE_TAG_GPU, daemon_gpu(daemon, gpu)->id);
     return 0;
 }
 
 static struct core_task_result result_in(const struct message *message)
 {
     int64_t outcome = wire_number(message->fields, WIRE_TAG_OUTCOME);
-    int64_t framework_bytes = fields_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
+    int64_t framework_bytes = message_bytes(message->fields, WIRE_TAG_FRAMEWORK_BYTES);
     enum wire_failure_kind failure_kind = signatures_match(
         &message->daemon->config.signatures, wire_text(message->fields, WIRE_TAG_TEXT));
 
@@ -76,7 +76,7 @@ static struct core_task_result result_in(const struct message *message)
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,
         .compile_ms = clamp64(wire_number(message->fields, WIRE_TAG_COMPILE_MS), 0, INT32_MAX),
-        .shared_bytes = fields_bytes(message->fields, WIRE_TAG_SHARED_BYTES),
+        .shared_bytes = message_bytes(message->fields, WIRE_TAG_SHARED_BYTES),
     };
 }
 
@@ -95,15 +95,15 @@ static void put_verdict(struct message *message, const struct core_verdict_info 
     if (advice)
         wire_put_text(&message->reply, WIRE_TAG_TEXT, advice);
     if (advice && name)
-        core_add_verdict_note(message->peer->client, name, info->verdict, advice);
+        core_add_verdict_note(message->client, name, info->verdict, advice);
     free(advice);
 }
 
 int tasks_on_check(struct message *message)
 {
-    const struct core_client *client = message->peer->client;
+    const struct core_client *client = message->client;
     struct core_task_result result = result_in(message);
-    struct core_verdict_info info = core_task_check(message->daemon->core, client, &result);
+    struct core_verdict_info info = core_task_check(message->core, client, &result);
 
     put_verdict(message, &info, NULL);
     return 0;
@@ -111,16 +111,17 @@ int tasks_on_check(struct message *message)
 
 int tasks_on_end(struct message *message)
 {
-    struct core_client *client = message->peer->client;
+    struct core_client *client = message->client;
     struct core_task_result result = result_in(message);
+    const char *task = message_lane(message).task;
     char name[WIRE_NAME_MAX + 1];
     int rc = check_owner(client);
 
     if (rc < 0)
         return rc;
-    snprintf(name, sizeof name, "%s", lane_in_task(client->lane) ? client->lane->task.name : "");
+    snprintf(name, sizeof name, "%s", task ? task : "");
 
-    struct core_verdict_info info = core_task_end(message->daemon->core, client, &result);
+    struct core_verdict_info info = core_task_end(message->core, client, &result);
 
     put_verdict(message, &info, name);
     return 0;
@@ -131,13 +132,13 @@ int tasks_on_note(struct message *message)
     int64_t failure_kind = wire_number(message->fields, WIRE_TAG_FAILURE_KIND);
 
     if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY || failure_kind == WIRE_FAILURE_FAULT)
-        core_task_note(message->peer->client, (enum wire_failure_kind)failure_kind);
+        core_task_note(message->client, (enum wire_failure_kind)failure_kind);
     return 0;
 }
 
 int tasks_on_lost_task(struct message *message)
 {
-    const struct core_client *client = message->peer->client;
+    const struct core_client *client = message->client;
     struct core_task_result result = result_in(message);
     struct wire_view fields = message->fields;
     struct wire_view value;
@@ -145,24 +146,25 @@ int tasks_on_lost_task(struct message *message)
 
     if (name && strlen(name) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
-    /* A compiler has no GPU to run out of or to break. And a run whose tasks had their verdicts has
-     * merely passed those on. */
+    /*
+     * Two failures need no verdict. A compiler has no GPU to run out of or to break, and a run
+     * whose tasks have had their verdicts only repeats those.
+     */
     if ((!name && result.failure_kind != WIRE_FAILURE_KERNEL_LIMIT) ||
-        (name && !*name && client->run->stats.judged)) {
+        (name && !*name && view_run(message->core, view_client(client).run).stats.judged)) {
         put_verdict(message, &(struct core_verdict_info){.verdict = GPUGATE_VERDICT_FAILED}, NULL);
         return 0;
     }
 
     const char *gpu_id = wire_text(message->fields, WIRE_TAG_GPU);
 
-    if (name && result.failure_kind && !*gpu_id && message->daemon->core->gpu_count > 1) {
+    if (name && result.failure_kind && !*gpu_id && view_gpu_count(message->core) > 1) {
         wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, 1);
         return 0;
     }
 
-    int gpu = (int)max64(0, fields_gpu(message->daemon, gpu_id));
-    struct core_verdict_info info =
-        core_judge_lost_task(message->daemon->core, client, name, gpu, &result);
+    int gpu = (int)max64(0, message_gpu(message->daemon, gpu_id));
+    struct core_verdict_info info = core_judge_lost_task(message->core, client, name, gpu, &result);
 
     put_verdict(message, &info, name);
     return 0;

@@ -2,7 +2,7 @@
 #ifndef DAEMON_TASKS_H
 #define DAEMON_TASKS_H
 
-#include "daemon/messages.h"
+#include "daemon/message.h"
 
 int tasks_on_begin(struct message *message);
 int tasks_on_check(struct message *message);

@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "core/tuning.h"
+#include "core/core.h"
 #include "report/run_report.h"
 #include "sim/sim.h"
 #include "util/xalloc.h"

@@ -1,12 +1,14 @@
 #include "sim/sim.h"
 
-#include "core/model.h"
+#include "core/core.h"
+#include "core/view.h"
 #include "util/xalloc.h"
 
 #define RUN_TOKEN 1
+#define READING_EVERY_MS 50
 #define NEVER INT64_MAX
 
-/* A model of a pytest worker. It does nothing between `wake_ms` and the core's next answer. */
+/* A model of a pytest worker, which does nothing between `wake_ms` and the core's next answer. */
 struct worker {
     struct core_client *client; /* NULL while there is no process */
     int64_t wake_ms;
@@ -175,7 +177,7 @@ static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
 
 static void obey(struct sim *sim, const struct core_decision *decision, bool *plan_sent)
 {
-    struct worker *worker = decision->client->user_data;
+    struct worker *worker = view_client(decision->client).user_data;
 
     if (sim->setup->on_decision)
         sim->setup->on_decision(sim->now_ms, (int)(worker - sim->workers), decision);
@@ -209,7 +211,7 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
 {
     struct core_decision decision;
     struct core_attempt *attempt;
-    int64_t next_ms = sim->now_ms + READING_LAZY_MS;
+    int64_t next_ms = sim->now_ms + READING_EVERY_MS;
 
     core_advance(sim->core, sim->now_ms);
     for (int i = 0; i < sim->setup->workers; i++) {
@@ -279,16 +281,16 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
         next_ms = run_instant(&sim, &plan_sent);
     }
 
-    const struct core_stats *stats = &controller->run->stats;
+    struct core_stats stats = view_run(sim.core, view_client(controller).run).stats;
     struct sim_result result = {
         .wall_ms = sim.now_ms,
         .lower_bound_ms = lower_bound_ms(trace, setup),
-        .waited_ms = stats->waited_ms,
-        .reruns = stats->reruns,
-        .too_large = stats->too_large,
-        .retired = stats->retired,
-        .peak_workers = stats->peak_workers,
-        .peak_bytes = stats->peak_bytes,
+        .waited_ms = stats.waited_ms,
+        .reruns = stats.reruns,
+        .too_large = stats.too_large,
+        .retired = stats.retired,
+        .peak_workers = stats.peak_workers,
+        .peak_bytes = stats.peak_bytes,
     };
 
     for (int i = 0; i < setup->workers; i++)

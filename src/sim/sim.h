@@ -1,5 +1,5 @@
 /*
- * Replays a trace through the real core, on a model card: memory is granted and freed in no time,
+ * Replays a trace through the real core, on a model GPU: memory is granted and freed in no time,
  * every worker has a CPU, and a test takes as long as it did when it was recorded.
  */
 #ifndef SIM_SIM_H

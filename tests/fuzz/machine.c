@@ -1,4 +1,4 @@
-/* Made-up cards, host and clock. This file stands in for sampler.c, checkup.c and host.c. */
+/* Made-up GPUs, host and clock. This file stands in for sampler.c, checkup.c and host.c. */
 #include <string.h>
 #include <time.h>
 

@@ -5,11 +5,11 @@
  */
 #include <ftw.h>
 
-#include "core/ledger.h"
+#include "core/ledger/model.h"
 #include "daemon/history.h"
-#include "daemon/messages.h"
 #include "daemon/notices.h"
 #include "daemon/readings.h"
+#include "daemon/router.h"
 #include "daemon/run_log_write.h"
 #include "fuzz.h"
 #include "script.h"
@@ -82,7 +82,7 @@ static void take_turn(void)
     readings_apply(&server);
     core_decide(server.core);
     while (core_take_decision(server.core, &decision))
-        messages_send_decision(&server, &decision);
+        router_send_decision(&server, &decision);
     readings_schedule(&server);
     history_record(&server);
     run_log_update(&server);
@@ -112,7 +112,7 @@ static void play_event(const struct wire_frame *frame, int peer)
         machine_set_process(peer, gpu, max64(bytes, 0));
         break;
     case SCRIPT_CHECKUP:
-        machine_end_health_check(&server.readings.gpus[gpu].check, results[outcome]);
+        machine_end_health_check(&server.health[gpu].check, results[outcome]);
         break;
     default:
         machine_set_host(max64(bytes, 0));
@@ -129,7 +129,7 @@ static void deliver(struct wire_frame frame, struct peer *peer, uint32_t id)
     frame.id = id;
     askers[id] = peer;
     core_advance(server.core, clock_now_ms());
-    messages_handle(peer, &frame);
+    router_handle(peer, &frame);
     free(copy);
 }
 
@@ -165,10 +165,10 @@ static void stop_daemon(void)
         close_peer(peer);
         take_turn();
     }
-    totals_refresh(core);
+    core_refresh(core);
     EXPECT(list_empty(&core->runs) && list_empty(&core->lanes) && list_empty(&core->requests));
     EXPECT(!core->exclusive_holders);
-    EACH_POOL (p, core)
+    VIEW_EACH_POOL (p, core)
         EXPECT(!core->pools[p].granted_bytes && !core->pools[p].held_bytes);
     history_close(&server);
     run_log_close(&server);

@@ -5,7 +5,7 @@
 #ifndef FUZZ_SCRIPT_H
 #define FUZZ_SCRIPT_H
 
-#include "daemon/daemon.h"
+#include "daemon/state.h"
 
 #define SCRIPT_PEERS 8 /* the id's low bits choose one */
 #define SCRIPT_GPUS 3
@@ -17,17 +17,17 @@ enum script_flag {
 
 enum script_event {
     SCRIPT_CLOSE = 100,
-    SCRIPT_TIME,    /* WAITED_MS pass, and the cards are read if the daemon has asked */
-    SCRIPT_USE,     /* later readings of card INDEX show BYTES (or fail, if negative) and FLAGS */
-    SCRIPT_PROCESS, /* they charge BYTES on card INDEX to the peer */
-    SCRIPT_CHECKUP, /* the probe of card INDEX ends with OUTCOME */
+    SCRIPT_TIME,    /* WAITED_MS pass, and the GPUs are read if the daemon has asked */
+    SCRIPT_USE,     /* later readings of GPU INDEX show BYTES (or fail, if negative) and FLAGS */
+    SCRIPT_PROCESS, /* they charge BYTES on GPU INDEX to the peer */
+    SCRIPT_CHECKUP, /* the probe of GPU INDEX ends with OUTCOME */
     SCRIPT_HOST,    /* the host has BYTES available */
     SCRIPT_END,
 };
 
 extern const char *const script_gpus[SCRIPT_GPUS];
 
-/* What machine.c has in place of cards, host and clock. */
+/* What machine.c has in place of GPUs, host and clock. */
 void machine_reset(void);
 void machine_pass_time(struct sampler *sampler, int64_t ms);
 void machine_set_use(int gpu, int64_t bytes, bool busy);

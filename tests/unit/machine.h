@@ -2,7 +2,8 @@
 #ifndef UNIT_MACHINE_H
 #define UNIT_MACHINE_H
 
-#include "core/model.h"
+#include "core/core.h"
+#include "core/ledger/model.h"
 
 #define WAITING (-1)
 

@@ -47,12 +47,12 @@ static void change_foreign_use(struct schedule *schedule)
 
 static void read_processes(struct schedule *schedule, int gpu)
 {
-    EACH_PROCESS(process, schedule)
-    if (process->client && process->gpus[gpu].account.context)
-        core_process_reading(schedule->core, process->client, gpu,
-                             schedule->specs[gpu].context_bytes +
-                                 process->gpus[gpu].account.held_bytes +
-                                 process->gpus[gpu].untracked_bytes);
+    EACH_PROCESS (process, schedule)
+        if (process->client && process->gpus[gpu].account.context)
+            core_process_reading(schedule->core, process->client, gpu,
+                                 schedule->specs[gpu].context_bytes +
+                                     process->gpus[gpu].account.held_bytes +
+                                     process->gpus[gpu].untracked_bytes);
 }
 
 /* A reading is asked for and taken in one round, and arrives in the next. */
@@ -104,8 +104,7 @@ static void start_daemon(struct schedule *schedule, int64_t grace_ms)
 
 static void stop_daemon(struct schedule *schedule)
 {
-    EACH_PROCESS(process, schedule)
-    {
+    EACH_PROCESS (process, schedule) {
         if (process->client)
             core_client_close(schedule->core, process->client);
         process->client = NULL;
@@ -160,8 +159,8 @@ static void play_round(struct schedule *schedule)
         core_interrupt(schedule->core, schedule->controller);
         schedule->interrupt_ms = NEVER;
     }
-    EACH_PROCESS(process, schedule)
-    process_act(schedule, process);
+    EACH_PROCESS (process, schedule)
+        process_act(schedule, process);
     read_gpus(schedule);
     check_health(schedule);
     decide(schedule);

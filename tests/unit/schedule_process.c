@@ -51,9 +51,9 @@ static void request_memory(struct schedule *schedule, struct process *process, e
 
     *request =
         (struct core_request_spec){.kind = kind, .flags = imports ? WIRE_REQUEST_IMPORTS : 0};
-    EACH_GPU_OF(gpu, schedule)
-    if (gpus >> gpu & 1)
-        request->amounts[request->amount_count++] = (struct core_amount){gpu, bytes};
+    EACH_GPU_OF (gpu, schedule)
+        if (gpus >> gpu & 1)
+            request->amounts[request->amount_count++] = (struct core_amount){gpu, bytes};
     call(schedule, process, CALL_ACQUIRE);
 }
 
@@ -83,8 +83,7 @@ static void release(struct schedule *schedule, struct process *process, int gpu,
 
 static void report_allocations(struct schedule *schedule, struct process *process)
 {
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (!process->gpus[gpu].unreported_bytes)
@@ -162,14 +161,13 @@ static void reconnect(struct schedule *schedule, struct process *process)
         core_placement_restore(core, process->client,
                                &(struct core_choice){.count = 1, .gpus = all_gpus(schedule)},
                                process->placed_gpu);
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         const struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (account->context || account->reserved_bytes || account->flags)
-            core_client_restore(core, process->client, gpu, account);
+            core_account_restore(core, process->client, gpu, account);
     }
-    core_find_suites(core, process->client);
+    core_restore_end(core, process->client);
     call(schedule, process, process->call);
 }
 
@@ -195,8 +193,8 @@ static void unlock(struct schedule *schedule, const struct process *process)
 static void exit_process(struct schedule *schedule, struct process *process)
 {
     core_client_close(schedule->core, process->client);
-    EACH_GPU_OF(gpu, schedule)
-    free_everything(schedule, process, gpu);
+    EACH_GPU_OF (gpu, schedule)
+        free_everything(schedule, process, gpu);
     unlock(schedule, process);
     if (process->child)
         process->child->parent = NULL;
@@ -272,8 +270,7 @@ static void begin_attempt(struct schedule *schedule, struct process *process, st
 static void free_after_attempt(struct schedule *schedule, struct process *process)
 {
     report_allocations(schedule, process);
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         struct core_restored_account *account = &process->gpus[gpu].account;
         int64_t kept_bytes = account->floor_bytes + process->task->leaked_bytes;
 
@@ -390,8 +387,7 @@ static bool take_lock(struct schedule *schedule, const struct process *process)
 /* False if a context had to be asked for first. */
 static bool has_contexts(struct schedule *schedule, struct process *process, uint64_t gpus)
 {
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         if ((gpus >> gpu & 1) && !process->gpus[gpu].account.context) {
             request_memory(schedule, process, WIRE_KIND_CONTEXT, (uint64_t)1 << gpu, 0);
             return false;
@@ -412,8 +408,7 @@ static void use_memory(struct schedule *schedule, struct process *process, const
         request_memory(schedule, process, WIRE_KIND_ALLOCATION, gpus, step->bytes);
         return;
     }
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         const struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (gpus >> gpu & 1)
@@ -567,9 +562,9 @@ static bool driver_has_room(const struct schedule *schedule,
 /* Inside a reservation a task is granted at once, though memory that it freed may not be back. */
 static bool has_reservation(const struct schedule *schedule, const struct process *process)
 {
-    EACH_GPU_OF(gpu, schedule)
-    if (process->gpus[gpu].account.reserved_bytes)
-        return true;
+    EACH_GPU_OF (gpu, schedule)
+        if (process->gpus[gpu].account.reserved_bytes)
+            return true;
     return process->parent && has_reservation(schedule, process->parent);
 }
 
@@ -636,8 +631,7 @@ static void take_start(struct schedule *schedule, struct process *process,
 {
     if (process->request.flags & WIRE_REQUEST_PLACES)
         process->placed_gpu = __builtin_ctzll(decision->gpus);
-    EACH_GPU_OF(gpu, schedule)
-    {
+    EACH_GPU_OF (gpu, schedule) {
         struct core_restored_account *account = &process->gpus[gpu].account;
 
         if (!(decision->gpus >> gpu & 1))

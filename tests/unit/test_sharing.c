@@ -5,7 +5,8 @@
  */
 #include <stdio.h>
 
-#include "core/model.h"
+#include "core/core.h"
+#include "core/ledger/model.h"
 #include "suites.h"
 #include "util/hash.h"
 
@@ -120,7 +121,8 @@ static void check_gpu(const struct world *world, int gpu)
             "there are too many processes");
     require(world, reserved_bytes <= gpu_vram(world->core, gpu)->spec.total_bytes,
             "too much is reserved");
-    require(world, !world->core->gpus[gpu].quarantined, "a task starts on a quarantined card");
+    require(world, world->core->gpus[gpu].health != CORE_QUARANTINED,
+            "a task starts on a quarantined card");
 }
 
 static void take_decision(struct world *world, const struct core_decision *decision)
@@ -128,8 +130,8 @@ static void take_decision(struct world *world, const struct core_decision *decis
     struct command *command = decision->client->user_data;
     int healthy = 0;
 
-    EACH_GPU(gpu, world->core)
-    healthy += !world->core->gpus[gpu].quarantined;
+    EACH_GPU (gpu, world->core)
+        healthy += world->core->gpus[gpu].health != CORE_QUARANTINED;
     if (decision->answer != WIRE_GRANTED) {
         require(world, decision->answer == WIRE_QUARANTINED && healthy < command->spec.choice.count,
                 "a command is refused though there are cards for it");
@@ -144,9 +146,9 @@ static void take_decision(struct world *world, const struct core_decision *decis
     command->due_ms = world->now_ms + command->ms;
     seen.exclusives += (command->spec.flags & WIRE_REQUEST_EXCLUSIVE) != 0;
     seen.pairs += command->spec.choice.count > 1;
-    EACH_GPU(gpu, world->core)
-    if (command->gpus & gpu_bit(gpu))
-        check_gpu(world, gpu);
+    EACH_GPU (gpu, world->core)
+        if (command->gpus & gpu_bit(gpu))
+            check_gpu(world, gpu);
 }
 
 /* Returns how many commands have yet to end. */
@@ -159,8 +161,7 @@ static int tick(struct world *world)
     world->now_ms += TICK_MS;
     core_advance(core, world->now_ms);
     core_reading_begin(core);
-    EACH_GPU(gpu, core)
-    {
+    EACH_GPU (gpu, core) {
         core_reading(core, gpu, 0, false);
         if (core_wants_health_check(core, gpu, 500)) {
             core_health_check_begin(core, gpu);

@@ -1,0 +1,143 @@
+#include "core/history.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/core.h"
+#include "core/ledger/claims.h"
+#include "core/ledger/lane.h"
+#include "util/xalloc.h"
+
+size_t core_family_length(const char *name)
+{
+    return claims_family_length(name);
+}
+
+uint64_t core_family(const char *name)
+{
+    return claims_family(name);
+}
+
+bool core_knows_family(const struct core_client *client, uint64_t family)
+{
+    return claims_knows_family(client->lane->run, family);
+}
+
+void core_teach_family(struct core_client *client, uint64_t family,
+                       const struct core_footprint *siblings, size_t count)
+{
+    claims_add_family(client->lane->run, family);
+    for (size_t i = 0; i < count; i++)
+        claims_learn(client->lane->run, family, &siblings[i]);
+}
+
+size_t core_thin_samples(struct core_sample *samples, size_t count)
+{
+    size_t kept = 1;
+
+    for (size_t i = 1; i + 1 < count; i += 2) {
+        int64_t next_bytes = i + 2 < count ? samples[i + 1].held_bytes : 0;
+
+        samples[kept++] =
+            (struct core_sample){samples[i].ms, max64(samples[i].held_bytes, next_bytes)};
+    }
+    samples[kept] = samples[count - 1];
+    return kept + 1;
+}
+
+static struct core_attempt *record_of(const struct core_lane *lane, enum gpugate_verdict verdict,
+                                      const struct core_task_result *result)
+{
+    const struct usage *usage = &lane->task.usage;
+    struct core_attempt *record = xcalloc(1, sizeof *record);
+    double mean_bytes = usage->running_ms ? usage->held_byte_ms / (double)usage->running_ms
+                                          : (double)usage->peak_bytes;
+
+    *record = (struct core_attempt){
+        .name = xstrdup(lane->task.name),
+        .project = xstrdup(lane->project),
+        .uid = lane->uid,
+        .run = run_outermost(lane->run)->token,
+        .pool = lane->main_pool,
+        .verdict = verdict,
+        .first_in_lane = lane->tasks_run == 0 && !lane_is_one_shot(lane),
+        .footprint = {true, usage->first_bytes, usage->peak_bytes, (int64_t)mean_bytes,
+                      usage->running_ms},
+        .samples = xcalloc(usage->sample_count + 1, sizeof *usage->samples),
+        .sample_count = usage->sample_count,
+        .compile_ms = result->compile_ms,
+        .shared_bytes = min64(result->shared_bytes, usage->peak_bytes),
+    };
+    for (size_t i = 0; i < usage->sample_count; i++)
+        record->samples[i] = usage->samples[i];
+    return record;
+}
+
+static void log_attempt(struct core *core, const struct core_lane *lane,
+                        struct core_attempt *record, bool discarded)
+{
+    const struct core_task *task = &lane->task;
+    struct core_logged_attempt *attempt = xcalloc(1, sizeof *attempt);
+
+    *attempt = (struct core_logged_attempt){.record = record,
+                                            .lane = lane->token,
+                                            .in_worker = !lane_is_one_shot(lane),
+                                            .discarded = discarded,
+                                            .began_ms = task->began_ms,
+                                            .ended_ms = core->now_ms,
+                                            .waited_ms = task->usage.waited_ms,
+                                            .wait_count = task->usage.wait_count};
+    memcpy(attempt->waits, task->usage.waits, sizeof attempt->waits);
+    list_append(&core->attempt_log, &attempt->link);
+}
+
+void history_add(struct core *core, const struct core_lane *lane,
+                 const struct core_verdict_info *info, const struct core_task_result *result)
+{
+    if (core->logs_attempts)
+        log_attempt(core, lane, record_of(lane, info->verdict, result), info->again);
+
+    /* An attempt that was cut short, or that this daemon saw only in part, would teach too little.
+     */
+    if (info->again || lane->state == LANE_ABORTING || lane->task.restored)
+        return;
+
+    struct core_attempt *record = record_of(lane, info->verdict, result);
+
+    list_append(&core->history, &record->link);
+    if (info->verdict == GPUGATE_VERDICT_PASSED)
+        claims_learn(lane->run, claims_family(record->name), &record->footprint);
+}
+
+struct core_attempt *core_take_attempt(struct core *core)
+{
+    struct list *node = list_shift(&core->history);
+
+    return node ? CONTAINER_OF(node, struct core_attempt, link) : NULL;
+}
+
+void core_attempt_free(struct core_attempt *record)
+{
+    free(record->samples);
+    free(record->project);
+    free(record->name);
+    free(record);
+}
+
+void core_log_attempts(struct core *core, bool logs)
+{
+    core->logs_attempts = logs;
+}
+
+struct core_logged_attempt *core_take_logged_attempt(struct core *core)
+{
+    struct list *node = list_shift(&core->attempt_log);
+
+    return node ? CONTAINER_OF(node, struct core_logged_attempt, link) : NULL;
+}
+
+void core_logged_attempt_free(struct core_logged_attempt *attempt)
+{
+    core_attempt_free(attempt->record);
+    free(attempt);
+}

@@ -1,0 +1,29 @@
+#ifndef CORE_LEDGER_CLAIMS_H
+#define CORE_LEDGER_CLAIMS_H
+
+#include "core/ledger/model.h"
+
+/* A claim on whatever the GPU has. */
+#define CLAIM_EVERYTHING BYTES_MAX
+
+/* The part of the GPU that admission expects a task to fill. */
+int64_t claims_load_bytes(int64_t mean_bytes, int64_t peak_bytes);
+
+/* Sets or raises the task's claim on a pool, so that it covers `bytes` more than it has taken. */
+void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes);
+
+/* Shrinks the claims of tasks that claimed everything and have stopped growing. */
+void claims_relax(struct core *core);
+
+size_t claims_family_length(const char *name);
+uint64_t claims_family(const char *name);
+bool claims_knows_family(const struct core_run *run, uint64_t family);
+void claims_add_family(struct core_run *run, uint64_t family);
+void claims_learn(struct core_run *run, uint64_t family, const struct core_footprint *footprint);
+
+/* A typical member of the family. Not known if no sibling has run. */
+struct core_footprint claims_typical(const struct core_run *run, uint64_t family);
+
+void claims_forget(struct core_run *run);
+
+#endif

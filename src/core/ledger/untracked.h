@@ -1,0 +1,16 @@
+/*
+ * Untracked memory is what the driver charges to a process, beyond its context and what passed the
+ * gate. It counts as held by that process, and so in its peak, its floor, its leaks and its limit.
+ * Safety does not rest on this estimate: the same bytes are in the GPU's total anyway.
+ */
+#ifndef CORE_LEDGER_UNTRACKED_H
+#define CORE_LEDGER_UNTRACKED_H
+
+#include "core/ledger/model.h"
+
+/* The account's untracked bytes, now that the present reading charges `used_bytes` to its process.
+ */
+int64_t untracked_estimate(const struct core_pool *pool, struct client_account *account,
+                           int64_t used_bytes);
+
+#endif

@@ -1,0 +1,162 @@
+#include "core/memory.h"
+
+#include "core/answer.h"
+#include "core/core.h"
+#include "core/ledger/claims.h"
+#include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
+#include "core/ledger/request.h"
+#include "core/ledger/totals.h"
+#include "core/policy/admission.h"
+#include "core/policy/blocker.h"
+#include "core/policy/placement.h"
+#include "core/usage.h"
+#include "util/xalloc.h"
+
+/* Even a request that is never granted tells how much its task needs. */
+static void note_need(struct core *core, const struct core_request *request)
+{
+    struct core_lane *lane = request->client->lane;
+    struct core_task *task = &lane->task;
+
+    lane_follow_pool(core, lane, request->spec.amounts[0].pool);
+    task->evidence.suite_is_judged = false;
+    for (struct core_run *run = request->client->run; run; run = run->outer)
+        run->stats.requests++;
+    if (lane_in_task(lane))
+        task->gpus |= request_gpus(core, request);
+    if (request_adds_floor(request))
+        return;
+    EACH_AMOUNT (amount, request) {
+        int64_t bytes = request->spec.kind == WIRE_KIND_ALLOCATION ? amount->bytes : 0;
+
+        if (bytes > core->pools[amount->pool].spec.total_bytes)
+            continue;
+        claims_cover(core, lane, amount->pool, bytes);
+        task->usage.wanted_bytes =
+            max64(task->usage.wanted_bytes, lane->accounts[amount->pool].taken_bytes + bytes);
+        if (!task->usage.first_bytes)
+            task->usage.first_bytes = bytes;
+    }
+}
+
+void core_acquire(struct core *core, struct core_client *client,
+                  const struct core_request_spec *spec)
+{
+    struct core_request *request = xcalloc(1, sizeof *request);
+    struct core_lane *lane = client->lane;
+
+    *request = (struct core_request){
+        .client = client,
+        .spec = *spec,
+        .age = lane_in_task(lane) ? lane->task.origin.age : request_new_age(core, lane),
+        .since_ms = core->now_ms,
+    };
+    /* A command that will never come to the gate reserves its last peak before it starts. */
+    if (spec->kind == WIRE_KIND_START && !client->nested && task_bypasses_gate(lane)) {
+        request->spec.kind = WIRE_KIND_RESERVATION;
+        request->spec.flags |= WIRE_REQUEST_OR_LESS;
+        request->spec.choice.size.bytes = lane->task.history.peak_bytes;
+    }
+    placement_aim(core, request);
+    request_enqueue(core, request);
+    totals_refresh(core);
+    if (!request_is_start(request))
+        note_need(core, request);
+}
+
+void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
+                int64_t grant_change_bytes)
+{
+    ledger_take_usage(core, client, pool, held_bytes, grant_change_bytes);
+    usage_observe(core, client->lane);
+}
+
+void core_context_closed(struct core *core, struct core_client *client, int pool)
+{
+    ledger_close_context(core, client, pool);
+}
+
+int64_t core_free_memory(struct core *core, const struct core_client *client, int pool)
+{
+    const struct core_lane *lane = client->lane;
+    const struct lane_account *account = &lane->accounts[pool];
+
+    totals_refresh(core);
+
+    int64_t own_bytes =
+        account->held_bytes + account->context_count * core->pools[pool].context_each_bytes;
+
+    return clamp64(ledger_capacity_bytes(core, pool) - own_bytes, 0,
+                   lane_limit_bytes(core, lane, pool) - task_held_bytes(lane, pool));
+}
+
+static void keep_room_for(struct core *core, const struct core_request *request)
+{
+    EACH_AMOUNT (amount, request) {
+        int64_t bytes = blocker_room_to_keep_bytes(core, request, amount);
+
+        if (bytes && blocker_is_memory(core, request))
+            core->pools[amount->pool].kept_for_waiters_bytes += bytes;
+    }
+}
+
+/* A task that needs a quarantined GPU is rerun on another if it can be, and otherwise fails. */
+static enum wire_answer leave_quarantine(struct core *core, const struct core_request *request,
+                                         int gpu)
+{
+    struct core_lane *lane = request->client->lane;
+    bool moves = placement_can_leave_quarantine(core, request, gpu);
+
+    lane->task.evidence.refused_quarantine = !moves;
+    if (!moves)
+        return WIRE_QUARANTINED;
+    lane_abort(core, lane);
+    lane_retire_later(lane);
+    return WIRE_VICTIM;
+}
+
+static void refuse(struct core *core, struct core_request *request, enum wire_answer answer,
+                   const struct core_amount *amount)
+{
+    struct core_lane *lane = request->client->lane;
+    struct evidence *evidence = &lane->task.evidence;
+
+    if (answer == WIRE_QUARANTINED) {
+        answer = leave_quarantine(core, request, core->pools[amount->pool].gpu);
+    } else if (answer == WIRE_OVER_LIMIT) {
+        evidence->over_limit = true;
+    } else if (answer == WIRE_ASK_DRIVER) {
+        /* The worker's own floor does not count, because a fresh process would be without it. */
+        task_leave_to_driver(lane, amount);
+        evidence->impossible = evidence->refused_bytes > ledger_capacity_bytes(core, amount->pool);
+    }
+    answer_refuse(core, request, answer, amount);
+}
+
+static void consider(struct core *core, struct core_request *request)
+{
+    placement_aim(core, request);
+
+    struct admission admission = admission_choose(core, request);
+
+    request->blocker = admission.blocker;
+    if (admission.blocker)
+        keep_room_for(core, request);
+    else if (admission.answer == WIRE_GRANTED || admission.answer == WIRE_GRANTED_WITHOUT_ROOM)
+        answer_grant(core, request, admission.answer);
+    else
+        refuse(core, request, admission.answer, admission.amount);
+}
+
+void memory_pass(struct core *core)
+{
+    EACH_POOL (p, core)
+        core->pools[p].kept_for_waiters_bytes = 0;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request_from_holder(request))
+            consider(core, request);
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (!request_from_holder(request))
+            consider(core, request);
+}

@@ -1,0 +1,249 @@
+/*
+ * Which GPUs a task or a worker gets. The choice is made afresh at each pass for as long as the
+ * request waits, so a queue is served by whichever GPU has room first, and leaves one that fails.
+ */
+#include "core/policy/placement.h"
+
+#include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
+#include "core/ledger/plan.h"
+#include "core/ledger/request.h"
+#include "core/policy/access.h"
+
+/* From best to worst. */
+enum fitness {
+    FITS_NOW,
+    FITS_PERHAPS, /* in memory that other tasks have a claim on */
+    FITS_LATER,
+    FITS_BADLY, /* the task has failed there, or is expected to */
+    OUT_OF_ORDER,
+    NEVER_FITS,
+};
+
+struct rating {
+    enum fitness fitness;
+    double penalty; /* among GPUs of equal fitness */
+};
+
+static int64_t capacity_of(const struct core *core, int gpu)
+{
+    return ledger_capacity_bytes(core, core->gpus[gpu].pool);
+}
+
+/* True for a small GPU beside a much larger one. */
+static bool is_integrated(const struct core *core, uint64_t gpus, int gpu)
+{
+    int64_t total_bytes = gpu_vram(core, gpu)->spec.total_bytes;
+
+    EACH_GPU (other, core)
+        if ((gpus & gpu_bit(other)) && total_bytes < INTEGRATED_GPU_BYTES &&
+            total_bytes * 4 <= gpu_vram(core, other)->spec.total_bytes)
+            return true;
+    return false;
+}
+
+/* True if a new worker on the GPU could run each test that is left. */
+static bool suits_plan(const struct core *core, struct plan *plan, int gpu)
+{
+    const struct test_group *highest =
+        plan && plan->sealed ? plan_first(plan, PLAN_BY_PEAK, INT64_MAX) : NULL;
+
+    if (!plan)
+        return true;
+    LIST_EACH (struct test_group, group, &plan->returned)
+        if (group->retry.avoided_gpus & gpu_bit(gpu))
+            return false;
+    return !highest ||
+           highest->spec.footprint.peak_bytes + gpu_vram(core, gpu)->spec.context_bytes <=
+               capacity_of(core, gpu);
+}
+
+static bool run_has_other_lane_on(const struct core *core, const struct core_lane *own, int gpu)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane != own && lane->run == own->run && lane_is_active_on(core, lane, gpu))
+            return true;
+    return false;
+}
+
+static bool is_ill_suited(const struct core *core, const struct core_request *request, int gpu)
+{
+    const struct core_lane *lane = request->client->lane;
+    uint64_t gpus = request->spec.choice.gpus;
+
+    if (is_integrated(core, gpus, gpu) || (lane->task.origin.avoided_gpus & gpu_bit(gpu)))
+        return true;
+    if (!lane_is_worker(lane))
+        return lane->task.history.peak_bytes > capacity_of(core, gpu);
+    if (suits_plan(core, lane->run->plan, gpu))
+        return false;
+    /* A GPU that cannot take every test will do, once a worker is on one that can. */
+    EACH_GPU (other, core)
+        if (suits_plan(core, lane->run->plan, other) && run_has_other_lane_on(core, lane, other))
+            return false;
+    return true;
+}
+
+static struct rating rate(const struct core *core, const struct core_request *request, int gpu)
+{
+    const struct core_choice *choice = &request->spec.choice;
+    const struct core_lane *lane = request->client->lane;
+    int p = core->gpus[gpu].heaps[choice->heap];
+
+    if (p < 0)
+        return (struct rating){NEVER_FITS, 0};
+
+    const struct core_pool *pool = &core->pools[p];
+    int64_t bytes = size_resolve(choice->size, pool->spec.total_bytes);
+    bool takes_less = request->spec.flags & WIRE_REQUEST_OR_LESS;
+    enum blocker blocker = access_to_gpu(core, request, gpu);
+    double crowding = (core->gpus[gpu].active_lane_count + !lane_is_active_on(core, lane, gpu)) /
+                      (double)max64(capacity_of(core, gpu), 1);
+
+    if (bytes > pool->spec.total_bytes && !takes_less)
+        return (struct rating){NEVER_FITS, -(double)pool->spec.total_bytes};
+    if (blocker == BLOCKER_QUARANTINE || !pool->readable)
+        return (struct rating){OUT_OF_ORDER, 0};
+    if (is_ill_suited(core, request, gpu) ||
+        (!choice->size.parts_per_million && bytes > ledger_capacity_bytes(core, p)))
+        return (struct rating){FITS_BADLY, -(double)capacity_of(core, gpu)};
+
+    int64_t short_bytes =
+        min64(max64(bytes, lane->task.history.peak_bytes), pool->reclaimable_bytes) +
+        pool->kept_for_waiters_bytes - pool->room_bytes;
+
+    if (blocker == BLOCKER_RUNNING_TASKS)
+        return (struct rating){FITS_LATER, crowding};
+    if (blocker && !(request_only_places(request) && blocker == BLOCKER_HEALTH_CHECK))
+        return (struct rating){FITS_LATER, (double)BYTES_MAX};
+    if (bytes && short_bytes > 0)
+        return (struct rating){FITS_LATER, (double)short_bytes};
+    /* A task that reserves nothing starts anyway, but best where its peak would fit. */
+    bool unclaimed =
+        (!bytes && !lane->task.history.peak_bytes) || short_bytes + pool->need_bytes <= 0;
+
+    return (struct rating){unclaimed ? FITS_NOW : FITS_PERHAPS, crowding};
+}
+
+static bool is_better(const struct rating *a, const struct rating *b)
+{
+    return a->fitness != b->fitness ? a->fitness < b->fitness : a->penalty < b->penalty;
+}
+
+static void add_amounts(const struct core *core, struct core_request_spec *spec, int gpu)
+{
+    int vram = core->gpus[gpu].pool;
+    int p = core->gpus[gpu].heaps[spec->choice.heap];
+    int64_t bytes = size_resolve(spec->choice.size, core->pools[p].spec.total_bytes);
+
+    spec->amounts[spec->amount_count++] = (struct core_amount){p, bytes};
+    if (spec->choice.heap == GPUGATE_HEAP_VISIBLE) /* which is a part of VRAM */
+        spec->amounts[spec->amount_count++] = (struct core_amount){vram, bytes};
+}
+
+void placement_aim(const struct core *core, struct core_request *request)
+{
+    struct core_request_spec *spec = &request->spec;
+    struct rating ratings[CORE_GPUS_MAX];
+    uint64_t left = spec->choice.gpus;
+
+    if (!spec->choice.count || request->settled)
+        return;
+    EACH_GPU (gpu, core)
+        if (left & gpu_bit(gpu))
+            ratings[gpu] = rate(core, request, gpu);
+    spec->amount_count = 0;
+    for (int i = 0; i < spec->choice.count; i++) {
+        int best = -1;
+
+        EACH_GPU (gpu, core)
+            if ((left & gpu_bit(gpu)) && (best < 0 || is_better(&ratings[gpu], &ratings[best])))
+                best = gpu;
+        if (best < 0)
+            break;
+        add_amounts(core, spec, best);
+        left &= ~gpu_bit(best);
+    }
+    request->settled = !left;
+}
+
+uint64_t placement_too_small(const struct core *core, int gpu, int64_t bytes)
+{
+    int64_t least_bytes =
+        max64(bytes, capacity_of(core, gpu) + ledger_noise_bytes(gpu_vram(core, gpu)));
+    uint64_t gpus = 0;
+
+    EACH_GPU (other, core)
+        if (capacity_of(core, other) < least_bytes)
+            gpus |= gpu_bit(other);
+    return gpus | gpu_bit(gpu);
+}
+
+bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided)
+{
+    int count = 0;
+
+    EACH_GPU (gpu, core)
+        count += (lane->placement.candidates & ~avoided & gpu_bit(gpu)) &&
+                 core->gpus[gpu].health != CORE_QUARANTINED && gpu_vram(core, gpu)->readable &&
+                 !is_integrated(core, lane->placement.candidates, gpu);
+    return count >= max64(lane->placement.gpu_count, 1);
+}
+
+int64_t placement_ceiling_bytes(const struct core *core, const struct core_lane *lane)
+{
+    int p = lane->main_pool;
+
+    if (!lane->placement.candidates ||
+        !placement_has_other(core, lane, placement_too_small(core, lane_gpu(core, lane), 0)))
+        return INT64_MAX;
+    return ledger_capacity_bytes(core, p) - lane_context_bytes(core, lane, p);
+}
+
+/* A task moves to no smaller GPU, because it could not come back if it outgrew that. */
+static bool has_room_elsewhere(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_pool *present = &core->pools[lane->main_pool];
+    uint64_t avoided = lane->task.origin.avoided_gpus | gpu_bit(present->gpu);
+    int64_t bytes = max64(lane->task.usage.wanted_bytes, request->spec.amounts[0].bytes) +
+                    lane_context_bytes(core, lane, lane->main_pool);
+
+    EACH_GPU (gpu, core) {
+        const struct core_pool *other = gpu_vram(core, gpu);
+
+        if (other->spec.total_bytes < present->spec.total_bytes || other->room_bytes < bytes ||
+            access_to_gpu(core, request, gpu))
+            avoided |= gpu_bit(gpu);
+    }
+    return placement_has_other(core, lane, avoided);
+}
+
+bool placement_can_move_for_room(const struct core *core, const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_amount *misfit = request_misfit(core, request);
+
+    /* A task that is back on a GPU that it left stays: its suite chooses the GPU, and would again.
+     */
+    if (lane->task.origin.avoided_gpus & gpu_bit(lane_gpu(core, lane)))
+        return false;
+    return task_can_be_aborted(lane) && lane->placement.gpu_count == 1 &&
+           !(request->spec.flags & WIRE_REQUEST_PLACES) && misfit &&
+           misfit->pool == lane->main_pool && has_room_elsewhere(core, request);
+}
+
+bool placement_can_leave_quarantine(const struct core *core, const struct core_request *request,
+                                    int gpu)
+{
+    const struct core_lane *lane = request->client->lane;
+    bool is_being_placed =
+        request->spec.choice.count && (lane_is_one_shot(lane) || !lane_in_task(lane));
+    /* A new worker would list the broken GPU last, so one that was placed before may do better. */
+    bool would_differ =
+        gpu == lane_gpu(core, lane) ||
+        (lane_is_worker(lane) && lane->placement.serial < core->gpus[gpu].reset_serial);
+
+    return !is_being_placed && would_differ && task_can_be_aborted(lane) &&
+           placement_has_other(core, lane, 0);
+}

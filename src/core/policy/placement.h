@@ -1,0 +1,25 @@
+#ifndef CORE_POLICY_PLACEMENT_H
+#define CORE_POLICY_PLACEMENT_H
+
+#include "core/ledger/model.h"
+
+/* Points a request that leaves the choice of GPUs open at those that suit it best now. */
+void placement_aim(const struct core *core, struct core_request *request);
+
+/* The GPUs that are no larger than this one, or too small for `bytes`. */
+uint64_t placement_too_small(const struct core *core, int gpu, int64_t bytes);
+
+/* True if the lane's task could be placed anew on healthy GPUs that are not in `avoided`. */
+bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided);
+
+/* A worker leaves tests with a higher peak than this to workers on a larger GPU. */
+int64_t placement_ceiling_bytes(const struct core *core, const struct core_lane *lane);
+
+/* True if the request does not fit on its lane's GPU, but a rerun would fit on another. */
+bool placement_can_move_for_room(const struct core *core, const struct core_request *request);
+
+/* True if a rerun of the request's task would do without this quarantined GPU. */
+bool placement_can_leave_quarantine(const struct core *core, const struct core_request *request,
+                                    int gpu);
+
+#endif

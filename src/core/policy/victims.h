@@ -1,0 +1,24 @@
+/* Whose attempt is aborted, when that is the only way to end a wait. */
+#ifndef CORE_POLICY_VICTIMS_H
+#define CORE_POLICY_VICTIMS_H
+
+#include "core/ledger/model.h"
+
+/* The waiting holder to abort so that `waiter` gets `short_bytes` more of the pool, or NULL. */
+struct core_lane *victims_holder(const struct core *core, struct core_lane *waiter, int p,
+                                 int64_t short_bytes);
+
+/* Another worker with a floor in the pool, whose test waits and holds nothing; or NULL. */
+struct core_lane *victims_worker(const struct core *core, const struct core_lane *waiter, int p);
+
+/* True if the holder should make way for a waiting lane that has no owner, and so no second try. */
+bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p);
+
+/* True if the other holders of the holder's run may be idle because it has a lock that they need.
+ */
+bool victims_may_hold_lock(const struct core *core, const struct core_lane *holder, int p);
+
+/* True for the youngest of several exclusive tasks that wait for each other's GPUs. */
+bool victims_is_youngest_exclusive(const struct core *core, const struct core_lane *lane);
+
+#endif

@@ -1,0 +1,274 @@
+#include "core/remedy.h"
+
+#include "core/answer.h"
+#include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
+#include "core/ledger/request.h"
+#include "core/policy/deadlock.h"
+#include "core/policy/import_memory.h"
+#include "core/policy/placement.h"
+#include "core/policy/retirement.h"
+#include "core/policy/stall.h"
+#include "core/policy/victims.h"
+#include "core/retire.h"
+
+#define ANY_STUCK (STUCK_ON_RULE | STUCK_ON_FLOORS | STUCK_ON_HOLDERS | STUCK_FOR_NOW)
+#define ANY_WAIT (ANY_STUCK | NOT_STUCK)
+
+enum cost {
+    COST_NONE,
+    COST_WAIT,    /* nothing is done, and no remedy that costs work is tried */
+    COST_WORK,    /* a worker or an attempt is lost, or may be */
+    COST_FAILURE, /* the task fails */
+    COST_IMPORT,
+    COST_MOVE,
+    COST_EXCLUSIVE,
+};
+
+/* The request that a remedy is tried on. Each remedy returns false if it does not apply. */
+struct waiter {
+    struct core_request *request;
+    struct core_lane *lane;
+    const struct core_amount *amount; /* the hardest to place... */
+    int p;                            /* ...and its pool */
+    int64_t cost_bytes;
+    int64_t short_bytes; /* of that, beyond the room and the pending frees */
+};
+
+/* Claims are only guesses, so a request that fits is granted rather than left stuck. */
+static bool grant_what_fits(struct core *core, const struct waiter *waiter)
+{
+    bool stalled = deadlock_is_assumed(core, waiter->request);
+
+    if (!stalled && !request_from_holder(waiter->request) &&
+        deadlock_overtakes(core, waiter->request))
+        return false;
+    waiter->lane->task.skips_banker |= stalled;
+    answer_grant(core, waiter->request, WIRE_GRANTED);
+    return true;
+}
+
+static bool await_pending_frees(struct core *core, const struct waiter *waiter)
+{
+    const struct core_amount *misfit = request_misfit(core, waiter->request);
+
+    if (!request_misfit_in_headroom(core, waiter->request))
+        return false;
+
+    const struct core_pool *pool = &core->pools[misfit->pool];
+
+    return pool->pending_free_bytes > 0 &&
+           request_cost_bytes(core, waiter->request, misfit) <=
+               pool->room_bytes + pool->pending_free_bytes + pool->spec.headroom_bytes;
+}
+
+/* A test may be waiting for a lock that the import holds. */
+static bool retire_spare_import(struct core *core, const struct waiter *waiter)
+{
+    if (!import_memory_is_spare(core, waiter->request))
+        return false;
+    retire_import(core, waiter->request);
+    return true;
+}
+
+static bool retire_idle_workers(struct core *core, const struct waiter *waiter)
+{
+    if (waiter->short_bytes <= 0 ||
+        retirement_idle_floors_bytes(core, waiter->p) < waiter->short_bytes)
+        return false;
+    retire_up_to(core, waiter->p, waiter->short_bytes);
+    return true;
+}
+
+static bool grant_headroom(struct core *core, const struct waiter *waiter)
+{
+    if (request_misfit_in_headroom(core, waiter->request))
+        return false;
+    answer_grant(core, waiter->request, WIRE_GRANTED);
+    return true;
+}
+
+/* Clears one floor: of a worker that waits in its imports, is idle, or has a test that waits. */
+static bool evict_worker(struct core *core, const struct waiter *waiter)
+{
+    struct core_request *import = import_memory_to_give_up(core, waiter->lane, waiter->p);
+    struct core_lane *idle = retirement_largest_floor(core, waiter->p);
+    struct core_lane *victim = victims_worker(core, waiter->lane, waiter->p);
+
+    if (import) {
+        retire_import(core, import);
+    } else if (idle) {
+        retire_worker(core, idle);
+    } else if (victim) {
+        lane_abort(core, victim);
+        lane_retire_later(victim);
+    }
+    return import || idle || victim;
+}
+
+static bool move_to_other_gpu(struct core *core, const struct waiter *waiter)
+{
+    if (!placement_can_move_for_room(core, waiter->request))
+        return false;
+    waiter->lane->task.origin.avoided_gpus |= gpu_bit(lane_gpu(core, waiter->lane));
+    lane_abort(core, waiter->lane);
+    lane_retire_later(waiter->lane);
+    return true;
+}
+
+static bool abort_holder(struct core *core, const struct waiter *waiter)
+{
+    struct core_lane *victim = victims_holder(core, waiter->lane, waiter->p, waiter->short_bytes);
+    int64_t whole_bytes = waiter->lane->accounts[waiter->p].holding_bytes + waiter->cost_bytes;
+
+    if (!victim)
+        return false;
+    lane_abort(core, victim);
+    /* If floors have to go as well, the victim's goes now, which saves a second rerun. */
+    if (victim != waiter->lane && whole_bytes > core->pools[waiter->p].reclaimable_bytes)
+        lane_retire_later(victim);
+    return true;
+}
+
+static bool abort_if(const struct core *core, const struct waiter *waiter, bool condition)
+{
+    if (condition)
+        lane_abort(core, waiter->lane);
+    return condition;
+}
+
+static bool abort_for_orphan(struct core *core, const struct waiter *waiter)
+{
+    return abort_if(core, waiter, victims_yields_to_orphan(core, waiter->lane, waiter->p));
+}
+
+static bool abort_for_lock(struct core *core, const struct waiter *waiter)
+{
+    return abort_if(core, waiter, victims_may_hold_lock(core, waiter->lane, waiter->p));
+}
+
+static bool abort_exclusive(struct core *core, const struct waiter *waiter)
+{
+    return abort_if(core, waiter, victims_is_youngest_exclusive(core, waiter->lane));
+}
+
+/* A declared need is cut only by noise, not by the floors of a suite that runs on. */
+static bool shrink_reservation(struct core *core, const struct waiter *waiter)
+{
+    struct core_request *request = waiter->request;
+    const struct core_pool *pool = &core->pools[waiter->p];
+    int64_t excess_bytes =
+        waiter->cost_bytes - max64(0, pool->room_bytes + pool->spec.headroom_bytes);
+
+    if (request->spec.kind != WIRE_KIND_RESERVATION ||
+        deadlock_floors_may_go(core, request, waiter->p))
+        return false;
+    if (!(request->spec.flags & WIRE_REQUEST_OR_LESS) && excess_bytes > ledger_noise_bytes(pool))
+        return false;
+    request->spec.amounts[waiter->amount - request->spec.amounts].bytes =
+        max64(0, request_reservation_bytes(core, request, waiter->amount) - excess_bytes);
+    request->spec.refusals = 0;
+    request->settled = true;
+    return excess_bytes > 0;
+}
+
+static bool leave_to_driver(struct core *core, const struct waiter *waiter)
+{
+    if (waiter->request->spec.kind == WIRE_KIND_RESERVATION ||
+        deadlock_floors_may_go(core, waiter->request, waiter->p))
+        return false;
+    task_leave_to_driver(waiter->lane, waiter->amount);
+    answer_grant(core, waiter->request, WIRE_GRANTED_WITHOUT_ROOM);
+    return true;
+}
+
+static bool expire(struct core *core, const struct waiter *waiter)
+{
+    const struct core_amount *amount = deadlock_expired_amount(core, waiter->request);
+
+    if (!amount)
+        return false;
+    /* The other waits start afresh, because what this holder gives up may be all that they lack. */
+    if (waiter->lane->task.holder)
+        core->pools[amount->pool].progress_ms = core->now_ms;
+    /* The task's later requests do not wait, because frameworks retry a failed allocation. */
+    if (!request_is_start(waiter->request))
+        waiter->lane->refusal = WIRE_EXPIRED;
+    answer_refuse(core, waiter->request, WIRE_EXPIRED, amount);
+    return true;
+}
+
+static const struct remedy {
+    bool (*apply)(struct core *core, const struct waiter *waiter);
+    enum cost cost;
+    unsigned stuck;
+    enum patience patience;
+} remedies[] = {
+#define WAIVER(name, patience)
+#define REMEDY(action, cost, stuck, patience) {action, cost, stuck, patience},
+#include "core/policy/remedies.def"
+};
+
+static struct waiter waiter_for(const struct core *core, struct core_request *request)
+{
+    const struct core_amount *amount = deadlock_worst_amount(core, request);
+    const struct core_pool *pool = &core->pools[amount->pool];
+    int64_t cost_bytes = request_cost_bytes(core, request, amount);
+
+    return (struct waiter){
+        .request = request,
+        .lane = request->client->lane,
+        .amount = amount,
+        .p = amount->pool,
+        .cost_bytes = cost_bytes,
+        .short_bytes = cost_bytes - pool->room_bytes - pool->pending_free_bytes,
+    };
+}
+
+static bool try_on(struct core *core, struct core_request *request, enum cost cost)
+{
+    for (const struct remedy *remedy = remedies; remedy < remedies + COUNT_OF(remedies); remedy++) {
+        if (remedy->cost != cost || !(remedy->stuck & request->stuck))
+            continue;
+
+        struct waiter waiter = waiter_for(core, request);
+
+        if (gpu_is_stalled(core, request, waiter.p, remedy->patience) &&
+            remedy->apply(core, &waiter))
+            return true;
+    }
+    return false;
+}
+
+enum group {
+    HOLDERS = 1,
+    NEWCOMERS = 2,
+};
+
+/* Tries the remedies of one cost on the requests of these groups, oldest first. */
+static bool try_all(struct core *core, enum cost cost, unsigned groups)
+{
+    LIST_EACH (struct core_request, request, &core->requests)
+        if ((groups & (request->client->lane->task.holder ? HOLDERS : NEWCOMERS)) &&
+            try_on(core, request, cost))
+            return true;
+    return false;
+}
+
+static bool unstick(struct core *core, enum group group)
+{
+    if (try_all(core, COST_NONE, group))
+        return true;
+    return !try_all(core, COST_WAIT, group) && try_all(core, COST_WORK, group);
+}
+
+bool remedy_apply_one(struct core *core)
+{
+    if (list_empty(&core->requests) || !core_is_open(core))
+        return false;
+    deadlock_survey(core);
+    return try_all(core, COST_IMPORT, HOLDERS | NEWCOMERS) ||
+           try_all(core, COST_MOVE, HOLDERS | NEWCOMERS) || unstick(core, HOLDERS) ||
+           unstick(core, NEWCOMERS) || try_all(core, COST_EXCLUSIVE, HOLDERS | NEWCOMERS) ||
+           try_all(core, COST_FAILURE, HOLDERS | NEWCOMERS);
+}

@@ -1,0 +1,164 @@
+#include "core/usage.h"
+
+#include "core/core.h"
+#include "core/ledger/claims.h"
+#include "core/ledger/lane.h"
+#include "core/nested_suite.h"
+#include "util/xalloc.h"
+
+bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane)
+{
+    return lane->task.gpus || !lane_is_one_shot(lane) || core->gpu_count == 1;
+}
+
+void usage_note_neighbours(const struct core *core, struct core_lane *lane)
+{
+    struct evidence *evidence = &lane->task.evidence;
+
+    if (!lane_in_task(lane) || !usage_gpu_is_known(core, lane))
+        return;
+    EACH_POOL (p, core) {
+        const struct core_pool *pool = &core->pools[p];
+
+        if (!(task_gpus(core, lane) & gpu_bit(pool->gpu)))
+            continue;
+        evidence->crowded |= pool->holder_count > (lane->accounts[p].holding_bytes > 0);
+        evidence->beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
+    }
+}
+
+void usage_note_start(struct core *core, const struct core_client *client)
+{
+    struct core_lane *lane = client->lane;
+
+    if (lane_is_one_shot(lane) && lane->owner == client && !lane_has_context(lane))
+        lane->task.evidence.start_serial = ++core->serial;
+}
+
+static void add_sample(struct usage *usage)
+{
+    if (!usage->samples)
+        usage->samples = xcalloc(CORE_SAMPLES_MAX, sizeof *usage->samples);
+    if (usage->sample_count == CORE_SAMPLES_MAX)
+        usage->sample_count = core_thin_samples(usage->samples, usage->sample_count);
+    usage->samples[usage->sample_count++] =
+        (struct core_sample){usage->running_ms, usage->held_bytes};
+}
+
+static void note_run_peak(struct core *core, struct core_run *run, int p)
+{
+    int64_t bytes = 0;
+    int64_t workers = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!run_within(lane->run, run))
+            continue;
+        bytes += lane->accounts[p].holding_bytes + lane_floor_bytes(core, lane, p);
+        workers += lane_is_worker(lane) && lane->accounts[p].context_count;
+    }
+    run->stats.peak_workers = max64(run->stats.peak_workers, workers);
+    bytes = min64(bytes, core->pools[p].spec.total_bytes); /* a grant may have had no room */
+    if (bytes > run->stats.peak_bytes) {
+        run->stats.peak_bytes = bytes;
+        run->stats.peak_pool = p;
+    }
+}
+
+void usage_observe(struct core *core, struct core_lane *lane)
+{
+    struct usage *usage = &lane->task.usage;
+    int64_t held_bytes = 0;
+
+    for (struct core_run *run = lane->run; run; run = run->outer)
+        note_run_peak(core, run, lane->main_pool);
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        usage_note_neighbours(core, other);
+    if (!lane_in_task(lane))
+        return;
+    EACH_POOL (p, core) {
+        const struct lane_account *account = &lane->accounts[p];
+
+        held_bytes = max64(held_bytes, task_held_bytes(lane, p));
+        usage->peak_bytes = max64(usage->peak_bytes, account->granted_bytes - account->floor_bytes);
+    }
+    if (held_bytes != usage->held_bytes) {
+        usage->held_bytes = held_bytes;
+        add_sample(usage);
+    }
+}
+
+/* Once the list of waits is full, its last entry takes in the rest. */
+static void add_wait(struct usage *usage, int64_t from_ms, int64_t ms)
+{
+    struct core_span *last = usage->wait_count ? &usage->waits[usage->wait_count - 1] : NULL;
+
+    if (last && (usage->wait_count == CORE_WAITS_KEPT || last->at_ms + last->ms == from_ms))
+        last->ms += ms;
+    else
+        usage->waits[usage->wait_count++] = (struct core_span){from_ms, ms};
+    usage->waited_ms += ms;
+}
+
+/* A wait also counts for the task's launcher, whose timeout must not run meanwhile. */
+static void charge_wait(struct core *core, struct core_lane *lane, int64_t now_ms)
+{
+    struct core_task *launcher = nested_suite_launcher(core, lane);
+    int64_t elapsed_ms = now_ms - core->now_ms;
+
+    add_wait(&lane->task.usage, core->now_ms, elapsed_ms);
+    lane->task.usage.blocked_ms += lane->state == LANE_BLOCKED ? elapsed_ms : 0;
+    core->totals.waited_ms += elapsed_ms;
+    if (launcher && launcher->usage.counted_ms != now_ms) {
+        launcher->usage.waited_ms += elapsed_ms;
+        launcher->usage.counted_ms = now_ms;
+    }
+    for (struct core_run *run = lane->run; run; run = run->outer) {
+        run->stats.waited_ms += elapsed_ms;
+        if (run->counted_ms != now_ms)
+            run->stats.queued_ms += elapsed_ms;
+        run->counted_ms = now_ms;
+    }
+}
+
+void usage_advance(struct core *core, int64_t now_ms)
+{
+    int64_t elapsed_ms = now_ms - core->now_ms;
+    double weight = (double)elapsed_ms / ((double)elapsed_ms + WAITING_AVERAGE_MS);
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        struct usage *usage = &lane->task.usage;
+
+        if (!lane_in_task(lane))
+            continue;
+        if (lane->request_count) {
+            charge_wait(core, lane, now_ms);
+        } else {
+            usage->running_ms += elapsed_ms;
+            usage->held_byte_ms += (double)usage->held_bytes * (double)elapsed_ms;
+        }
+    }
+    EACH_POOL (p, core) {
+        struct core_pool *pool = &core->pools[p];
+
+        pool->waiting_average += weight * (pool->waiting_count - pool->waiting_average);
+        if (now_ms - pool->recent_peak_ms > RECENT_PEAK_MS)
+            pool->recent_peak_bytes = 0;
+    }
+}
+
+void usage_add_to_recent(struct core *core, const struct core_lane *lane)
+{
+    const struct usage *usage = &lane->task.usage;
+    struct core_pool *pool = &core->pools[lane->main_pool];
+    double fade = 1 - 1.0 / RECENT_TASKS;
+    int64_t mean_bytes = (int64_t)(usage->held_byte_ms / (double)max64(usage->running_ms, 1));
+    int64_t load_bytes = claims_load_bytes(mean_bytes, usage->peak_bytes);
+
+    pool->recent_task_ms = pool->recent_task_ms * fade + (double)usage->running_ms;
+    pool->recent_load_byte_ms =
+        pool->recent_load_byte_ms * fade + (double)load_bytes * (double)usage->running_ms;
+    if (usage->peak_bytes >= pool->recent_peak_bytes) {
+        pool->recent_peak_bytes = usage->peak_bytes;
+        pool->recent_peak_ms = core->now_ms;
+    }
+}

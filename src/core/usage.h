@@ -1,0 +1,26 @@
+/* Keeps the record of what each task holds, in what company, and how it spends its time. */
+#ifndef CORE_USAGE_H
+#define CORE_USAGE_H
+
+#include "core/ledger/model.h"
+
+/* Takes note of what the lane's task holds now, and of who is beside each task. Needs the totals.
+ */
+void usage_observe(struct core *core, struct core_lane *lane);
+
+/* Takes note of the tasks and floors that are beside the lane's task. */
+void usage_note_neighbours(const struct core *core, struct core_lane *lane);
+
+/* False for a command that has yet to request anything, on a machine with several GPUs. */
+bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane);
+
+/* The client's command starts now. A reset while it was queued has not hit it. */
+void usage_note_start(struct core *core, const struct core_client *client);
+
+/* Charges the time up to `now_ms` to each task and pool, as running or as waiting. */
+void usage_advance(struct core *core, int64_t now_ms);
+
+/* Adds a task that has ended to its pool's recent load. */
+void usage_add_to_recent(struct core *core, const struct core_lane *lane);
+
+#endif
