@@ -9,10 +9,10 @@ SANITIZED_OPTIONS = --no-print-directory WERROR= CFLAGS="-O1 -g1"
 .PHONY: test-sanitized
 
 # The unit tests, and the end-to-end tests that need no Python under the gate, with ASan and UBSan.
-test-sanitized: $(VENV)/ready
+test-sanitized: all $(VENV)/ready
 	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" equipment test-unit
 	$(call say,TEST,tests/e2e under ASan and UBSan)
-	$(Q)BUILD=$(SANITIZED) $(PYTEST) -n 6 -m native
+	$(Q)BUILD=$(SANITIZED) POLLING_BUILD=$(BUILD) $(PYTEST) -n 6 -m native
 
 FUZZ_TARGETS ?= units config jobs protocol
 FUZZ_SECONDS ?= 600
@@ -78,11 +78,11 @@ THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py run.py daemon.p
 
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
 # No process can have two sanitizers, so the test of a program with ASan is left out.
-test-threads: $(VENV)/ready
+test-threads: all $(VENV)/ready
 	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(THREADED) SANITIZE=-fsanitize=thread equipment
 	$(call say,TEST,the threaded code under TSan)
 	$(Q)rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
-	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) \
+	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) POLLING_BUILD=$(BUILD) \
 		$(PYTEST) -n 4 -m native -k "not address_sanitizer" \
 		$(THREADED_TESTS); \
 		status=$$?; ! grep -rh '' $(THREADED)/reports && exit $$status

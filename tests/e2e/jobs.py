@@ -14,8 +14,11 @@ def noting(text):
 
 
 def until(flag):
-    """A shell command that returns once the test has called release()."""
-    return f"until test -e {flag}; do sleep 0.02; done"
+    """A shell command that returns once the test has called release().
+
+    `sleep` runs without the gate, which is slow to load when it has a sanitizer.
+    """
+    return f"until test -e {flag}; do LD_PRELOAD= sleep 0.05; done"
 
 
 def release(rig, flag):

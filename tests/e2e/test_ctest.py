@@ -191,7 +191,8 @@ def test_a_load_that_fails_under_plain_ctest_passes(rig, tree):
     # Each test keeps its memory until a neighbour has failed, or gpugate has made one wait.
     tree.write_tests(r"""
         foreach(i RANGE 15)
-          add_test(t${i} sh -c [[(echo linear 5120; until [ -e go ]; do sleep 0.05; done) |
+          add_test(t${i} sh -c [[(echo linear 5120
+            until [ -e go ]; do LD_PRELOAD= sleep 0.1; done) |
             $ACTOR | (read status; [ $status = 0 ] || { touch go; exit 1; })]])
         endforeach()""")
     assert "Failed" in verdicts(tree.plain("-j16")).values()
@@ -207,7 +208,7 @@ def test_a_load_that_fails_under_plain_ctest_passes(rig, tree):
 def test_tests_count_against_the_cpu_slots_but_never_wait_for_one(rig, tree):
     tree.write_tests("""
         foreach(i RANGE 4)
-          add_test(t${i} sh -c "until [ -e go ]; do sleep 0.05; done")
+          add_test(t${i} sh -c "until [ -e go ]; do LD_PRELOAD= sleep 0.1; done")
         endforeach()""")
     process = tree.start("-j5")
     wait_for(lambda: rig.status()["cpu"]["testers"] == 5)

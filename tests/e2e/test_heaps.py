@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 
 import pytest
@@ -76,7 +77,10 @@ def test_a_vulkan_programs_use_is_charged_to_it(rig):
 @in_namespace
 def test_vulkan_jobs_are_rerun_in_a_crowd_and_then_admitted_whole(make_rig):
     rig = make_rig(cpu_slots=3).start_daemon()
-    run = vulkan("vram 14336", "sleep 1000")
+    # A job that fails stays until the daemon has a reading that shows the crowd.
+    await_reading = f"sleep 0.2; {GPUGATE} status >/dev/null"
+    program = shlex.join(map(str, vulkan("vram 14336", "sleep 1000")))
+    run = f"{program} || {{ {await_reading}; exit 1; }}"
     file = write_jobs(rig, *({"name": name, "run": run} for name in "abc"))
     for first in (True, False):
         result = rig.run([*rig.machine.mount_command(), GPUGATE, "submit", "--wait", file])

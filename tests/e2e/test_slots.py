@@ -12,7 +12,7 @@ native = pytest.mark.native
 
 def blocked(prefix, count, step="compile"):
     """Jobs that note their names, and end once released by name or all together."""
-    wait = "until test -e all || test -e {}; do sleep 0.02; done"
+    wait = "until test -e all || test -e {}; do LD_PRELOAD= sleep 0.05; done"
     names = [f"{prefix}{i}" for i in range(count)]
     return [{"name": name, step: f"{noting(name)}; {wait.format(name)}"} for name in names]
 

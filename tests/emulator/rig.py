@@ -18,6 +18,8 @@ from machine import GIB, Card, Machine
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("BUILD", ROOT / "build")).resolve()
 GPUGATE = BUILD / "bin/gpugate"
+# Tests poll the status, and a program with a sanitizer takes ten times as long to start.
+POLLING_GPUGATE = Path(os.environ.get("POLLING_BUILD", BUILD)).resolve() / "bin/gpugate"
 PATIENCE = 90  # seconds; only a failing test ever waits this long
 NO_SKIPS = bool(os.environ.get("NO_SKIPS"))  # everything that a test can need is installed
 # Each of these plugins would slow every start of pytest.
@@ -252,7 +254,8 @@ class Rig:
         return path
 
     def status(self):
-        result = self.gpugate("status", "--json")
+        """With no daemon running, the command starts one, which has to be the build under test."""
+        result = self.run([POLLING_GPUGATE if self.daemon else GPUGATE, "status", "--json"])
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
