@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 #include "cli/cli.h"
+#include "config/config.h"
 
 enum {
     CONFIG,

@@ -12,10 +12,9 @@ int export_fetch(const struct export_filter *filter, struct trace *trace)
     int rc;
 
     do {
-        struct call call = {0};
+        struct call call = call_begin(WIRE_HISTORY_LIST);
         struct trace_record record;
 
-        wire_begin(&call.frame, WIRE_HISTORY_LIST);
         wire_put_text(&call.frame, WIRE_TAG_PROJECT, filter->project);
         wire_put_text(&call.frame, WIRE_TAG_PATTERN, filter->pattern);
         wire_put_number(&call.frame, WIRE_TAG_RUN, filter->this_run);
@@ -44,9 +43,8 @@ int export_write(const struct export_filter *filter, const char *path)
 /* Sends as many records from `*next` on as make a batch. */
 static int import_batch(const struct trace *trace, const char *project, size_t *next)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_HISTORY_IMPORT);
 
-    wire_begin(&call.frame, WIRE_HISTORY_IMPORT);
     wire_put_text(&call.frame, WIRE_TAG_PROJECT, project);
     while (*next < trace->count && call.frame.length < IMPORT_BATCH_BYTES) {
         char *line = trace_record_line(&trace->records[(*next)++]);

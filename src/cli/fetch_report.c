@@ -4,6 +4,7 @@
 
 #include "cli/cli.h"
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/log.h"
 #include "util/text.h"
 #include "util/xalloc.h"
@@ -20,9 +21,8 @@ int fetch_report(int64_t id, json_t **report, struct trace *trace)
 
     xalloc_check(out);
     do {
-        struct call call = {0};
+        struct call call = call_begin(WIRE_RUN_RECORD);
 
-        wire_begin(&call.frame, WIRE_RUN_RECORD);
         wire_put_number(&call.frame, id == FETCH_OWN ? WIRE_TAG_RUN : WIRE_TAG_INDEX,
                         id == FETCH_OWN ? 1 : id);
         wire_put_number(&call.frame, WIRE_TAG_CURSOR, cursor);
@@ -68,15 +68,12 @@ int fetch_baseline(const char *path, const char *max_growth, struct fetch_baseli
 
 bool fetch_compare(json_t *report, const struct fetch_baseline *baseline)
 {
-    const json_t *test;
-    size_t i;
-
     if (!baseline->trace.count)
         return true;
 
     size_t count = growth_add(report, &baseline->trace, baseline->parts_per_million);
 
-    json_array_foreach (json_object_get(report, "grown"), i, test) {
+    JSON_EACH (i, test, json_object_get(report, "grown")) {
         char *name = text_printable(json_get_text(test, "name"));
 
         log_line("the peak of %s has grown from %s to %s", name,

@@ -89,11 +89,9 @@ static void show_new_results(struct submission *submission, int log_fd, bool las
 static void await_end(struct submission *submission, const struct follow_options *options)
 {
     int runner_fd = submission_reach_runner(submission);
-    char *log_path = submission_path(submission, "runner.log");
-    int log_fd = open(log_path, O_RDONLY | O_CLOEXEC);
+    int log_fd = open(submission_path(submission, "runner.log").text, O_RDONLY | O_CLOEXEC);
     bool cancelled = false;
 
-    free(log_path);
     for (bool ended = false; !ended;) {
         ended = submission_await_runner(runner_fd, POLL_MS);
         if (caught_signal && !cancelled && !ended) {

@@ -92,9 +92,8 @@ static void print_count(const struct request *request, const char *verb, int64_t
 
 static int forget(const struct request *request)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_HISTORY_FORGET);
 
-    wire_begin(&call.frame, WIRE_HISTORY_FORGET);
     wire_put_text(&call.frame, WIRE_TAG_PROJECT, request->project);
     wire_put_text(&call.frame, WIRE_TAG_PATTERN, request->operand ? request->operand : "");
 

@@ -60,11 +60,9 @@ static void write_piece(struct viewer *viewer, size_t job, const char *piece, si
 static void show_more(struct viewer *viewer, size_t job)
 {
     static char piece[64 * KIB];
-    char *path = submission_log_path(viewer->submission->folder, job);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open(submission_log_path(viewer->submission->folder, job).text, O_RDONLY | O_CLOEXEC);
     ssize_t length;
 
-    free(path);
     if (fd < 0)
         return;
     while (!ferror(stdout) &&

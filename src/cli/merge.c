@@ -6,6 +6,7 @@
 #include "store/trace.h"
 #include "util/error.h"
 #include "util/files.h"
+#include "util/json_get.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -43,11 +44,8 @@ static int add_input(struct inputs *inputs, const char *path, const char *text)
 
 static int write_reports(struct merge *reports, const char *path)
 {
-    const json_t *gap;
-    size_t i;
-
     merge_check_shards(reports);
-    json_array_foreach (reports->gaps, i, gap)
+    JSON_EACH (i, gap, reports->gaps)
         log_line("%s", json_string_value(gap));
 
     int rc = files_write(path, merge_write, reports);

@@ -60,10 +60,8 @@ static void print_run(const json_t *run)
 
 static int list(bool json)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_RUN_LIST);
     json_t *runs = json_array();
-
-    wire_begin(&call.frame, WIRE_RUN_LIST);
 
     int rc = cli_call(&call);
 

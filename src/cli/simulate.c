@@ -150,10 +150,8 @@ static json_t *replay_shards(const struct trace *trace, int count, const struct 
 static void print_shards(const json_t *result)
 {
     const json_t *shards = json_object_get(result, "shards");
-    const json_t *shard;
-    size_t i;
 
-    json_array_foreach (shards, i, shard)
+    JSON_EACH (i, shard, shards)
         printf("shard %zu/%zu: %" PRId64 " tests in %s\n", i + 1, json_array_size(shards),
                json_get_number(shard, "tests"), json_get_time(shard, "wall_ms").text);
     printf("The slowest takes %s, and the mean is %s.\n", json_get_time(result, "wall_ms").text,

@@ -116,11 +116,8 @@ int cli_slurm_create(struct submission *submission, const char *history)
     if (!history)
         fetch_own_history(&trace);
     if (rc == 0 && (rc = submission_create(submission)) == 0) {
-        char *path = submission_path(submission, "history.jsonl");
-
-        if ((rc = trace_write(&trace, path)) < 0)
+        if ((rc = trace_write(&trace, submission_path(submission, "history.jsonl").text)) < 0)
             submission_remove(submission);
-        free(path);
     }
     trace_free(&trace);
     return rc;
@@ -128,13 +125,13 @@ int cli_slurm_create(struct submission *submission, const char *history)
 
 static void keep_learned(const struct submission *submission)
 {
-    char *path = submission_path(submission, "learned.jsonl");
+    struct path path = submission_path(submission, "learned.jsonl");
     struct trace trace = {0};
 
-    if (access(path, F_OK) == 0 && (trace_load(path, &trace) < 0 || export_restore(&trace, "") < 0))
-        log_line("%s; what the shards have learned is in %s", error_message(), path);
+    if (access(path.text, F_OK) == 0 &&
+        (trace_load(path.text, &trace) < 0 || export_restore(&trace, "") < 0))
+        log_line("%s; what the shards have learned is in %s", error_message(), path.text);
     trace_free(&trace);
-    free(path);
 }
 
 static int finish(const struct submission *submission, const char *junit)
@@ -164,14 +161,12 @@ static int exit_status_of(const struct journal *journal, int otherwise)
 
 static int write_learned(const struct submission *submission, const char *path)
 {
-    char *learned = submission_path(submission, "learned.jsonl");
     struct trace trace;
-    int rc = trace_load(learned, &trace);
+    int rc = trace_load(submission_path(submission, "learned.jsonl").text, &trace);
 
     if (rc == 0)
         rc = trace_write(&trace, path);
     trace_free(&trace);
-    free(learned);
     return rc;
 }
 

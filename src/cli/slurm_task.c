@@ -18,26 +18,23 @@
 
 static void begin_history(const struct spool *spool)
 {
-    char *path = spool_path(spool, "history.jsonl");
     struct trace trace;
 
-    if (trace_load(path, &trace) < 0 || export_restore(&trace, spool->project) < 0)
+    if (trace_load(spool_path(spool, "history.jsonl").text, &trace) < 0 ||
+        export_restore(&trace, spool->project) < 0)
         log_line("%s", error_message());
     trace_free(&trace);
-    free(path);
 }
 
 static void send_history(const struct shard_run *attempt, int64_t since_ms)
 {
-    char *path = shard_run_path(attempt, "history.jsonl");
     struct trace trace = {0};
     int rc = export_fetch(&(struct export_filter){attempt->spool.project, "", false}, &trace);
 
     trace_keep_since(&trace, since_ms);
-    if (rc < 0 || trace_write(&trace, path) < 0)
+    if (rc < 0 || trace_write(&trace, shard_run_path(attempt, "history.jsonl").text) < 0)
         log_line("%s", error_message());
     trace_free(&trace);
-    free(path);
 }
 
 static int connect_daemon(void)
@@ -108,10 +105,7 @@ static int run(const struct cli_arguments *arguments)
     if (shard_run_is_stopped()) {
         rc = EXIT_FAILURE;
     } else if (rc == 0) {
-        char *done = shard_run_path(&attempt, "done");
-
-        rc = files_put(done, "");
-        free(done);
+        rc = files_put(shard_run_path(&attempt, "done").text, "");
     }
     free(node.state_folder);
     shard_run_close(&attempt);

@@ -10,10 +10,7 @@
 
 static int fetch(json_t **status)
 {
-    struct call call = {0};
-
-    wire_begin(&call.frame, WIRE_STATUS);
-
+    struct call call = call_begin(WIRE_STATUS);
     int rc = cli_call(&call);
 
     *status = rc == 0 ? json_loads(wire_text(call.reply, WIRE_TAG_JSON), 0, NULL) : NULL;

@@ -17,10 +17,7 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
 
 static void add_tests(struct split *split, const json_t *tests)
 {
-    const json_t *entry;
-    size_t i;
-
-    json_array_foreach (tests, i, entry) {
+    JSON_EACH (i, entry, tests) {
         size_t test = split_add(split, json_as_text(json_array_get(entry, 0)));
 
         for (size_t tie = 1; tie < json_array_size(entry); tie++)

@@ -188,11 +188,10 @@ static int request_memory(struct state *state, enum wire_kind kind,
                           const struct account_amount *parts, size_t count, unsigned flags,
                           int refusals)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_ACQUIRE);
 
     if ((state->lane_flags & WIRE_LANE_WORKER) && !state->has_imported)
         flags |= WIRE_REQUEST_IMPORTS;
-    wire_begin(&call.frame, WIRE_ACQUIRE);
     wire_put_number(&call.frame, WIRE_TAG_KIND, kind);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     wire_put_number(&call.frame, WIRE_TAG_REFUSALS, refusals);
@@ -272,12 +271,11 @@ int gpugate_private_free_memory(int number, int64_t *bytes)
 {
     struct state *state = state_lock();
     struct account *account = &state->accounts[number];
-    struct call call = {0};
+    struct call call = call_begin(WIRE_FREE_MEMORY);
 
     if (account->reported_bytes != account->held_bytes)
         report(account, account->held_bytes, max64(account->granted_bytes, account->held_bytes),
                false);
-    wire_begin(&call.frame, WIRE_FREE_MEMORY);
     wire_close_record(&call.frame, state_open_amount(account, &call.frame));
 
     int rc = connection_call(state, &call);

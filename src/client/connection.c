@@ -83,10 +83,9 @@ static int error_in(struct wire_view reply)
 /* GPUGATE_EDAEMON means that another try may succeed. */
 static int send_hello(struct state *state, int fd)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_HELLO);
     struct wire_frame reply = {0};
 
-    wire_begin(&call.frame, WIRE_HELLO);
     wire_put_number(&call.frame, WIRE_TAG_VERSION, WIRE_VERSION);
     wire_put_number(&call.frame, WIRE_TAG_OLDEST_VERSION, WIRE_OLDEST_VERSION);
     state_put_identity(state, &call.frame);

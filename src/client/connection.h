@@ -4,12 +4,20 @@
 
 #include "client/state.h"
 
-/* One request and its reply. Start with wire_begin(&call.frame, ...), end with call_free(). */
+/* One request and its reply. Start with call_begin(), and end with call_free(). */
 struct call {
     struct wire_buffer frame;
     struct wire_buffer storage;
     struct wire_view reply;
 };
+
+static inline struct call call_begin(enum wire_type type)
+{
+    struct call call = {0};
+
+    wire_begin(&call.frame, type);
+    return call;
+}
 
 /* Connects, starting a private daemon if there should be one. May release the lock meanwhile. */
 int connection_open(struct state *state);

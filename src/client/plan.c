@@ -66,11 +66,10 @@ bool gpugate_private_is_retired(void)
 
 int gpugate_private_next(int64_t *index)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_NEXT);
     struct state *state = state_lock();
 
     state->has_imported = true;
-    wire_begin(&call.frame, WIRE_NEXT);
 
     int rc = connection_call(state, &call);
 

@@ -177,7 +177,7 @@ static void take_judgement(struct call *call, struct gpugate_private_judgement *
 int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *ending,
                                struct gpugate_private_judgement *judgement)
 {
-    struct call call = {0};
+    struct call call = call_begin(end ? WIRE_TASK_END : WIRE_TASK_CHECK);
     struct state *state = state_lock();
     void (*refresh)(void) = end ? refresh_before_end : NULL;
 
@@ -188,7 +188,6 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *en
     }
     if (end)
         account_report_exactly(state);
-    wire_begin(&call.frame, end ? WIRE_TASK_END : WIRE_TASK_CHECK);
     put_ending(&call.frame, ending);
 
     int rc = state->task.name[0] ? connection_call(state, &call)
@@ -205,9 +204,8 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
                             struct gpugate_private_judgement *judgement)
 {
     char bounded[WIRE_NAME_MAX + 1];
-    struct call call = {0};
+    struct call call = call_begin(WIRE_JUDGE_LOST_TASK);
 
-    wire_begin(&call.frame, WIRE_JUDGE_LOST_TASK);
     if (name) {
         wire_bound_name(name, bounded);
         wire_put_text(&call.frame, WIRE_TAG_NAME, bounded);
@@ -235,9 +233,8 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
 void gpugate_private_note(enum wire_failure_kind failure_kind)
 {
     struct state *state = state_lock();
-    struct call call = {0};
+    struct call call = call_begin(WIRE_NOTE);
 
-    wire_begin(&call.frame, WIRE_NOTE);
     wire_put_number(&call.frame, WIRE_TAG_FAILURE_KIND, failure_kind);
     if (connection_is_open())
         connection_call(state, &call);
@@ -263,9 +260,8 @@ int gpugate_task_end(enum gpugate_outcome outcome, const char *failure,
 
 static int fetch_text(enum wire_type type, enum wire_tag tag, char **text)
 {
-    struct call call = {0};
+    struct call call = call_begin(type);
 
-    wire_begin(&call.frame, type);
     wire_put_number(&call.frame, WIRE_TAG_JSON, tag == WIRE_TAG_JSON);
 
     int rc = connection_call(state_lock(), &call);

@@ -11,6 +11,7 @@
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/spawn.h"
 #include "util/xalloc.h"
@@ -102,10 +103,8 @@ int lock_claim(struct daemon_lock *lock, struct address *address)
     if (rc < 0)
         return rc;
 
-    char *path = xformat("%s.lock", address->path);
-    int fd = take_lock(path, address);
+    int fd = take_lock(path_format("%s.lock", address->path).text, address);
 
-    free(path);
     if (fd < 0)
         return fd;
     if ((rc = clear_path(address)) < 0)
@@ -127,10 +126,8 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
     memcpy(address->path, name.sun_path, sizeof name.sun_path);
 
     /* The lock is in the state folder, because the socket's folder is root's. */
-    char *path = xformat("%s/service.lock", state_folder);
-    int fd = take_lock(path, address);
+    int fd = take_lock(path_format("%s/service.lock", state_folder).text, address);
 
-    free(path);
     if (fd < 0)
         return fd;
     adopt_lock(lock, fd, false);
@@ -139,12 +136,11 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
 
 void lock_settle(const char *folder)
 {
-    char *path = xformat("%s/daemon.log", folder);
+    struct path path = path_format("%s/daemon.log", folder);
     struct stat status;
-    bool too_large = stat(path, &status) == 0 && status.st_size > LOG_MAX_BYTES;
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | (too_large ? O_TRUNC : 0), 0600);
+    bool too_large = stat(path.text, &status) == 0 && status.st_size > LOG_MAX_BYTES;
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_APPEND | (too_large ? O_TRUNC : 0), 0600);
 
-    free(path);
     descriptors_replace(STDERR_FILENO, fd);
     if (chdir("/") < 0)
         log_line("cannot leave the working folder: %s", strerror(errno));

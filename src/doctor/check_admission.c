@@ -18,6 +18,7 @@
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/files.h"
+#include "util/json_get.h"
 #include "util/spawn.h"
 #include "util/text.h"
 #include "util/xalloc.h"
@@ -43,9 +44,8 @@ struct self_test {
 
 static json_t *request(const char *gpu, enum wire_kind kind, unsigned flags, int64_t bytes)
 {
-    struct call call = {0};
+    struct call call = call_begin(WIRE_ACQUIRE);
 
-    wire_begin(&call.frame, WIRE_ACQUIRE);
     wire_put_number(&call.frame, WIRE_TAG_KIND, kind);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
 
@@ -113,16 +113,15 @@ static json_t *execute(const char *const *arguments)
 static json_t *exec_daemon(const void *data)
 {
     const struct self_test *test = data;
-    char *path = xformat("%s/config.json", test->folder);
+    struct path path = path_format("%s/config.json", test->folder);
     json_t *config =
         json_pack("{ss so ss ss si s{ss}}", "backend", json_get_text(test->gpu, "backend"),
                   "sysfs_root", text_json(test->checks->config.sysfs_root), "headroom", "0",
                   "context_size", CONTEXT, "history_max_tests", 0, "budgets", test->id, BUDGET);
 
     use_scratch_daemon(test);
-    json_dump_file(config, path, 0); /* if that fails, the daemon says so */
-    setenv(ENV_CONFIG, path, 1);
-    free(path);
+    json_dump_file(config, path.text, 0); /* if that fails, the daemon says so */
+    setenv(ENV_CONFIG, path.text, 1);
     return execute((const char *[]){"gpugate", "daemon", NULL});
 }
 
@@ -150,14 +149,12 @@ static json_t *exec_probe(const void *data)
 static json_t *find_waiter(const void *data)
 {
     bool waits = false;
-    const json_t *lane;
-    size_t i;
 
     use_scratch_daemon(data);
 
     json_t *status = checks_fetch_status();
 
-    json_array_foreach (json_object_get(status, "lanes"), i, lane) {
+    JSON_EACH (i, lane, json_object_get(status, "lanes")) {
         const json_t *wait = json_object_get(lane, "wait");
 
         waits |= json_get_equals(wait, "kind", "allocation") &&
@@ -184,13 +181,11 @@ static bool choose_gpu(struct self_test *test)
     struct checks *checks = test->checks;
     const char *fix = "repair what is reported above";
     const json_t *runtime;
-    const json_t *id;
     const char *name;
-    size_t i;
 
     error_describe("it needs the gate, the daemon, and a runtime that sees a GPU");
     json_object_foreach (checks->runtimes, name, runtime) {
-        json_array_foreach (json_object_get(runtime, "visible"), i, id) {
+        JSON_EACH (i, id, json_object_get(runtime, "visible")) {
             test->id = json_as_text(id);
             test->gpu = checks_gpu_in(checks->gpus, test->id);
             if (!checks->gate_loads || !test->gpu ||
@@ -222,13 +217,12 @@ static int start_daemon(struct self_test *test)
 
 static int prepare(struct self_test *test)
 {
-    char *pattern = xformat("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
+    struct path pattern = path_format("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
 
-    test->folder = mkdtemp(pattern) ? realpath(pattern, NULL) : NULL;
+    test->folder = mkdtemp(pattern.text) ? realpath(pattern.text, NULL) : NULL;
 
-    int rc = test->folder ? 0 : error_system("cannot create %s", pattern);
+    int rc = test->folder ? 0 : error_system("cannot create %s", pattern.text);
 
-    free(pattern);
     if (rc < 0)
         return rc;
     snprintf(test->address.path, sizeof test->address.path, "%s/gpugate.sock", test->folder);

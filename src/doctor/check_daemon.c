@@ -1,16 +1,15 @@
 /* The daemon that this user's commands would reach. */
 #include "doctor/checks.h"
+#include "util/json_get.h"
 
 /* The daemon's facts, less the lanes, which name people's tasks, and the UUIDs. */
 static json_t *ask(const void *unused)
 {
     json_t *status = checks_fetch_status();
     json_t *facts = json_object_get(status, "daemon");
-    json_t *gpu;
-    size_t i;
 
     (void)unused;
-    json_array_foreach (json_object_get(status, "gpus"), i, gpu)
+    JSON_EACH (i, gpu, json_object_get(status, "gpus"))
         json_object_del(gpu, "uuid");
     json_object_set(facts, "gpus", json_object_get(status, "gpus"));
     json_object_set(facts, "trouble", json_object_get(status, "trouble"));
@@ -39,8 +38,6 @@ void check_daemon(struct checks *checks)
     const char *restart = private
                               ? "end it with `kill` and its pid; the next command starts another"
                               : "restart it: `sudo systemctl restart gpugate.service`";
-    const json_t *item;
-    size_t i;
 
     if (!daemon) {
         checks_report(checks, LEVEL_FAILURE,
@@ -61,10 +58,10 @@ void check_daemon(struct checks *checks)
         checks_report(checks, LEVEL_WARNING, restart,
                       "it is version %s, and this program is " GPUGATE_VERSION,
                       json_get_text(daemon, "version"));
-    json_array_foreach (checks->gpus, i, item)
+    JSON_EACH (i, item, checks->gpus)
         if (!checks_gpu_in(gpus, json_get_text(item, "id")))
             checks_report(checks, LEVEL_FAILURE, restart, "it does not know %s%s%s",
                           json_get_text(item, "id"), *trouble ? ": " : "", trouble);
-    json_array_foreach (gpus, i, item)
+    JSON_EACH (i, item, gpus)
         check_gpu(checks, item);
 }

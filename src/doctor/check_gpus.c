@@ -1,6 +1,7 @@
 /* The GPUs as this user and this config find them, whatever the daemon does. */
 #include "doctor/checks.h"
 #include "gpu/backend.h"
+#include "util/json_get.h"
 #include "util/text.h"
 
 struct search {
@@ -71,8 +72,6 @@ static void check_one_gpu(struct checks *checks, const json_t *gpu)
 void check_gpus(struct checks *checks)
 {
     json_t *found = search_gpus(checks);
-    const json_t *gpu;
-    size_t i;
 
     if (!found) {
         checks_report(checks, LEVEL_FAILURE,
@@ -82,7 +81,7 @@ void check_gpus(struct checks *checks)
         return;
     }
     json_array_extend(checks->gpus, json_object_get(found, "cards"));
-    json_array_foreach (checks->gpus, i, gpu)
+    JSON_EACH (i, gpu, checks->gpus)
         check_one_gpu(checks, gpu);
     if (*json_get_text(found, "trouble"))
         checks_report(checks, json_array_size(checks->gpus) ? LEVEL_WARNING : LEVEL_FAILURE,

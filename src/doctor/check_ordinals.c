@@ -1,6 +1,7 @@
 /* Which GPUs each runtime sees, in what order, and what the variables have to do with it. */
 #include "doctor/checks.h"
 #include "gpu/probe.h"
+#include "util/json_get.h"
 #include "util/visible_devices.h"
 #include "util/xalloc.h"
 
@@ -58,12 +59,10 @@ static char *filters_in_force(const struct vendor_info *vendor)
 
 static const char *join(const json_t *ids, char text[LIST_SIZE])
 {
-    const json_t *id;
     int length = 0;
-    size_t i;
 
     *text = '\0';
-    json_array_foreach (ids, i, id)
+    JSON_EACH (i, id, ids)
         length += snprintf(text + length, (size_t)(LIST_SIZE - length), "%s%s as %zu",
                            i ? ", " : "", json_as_text(id), i);
     return text;
@@ -71,10 +70,7 @@ static const char *join(const json_t *ids, char text[LIST_SIZE])
 
 static bool lists(const json_t *ids, const char *wanted)
 {
-    const json_t *id;
-    size_t i;
-
-    json_array_foreach (ids, i, id)
+    JSON_EACH (i, id, ids)
         if (strcmp(json_as_text(id), wanted) == 0)
             return true;
     return false;
@@ -82,11 +78,9 @@ static bool lists(const json_t *ids, const char *wanted)
 
 static void compare(struct checks *checks, const struct vendor_info *vendor, const json_t *all)
 {
-    const json_t *item;
     bool agrees = true;
-    size_t i;
 
-    json_array_foreach (all, i, item) {
+    JSON_EACH (i, item, all) {
         const json_t *gpu = checks_gpu_in(checks->gpus, json_as_text(item));
 
         if (!gpu)
@@ -97,7 +91,7 @@ static void compare(struct checks *checks, const struct vendor_info *vendor, con
                           vendor->title, json_as_text(item));
         agrees &= !gpu || json_get_number(gpu, "backend_index") == (int64_t)i;
     }
-    json_array_foreach (checks->gpus, i, item)
+    JSON_EACH (i, item, checks->gpus)
         if (checks_vendor_of(item) == vendor && !lists(all, json_get_text(item, "id")))
             checks_report(checks, LEVEL_NOTE,
                           "if you mean to use it, see the permissions below, and whether this "

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "doctor/checks.h"
+#include "util/files.h"
 #include "util/xalloc.h"
 
 #define GROUP_MAY_USE (S_IRGRP | S_IWGRP)
@@ -69,32 +70,25 @@ static bool check_node(struct checks *checks, const struct vendor_info *vendor, 
 
 static bool check_render_node(struct checks *checks, const char *link)
 {
-    char *device = xformat("%s/device", link);
-    char *node = xformat("/dev/dri%s", strrchr(link, '/'));
     char folder[PATH_MAX];
-    const json_t *gpu =
-        realpath(device, folder) ? checks_gpu_in(checks->gpus, strrchr(folder, '/') + 1) : NULL;
-    bool in_order =
-        !gpu || checks_vendor_of(gpu) != &amd_vendor || check_node(checks, &amd_vendor, node);
-
-    free(node);
-    free(device);
-    return in_order;
+    const json_t *gpu = realpath(path_format("%s/device", link).text, folder)
+                            ? checks_gpu_in(checks->gpus, strrchr(folder, '/') + 1)
+                            : NULL;
+    return !gpu || checks_vendor_of(gpu) != &amd_vendor ||
+           check_node(checks, &amd_vendor, path_format("/dev/dri%s", strrchr(link, '/')).text);
 }
 
 static void check_amd(struct checks *checks)
 {
-    char *pattern = xformat("%s/class/drm/renderD*", checks->config.sysfs_root);
     bool in_order = check_node(checks, &amd_vendor, "/dev/kfd");
     glob_t links = {0};
 
-    glob(pattern, 0, NULL, &links);
+    glob(path_format("%s/class/drm/renderD*", checks->config.sysfs_root).text, 0, NULL, &links);
     for (size_t i = 0; i < links.gl_pathc; i++)
         in_order &= check_render_node(checks, links.gl_pathv[i]);
     if (in_order)
         checks_report(checks, LEVEL_OK, NULL, "you may open /dev/kfd and each card's render node");
     globfree(&links);
-    free(pattern);
 }
 
 void check_permissions(struct checks *checks)

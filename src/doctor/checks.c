@@ -130,10 +130,7 @@ void checks_hide_home(json_t *document)
 
 const json_t *checks_gpu_in(const json_t *gpus, const char *id)
 {
-    const json_t *gpu;
-    size_t i;
-
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         if (json_get_equals(gpu, "id", id))
             return gpu;
     return NULL;
@@ -146,11 +143,9 @@ const struct vendor_info *checks_vendor_of(const json_t *gpu)
 
 int checks_count_gpus(const struct checks *checks, const struct vendor_info *vendor)
 {
-    const json_t *gpu;
     int count = 0;
-    size_t i;
 
-    json_array_foreach (checks->gpus, i, gpu)
+    JSON_EACH (i, gpu, checks->gpus)
         count += checks_vendor_of(gpu) == vendor;
     return count;
 }

@@ -6,6 +6,7 @@
 
 #include "doctor/checks.h"
 #include "util/environment.h"
+#include "util/files.h"
 #include "util/text.h"
 #include "util/visible_devices.h"
 #include "util/xalloc.h"
@@ -33,14 +34,13 @@ static json_t *environment_facts(void)
 /* Only AMD's own build of the driver has a version; the in-tree driver has the kernel's. */
 static json_t *amdgpu_version(const struct config *config)
 {
-    char *path = xformat("%s/module/amdgpu/version", config->sysfs_root);
+    struct path path = path_format("%s/module/amdgpu/version", config->sysfs_root);
     char *text = NULL;
-    json_t *version = text_read_file(path, MIB, &text) == 0
+    json_t *version = text_read_file(path.text, MIB, &text) == 0
                           ? text_json_bytes(text, strcspn(text, "\n"))
                           : json_null();
 
     free(text);
-    free(path);
     return version;
 }
 

@@ -27,9 +27,6 @@ typedef void health_check_callback(struct health_check *check, enum health_resul
 
 struct health_check {
     const struct gpu *gpu;
-    bool in_flight;
-
-    bool child_is_late;
     health_check_callback *on_result;
     int64_t deadline_ms;
     uv_timer_t *timer;
@@ -37,6 +34,8 @@ struct health_check {
     pid_t child;              /* until reaped, which can be long after SIGKILL */
     int output_fd;
     int spawn_error;
+    bool in_flight;
+    bool child_is_late; /* killed at its deadline, and not yet reaped */
 };
 
 /* `on_result` follows once, from the loop. While a check is in flight, this does nothing. */

@@ -8,6 +8,7 @@
 
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/xalloc.h"
 
 /* AMD's rocm-sdk wheels, and the copies that PyTorch's wheels bundle. */
@@ -56,10 +57,7 @@ static void search_loader_path(struct search *search)
     static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
 
     for (size_t i = 0; i < COUNT_OF(suffixes) && !search->library; i++) {
-        char *file = xformat("%s.so%s", search->name, suffixes[i]);
-
-        search->library = dlopen(file, RTLD_NOW);
-        free(file);
+        search->library = dlopen(path_format("%s.so%s", search->name, suffixes[i]).text, RTLD_NOW);
     }
 }
 

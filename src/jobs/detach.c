@@ -17,10 +17,9 @@
  */
 static void open_log(const struct submission *submission)
 {
-    char *path = submission_path(submission, "runner.log");
-    int log_fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
+    int log_fd = open(submission_path(submission, "runner.log").text,
+                      O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
 
-    free(path);
     /* Space is reserved, because the log's likeliest message is that the disk is full. */
     fallocate(log_fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES);
     descriptors_replace(STDERR_FILENO, log_fd);

@@ -4,6 +4,7 @@
 
 #include "util/error.h"
 #include "util/hash.h"
+#include "util/json_get.h"
 #include "util/suggest.h"
 #include "util/text.h"
 #include "util/xalloc.h"
@@ -118,9 +119,6 @@ static int check_document(const json_t *document)
 
 static int add_value(struct graph *graph, json_t *value, int line, const json_t *defaults)
 {
-    json_t *object;
-    size_t i;
-
     if (is_document(value)) {
         if (check_document(value) < 0)
             return GPUGATE_EINVAL;
@@ -128,7 +126,7 @@ static int add_value(struct graph *graph, json_t *value, int line, const json_t 
     }
     if (!json_is_array(value))
         return add_job(graph, value, line, defaults);
-    json_array_foreach (value, i, object)
+    JSON_EACH (i, object, value)
         if (add_job(graph, object, 0, defaults) < 0)
             return GPUGATE_EINVAL;
     return 0;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/suggest.h"
 #include "util/text.h"
 #include "util/xalloc.h"
@@ -27,13 +28,10 @@ static int read_name(const json_t *value, struct job *job)
 
 static int read_step(const json_t *value, const json_t **step)
 {
-    const json_t *word;
-    size_t i;
-
     if (!is_word(value) && !json_array_size(value))
         return error_set(GPUGATE_EINVAL, "it must be a shell command or a list of arguments, and "
                                          "not an empty one");
-    json_array_foreach (value, i, word)
+    JSON_EACH (i, word, value)
         if (i == 0 ? !is_word(word) : !json_is_string(word))
             return error_set(GPUGATE_EINVAL, "argument %zu must be %s", i + 1,
                              i == 0 ? "a program's name" : "a string; put it in quotes");

@@ -46,11 +46,9 @@ char *results_cause(const struct job_result *result)
 char *results_log_end(const struct submission *submission, size_t job, size_t *length,
                       int64_t *skipped_bytes)
 {
-    char *path = submission_log_path(submission->folder, job);
     char *text = xcalloc(LOG_END_BYTES + 1, 1);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open(submission_log_path(submission->folder, job).text, O_RDONLY | O_CLOEXEC);
 
-    free(path);
     *skipped_bytes = fd < 0 ? 0 : max64(0, lseek(fd, 0, SEEK_END) - LOG_END_BYTES);
     *length = fd < 0 ? 0 : (size_t)max64(0, pread(fd, text, LOG_END_BYTES, *skipped_bytes));
     if (fd >= 0)

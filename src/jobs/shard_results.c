@@ -13,11 +13,7 @@
 
 static struct files_list receipts_of(const struct submission *submission, size_t job)
 {
-    char *folder = xformat("%s/reports/%zu", submission->folder, job + 1);
-    struct files_list receipts = files_list(folder, ".taken");
-
-    free(folder);
-    return receipts;
+    return files_list(path_format("%s/reports/%zu", submission->folder, job + 1).text, ".taken");
 }
 
 /* "" if the user named no file. */
@@ -31,15 +27,14 @@ static char *wanted_by(const char *receipt)
 /* A session that was not asked for JUnit may leave none, as when it only lists tests. */
 static int add_report(struct merge *merge, const char *receipt, bool is_asked_for)
 {
-    char *path = xformat("%.*s.xml", (int)(strrchr(receipt, '.') - receipt), receipt);
+    struct path path = path_format("%.*s.xml", (int)(strrchr(receipt, '.') - receipt), receipt);
     char *text = NULL;
     int rc = 0;
 
-    if ((is_asked_for || access(path, F_OK) == 0) &&
-        (rc = text_read_file(path, MERGE_FILE_MAX_BYTES, &text)) == 0)
-        rc = merge_add(merge, text, path);
+    if ((is_asked_for || access(path.text, F_OK) == 0) &&
+        (rc = text_read_file(path.text, MERGE_FILE_MAX_BYTES, &text)) == 0)
+        rc = merge_add(merge, text, path.text);
     free(text);
-    free(path);
     return rc;
 }
 
@@ -154,10 +149,7 @@ int shard_results_write_wanted(const struct submission *submission)
 
 static void write_lines(FILE *out, const char *start, const json_t *lines)
 {
-    const json_t *line;
-    size_t i;
-
-    json_array_foreach (lines, i, line) {
+    JSON_EACH (i, line, lines) {
         char *printable = text_printable(json_as_text(line));
 
         fprintf(out, "%s %s\n", start, printable);

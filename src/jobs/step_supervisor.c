@@ -16,6 +16,7 @@
 #include "supervise/slot.h"
 #include "util/clock.h"
 #include "util/environment.h"
+#include "util/files.h"
 #include "util/visible_devices.h"
 #include "util/xalloc.h"
 
@@ -28,7 +29,7 @@ struct supervisor {
     char **inherited; /* the environment as it came */
     char **working;   /* a copy, for one step to change */
     size_t environment_bytes;
-    char *log_path;
+    struct path log_path;
     struct output output;
 };
 
@@ -196,7 +197,7 @@ static bool run_order(struct supervisor *supervisor, const struct step_order *or
     int rc = reset_environment(supervisor);
 
     supervisor->log_path = submission_log_path(supervisor->folder, order->job);
-    output_open(&supervisor->output, OUTPUT_LOGGED, supervisor->log_path);
+    output_open(&supervisor->output, OUTPUT_LOGGED, supervisor->log_path.text);
     if (rc == 0)
         rc = await_slot(supervisor, order);
     report.lost_folder = has_lost_folder(supervisor);
@@ -231,14 +232,12 @@ static bool run_order(struct supervisor *supervisor, const struct step_order *or
         child_await_leftovers(&supervisor->output);
     }
     output_close(&supervisor->output);
-    free(supervisor->log_path);
     return !report.has_leftovers && !end->interrupted;
 }
 
 int step_supervisor_serve(const char *folder)
 {
     static struct supervisor supervisor;
-    char *jobs = xformat("%s/jobs.jsonl", folder);
     struct step_order order;
 
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -246,13 +245,12 @@ int step_supervisor_serve(const char *folder)
     child_tie_commands();
     prctl(PR_SET_NAME, "gpugate-steward");
     supervisor.folder = folder;
-    supervisor.jobs_fd = open(jobs, O_RDONLY | O_CLOEXEC);
+    supervisor.jobs_fd = open(path_format("%s/jobs.jsonl", folder).text, O_RDONLY | O_CLOEXEC);
 
     bool unreadable = supervisor.jobs_fd < 0 && errno != ENOENT; /* for run_order() to report */
 
     supervisor.cwd_fd = open(".", O_PATH | O_CLOEXEC);
     supervisor.cpu_count = host_cpu_count("");
-    free(jobs);
     if (unreadable || supervisor.cwd_fd < 0 || fcntl(STEP_SUPERVISOR_FD, F_SETFD, FD_CLOEXEC) < 0 ||
         fcntl(STEP_SUPERVISOR_LOCK_FD, F_SETFD, FD_CLOEXEC) < 0)
         return error_system("only a submission's runner can start a steward");

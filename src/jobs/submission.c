@@ -17,7 +17,6 @@
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
-#include "util/files.h"
 #include "util/xalloc.h"
 
 #define FORMAT_VERSION 1
@@ -26,14 +25,14 @@
 #define LOCK_RETRY_MS 20
 #define LOCK_WAIT_MS 20000
 
-char *submission_path(const struct submission *submission, const char *name)
+struct path submission_path(const struct submission *submission, const char *name)
 {
-    return xformat("%s/%s", submission->folder, name);
+    return path_format("%s/%s", submission->folder, name);
 }
 
-char *submission_log_path(const char *folder, size_t job)
+struct path submission_log_path(const char *folder, size_t job)
 {
-    return xformat("%s/logs/%zu.log", folder, job + 1);
+    return path_format("%s/logs/%zu.log", folder, job + 1);
 }
 
 static int find_submissions_folder(char **parent)
@@ -56,19 +55,17 @@ static int64_t id_in(const char *text)
     return valid ? (int64_t)leading_number(text) : 0;
 }
 
-/* Frees `link`. NULL if there is none. */
-static char *target_of(char *link)
+/* The caller frees the target. NULL if there is no such link. */
+static char *target_of(const char *link)
 {
     char target[PATH_MAX] = "";
-    bool found = readlink(link, target, sizeof target - 1) > 0;
 
-    free(link);
-    return found ? xstrdup(target) : NULL;
+    return readlink(link, target, sizeof target - 1) > 0 ? xstrdup(target) : NULL;
 }
 
 static bool came_from(const char *parent, int64_t id, const char *cwd)
 {
-    char *origin = target_of(xformat("%s/%" PRId64 "/cwd", parent, id));
+    char *origin = target_of(path_format("%s/%" PRId64 "/cwd", parent, id).text);
     bool same = origin && strcmp(origin, cwd) == 0;
 
     free(origin);
@@ -139,20 +136,14 @@ static void write_header(FILE *out, const void *data)
 static int write_file(const struct submission *submission, const char *name,
                       void (*fill)(FILE *out, const void *submission))
 {
-    char *path = submission_path(submission, name);
-    int rc = fill ? files_write(path, fill, submission) : files_put(path, "");
-
-    free(path);
-    return rc;
+    struct path path = submission_path(submission, name);
+    return fill ? files_write(path.text, fill, submission) : files_put(path.text, "");
 }
 
 int submission_open_journal(const struct submission *submission, struct journal *journal)
 {
-    char *path = submission_path(submission, "journal.jsonl");
-    int rc = journal_open(journal, path, submission->graph.count);
-
-    free(path);
-    return rc;
+    return journal_open(journal, submission_path(submission, "journal.jsonl").text,
+                        submission->graph.count);
 }
 
 /* The header is written last, so that its presence shows that the rest is complete. */
@@ -209,8 +200,8 @@ static struct submission_slurm read_slurm(const json_t *object)
 
 static int read_header(struct submission *submission)
 {
-    char *path = submission_path(submission, "submission.json");
-    json_t *header = json_load_file(path, 0, NULL);
+    struct path path = submission_path(submission, "submission.json");
+    json_t *header = json_load_file(path.text, 0, NULL);
     json_int_t version = json_integer_value(json_object_get(header, "version"));
     int rc = 0;
 
@@ -218,29 +209,25 @@ static int read_header(struct submission *submission)
     submission->shard = copy_text(header, "shard");
     submission->slurm = read_slurm(json_object_get(header, "slurm"));
     if (version > FORMAT_VERSION)
-        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
+        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path.text);
     else if (version < 1)
-        rc = error_set(GPUGATE_ESTORE, "%s is missing or damaged", path);
+        rc = error_set(GPUGATE_ESTORE, "%s is missing or damaged", path.text);
     json_decref(header);
-    free(path);
     return rc;
 }
 
 static int read_folder(struct submission *submission)
 {
-    char *link = submission_path(submission, "cwd");
-    char *jobs = submission_path(submission, "jobs.jsonl");
+    struct path link = submission_path(submission, "cwd");
     int rc = read_header(submission);
 
     submission->cwd = xcalloc(PATH_MAX, 1);
-    submission->junit = target_of(submission_path(submission, "junit"));
+    submission->junit = target_of(submission_path(submission, "junit").text);
     submission->graph.may_be_empty = submission->shard;
-    if (rc == 0 && readlink(link, submission->cwd, PATH_MAX - 1) < 0)
-        rc = error_system("cannot read %s", link);
+    if (rc == 0 && readlink(link.text, submission->cwd, PATH_MAX - 1) < 0)
+        rc = error_system("cannot read %s", link.text);
     if (rc == 0)
-        rc = graph_load(&submission->graph, jobs, NULL);
-    free(jobs);
-    free(link);
+        rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);
     return rc < 0 ? rc : submission_open_journal(submission, &submission->journal);
 }
 
@@ -278,15 +265,10 @@ int submission_keep_junit(struct submission *submission, const char *path)
     if (submission_has_runner(submission))
         return 0;
 
-    char *link = submission_path(submission, "junit");
-
     free(submission->junit);
     submission->junit = files_absolute(path);
 
-    int rc = files_link(link, submission->junit);
-
-    free(link);
-    return rc;
+    return files_link(submission_path(submission, "junit").text, submission->junit);
 }
 
 void submission_close(struct submission *submission)
@@ -318,12 +300,11 @@ bool submission_has_runner(const struct submission *submission)
 
 static bool is_expired(const struct submission *submission)
 {
-    char *journal = submission_path(submission, "journal.jsonl");
     struct stat status;
-    bool old = (stat(journal, &status) == 0 || stat(submission->folder, &status) == 0) &&
+    bool old = (stat(submission_path(submission, "journal.jsonl").text, &status) == 0 ||
+                stat(submission->folder, &status) == 0) &&
                time(NULL) - status.st_mtime > KEPT_SECONDS;
 
-    free(journal);
     return old && !submission_has_runner(submission);
 }
 
@@ -346,11 +327,7 @@ void submission_prune(void)
 
 static int open_inside(const struct submission *submission, const char *name, int flags)
 {
-    char *path = submission_path(submission, name);
-    int fd = open(path, flags | O_CLOEXEC);
-
-    free(path);
-    return fd;
+    return open(submission_path(submission, name).text, flags | O_CLOEXEC);
 }
 
 /*

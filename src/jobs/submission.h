@@ -25,6 +25,7 @@
 
 #include "jobs/graph.h"
 #include "jobs/journal.h"
+#include "util/files.h"
 
 #define SUBMISSION_ALL_JOBS SIZE_MAX
 
@@ -72,9 +73,8 @@ void submission_remove(const struct submission *submission);
 /* Removes the user's submissions in which nothing has happened for 30 days. */
 void submission_prune(void);
 
-/* The caller frees these. */
-char *submission_path(const struct submission *submission, const char *name);
-char *submission_log_path(const char *folder, size_t job);
+struct path submission_path(const struct submission *submission, const char *name);
+struct path submission_log_path(const char *folder, size_t job);
 
 /* Fails if the submission has a runner. */
 int submission_lease(const struct submission *submission, struct submission_lease *lease);

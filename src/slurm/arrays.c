@@ -16,24 +16,19 @@ struct array_task *arrays_load(const struct submission *submission)
 {
     int count = submission->slurm.shard_count;
     struct array_task *tasks = xcalloc((size_t)count + 1, sizeof *tasks);
-    char *path = submission_path(submission, "arrays.json");
-    json_t *arrays = json_load_file(path, 0, NULL);
+    json_t *arrays = json_load_file(submission_path(submission, "arrays.json").text, 0, NULL);
 
     for (int shard = 1; shard <= count; shard++)
         tasks[shard] =
             (struct array_task){json_integer_value(json_array_get(arrays, (size_t)shard - 1)),
                                 shard, "PENDING", "", ""};
     json_decref(arrays);
-    free(path);
     return tasks;
 }
 
 void arrays_forget(const struct submission *submission)
 {
-    char *path = submission_path(submission, "arrays.json");
-
-    unlink(path);
-    free(path);
+    unlink(submission_path(submission, "arrays.json").text);
 }
 
 int arrays_abandon(const struct submission *submission)
@@ -49,7 +44,6 @@ int arrays_abandon(const struct submission *submission)
 
 static void save(const struct submission *submission, const struct array_task *tasks)
 {
-    char *path = submission_path(submission, "arrays.json");
     json_t *arrays = json_array();
 
     for (int shard = 1; shard <= submission->slurm.shard_count; shard++)
@@ -58,11 +52,10 @@ static void save(const struct submission *submission, const struct array_task *t
     char *text = json_dumps(arrays, 0);
 
     xalloc_check(text);
-    if (files_put(path, text) < 0)
+    if (files_put(submission_path(submission, "arrays.json").text, text) < 0)
         log_line("%s", error_message());
     free(text);
     json_decref(arrays);
-    free(path);
 }
 
 /* Such as "1-3,7". */
@@ -150,20 +143,19 @@ static void keep_line(const char *line, void *last)
 
 char *arrays_explain(const struct spool *spool, const struct array_task *task)
 {
-    char *path = xformat("%s/%d.out", spool->folder, task->number);
+    struct path path = path_format("%s/%d.out", spool->folder, task->number);
     char last[LINE_MAX_BYTES] = "";
     int64_t offset = 0;
 
-    spool_read_lines(path, &offset, keep_line, last);
+    spool_read_lines(path.text, &offset, keep_line, last);
     if (access(spool->folder, F_OK) < 0)
         snprintf(last, sizeof last,
                  ": %.250s has been removed; --shared-dir puts it out of harm's way",
                  spool->folder);
-    else if (access(path, F_OK) < 0 && strcmp(task->state, "FAILED") == 0)
+    else if (access(path.text, F_OK) < 0 && strcmp(task->state, "FAILED") == 0)
         snprintf(last, sizeof last,
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);
-    free(path);
     if (slurm_launch_failed(task))
         return xformat("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
                        task->number, task->reason, last);

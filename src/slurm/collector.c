@@ -71,20 +71,17 @@ static void copy_log(struct collector *collector, size_t job, int attempt)
 {
     const struct spool *spool = collector->spool;
     struct collector_log *log = &collector->logs[job];
-    char *folder = spool_attempt_path(spool, spool->shard_of[job], attempt, "");
-    char *from = submission_log_path(folder, spool->place_of[job]);
-    char *to = submission_log_path(collector->submission->folder, job);
+    struct path from = submission_log_path(
+        spool_attempt_path(spool, spool->shard_of[job], attempt, "").text, spool->place_of[job]);
+    struct path to = submission_log_path(collector->submission->folder, job);
 
     if (!log->attempt)
-        unlink(to); /* an earlier runner's copy */
+        unlink(to.text); /* an earlier runner's copy */
     else if (log->attempt != attempt)
-        mark_new_attempt(to);
+        mark_new_attempt(to.text);
     if (log->attempt != attempt)
         *log = (struct collector_log){.attempt = attempt};
-    keep_error(collector, files_append(from, &log->offset, to));
-    free(to);
-    free(from);
-    free(folder);
+    keep_error(collector, files_append(from.text, &log->offset, to.text));
 }
 
 static int copy_files(const char *from, const char *to, const char *suffix)
@@ -93,10 +90,7 @@ static int copy_files(const char *from, const char *to, const char *suffix)
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < list.count; i++) {
-        char *copy = xformat("%s%s", to, strrchr(list.paths[i], '/'));
-
-        rc = files_copy(list.paths[i], copy);
-        free(copy);
+        rc = files_copy(list.paths[i], path_format("%s%s", to, strrchr(list.paths[i], '/')).text);
     }
     files_free_list(&list);
     return rc;
@@ -105,20 +99,18 @@ static int copy_files(const char *from, const char *to, const char *suffix)
 static int copy_reports(const struct source *source)
 {
     const struct collector *collector = source->collector;
-    char *from = spool_attempt_path(collector->spool, source->shard, source->attempt, "reports");
-    char *parent = submission_path(collector->submission, "reports");
-    char *to = xformat("%s/%d", parent, source->shard);
+    struct path from =
+        spool_attempt_path(collector->spool, source->shard, source->attempt, "reports");
+    struct path parent = submission_path(collector->submission, "reports");
+    struct path to = path_format("%s/%d", parent.text, source->shard);
 
-    mkdir(parent, 0700);
-    files_remove_tree(to);
+    mkdir(parent.text, 0700);
+    files_remove_tree(to.text);
 
-    int rc = mkdir(to, 0700) == 0 ? 0 : error_system("cannot create %s", to);
+    int rc = mkdir(to.text, 0700) == 0 ? 0 : error_system("cannot create %s", to.text);
 
-    if (rc == 0 && (rc = copy_files(from, to, ".taken")) == 0)
-        rc = copy_files(from, to, ".xml");
-    free(to);
-    free(parent);
-    free(from);
+    if (rc == 0 && (rc = copy_files(from.text, to.text, ".taken")) == 0)
+        rc = copy_files(from.text, to.text, ".xml");
     return rc;
 }
 
@@ -164,11 +156,10 @@ void collector_visit(struct collector *collector, int number)
     bool is_done = spool_attempt_has(spool, number, shard->attempt_count, "done");
 
     for (int attempt = 1; attempt <= shard->attempt_count; attempt++) {
-        char *path = spool_attempt_path(spool, number, attempt, "journal.jsonl");
+        struct path path = spool_attempt_path(spool, number, attempt, "journal.jsonl");
 
-        spool_read_lines(path, &shard->offsets[attempt - 1], take_line,
+        spool_read_lines(path.text, &shard->offsets[attempt - 1], take_line,
                          &(struct source){collector, number, attempt});
-        free(path);
     }
     shard->is_done = is_done;
 }
@@ -233,28 +224,26 @@ void collector_end_shard(struct collector *collector, int shard, enum job_state 
 }
 
 /* A damaged file is logged and skipped, because history only saves time. */
-static void add_if_there(struct trace *trace, char *path)
+static void add_if_there(struct trace *trace, const char *path)
 {
     if (access(path, F_OK) == 0 && trace_add_file(trace, path) < 0)
         log_line("%s", error_message());
-    free(path);
 }
 
 int collector_gather_history(const struct collector *collector)
 {
-    char *path = submission_path(collector->submission, "learned.jsonl");
+    struct path path = submission_path(collector->submission, "learned.jsonl");
     struct trace trace = {0};
 
-    add_if_there(&trace, xstrdup(path));
+    add_if_there(&trace, path.text);
     for (int shard = 1; shard <= collector->spool->shard_count; shard++)
         for (int attempt = 1; attempt <= collector->shards[shard].attempt_count; attempt++)
-            add_if_there(&trace,
-                         spool_attempt_path(collector->spool, shard, attempt, "history.jsonl"));
+            add_if_there(
+                &trace, spool_attempt_path(collector->spool, shard, attempt, "history.jsonl").text);
     trace_keep_newest(&trace);
 
-    int rc = trace_write(&trace, path);
+    int rc = trace_write(&trace, path.text);
 
     trace_free(&trace);
-    free(path);
     return rc;
 }

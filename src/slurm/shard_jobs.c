@@ -94,28 +94,25 @@ static void cancel(const char *text, void *context)
 
 static void read_cancellations(struct shard_jobs *jobs)
 {
-    char *path = spool_path(&jobs->attempt->spool, "cancelled");
-
-    spool_read_lines(path, &jobs->cancel_offset, cancel, jobs);
-    free(path);
+    spool_read_lines(spool_path(&jobs->attempt->spool, "cancelled").text, &jobs->cancel_offset,
+                     cancel, jobs);
 }
 
 static int take_over_results(struct shard_jobs *jobs)
 {
     const struct shard_run *attempt = jobs->attempt;
-    char *path = submission_path(&jobs->local, "journal.jsonl");
+    struct path path = submission_path(&jobs->local, "journal.jsonl");
 
-    jobs->journal_fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    jobs->journal_fd = open(path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (jobs->journal_fd < 0)
-        keep_error(jobs, error_system("cannot write %s", path));
-    free(path);
+        keep_error(jobs, error_system("cannot write %s", path.text));
     for (int number = 0; jobs->rc == 0 && number < attempt->number; number++) {
         int64_t offset = 0;
+        struct path earlier =
+            number ? spool_attempt_path(&attempt->spool, attempt->shard, number, "journal.jsonl")
+                   : spool_path(&attempt->spool, "earlier.jsonl");
 
-        path = number ? spool_attempt_path(&attempt->spool, attempt->shard, number, "journal.jsonl")
-                      : spool_path(&attempt->spool, "earlier.jsonl");
-        spool_read_lines(path, &offset, copy_earlier_result, jobs);
-        free(path);
+        spool_read_lines(earlier.text, &offset, copy_earlier_result, jobs);
     }
     if (jobs->rc == 0)
         read_cancellations(jobs);
@@ -128,13 +125,8 @@ static int take_over_results(struct shard_jobs *jobs)
 
 static int log_into_spool(const struct shard_jobs *jobs)
 {
-    char *local = submission_path(&jobs->local, "logs");
-    char *shared = shard_run_path(jobs->attempt, "logs");
-    int rc = files_link(local, shared);
-
-    free(shared);
-    free(local);
-    return rc;
+    return files_link(submission_path(&jobs->local, "logs").text,
+                      shard_run_path(jobs->attempt, "logs").text);
 }
 
 static int prepare(struct shard_jobs *jobs)

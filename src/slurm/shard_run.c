@@ -25,37 +25,32 @@ bool shard_run_is_stopped(void)
     return is_stopped;
 }
 
-char *shard_run_path(const struct shard_run *attempt, const char *name)
+struct path shard_run_path(const struct shard_run *attempt, const char *name)
 {
     return spool_attempt_path(&attempt->spool, attempt->shard, attempt->number, name);
 }
 
 static int open_journal(struct shard_run *attempt)
 {
-    char *path = shard_run_path(attempt, "journal.jsonl");
+    struct path path = shard_run_path(attempt, "journal.jsonl");
 
-    attempt->journal_fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    attempt->journal_fd = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 
-    int rc = attempt->journal_fd < 0 ? error_system("cannot create %s", path)
-                                     : journal_open(&attempt->journal, path, attempt->graph.count);
-
-    free(path);
-    return rc;
+    return attempt->journal_fd < 0
+               ? error_system("cannot create %s", path.text)
+               : journal_open(&attempt->journal, path.text, attempt->graph.count);
 }
 
 /* The folder is entered here, because Slurm falls back to /tmp if it cannot enter it. */
 static int read_jobs(struct shard_run *attempt)
 {
-    char *jobs = spool_path(&attempt->spool, "jobs.jsonl");
-    char *cwd = spool_path(&attempt->spool, "cwd");
-    int rc = graph_load(&attempt->graph, jobs, NULL);
+    struct path jobs = spool_path(&attempt->spool, "jobs.jsonl");
+    int rc = graph_load(&attempt->graph, jobs.text, NULL);
 
     if (rc == 0 && attempt->graph.count != attempt->spool.job_count)
-        rc = error_set(GPUGATE_ESTORE, "%s has been changed", jobs);
-    if (rc == 0 && chdir(cwd) < 0)
+        rc = error_set(GPUGATE_ESTORE, "%s has been changed", jobs.text);
+    if (rc == 0 && chdir(spool_path(&attempt->spool, "cwd").text) < 0)
         rc = error_system("this node cannot enter the folder that the work was submitted from");
-    free(cwd);
-    free(jobs);
     return rc;
 }
 
@@ -114,23 +109,18 @@ static void build_command(const struct shard_run *attempt, size_t job, struct ar
 static int run_logged(const struct shard_run *attempt, size_t job, struct child_end *end)
 {
     static struct output output;
-    char *folder = shard_run_path(attempt, "");
-    char *log = submission_log_path(folder, 0);
-    char *reports = shard_run_path(attempt, "reports");
+    struct path log = submission_log_path(shard_run_path(attempt, "").text, 0);
     struct argv command = {0};
 
     build_command(attempt, job, &command);
-    shard_collect_reports_in(reports);
-    output_open(&output, OUTPUT_LOGGED, log);
+    shard_collect_reports_in(shard_run_path(attempt, "reports").text);
+    output_open(&output, OUTPUT_LOGGED, log.text);
 
     int rc = child_run(command.items, &(struct child_watch){.output = &output}, end);
 
     child_end_tree(&output);
     output_close(&output);
     argv_free(&command);
-    free(reports);
-    free(log);
-    free(folder);
     return rc;
 }
 

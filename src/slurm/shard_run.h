@@ -28,8 +28,7 @@ void shard_run_close(struct shard_run *attempt);
 
 bool shard_run_is_stopped(void);
 
-/* The caller frees it. */
-char *shard_run_path(const struct shard_run *attempt, const char *name);
+struct path shard_run_path(const struct shard_run *attempt, const char *name);
 
 int shard_run_report(struct shard_run *attempt, size_t job, const struct job_result *result);
 

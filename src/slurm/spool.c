@@ -15,69 +15,58 @@
 
 #define FORMAT_VERSION 1
 
-char *spool_path(const struct spool *spool, const char *name)
+struct path spool_path(const struct spool *spool, const char *name)
 {
-    return xformat("%s/%s", spool->folder, name);
+    return path_format("%s/%s", spool->folder, name);
 }
 
-char *spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name)
+struct path spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name)
 {
-    return xformat("%s/%d.%d/%s", spool->folder, shard, attempt, name);
+    return path_format("%s/%d.%d/%s", spool->folder, shard, attempt, name);
 }
 
 /* The file is opened, because NFS may answer stat() from its cache. */
 bool spool_attempt_has(const struct spool *spool, int shard, int attempt, const char *name)
 {
-    char *path = spool_attempt_path(spool, shard, attempt, name);
-    FILE *file = fopen(path, "re");
+    FILE *file = fopen(spool_attempt_path(spool, shard, attempt, name).text, "re");
 
-    free(path);
     return file && fclose(file) == 0;
 }
 
 static int copy_in(const char *folder, const struct submission *submission, const char *name,
                    const char *new_name)
 {
-    char *from = submission_path(submission, name);
-    char *to = xformat("%s/%s", folder, new_name);
-    int rc = files_copy(from, to);
-
-    free(to);
-    free(from);
-    return rc;
+    return files_copy(submission_path(submission, name).text,
+                      path_format("%s/%s", folder, new_name).text);
 }
 
 static int link_in(const char *folder, const char *name, const char *target)
 {
-    char *path = xformat("%s/%s", folder, name);
-    int rc = files_link(path, target);
-
-    free(path);
-    return rc;
+    return files_link(path_format("%s/%s", folder, name).text, target);
 }
 
 /* Assigns each job to a shard. For a command, job N is shard N. */
 static int assign_shards(const struct submission *submission, json_t *shard_of)
 {
-    char *history = submission_path(submission, "history.jsonl");
     struct split split = {0};
 
     job_shards_describe(&submission->graph, &split);
 
-    int rc = split_solve_for(&split, &(struct shard){1, submission->slurm.shard_count, history});
+    int rc =
+        split_solve_for(&split, &(struct shard){1, submission->slurm.shard_count,
+                                                submission_path(submission, "history.jsonl").text});
 
     for (size_t job = 0; rc == 0 && job < split.count; job++)
         json_array_append_new(shard_of,
                               json_integer(submission->slurm.is_command ? (json_int_t)job + 1
                                                                         : split.tests[job].shard));
     split_free(&split);
-    free(history);
     return rc;
 }
 
 static int write_plan(const char *folder, const struct submission *submission, bool slurm_has_gpus)
 {
-    char *path = xformat("%s/plan.json", folder);
+    struct path path = path_format("%s/plan.json", folder);
     char project[PROJECT_NAME_MAX];
     json_t *shard_of = json_array();
     int rc = assign_shards(submission, shard_of);
@@ -89,10 +78,9 @@ static int write_plan(const char *folder, const struct submission *submission, b
                              "is_command", submission->slurm.is_command, "slurm_has_gpus",
                              slurm_has_gpus, "shard_of", shard_of);
 
-    if (rc == 0 && json_dump_file(plan, path, JSON_COMPACT) < 0)
-        rc = error_system("cannot write %s", path);
+    if (rc == 0 && json_dump_file(plan, path.text, JSON_COMPACT) < 0)
+        rc = error_system("cannot write %s", path.text);
     json_decref(plan);
-    free(path);
     return rc;
 }
 
@@ -120,19 +108,15 @@ static void write_script(FILE *out, const void *folder)
 
 static int fill(const char *folder, const struct submission *submission, bool slurm_has_gpus)
 {
-    char *script = xformat("%s/task.sh", folder);
-    char *ignored = xformat("%s/.gitignore", folder);
     int rc;
 
     if ((rc = copy_in(folder, submission, "jobs.jsonl", "jobs.jsonl")) == 0 &&
         (rc = copy_in(folder, submission, "history.jsonl", "history.jsonl")) == 0 &&
         (rc = copy_in(folder, submission, "journal.jsonl", "earlier.jsonl")) == 0 &&
         (rc = link_in(folder, "cwd", submission->cwd)) == 0 &&
-        (rc = files_write(script, write_script, folder)) == 0 &&
-        (rc = files_put(ignored, "*\n")) == 0)
+        (rc = files_write(path_format("%s/task.sh", folder).text, write_script, folder)) == 0 &&
+        (rc = files_put(path_format("%s/.gitignore", folder).text, "*\n")) == 0)
         rc = write_plan(folder, submission, slurm_has_gpus);
-    free(ignored);
-    free(script);
     return rc;
 }
 
@@ -157,11 +141,7 @@ int spool_create(struct spool *spool, const struct submission *submission, bool 
 
 char *spool_of(const struct submission *submission)
 {
-    char *link = submission_path(submission, "spool");
-    char *folder = realpath(link, NULL);
-
-    free(link);
-    return folder;
+    return realpath(submission_path(submission, "spool").text, NULL);
 }
 
 static bool read_shards(struct spool *spool, const json_t *shard_of)
@@ -186,9 +166,9 @@ int spool_open(struct spool *spool, const char *folder)
 {
     spool->folder = xstrdup(folder);
 
-    char *path = spool_path(spool, "plan.json");
+    struct path path = spool_path(spool, "plan.json");
     json_error_t syntax;
-    json_t *plan = json_load_file(path, 0, &syntax);
+    json_t *plan = json_load_file(path.text, 0, &syntax);
     int rc = 0;
 
     spool->project = xstrdup(json_get_text(plan, "project"));
@@ -198,11 +178,10 @@ int spool_open(struct spool *spool, const char *folder)
     if (!plan)
         rc = error_set(GPUGATE_ESTORE, "cannot read the plan: %s", syntax.text);
     else if (json_get_number(plan, "version") > FORMAT_VERSION)
-        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path);
+        rc = error_set(GPUGATE_ESTORE, "%s was written by a newer gpugate", path.text);
     else if (!read_shards(spool, json_object_get(plan, "shard_of")))
-        rc = error_set(GPUGATE_ESTORE, "%s is damaged", path);
+        rc = error_set(GPUGATE_ESTORE, "%s is damaged", path.text);
     json_decref(plan);
-    free(path);
     return rc;
 }
 
@@ -217,21 +196,17 @@ void spool_close(struct spool *spool)
 
 void spool_remove(const struct spool *spool, const struct submission *submission)
 {
-    char *link = submission_path(submission, "spool");
-
-    unlink(link);
+    unlink(submission_path(submission, "spool").text);
     files_remove_tree(spool->folder);
-    free(link);
 }
 
 static int make_folder(const struct spool *spool, int shard, int attempt, const char *name)
 {
-    char *path = spool_attempt_path(spool, shard, attempt, name);
+    struct path path = spool_attempt_path(spool, shard, attempt, name);
     int rc = 0;
 
-    if (mkdir(path, 0700) < 0)
-        rc = errno == EEXIST ? 1 : error_system("cannot create %s", path);
-    free(path);
+    if (mkdir(path.text, 0700) < 0)
+        rc = errno == EEXIST ? 1 : error_system("cannot create %s", path.text);
     return rc;
 }
 
@@ -249,13 +224,10 @@ int spool_begin_attempt(const struct spool *spool, int shard)
 
 int spool_cancel(const struct spool *spool, size_t job)
 {
-    char *path = spool_path(spool, "cancelled");
-    FILE *file = fopen(path, "ae");
+    struct path path = spool_path(spool, "cancelled");
+    FILE *file = fopen(path.text, "ae");
     bool written = file && fprintf(file, "%zu\n", job + 1) > 0;
-    int rc = file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path);
-
-    free(path);
-    return rc;
+    return file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path.text);
 }
 
 /* The file is opened anew each time, since only then must NFS show what others have written. */

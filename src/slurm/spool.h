@@ -49,9 +49,8 @@ int spool_open(struct spool *spool, const char *folder);
 void spool_close(struct spool *spool);
 void spool_remove(const struct spool *spool, const struct submission *submission);
 
-/* The caller frees these. */
-char *spool_path(const struct spool *spool, const char *name);
-char *spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name);
+struct path spool_path(const struct spool *spool, const char *name);
+struct path spool_attempt_path(const struct spool *spool, int shard, int attempt, const char *name);
 
 bool spool_attempt_has(const struct spool *spool, int shard, int attempt, const char *name);
 

@@ -111,42 +111,37 @@ void child_env_prepare_client(void)
 }
 
 /* A build tree and an installation have the same layout, and either can be moved. */
-static char *library_folder(void)
+static struct path library_folder(void)
 {
     const char *program = environment_text(ENV_PROGRAM);
-    char *prefix = xstrdup(program ? program : "");
+    struct path prefix = path_format("%s", program ? program : "");
 
-    for (int i = 0; i < 2 && strrchr(prefix, '/'); i++)
-        *strrchr(prefix, '/') = '\0';
-
-    char *folder = xformat("%s/lib", prefix);
-
-    free(prefix);
-    return folder;
+    for (int i = 0; i < 2 && strrchr(prefix.text, '/'); i++)
+        *strrchr(prefix.text, '/') = '\0';
+    return path_format("%s/lib", prefix.text);
 }
 
 static int preload(const char *folder)
 {
-    char *gate = xformat("%s/gpugate/" GATE_FILE, folder);
+    struct path gate = path_format("%s/gpugate/" GATE_FILE, folder);
     int rc = 0;
 
     /* An outer run that has named the library has already checked that the gate loads. */
-    if (!environment_text(ENV_LIBRARY) && !dlopen(gate, RTLD_NOW | RTLD_LOCAL)) {
+    if (!environment_text(ENV_LIBRARY) && !dlopen(gate.text, RTLD_NOW | RTLD_LOCAL)) {
         rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
                        dlerror());
-    } else if (strchr(gate, ':')) {
+    } else if (strchr(gate.text, ':')) {
         rc = error_set(GPUGATE_EINVAL,
                        "the loader cannot preload %s; move gpugate to a path with "
                        "no colon",
-                       gate);
-    } else if (strchr(gate, ' ')) { /* a space separates entries in LD_PRELOAD */
-        *strrchr(gate, '/') = '\0';
-        prepend("LD_LIBRARY_PATH", gate, ':');
+                       gate.text);
+    } else if (strchr(gate.text, ' ')) { /* a space separates entries in LD_PRELOAD */
+        *strrchr(gate.text, '/') = '\0';
+        prepend("LD_LIBRARY_PATH", gate.text, ':');
         prepend("LD_PRELOAD", GATE_FILE, ':');
     } else {
-        prepend("LD_PRELOAD", gate, ':');
+        prepend("LD_PRELOAD", gate.text, ':');
     }
-    free(gate);
     return rc;
 }
 
@@ -156,13 +151,12 @@ static int preload(const char *folder)
  */
 static void offer_plugin(const char *folder)
 {
-    char *plugin = xformat("%s/gpugate/python", folder);
+    struct path plugin = path_format("%s/gpugate/python", folder);
 
-    setenv(ENV_PLUGIN_DIR, plugin, 1);
-    prepend("PYTHONPATH", plugin, ':');
+    setenv(ENV_PLUGIN_DIR, plugin.text, 1);
+    prepend("PYTHONPATH", plugin.text, ':');
     if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
         prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
-    free(plugin);
 }
 
 static void pass_through_tox(void)
@@ -179,23 +173,17 @@ static void pass_through_tox(void)
 
 void child_env_add_plugin(void)
 {
-    char *folder = library_folder();
-
-    offer_plugin(folder);
+    offer_plugin(library_folder().text);
     pass_through_tox();
-    free(folder);
 }
 
 int child_env_add_gate(void)
 {
-    char *folder = library_folder();
-    int rc = preload(folder);
+    struct path folder = library_folder();
+    int rc = preload(folder.text);
 
     if (rc == 0) {
-        char *library = xformat("%s/libgpugate.so.0", folder);
-
-        setenv(ENV_LIBRARY, library, 1);
-        free(library);
+        setenv(ENV_LIBRARY, path_format("%s/libgpugate.so.0", folder.text).text, 1);
         child_env_add_plugin();
         /* AddressSanitizer aborts a program in which it is not the first library. */
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
@@ -205,6 +193,5 @@ int child_env_add_gate(void)
             setenv(ENV_JAX_CHANGED, "1", 1);
         }
     }
-    free(folder);
     return rc;
 }

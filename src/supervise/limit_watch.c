@@ -39,9 +39,8 @@ static void kill_lane(uint64_t token)
 static void report(const struct fdinfo_use *uses, size_t count)
 {
     struct state *state = state_lock();
-    struct call call = {0};
+    struct call call = call_begin(WIRE_WATCH);
 
-    wire_begin(&call.frame, WIRE_WATCH);
     for (size_t i = 0; i < count; i++) {
         for (int heap = 0; heap < HEAP_COUNT; heap++) {
             size_t record = wire_open_record(&call.frame, WIRE_TAG_AMOUNT);

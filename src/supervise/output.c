@@ -53,12 +53,11 @@ static void close_file(struct output *output)
 
 static int open_spool_in(const char *folder)
 {
-    char *path = xformat("%s/gpugate-output-XXXXXX", folder);
-    int fd = mkostemp(path, O_CLOEXEC);
+    struct path path = path_format("%s/gpugate-output-XXXXXX", folder);
+    int fd = mkostemp(path.text, O_CLOEXEC);
 
     if (fd >= 0)
-        unlink(path);
-    free(path);
+        unlink(path.text);
     return fd;
 }
 

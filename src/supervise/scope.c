@@ -14,10 +14,7 @@
 
 int64_t scope_figure(enum wire_tag tag, int64_t fallback)
 {
-    struct call call = {0};
-
-    wire_begin(&call.frame, WIRE_RUN_SUMMARY);
-
+    struct call call = call_begin(WIRE_RUN_SUMMARY);
     int rc = connection_call(state_lock(), &call);
     int64_t figure = rc == 0 ? wire_number(call.reply, tag) : fallback;
 
@@ -69,9 +66,8 @@ void scope_end_waits(void)
 static void *print_notices(void *unused)
 {
     for (int rc = 0; rc == 0; clock_sleep_ms(NOTICE_PAUSE_MS)) {
-        struct call call = {0};
+        struct call call = call_begin(WIRE_AWAIT_NOTICE);
 
-        wire_begin(&call.frame, WIRE_AWAIT_NOTICE);
         rc = connection_call(state_lock(), &call);
         state_unlock();
         if (rc == 0)

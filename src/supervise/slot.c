@@ -5,9 +5,8 @@
 static int request_slot(const struct slot_request *request, unsigned flags)
 {
     struct state *state = state_lock();
-    struct call call = {0};
+    struct call call = call_begin(WIRE_SLOT);
 
-    wire_begin(&call.frame, WIRE_SLOT);
     wire_put_number(&call.frame, WIRE_TAG_FLAGS, flags);
     wire_put_number(&call.frame, WIRE_TAG_PRIORITY, request->priority);
     wire_put_number(&call.frame, WIRE_TAG_INDEX, request->rank);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -33,6 +34,17 @@ static const uint32_t remote_types[] = {
     0x01021997, /* 9P */
     0x65735546, /* FUSE, which may be any of them */
 };
+
+struct path path_format(const char *format, ...)
+{
+    struct path path;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    return path;
+}
 
 char *files_absolute(const char *path)
 {

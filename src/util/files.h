@@ -1,10 +1,21 @@
-/* Paths and folders, for gpugate's own program. The caller frees whatever text is returned. */
+/* Paths and folders, for gpugate's own program. The caller frees each `char *` that is returned. */
 #ifndef UTIL_FILES_H
 #define UTIL_FILES_H
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "util/basics.h"
+
+/*
+ * A path by value, so that `path_format(...).text` can stand in an argument list. A path that is
+ * cut to fit is still too long for the kernel, and so names no other file.
+ */
+struct path {
+    char text[PATH_MAX + 1];
+};
+
+struct path path_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Makes the path absolute. Links are not resolved, and the file need not exist. */
 char *files_absolute(const char *path);

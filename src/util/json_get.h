@@ -7,6 +7,11 @@
 
 #include "util/units.h"
 
+/* Declares `item` and `index` for a loop over the array. A missing array has no items. */
+#define JSON_EACH(index, item, array)                                        \
+    for (size_t index = 0, once_##index = 1; once_##index; once_##index = 0) \
+        for (json_t * item; (item = json_array_get(array, index)); index++)
+
 static inline const char *json_get_text(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
