@@ -20,9 +20,6 @@ enum cost {
     COST_WAIT,    /* nothing is done, and no remedy that costs work is tried */
     COST_WORK,    /* a worker or an attempt is lost, or may be */
     COST_FAILURE, /* the task fails */
-    COST_IMPORT,
-    COST_MOVE,
-    COST_EXCLUSIVE,
 };
 
 /* The request that a remedy is tried on. Each remedy returns false if it does not apply. */
@@ -267,8 +264,6 @@ bool remedy_apply_one(struct core *core)
     if (list_empty(&core->requests) || !core_is_open(core))
         return false;
     deadlock_survey(core);
-    return try_all(core, COST_IMPORT, HOLDERS | NEWCOMERS) ||
-           try_all(core, COST_MOVE, HOLDERS | NEWCOMERS) || unstick(core, HOLDERS) ||
-           unstick(core, NEWCOMERS) || try_all(core, COST_EXCLUSIVE, HOLDERS | NEWCOMERS) ||
+    return unstick(core, HOLDERS) || unstick(core, NEWCOMERS) ||
            try_all(core, COST_FAILURE, HOLDERS | NEWCOMERS);
 }
