@@ -6,19 +6,16 @@
 #include <unistd.h>
 
 #include "util/environment.h"
+#include "util/files.h"
 
 #define CPUS_MAX 8192
 
 /* Reads a number from the first line that begins with `key`. -1 if there is none, as for "max". */
 static int64_t read_number(const char *folder, const char *name, const char *key, int column)
 {
-    char path[2 * PATH_MAX];
+    FILE *file = fopen(path_format("%s/%s", folder, name).text, "re");
     char line[256];
     int64_t number = -1;
-
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-
-    FILE *file = fopen(path, "re");
 
     while (file && fgets(line, sizeof line, file)) {
         if (strncmp(line, key, strlen(key)) != 0)
@@ -54,12 +51,8 @@ static bool names_controller(const char *list, size_t length, const char *contro
 static void visit_cgroups(const char *root, const char *controller,
                           void (*visit)(const char *folder, void *result), void *result)
 {
+    FILE *file = fopen(path_format("%s/proc/self/cgroup", root).text, "re");
     char line[PATH_MAX];
-    char folder[2 * PATH_MAX];
-
-    snprintf(folder, sizeof folder, "%s/proc/self/cgroup", root);
-
-    FILE *file = fopen(folder, "re");
 
     while (file && fgets(line, sizeof line, file)) { /* "ID:CONTROLLERS:PATH" */
         char *list = strchr(line, ':');
@@ -73,8 +66,7 @@ static void visit_cgroups(const char *root, const char *controller,
         path[strcspn(path, "\n")] = '\0';
         for (char *slash = path + strlen(path); slash; slash = strrchr(path, '/')) {
             *slash = '\0';
-            snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, tree, path);
-            visit(folder, result);
+            visit(path_format("%s/sys/fs/cgroup/%s%s", root, tree, path).text, result);
         }
     }
     if (file)

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "util/basics.h"
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/suggest.h"
 
 static const char *const failure_kind_names[] = {
@@ -147,8 +147,6 @@ int signatures_parse(struct signatures *extra, const json_t *object)
 {
     const char *name;
     const json_t *patterns;
-    const json_t *pattern;
-    size_t i;
 
     json_object_foreach ((json_t *)object, name, patterns) {
         int kind = find_failure_kind(name);
@@ -157,7 +155,7 @@ int signatures_parse(struct signatures *extra, const json_t *object)
             return kind;
         if (!json_is_array(patterns))
             return error_set(GPUGATE_EINVAL, "\"%s\" must be a list of patterns", name);
-        json_array_foreach (patterns, i, pattern)
+        JSON_EACH (i, pattern, patterns)
             if (add_row(extra, (enum wire_failure_kind)kind, json_string_value(pattern)) < 0)
                 return GPUGATE_EINVAL;
     }

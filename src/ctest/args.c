@@ -130,10 +130,8 @@ static int take_own_option(char *const *word, const char *name, struct argv *own
     const struct task_option_row *task_option = find_task_option(name);
     bool takes_next =
         task_option && task_option->value_name && !strchr(name, '=') && word[1] && *word[1] != '-';
-    char *text = xformat("--%s%s%s", name, takes_next ? "=" : "", takes_next ? word[1] : "");
 
-    argv_add(own, text);
-    free(text);
+    argv_add_format(own, "--%s%s%s", name, takes_next ? "=" : "", takes_next ? word[1] : "");
     return 1 + takes_next;
 }
 

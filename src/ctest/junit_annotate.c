@@ -30,10 +30,8 @@ struct scan {
 static json_t *facts_by_name(const struct annotation *annotation)
 {
     json_t *facts = json_object();
-    const json_t *item;
-    size_t i;
 
-    json_array_foreach (json_object_get(annotation->report, "tests"), i, item) {
+    JSON_EACH (i, item, json_object_get(annotation->report, "tests")) {
         const char *name = json_get_text(item, "name");
         json_int_t waited_ms = json_get_number(json_object_get(facts, name), "waited_ms") +
                                json_get_number(item, "waited_ms");
@@ -42,7 +40,7 @@ static json_t *facts_by_name(const struct annotation *annotation)
                             json_pack("{sI sI}", "waited_ms", waited_ms, "peak_bytes",
                                       (json_int_t)json_get_number(item, "peak_bytes")));
     }
-    json_array_foreach (json_object_get(annotation->summary, "verdicts"), i, item)
+    JSON_EACH (i, item, json_object_get(annotation->summary, "verdicts"))
         json_object_update(json_object_get(facts, json_get_text(item, "task")), (json_t *)item);
     return facts;
 }

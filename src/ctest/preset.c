@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "util/error.h"
+#include "util/files.h"
 #include "util/json_get.h"
 #include "util/text.h"
-#include "util/xalloc.h"
 
 #define DEPTH_MAX 64
 
@@ -28,18 +28,14 @@ static void collect(const char *path, int depth, json_t *presets) // NOLINT(misc
 {
     json_t *document = depth < DEPTH_MAX ? load(path) : NULL;
     const char *slash = strrchr(path, '/');
-    json_t *item;
-    size_t i;
 
-    json_array_foreach (json_object_get(document, "testPresets"), i, item)
+    JSON_EACH (i, item, json_object_get(document, "testPresets"))
         json_object_set(presets, json_string_value(json_object_get(item, "name")), item);
-    json_array_foreach (json_object_get(document, "include"), i, item) {
+    JSON_EACH (i, item, json_object_get(document, "include")) {
         const char *name = json_as_text(item);
         int folder_length = slash && *name != '/' ? (int)(slash + 1 - path) : 0;
-        char *included = xformat("%.*s%s", folder_length, path, name);
 
-        collect(included, depth + 1, presets);
-        free(included);
+        collect(path_format("%.*s%s", folder_length, path, name).text, depth + 1, presets);
     }
     json_decref(document);
 }

@@ -170,8 +170,6 @@ static int run_in_shadow_tree(const struct args_sorted *sorted, const struct sha
                               const char *tree, const struct shard_receipt *receipt,
                               int *wait_status, char **junit)
 {
-    /* Without this, DartConfiguration.tcl or a preset leads ctest to the real tree, ungated. */
-    char *overwrite = xformat("BuildDirectory=%s", shadow->folder);
     struct argv command = {0};
 
     argv_add_all(&command, &sorted->ctest);
@@ -180,7 +178,9 @@ static int run_in_shadow_tree(const struct args_sorted *sorted, const struct sha
     int rc = choose_junit(&command, receipt, junit);
 
     add_option(&command, "--test-dir", shadow->folder);
-    add_option(&command, "--overwrite", overwrite);
+    /* Without this, DartConfiguration.tcl or a preset leads ctest to the real tree, ungated. */
+    argv_add(&command, "--overwrite");
+    argv_add_format(&command, "BuildDirectory=%s", shadow->folder);
     argv_add_all(&command, &sorted->for_tests);
     if (rc == 0)
         rc = run_command(&command, wait_status);
@@ -189,22 +189,13 @@ static int run_in_shadow_tree(const struct args_sorted *sorted, const struct sha
     if (rc == 0 && WIFEXITED(*wait_status) && WEXITSTATUS(*wait_status) == CTEST_TESTS_FAILED)
         log_line("ctest's logs are in %s/Testing/Temporary", tree);
     argv_free(&command);
-    free(overwrite);
     return rc;
 }
 
 static bool has_test_file(const char *tree)
 {
-    static const char *const names[] = {"CTestTestfile.cmake", "DartTestfile.txt"};
-    bool found = false;
-
-    for (size_t i = 0; !found && i < COUNT_OF(names); i++) {
-        char *path = xformat("%s/%s", tree, names[i]);
-
-        found = access(path, F_OK) == 0;
-        free(path);
-    }
-    return found;
+    return access(path_format("%s/CTestTestfile.cmake", tree).text, F_OK) == 0 ||
+           access(path_format("%s/DartTestfile.txt", tree).text, F_OK) == 0;
 }
 
 static int test_tree(const struct args_sorted *sorted, const struct shadow_tree *shadow,

@@ -53,10 +53,7 @@ static int list_tests(const struct argv *ctest, bool with_fixtures, json_t **lis
 
 static void add_ties(struct split *split, size_t test, const json_t *property)
 {
-    const json_t *value;
-    size_t i;
-
-    json_array_foreach (json_object_get(property, "value"), i, value) {
+    JSON_EACH (i, value, json_object_get(property, "value")) {
         if (json_get_equals(property, "name", "DEPENDS"))
             split_tie_to_test(split, test, json_as_text(value));
         for (size_t j = 0; j < COUNT_OF(fixture_properties); j++)
@@ -68,19 +65,14 @@ static void add_ties(struct split *split, size_t test, const json_t *property)
 /* Adds the listed tests whose names are not among the keys of `known`. */
 static void add_tests(struct split *split, const json_t *listing, const json_t *known)
 {
-    const json_t *tests = json_object_get(listing, "tests");
-
-    for (size_t i = 0; i < json_array_size(tests); i++) {
-        const json_t *entry = json_array_get(tests, i);
-        const json_t *properties = json_object_get(entry, "properties");
-
+    JSON_EACH (i, entry, json_object_get(listing, "tests")) {
         if (json_object_get(known, json_get_text(entry, "name")))
             continue;
 
         size_t test = split_add(split, json_get_text(entry, "name"));
 
-        for (size_t j = 0; j < json_array_size(properties); j++)
-            add_ties(split, test, json_array_get(properties, j));
+        JSON_EACH (j, property, json_object_get(entry, "properties"))
+            add_ties(split, test, property);
     }
 }
 

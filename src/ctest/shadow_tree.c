@@ -59,13 +59,8 @@ void shadow_tree_close(struct shadow_tree *shadow)
 
 static int link_entry(const char *folder, const char *name, const char *tree, const char *entry)
 {
-    char *path = xformat("%s/%s", folder, name);
-    char *target = xformat("%s/%s", tree, entry);
-    int rc = files_link(path, target);
-
-    free(target);
-    free(path);
-    return rc;
+    return files_link(path_format("%s/%s", folder, name).text,
+                      path_format("%s/%s", tree, entry).text);
 }
 
 static int link_entries(const char *folder, const char *tree)
@@ -88,11 +83,11 @@ static int link_entries(const char *folder, const char *tree)
 
 static int make_folder(const char *parent, const char *name)
 {
-    char *path = xformat("%s/%s", parent, name);
-    int rc = mkdir(path, 0777) == 0 || errno == EEXIST ? 0 : error_system("cannot make %s", path);
+    struct path path = path_format("%s/%s", parent, name);
 
-    free(path);
-    return rc;
+    if (mkdir(path.text, 0777) < 0 && errno != EEXIST)
+        return error_system("cannot make %s", path.text);
+    return 0;
 }
 
 static void write_setting(FILE *out, const char *verb, const char *name, const char *value)
@@ -106,13 +101,11 @@ static void write_setting(FILE *out, const char *verb, const char *name, const c
 static int write_script(const char *folder, const char *name, const char *settings,
                         const char *script)
 {
-    char *path = xformat("%s/%s", folder, name);
-    FILE *file = fopen(path, "wxe");
+    struct path path = path_format("%s/%s", folder, name);
+    FILE *file = fopen(path.text, "wxe");
     bool written = file && fprintf(file, "%s%s", settings, script) > 0;
-    int rc = file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path);
 
-    free(path);
-    return rc;
+    return file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path.text);
 }
 
 static char *find_hook(void)

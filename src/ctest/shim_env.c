@@ -10,6 +10,7 @@
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 
@@ -109,21 +110,14 @@ void shim_env_free(struct shim_env *shim_env)
         free(shim_env->option_texts[i]);
 }
 
-/* Frees `path`, and returns it as an absolute path, as ctest gives argv[0]; NULL for no file. */
-static char *if_file(char *path, int mode)
+/* Returns an absolute path, as ctest gives argv[0], for the caller to free; NULL for no file. */
+static char *if_file(const char *path, int mode)
 {
     struct stat status;
-    bool found = stat(path, &status) == 0 && !S_ISDIR(status.st_mode) && access(path, mode) == 0;
-    char *folder = found && *path != '/' ? getcwd(NULL, 0) : NULL;
-    char *result = NULL;
 
-    if (folder)
-        result = xformat("%s/%s", folder, path + (strncmp(path, "./", 2) == 0 ? 2 : 0));
-    else if (found)
-        result = xstrdup(path);
-    free(folder);
-    free(path);
-    return result;
+    if (stat(path, &status) < 0 || S_ISDIR(status.st_mode) || access(path, mode) < 0)
+        return NULL;
+    return files_absolute(strncmp(path, "./", 2) == 0 ? path + 1 + strspn(path + 1, "/") : path);
 }
 
 /* A generator with several configurations puts each one's programs in a folder of that name. */
@@ -133,12 +127,13 @@ static char *find_in_configurations(const char *command, const char *file)
                                         "RelWithDebInfo", "Deployment", "Development"};
     const char *chosen = environment_text(ENV_BUILD_CONFIG);
     int folder_length = (int)(file - command);
-    char *path = if_file(xstrdup(command), F_OK);
+    char *path = if_file(command, F_OK);
 
     for (size_t i = 0; !path && i < (chosen ? 1 : COUNT_OF(usual)); i++)
         path = if_file(
-            xformat("%.*s%s/%s", folder_length, command, chosen ? chosen : usual[i], file), F_OK);
-    return path || !chosen ? path : if_file(xformat("%s/%s", chosen, command), F_OK);
+            path_format("%.*s%s/%s", folder_length, command, chosen ? chosen : usual[i], file).text,
+            F_OK);
+    return path || !chosen ? path : if_file(path_format("%s/%s", chosen, command).text, F_OK);
 }
 
 char *shim_env_find_program(const char *command)
@@ -152,7 +147,7 @@ char *shim_env_find_program(const char *command)
         int length = (int)strcspn(folders, ":");
 
         if (length)
-            path = if_file(xformat("%.*s/%s", length, folders, command), X_OK);
+            path = if_file(path_format("%.*s/%s", length, folders, command).text, X_OK);
         folders += length + (folders[length] == ':');
     }
     return path;

@@ -1,35 +1,22 @@
 #include "gate/alloc_table.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/private.h"
 
-struct alloc_table alloc_table;
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+struct alloc_table alloc_table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* A child starts with an empty table. No map is freed, as one may have been in mid-change. */
 static void reset_in_child(void)
 {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     memset(&alloc_table, 0, sizeof alloc_table);
+    alloc_table.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 __attribute__((constructor)) static void register_fork_handler(void)
 {
     pthread_atfork(NULL, NULL, reset_in_child);
-}
-
-void alloc_table_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-void alloc_table_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
 }
 
 bool alloc_table_put(struct map *map, const void *key, struct block block)
@@ -39,12 +26,12 @@ bool alloc_table_put(struct map *map, const void *key, struct block block)
     if (!copy)
         return false;
     *copy = block;
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     struct block *stale = map_remove(map, (uintptr_t)key);
     bool kept = map_put(map, (uintptr_t)key, copy);
 
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     /* A reused address means that the old block was freed in a way that the gate does not see. */
     if (stale && stale->gpu)
         alloc_table_charge(stale->gpu, -stale->bytes);
@@ -56,11 +43,11 @@ bool alloc_table_put(struct map *map, const void *key, struct block block)
 
 bool alloc_table_take(struct map *map, const void *key, struct block *block)
 {
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     struct block *found = key ? map_remove(map, (uintptr_t)key) : NULL;
 
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     if (!found)
         return false;
     *block = *found;

@@ -2,6 +2,8 @@
 #ifndef GATE_ALLOC_TABLE_H
 #define GATE_ALLOC_TABLE_H
 
+#include <pthread.h>
+
 #include "gate/runtime.h"
 #include "util/map.h"
 
@@ -31,21 +33,18 @@ struct stream_pool {
 };
 
 struct alloc_table {
-    struct map memory;   /* pointers and arrays */
-    struct map handles;  /* virtual allocations */
-    struct map mappings; /* by address */
-    struct map contexts; /* those from cuCtxCreate */
+    pthread_mutex_t lock; /* not needed for the atomic members */
+    struct map memory;    /* pointers and arrays */
+    struct map handles;   /* virtual allocations */
+    struct map mappings;  /* by address */
+    struct map contexts;  /* those from cuCtxCreate */
     struct stream_pool pools[STREAM_POOLS_MAX];
     _Atomic int pool_count;
     _Atomic int captures; /* streams that are being captured into graphs */
     struct gated_gpu gpus[RUNTIME_COUNT][RUNTIME_GPUS_MAX];
 };
 
-/* Atomic members need no lock. */
 extern struct alloc_table alloc_table;
-
-void alloc_table_lock(void);
-void alloc_table_unlock(void);
 
 /* These two take the lock themselves. A put returns false if host memory has run out. */
 bool alloc_table_put(struct map *map, const void *key, struct block block);

@@ -22,7 +22,7 @@ static void forget_memory(struct gated_gpu *gpu, const void *context)
     struct map *memory = &alloc_table.memory;
     int64_t bytes = 0;
 
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
     for (size_t i = 0; i < memory->capacity;) {
         struct block *block = memory->slots[i].value;
 
@@ -33,7 +33,7 @@ static void forget_memory(struct gated_gpu *gpu, const void *context)
         bytes += block->bytes;
         free(map_remove(memory, memory->slots[i].key)); /* another entry may move into this slot */
     }
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     alloc_table_charge(gpu, -bytes);
 }
 

@@ -216,9 +216,9 @@ int gated_call_keep(struct gated_call *call, struct map *map, void *const *out)
     if (call->gpu->created_contexts) {
         void *context = runtime_cuda_current_context();
 
-        alloc_table_lock();
+        pthread_mutex_lock(&alloc_table.lock);
         block.context = map_get(&alloc_table.contexts, (uintptr_t)context) ? context : NULL;
-        alloc_table_unlock();
+        pthread_mutex_unlock(&alloc_table.lock);
     }
     return gated_call_end(call, alloc_table_put(map, *out, block) ? block.bytes : 0);
 }

@@ -122,7 +122,7 @@ void *hooks_runtime_function(enum runtime runtime, const char *symbol, _Atomic(v
     return *cache;
 }
 
-static void *runtime_function(enum hook hook)
+void *hooks_in_runtime(enum hook hook)
 {
     return hooks_runtime_function(hook_rows[hook].runtime, hook_rows[hook].symbol,
                                   &runtime_functions[hook]);
@@ -133,7 +133,7 @@ void *hooks_next(enum hook hook)
     if (!next_functions[hook]) {
         void *next = find_quietly(RTLD_NEXT, hook_rows[hook].symbol);
 
-        next_functions[hook] = next ? next : runtime_function(hook);
+        next_functions[hook] = next ? next : hooks_in_runtime(hook);
     }
     return next_functions[hook];
 }
@@ -147,7 +147,7 @@ void *hooks_enter(enum hook hook)
 {
     /* A nested call goes straight to the runtime. Another preloaded library may have got the hook
      * from dlsym as its "real" function, and the two would call each other for ever. */
-    void *function = depth ? runtime_function(hook) : hooks_next(hook);
+    void *function = depth ? hooks_in_runtime(hook) : hooks_next(hook);
 
     depth++;
     return function ? function : (void *)unsupported;

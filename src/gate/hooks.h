@@ -47,6 +47,9 @@ extern const struct hook_row hook_rows[HOOK_COUNT];
 /* The function behind the hook, or NULL if no loaded library has it. */
 void *hooks_next(enum hook hook);
 
+/* The same, but the runtime's own function, past any other preloaded library. */
+void *hooks_in_runtime(enum hook hook);
+
 /* These two bracket each call of the function behind a hook. hooks_leave() returns `status`. */
 void *hooks_enter(enum hook hook);
 int hooks_leave(int status);

@@ -66,14 +66,9 @@ static bool is_per_thread(const char *symbol)
 /* HIP returns its exported functions, so the address says which variant it chose. */
 static int replace_hip(int status, void **out)
 {
-    static _Atomic(void *) exported[HOOK_COUNT];
-
     for (int hook = 0; status == STATUS_SUCCESS && out && *out && hook < HOOK_COUNT; hook++) {
-        const struct hook_row *row = &hook_rows[hook];
-
-        if (row->runtime == RUNTIME_HIP &&
-            hooks_runtime_function(RUNTIME_HIP, row->symbol, &exported[hook]) == *out) {
-            *out = (void *)row->entry;
+        if (hook_rows[hook].runtime == RUNTIME_HIP && hooks_in_runtime((enum hook)hook) == *out) {
+            *out = (void *)hook_rows[hook].entry;
             break;
         }
     }

@@ -3,23 +3,18 @@
 #define POOL_RESERVED_NOW 5
 #define POOL_USED_NOW 7
 
-struct lazy_function {
-    const char *symbols[RUNTIME_COUNT];
-    _Atomic(void *) functions[RUNTIME_COUNT];
-};
-
-static void *find(struct lazy_function *lazy_function, enum runtime runtime)
+/* Finds the runtime's variant of a function, or NULL. `cache` has an entry for each runtime. */
+static void *find(enum runtime runtime, const char *hip, const char *cuda, _Atomic(void *) *cache)
 {
-    const char *symbol = lazy_function->symbols[runtime];
+    const char *symbol = runtime == RUNTIME_HIP ? hip : cuda;
 
-    return symbol ? hooks_runtime_function(runtime, symbol, &lazy_function->functions[runtime])
-                  : NULL;
+    return symbol ? hooks_runtime_function(runtime, symbol, &cache[runtime]) : NULL;
 }
 
 int runtime_current_ordinal(enum runtime runtime)
 {
-    static struct lazy_function lazy_function = {.symbols = {"hipGetDevice", "cuCtxGetDevice"}};
-    int (*get)(int *) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(int *) = find(runtime, "hipGetDevice", "cuCtxGetDevice", cache);
     int ordinal = -1;
 
     return get && get(&ordinal) == STATUS_SUCCESS ? ordinal : -1;
@@ -27,17 +22,17 @@ int runtime_current_ordinal(enum runtime runtime)
 
 bool runtime_pci_address(enum runtime runtime, int ordinal, char *address, int size)
 {
-    static struct lazy_function lazy_function = {
-        .symbols = {"hipDeviceGetPCIBusId", "cuDeviceGetPCIBusId"}};
-    int (*get)(char *, int, int) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(char *, int, int) =
+        find(runtime, "hipDeviceGetPCIBusId", "cuDeviceGetPCIBusId", cache);
 
     return get && get(address, size, ordinal) == STATUS_SUCCESS;
 }
 
 void *runtime_cuda_current_context(void)
 {
-    static struct lazy_function lazy_function = {.symbols = {NULL, "cuCtxGetCurrent"}};
-    int (*get)(void **) = find(&lazy_function, RUNTIME_CUDA);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(void **) = find(RUNTIME_CUDA, NULL, "cuCtxGetCurrent", cache);
     void *context = NULL;
 
     return get && get(&context) == STATUS_SUCCESS ? context : NULL;
@@ -45,8 +40,9 @@ void *runtime_cuda_current_context(void)
 
 bool runtime_cuda_primary_active(int ordinal)
 {
-    static struct lazy_function lazy_function = {.symbols = {NULL, "cuDevicePrimaryCtxGetState"}};
-    int (*get)(int, unsigned *, int *) = find(&lazy_function, RUNTIME_CUDA);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(int, unsigned *, int *) =
+        find(RUNTIME_CUDA, NULL, "cuDevicePrimaryCtxGetState", cache);
     unsigned flags;
     int active = 1;
 
@@ -55,8 +51,8 @@ bool runtime_cuda_primary_active(int ordinal)
 
 int runtime_hip_version(void)
 {
-    static struct lazy_function lazy_function = {.symbols = {"hipRuntimeGetVersion", NULL}};
-    int (*get)(int *) = find(&lazy_function, RUNTIME_HIP);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(int *) = find(RUNTIME_HIP, "hipRuntimeGetVersion", NULL, cache);
     int version = 0;
 
     return get && get(&version) == STATUS_SUCCESS ? version : 0;
@@ -64,8 +60,8 @@ int runtime_hip_version(void)
 
 void runtime_forget_error(enum runtime runtime)
 {
-    static struct lazy_function lazy_function = {.symbols = {"hipGetLastError", NULL}};
-    int (*take)(void) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*take)(void) = find(runtime, "hipGetLastError", NULL, cache);
 
     if (take)
         take();
@@ -73,8 +69,8 @@ void runtime_forget_error(enum runtime runtime)
 
 void runtime_record_out_of_memory(enum runtime runtime)
 {
-    static struct lazy_function lazy_function = {.symbols = {"hipMalloc", NULL}};
-    int (*allocate)(void **, size_t) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*allocate)(void **, size_t) = find(runtime, "hipMalloc", NULL, cache);
     void *unused = NULL;
 
     if (allocate)
@@ -83,9 +79,8 @@ void runtime_record_out_of_memory(enum runtime runtime)
 
 void *runtime_current_pool(enum runtime runtime, int ordinal)
 {
-    static struct lazy_function lazy_function = {
-        .symbols = {"hipDeviceGetMemPool", "cuDeviceGetMemPool"}};
-    int (*get)(void **, int) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(void **, int) = find(runtime, "hipDeviceGetMemPool", "cuDeviceGetMemPool", cache);
     void *pool = NULL;
 
     return get && get(&pool, ordinal) == STATUS_SUCCESS ? pool : NULL;
@@ -93,9 +88,9 @@ void *runtime_current_pool(enum runtime runtime, int ordinal)
 
 bool runtime_pool_usage(enum runtime runtime, void *pool, struct pool_usage *usage)
 {
-    static struct lazy_function lazy_function = {
-        .symbols = {"hipMemPoolGetAttribute", "cuMemPoolGetAttribute"}};
-    int (*get)(void *, int, int64_t *) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*get)(void *, int, int64_t *) =
+        find(runtime, "hipMemPoolGetAttribute", "cuMemPoolGetAttribute", cache);
 
     return get && get(pool, POOL_RESERVED_NOW, &usage->reserved_bytes) == STATUS_SUCCESS &&
            get(pool, POOL_USED_NOW, &usage->used_bytes) == STATUS_SUCCESS;
@@ -103,9 +98,8 @@ bool runtime_pool_usage(enum runtime runtime, void *pool, struct pool_usage *usa
 
 void runtime_trim_pool(enum runtime runtime, void *pool)
 {
-    static struct lazy_function lazy_function = {
-        .symbols = {"hipMemPoolTrimTo", "cuMemPoolTrimTo"}};
-    int (*trim)(void *, size_t) = find(&lazy_function, runtime);
+    static _Atomic(void *) cache[RUNTIME_COUNT];
+    int (*trim)(void *, size_t) = find(runtime, "hipMemPoolTrimTo", "cuMemPoolTrimTo", cache);
 
     if (trim)
         trim(pool, 0);

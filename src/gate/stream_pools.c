@@ -21,7 +21,7 @@ static struct stream_pool *find(const void *handle)
 struct gated_gpu *stream_pools_add(enum runtime runtime, void *handle, struct gated_gpu *gpu)
 {
     gpugate_private_before_task_end(stream_pools_refresh_all);
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     const struct stream_pool *known = find(handle);
 
@@ -29,7 +29,7 @@ struct gated_gpu *stream_pools_add(enum runtime runtime, void *handle, struct ga
         gpu = known->gpu;
     else if (alloc_table.pool_count < STREAM_POOLS_MAX)
         alloc_table.pools[alloc_table.pool_count++] = (struct stream_pool){handle, runtime, gpu, 0};
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     return gpu;
 }
 
@@ -46,7 +46,7 @@ bool stream_pools_read(enum runtime runtime, void *handle, struct pool_usage *us
 
         if (!runtime_pool_usage(runtime, handle, usage))
             return false;
-        alloc_table_lock();
+        pthread_mutex_lock(&alloc_table.lock);
         is_latest = atomic_compare_exchange_strong(&readings, &before, before + 1);
 
         struct stream_pool *pool = is_latest ? find(handle) : NULL;
@@ -55,20 +55,20 @@ bool stream_pools_read(enum runtime runtime, void *handle, struct pool_usage *us
             *change_bytes = usage->reserved_bytes - pool->charged_bytes;
             pool->charged_bytes = usage->reserved_bytes;
         }
-        alloc_table_unlock();
+        pthread_mutex_unlock(&alloc_table.lock);
     }
     return true;
 }
 
 static bool pool_at(int index, struct stream_pool *pool)
 {
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     bool exists = index < alloc_table.pool_count;
 
     if (exists)
         *pool = alloc_table.pools[index];
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     return exists;
 }
 
@@ -102,7 +102,7 @@ void stream_pools_remove(void *handle)
 {
     struct stream_pool gone = {0};
 
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     struct stream_pool *pool = find(handle);
 
@@ -110,7 +110,7 @@ void stream_pools_remove(void *handle)
         gone = *pool;
         *pool = alloc_table.pools[--alloc_table.pool_count];
     }
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     if (gone.gpu)
         alloc_table_charge(gone.gpu, -gone.charged_bytes);
 }

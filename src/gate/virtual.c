@@ -24,7 +24,7 @@ static struct location location_of(enum runtime runtime, const struct memory_pro
 /* Returns the block if that was its last reference. The caller frees it. */
 static struct block *add_references(const void *handle, int change)
 {
-    alloc_table_lock();
+    pthread_mutex_lock(&alloc_table.lock);
 
     struct block *block = handle ? map_get(&alloc_table.handles, (uintptr_t)handle) : NULL;
 
@@ -32,7 +32,7 @@ static struct block *add_references(const void *handle, int change)
         map_remove(&alloc_table.handles, (uintptr_t)handle);
     else
         block = NULL;
-    alloc_table_unlock();
+    pthread_mutex_unlock(&alloc_table.lock);
     return block;
 }
 

@@ -162,6 +162,11 @@ class Library:
     def _call_for_variables(self, name: str, *arguments: object) -> dict[str, str]:
         return dict(line.split("=", 1) for line in self._call_for_lines(name, *arguments))
 
+    def _call_for_verdict(self, name: str, subject: object, result: _TaskResult) -> VerdictInfo:
+        verdict = VerdictInfo()
+        self._call(name, subject, byref(result), byref(verdict))
+        return verdict
+
     def list_gpus(self) -> dict[str, str]:
         """Returns variables that tell how the GPUs are numbered, so that no worker has to probe."""
         return self._call_for_variables("survey")
@@ -179,11 +184,7 @@ class Library:
         self._call("admit", byref(request), None)
 
     def judge(self, outcome: Outcome, failure: str = "") -> VerdictInfo:
-        verdict = VerdictInfo()
-        self._call(
-            "task_judge", False, byref(_TaskResult(outcome, encode(failure))), byref(verdict)
-        )
-        return verdict
+        return self._call_for_verdict("task_judge", False, _TaskResult(outcome, encode(failure)))
 
     def end_task(
         self,
@@ -194,7 +195,6 @@ class Library:
         framework_bytes: int | None,
         shared_bytes: int,
     ) -> VerdictInfo:
-        verdict = VerdictInfo()
         result = _TaskResult(
             outcome,
             encode(failure),
@@ -203,15 +203,12 @@ class Library:
             framework_bytes=framework_bytes or 0,
             shared_bytes=shared_bytes,
         )
-        self._call("task_judge", True, byref(result), byref(verdict))
-        return verdict
+        return self._call_for_verdict("task_judge", True, result)
 
     def judge_lost_task(self, name: str, crash_stderr: str, *, reported: bool) -> VerdictInfo:
         """Judges a test whose worker has died."""
-        verdict = VerdictInfo()
         result = _TaskResult(Outcome.FAILED, encode(crash_stderr), reported)
-        self._call("autopsy", encode(name), byref(result), byref(verdict))
-        return verdict
+        return self._call_for_verdict("autopsy", encode(name), result)
 
     def held_bytes(self) -> int:
         return self._call("held_bytes")

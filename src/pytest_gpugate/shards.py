@@ -128,11 +128,6 @@ def _describe(item: pytest.Item, mode: str) -> list[str]:
     return [encode(text).decode() for text in (item.nodeid, *filter(None, names))]
 
 
-def _count_duplicates(items: Sequence[pytest.Item]) -> int:
-    """How many tests have another's id, as when a file is named twice."""
-    return len(items) - len({item.nodeid for item in items})
-
-
 class Shard:
     def __init__(self, config: pytest.Config, split_input: dict[str, Any]) -> None:
         self._config = config
@@ -156,11 +151,9 @@ class Shard:
         own = set(part.pop("tests"))
         self._config.hook.pytest_deselected(items=[t for i, t in enumerate(items) if i not in own])
         items[:] = [item for index, item in enumerate(items) if index in own]
-        self._part = {
-            **part,
-            "is_empty": bool(tests) and not own,
-            "twins": _count_duplicates(items),
-        }
+        # Tests share an id when a file is named twice.
+        twins = len(items) - len({item.nodeid for item in items})
+        self._part = {**part, "is_empty": bool(tests) and not own, "twins": twins}
         getattr(self._config, "workeroutput", {})[_SPLIT_OUTPUT] = self._part
 
     @pytest.hookimpl(optionalhook=True)

@@ -55,10 +55,8 @@ const char *bars_short_id(const char *id)
 int bars_id_width(const json_t *gpus)
 {
     int64_t width = sizeof "03:00.0" - 1;
-    const json_t *gpu;
-    size_t i;
 
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         width = max64(width, (int64_t)strlen(bars_short_id(json_get_text(gpu, "id"))));
     return (int)width;
 }
@@ -122,10 +120,8 @@ static bool is_healthy(const json_t *gpu)
 int bars_gpu_rows(const json_t *gpu)
 {
     int rows = !is_healthy(gpu);
-    const json_t *heap;
-    size_t i;
 
-    json_array_foreach (json_object_get(gpu, "heaps"), i, heap)
+    JSON_EACH (i, heap, json_object_get(gpu, "heaps"))
         rows += is_shown(heap) ? 2 + json_get_flag(heap, "readable") : 0;
     return rows;
 }
@@ -133,14 +129,12 @@ int bars_gpu_rows(const json_t *gpu)
 /* Ends the title that the caller has begun. */
 static void draw_heap(struct canvas *canvas, const json_t *heap, int width)
 {
-    canvas_print(canvas, COLOUR_PLAIN, "  %s",
-                 size_text(json_get_number(heap, "total_bytes")).text);
+    canvas_print(canvas, COLOUR_PLAIN, "  %s", json_get_size(heap, "total_bytes").text);
     if (json_get_flag(heap, "readable")) {
         int64_t room_bytes = json_get_number(heap, "room_bytes");
 
-        canvas_print(canvas, COLOUR_PLAIN, room_bytes ? ", room for %s" : ", no room",
+        canvas_print(canvas, COLOUR_PLAIN, room_bytes ? ", room for %s\n" : ", no room\n",
                      size_text(room_bytes).text);
-        canvas_end_line(canvas);
         draw_bar(canvas, heap, width);
         canvas_end_line(canvas);
         draw_legend(canvas, heap);
@@ -154,10 +148,8 @@ static void draw_heap(struct canvas *canvas, const json_t *heap, int width)
 void bars_draw_gpu(struct canvas *canvas, const json_t *gpu, int width)
 {
     const char *architecture = json_get_text(gpu, "architecture");
-    const json_t *heap;
-    size_t i;
 
-    json_array_foreach (json_object_get(gpu, "heaps"), i, heap) {
+    JSON_EACH (i, heap, json_object_get(gpu, "heaps")) {
         if (!is_shown(heap))
             continue;
         canvas_print(canvas, COLOUR_BOLD, "%s", json_get_text(gpu, "id"));
@@ -168,11 +160,9 @@ void bars_draw_gpu(struct canvas *canvas, const json_t *gpu, int width)
             canvas_print(canvas, COLOUR_PLAIN, "  the %s heap", json_get_text(heap, "heap"));
         draw_heap(canvas, heap, width);
     }
-    if (!is_healthy(gpu)) {
-        canvas_print(canvas, COLOUR_RED, "It is %s. %s", json_get_text(gpu, "health"),
+    if (!is_healthy(gpu))
+        canvas_print(canvas, COLOUR_RED, "It is %s. %s\n", json_get_text(gpu, "health"),
                      json_get_text(gpu, "trouble"));
-        canvas_end_line(canvas);
-    }
 }
 
 /* Two spaces, the glyph and the heading. */
@@ -222,10 +212,8 @@ void bars_draw_table(struct canvas *canvas, const json_t *gpus, int rows)
     draw_table_heading(canvas, id_width + 1 + bar_width);
     for (int i = 0; i < shown; i++)
         draw_table_row(canvas, json_array_get(gpus, (size_t)i), id_width, bar_width);
-    if (shown < count) {
-        canvas_print(canvas, COLOUR_DIM, "and %d more", count - shown);
-        canvas_end_line(canvas);
-    }
+    if (shown < count)
+        canvas_print(canvas, COLOUR_DIM, "and %d more\n", count - shown);
 }
 
 void bars_draw_cpu(struct canvas *canvas, const json_t *cpu)

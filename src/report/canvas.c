@@ -8,9 +8,16 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "util/basics.h"
+#include "util/environment.h"
 #include "util/text.h"
 #include "util/xalloc.h"
+
+/* The terminal's own palette, which suits a light background as well as a dark one. */
+static const char *const colour_codes[] = {
+    [COLOUR_PLAIN] = "\033[0m", [COLOUR_BOLD] = "\033[1m",     [COLOUR_DIM] = "\033[2m",
+    [COLOUR_RED] = "\033[31m",  [COLOUR_GREEN] = "\033[32m",   [COLOUR_YELLOW] = "\033[33m",
+    [COLOUR_BLUE] = "\033[34m", [COLOUR_MAGENTA] = "\033[35m", [COLOUR_CYAN] = "\033[36m",
+};
 
 struct glyph {
     const char *bytes;
@@ -89,8 +96,15 @@ static void put(struct canvas *canvas, const char *text, int end)
 
 static void set_colour(const struct canvas *canvas, enum colour colour, bool begins)
 {
-    if (colour != COLOUR_PLAIN)
-        fputs(colour_code(canvas->coloured, begins ? colour : COLOUR_PLAIN), canvas->out);
+    if (canvas->coloured && colour != COLOUR_PLAIN)
+        fputs(colour_codes[begins ? colour : COLOUR_PLAIN], canvas->out);
+}
+
+bool colour_is_terminal(FILE *out)
+{
+    const char *kind = environment_text("TERM");
+
+    return isatty(fileno(out)) && kind && strcmp(kind, "dumb") != 0;
 }
 
 struct canvas canvas_for(FILE *out)
@@ -98,20 +112,25 @@ struct canvas canvas_for(FILE *out)
     return (struct canvas){.out = out,
                            .width = CANVAS_ENDLESS,
                            .height = CANVAS_ENDLESS,
-                           .coloured = colour_wanted(out),
+                           .coloured = colour_is_terminal(out) && !environment_text("NO_COLOR"),
                            .graphic = readers_locale() != NULL,
                            .ascii_only = !readers_locale() && isatty(fileno(out))};
 }
 
 void canvas_print(struct canvas *canvas, enum colour colour, const char *format, ...)
 {
+    bool ends_line = *format && format[strlen(format) - 1] == '\n';
     va_list values;
     char *text;
 
     va_start(values, format);
     xalloc_check(vasprintf(&text, format, values) >= 0);
     va_end(values);
+    if (ends_line)
+        text[strlen(text) - 1] = '\0';
     canvas_repeat(canvas, colour, text, 1);
+    if (ends_line)
+        canvas_end_line(canvas);
     free(text);
 }
 

@@ -6,10 +6,23 @@
 #define REPORT_CANVAS_H
 
 #include <limits.h>
-
-#include "report/colour.h"
+#include <stdbool.h>
+#include <stdio.h>
 
 #define CANVAS_ENDLESS (INT_MAX / 2)
+
+/* Colour never carries a meaning alone. */
+enum colour {
+    COLOUR_PLAIN,
+    COLOUR_BOLD,
+    COLOUR_DIM,
+    COLOUR_RED,
+    COLOUR_GREEN,
+    COLOUR_YELLOW,
+    COLOUR_BLUE,
+    COLOUR_MAGENTA,
+    COLOUR_CYAN,
+};
 
 struct canvas {
     FILE *out;
@@ -21,10 +34,13 @@ struct canvas {
     int column, row;
 };
 
-/* An endless canvas that suits the stream. */
+/* True for a terminal that takes escape sequences: not a pipe, a file or TERM=dumb. */
+bool colour_is_terminal(FILE *out);
+
+/* An endless canvas that suits the stream. Such a terminal has colour unless NO_COLOR is set. */
 struct canvas canvas_for(FILE *out);
 
-/* Adds to the line, and cuts what does not fit. */
+/* Adds to the line, and cuts what does not fit. A newline, last in `format`, ends the line. */
 void canvas_print(struct canvas *canvas, enum colour colour, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -23,25 +23,20 @@ static void write_test(FILE *out, const json_t *test)
     json_t *event =
         span(json_get_text(test, "name"), json_get_flag(test, "discarded") ? "discarded" : "test",
              lane, at_ms, json_get_number(test, "wall_ms"));
-    const json_t *wait;
-    size_t i;
 
     json_object_set_new(event, "args",
                         json_pack("{ss sI sI}", "verdict", json_get_text(test, "verdict"),
                                   "peak_bytes", (json_int_t)json_get_number(test, "peak_bytes"),
                                   "waited_ms", (json_int_t)json_get_number(test, "waited_ms")));
     write_event(out, event);
-    json_array_foreach (json_object_get(test, "waits"), i, wait)
+    JSON_EACH (i, wait, json_object_get(test, "waits"))
         write_event(out, span("waiting", "wait", lane, at_ms + json_get_item(wait, 0),
                               json_get_item(wait, 1)));
 }
 
 static void write_gpu(FILE *out, const json_t *gpu)
 {
-    const json_t *sample;
-    size_t i;
-
-    json_array_foreach (json_object_get(gpu, "samples"), i, sample)
+    JSON_EACH (i, sample, json_object_get(gpu, "samples"))
         write_event(
             out, json_pack("{ss+ ss sI s{sI sI sI}}", "name", "MiB on ", json_get_text(gpu, "id"),
                            "ph", "C", "ts", (json_int_t)json_get_item(sample, SAMPLE_MS) * 1000,
@@ -52,18 +47,15 @@ static void write_gpu(FILE *out, const json_t *gpu)
 
 void chrome_trace_write(FILE *out, const void *report)
 {
-    const json_t *item;
-    size_t i;
-
     fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n"
           "{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":1,\"args\":{\"name\":\"gpugate\"}}",
           out);
     for (int lane = 1; lane <= json_get_number(report, "lanes"); lane++)
         write_event(out, json_pack("{ss ss si s{so}}", "name", "thread_name", "ph", "M", "tid",
                                    lane, "args", "name", json_sprintf("lane %d", lane)));
-    json_array_foreach (json_object_get(report, "tests"), i, item)
-        write_test(out, item);
-    json_array_foreach (json_object_get(report, "cards"), i, item)
-        write_gpu(out, item);
+    JSON_EACH (i, test, json_object_get(report, "tests"))
+        write_test(out, test);
+    JSON_EACH (i, gpu, json_object_get(report, "cards"))
+        write_gpu(out, gpu);
     fputs("\n]}\n", out);
 }

@@ -36,10 +36,8 @@ size_t growth_add(json_t *report, const struct trace *baseline, int64_t parts_pe
     json_t *records = records_by_test(baseline);
     json_t *grown = json_array();
     int64_t compared = 0;
-    const json_t *test;
-    size_t i;
 
-    json_array_foreach (json_object_get(report, "tests"), i, test) {
+    JSON_EACH (i, test, json_object_get(report, "tests")) {
         const json_t *before = json_object_get(records, json_get_text(test, "name"));
         int64_t before_bytes = json_get_number(before, "peak_bytes");
         int64_t peak_bytes = json_get_number(test, "peak_bytes");

@@ -67,21 +67,19 @@ static void write_daemon(FILE *out, const json_t *status)
 static void write_gpus(FILE *out, const json_t *gpus)
 {
     struct family family = begin(out, "gpu_info", "Each GPU, by its PCI address.");
-    const json_t *gpu;
-    size_t i;
 
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         sample(family,
                LABELS("gpu", json_get_text(gpu, "id"), "model", json_get_text(gpu, "model"),
                       "architecture", json_get_text(gpu, "architecture"), "backend",
                       json_get_text(gpu, "backend")),
                1);
     family = begin(out, "gpu_healthy", "0 while the GPU is quarantined or being checked.");
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         sample(family, LABELS("gpu", json_get_text(gpu, "id")),
                json_get_equals(gpu, "health", "healthy"));
     family = begin(out, "gpu_processes", "Gated processes that have a context on the GPU.");
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         sample(family, LABELS("gpu", json_get_text(gpu, "id")), figure_at(gpu, "processes"));
 }
 
@@ -116,13 +114,9 @@ static void write_heap(struct family family, const char *gpu, const json_t *heap
 static void write_heaps(FILE *out, const json_t *gpus, const struct heap_row *row)
 {
     struct family family = begin(out, row->name, row->help);
-    const json_t *gpu;
-    const json_t *heap;
-    size_t i;
-    size_t j;
 
-    json_array_foreach (gpus, i, gpu)
-        json_array_foreach (json_object_get(gpu, "heaps"), j, heap)
+    JSON_EACH (i, gpu, gpus)
+        JSON_EACH (j, heap, json_object_get(gpu, "heaps"))
             if (!row->is_live || json_get_flag(heap, "readable"))
                 write_heap(family, json_get_text(gpu, "id"), heap, row->key);
 }
@@ -132,20 +126,18 @@ static void write_lanes(FILE *out, const json_t *status)
     static const char *const states[] = {"running", "waiting", "idle"};
     struct family family = begin(out, "lanes", "Workers and commands, by their state.");
     int64_t longest_ms = 0;
-    const json_t *lane;
-    size_t i;
 
-    for (i = 0; i < COUNT_OF(states); i++)
+    for (size_t i = 0; i < COUNT_OF(states); i++)
         sample(family, LABELS("state", states[i]), task_table_count(status, states[i]));
     family = begin(out, "waiters", "Lanes that wait for a GPU, by the cause.");
     for (const struct task_table_cause *row = task_table_causes; row->cause; row++) {
         int count = 0;
 
-        json_array_foreach (json_object_get(status, "lanes"), i, lane)
+        JSON_EACH (i, lane, json_object_get(status, "lanes"))
             count += json_get_equals(json_object_get(lane, "wait"), "cause", row->cause);
         sample(family, LABELS("cause", row->cause), count);
     }
-    json_array_foreach (json_object_get(status, "lanes"), i, lane)
+    JSON_EACH (i, lane, json_object_get(status, "lanes"))
         longest_ms = max64(longest_ms, json_get_number(json_object_get(lane, "wait"), "for_ms"));
     sample(begin(out, "longest_wait_seconds", "For how long the oldest request has waited."), NULL,
            (double)longest_ms / 1000);

@@ -104,11 +104,9 @@ static void total_tests(struct reader *reader)
 {
     json_t *totals = json_pack("{si si si si si s{}}", "tests", 0, "tests_waited", 0, "reruns", 0,
                                "running_ms", 0, "waited_ms", 0, "verdicts");
-    json_t *test;
-    size_t i;
 
     json_put_number(reader->report, "lanes", assign_rows(&reader->lanes));
-    json_array_foreach (reader->tests, i, test) {
+    JSON_EACH (i, test, reader->tests) {
         const struct lane *lane = map_get(&reader->lanes, (uint64_t)json_get_number(test, "lane"));
         bool discarded = json_get_flag(test, "discarded");
 
@@ -144,8 +142,8 @@ static int64_t peak_of(const json_t *samples, size_t field)
 {
     int64_t bytes = 0;
 
-    for (size_t i = 0; i < json_array_size(samples); i++)
-        bytes = max64(bytes, json_get_item(json_array_get(samples, i), field));
+    JSON_EACH (i, sample, samples)
+        bytes = max64(bytes, json_get_item(sample, field));
     return bytes;
 }
 
@@ -153,10 +151,8 @@ static int64_t peak_of(const json_t *samples, size_t field)
 static void total_gpus(struct reader *reader)
 {
     json_t *used = json_array();
-    json_t *gpu;
-    size_t i;
 
-    json_array_foreach (reader->gpus, i, gpu) {
+    JSON_EACH (i, gpu, reader->gpus) {
         const json_t *samples = json_object_get(gpu, "samples");
 
         json_put_number(gpu, "peak_used_bytes", peak_of(samples, SAMPLE_HIGHEST));
@@ -194,8 +190,6 @@ int run_report_read(char *record, int64_t id, json_t **report, struct trace *tra
     struct reader reader = {.gpus = json_object_get(header, "cards"),
                             .trace = trace,
                             .began = json_get_number(header, "at")};
-    json_t *gpu;
-    size_t i;
 
     if (version != FORMAT_VERSION || !json_is_array(reader.gpus)) {
         json_decref(header);
@@ -207,7 +201,7 @@ int run_report_read(char *record, int64_t id, json_t **report, struct trace *tra
     reader.report = json_pack("{sI ss sI sb sb}", "id", (json_int_t)id, "project",
                               json_get_text(header, "project"), "began", (json_int_t)reader.began,
                               "cut_short", false, "has_workers", false);
-    json_array_foreach (reader.gpus, i, gpu)
+    JSON_EACH (i, gpu, reader.gpus)
         json_object_set_new(gpu, "samples", json_array());
     while (record)
         read_line(&reader, strsep(&record, "\n"));

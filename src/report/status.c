@@ -19,18 +19,13 @@ static void draw_machine(struct canvas *canvas, const json_t *status)
     const char *trouble = json_get_text(status, "trouble");
 
     bars_draw_cpu(canvas, json_object_get(status, "cpu"));
-    if (*trouble || !json_array_size(json_object_get(status, "gpus"))) {
-        canvas_print(canvas, COLOUR_RED, "%s", *trouble ? trouble : "No GPU found.");
-        canvas_end_line(canvas);
-    }
+    if (*trouble || !json_array_size(json_object_get(status, "gpus")))
+        canvas_print(canvas, COLOUR_RED, "%s\n", *trouble ? trouble : "No GPU found.");
 }
 
 static void draw_gpus(struct canvas *canvas, const json_t *gpus, int width)
 {
-    const json_t *gpu;
-    size_t i;
-
-    json_array_foreach (gpus, i, gpu) {
+    JSON_EACH (i, gpu, gpus) {
         canvas_end_line(canvas);
         bars_draw_gpu(canvas, gpu, width);
     }
@@ -46,11 +41,9 @@ void status_write(FILE *out, const json_t *status)
                  (int)json_get_number(daemon, "pid"), json_get_text(daemon, "socket"));
     draw_counts(&canvas, status);
     canvas_end_line(&canvas);
-    if (json_get_flag(daemon, "private")) {
+    if (json_get_flag(daemon, "private"))
         canvas_print(&canvas, COLOUR_DIM,
-                     "This daemon is private: it sees other daemons' work only as foreign use.");
-        canvas_end_line(&canvas);
-    }
+                     "This daemon is private: it sees other daemons' work only as foreign use.\n");
     draw_machine(&canvas, status);
     draw_gpus(&canvas, json_object_get(status, "gpus"), PAGE_WIDTH);
     task_table_draw(&canvas, status);
@@ -77,9 +70,7 @@ static void draw_title(struct canvas *canvas, const json_t *status)
 void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm)
 {
     const json_t *gpus = json_object_get(status, "gpus");
-    const json_t *gpu;
     int rows = 0;
-    size_t i;
 
     if (alarm)
         canvas_print(canvas, COLOUR_RED, "Out of date: %s", alarm);
@@ -87,7 +78,7 @@ void status_draw_screen(struct canvas *canvas, const json_t *status, const char 
         draw_title(canvas, status);
     canvas_end_line(canvas);
     draw_machine(canvas, status);
-    json_array_foreach (gpus, i, gpu)
+    JSON_EACH (i, gpu, gpus)
         rows += 1 + bars_gpu_rows(gpu);
     if (rows <= (canvas->height - canvas->row) / 2) {
         draw_gpus(canvas, gpus, canvas->width);

@@ -76,10 +76,8 @@ static int by_gpu(const void *a, const void *b)
 static void add_holdings(struct table *holders, const json_t *lane)
 {
     size_t before = holders->count;
-    const json_t *item;
-    size_t i;
 
-    json_array_foreach (json_object_get(lane, "memory"), i, item) {
+    JSON_EACH (i, item, json_object_get(lane, "memory")) {
         int64_t bytes =
             json_get_number(item, "holding_bytes") + json_get_number(item, "floor_bytes");
 
@@ -87,7 +85,7 @@ static void add_holdings(struct table *holders, const json_t *lane)
             add(holders, (struct entry){lane, item, json_get_text(item, "gpu"), bytes, 0});
     }
     if (holders->count == before)
-        json_array_foreach (json_object_get(lane, "exclusive_gpus"), i, item)
+        JSON_EACH (i, item, json_object_get(lane, "exclusive_gpus"))
             add(holders, (struct entry){lane, NULL, json_as_text(item), BYTES_MAX, 0});
 }
 
@@ -126,9 +124,8 @@ static void draw_task(struct canvas *canvas, const json_t *lane)
 static void draw_remark(struct canvas *canvas, const struct table *table, int64_t bytes,
                         const char *remark)
 {
-    canvas_print(canvas, COLOUR_DIM, "%*s %s %s", table->id_width + 10, "", size_text(bytes).text,
+    canvas_print(canvas, COLOUR_DIM, "%*s %s %s\n", table->id_width + 10, "", size_text(bytes).text,
                  remark);
-    canvas_end_line(canvas);
 }
 
 static void draw_holder(struct canvas *canvas, const struct table *table, const struct entry *entry)
@@ -189,10 +186,8 @@ static void draw_rows(struct canvas *canvas, struct table *table, int rows,
     canvas_end_line(canvas);
     for (size_t i = 0; i < shown; i++)
         draw(canvas, table, &table->entries[i]);
-    if (shown < table->count) {
-        canvas_print(canvas, COLOUR_DIM, "and %zu more", table->count - shown);
-        canvas_end_line(canvas);
-    }
+    if (shown < table->count)
+        canvas_print(canvas, COLOUR_DIM, "and %zu more\n", table->count - shown);
 }
 
 /* Each table has half of the rows, and whatever the other leaves. */
@@ -219,10 +214,8 @@ void task_table_draw(struct canvas *canvas, const json_t *status)
 {
     struct table holders = {.id_width = bars_id_width(json_object_get(status, "gpus"))};
     struct table waiters = holders;
-    const json_t *lane;
-    size_t i;
 
-    json_array_foreach (json_object_get(status, "lanes"), i, lane) {
+    JSON_EACH (i, lane, json_object_get(status, "lanes")) {
         add_holdings(&holders, lane);
         add_wait(&waiters, lane);
     }
@@ -233,11 +226,9 @@ void task_table_draw(struct canvas *canvas, const json_t *status)
 
 int task_table_count(const json_t *status, const char *state)
 {
-    const json_t *lane;
     int count = 0;
-    size_t i;
 
-    json_array_foreach (json_object_get(status, "lanes"), i, lane)
+    JSON_EACH (i, lane, json_object_get(status, "lanes"))
         count += json_get_equals(lane, "state", state);
     return count;
 }

@@ -14,6 +14,7 @@ struct writer {
     FILE *out;
     const json_t *report;
     bool markdown;
+    const char *bullet;
 };
 
 /* In Markdown all punctuation is escaped, because nearly any could be taken for markup. */
@@ -34,11 +35,6 @@ static void write_heading(const struct writer *writer, const char *heading)
     fprintf(writer->out, writer->markdown ? "\n### %s\n\n" : "\n%s\n", heading);
 }
 
-static const char *bullet(const struct writer *writer)
-{
-    return writer->markdown ? "- " : "  ";
-}
-
 static void write_title(const struct writer *writer)
 {
     time_t began = (time_t)(json_get_number(writer->report, "began") / 1000);
@@ -56,39 +52,36 @@ static void write_title(const struct writer *writer)
 static void write_totals(const struct writer *writer)
 {
     const json_t *totals = json_object_get(writer->report, "totals");
-    const json_t *item;
+    const json_t *count;
     const char *verdict;
-    size_t i;
 
-    fprintf(writer->out, "%s%" PRId64 " tests in %s, up to %" PRId64 " at a time", bullet(writer),
+    fprintf(writer->out, "%s%" PRId64 " tests in %s, up to %" PRId64 " at a time", writer->bullet,
             json_get_number(totals, "tests"), json_get_time(writer->report, "wall_ms").text,
             json_get_number(writer->report, "lanes"));
-    json_object_foreach (json_object_get(totals, "verdicts"), verdict, item)
-        fprintf(writer->out, "; %lld %s", json_integer_value(item), verdict);
+    json_object_foreach (json_object_get(totals, "verdicts"), verdict, count)
+        fprintf(writer->out, "; %lld %s", json_integer_value(count), verdict);
     fprintf(writer->out,
             "\n%sThey ran for %s in all. %" PRId64 " waited, for %s in all. Reruns: %" PRId64 "\n",
-            bullet(writer), json_get_time(totals, "running_ms").text,
+            writer->bullet, json_get_time(totals, "running_ms").text,
             json_get_number(totals, "tests_waited"), json_get_time(totals, "waited_ms").text,
             json_get_number(totals, "reruns"));
-    json_array_foreach (json_object_get(writer->report, "cards"), i, item)
-        fprintf(
-            writer->out,
-            "%sGPU %s: peak use %s of %s; on average %s, with %s foreign and %s in floors\n",
-            bullet(writer), json_get_text(item, "id"), json_get_size(item, "peak_used_bytes").text,
-            json_get_size(item, "total_bytes").text, json_get_size(item, "mean_used_bytes").text,
-            json_get_size(item, "mean_foreign_bytes").text,
-            json_get_size(item, "mean_floor_bytes").text);
+    JSON_EACH (i, gpu, json_object_get(writer->report, "cards"))
+        fprintf(writer->out,
+                "%sGPU %s: peak use %s of %s; on average %s, with %s foreign and %s in floors\n",
+                writer->bullet, json_get_text(gpu, "id"),
+                json_get_size(gpu, "peak_used_bytes").text, json_get_size(gpu, "total_bytes").text,
+                json_get_size(gpu, "mean_used_bytes").text,
+                json_get_size(gpu, "mean_foreign_bytes").text,
+                json_get_size(gpu, "mean_floor_bytes").text);
     if (json_get_flag(writer->report, "cut_short"))
         fprintf(writer->out, "%sThe run outgrew its record, so its end is missing\n",
-                bullet(writer));
+                writer->bullet);
 }
 
 static void write_what_if(const struct writer *writer)
 {
     const json_t *bottleneck = json_object_get(writer->report, "bottleneck");
-    const json_t *change;
     char heading[64];
-    size_t i;
 
     if (!json_is_object(bottleneck))
         return;
@@ -97,9 +90,9 @@ static void write_what_if(const struct writer *writer)
 
     const char *reason = json_get_text(bottleneck, "reason");
 
-    fprintf(writer->out, "%s%c%s\n", bullet(writer), toupper(*reason), reason + 1);
-    json_array_foreach (json_object_get(writer->report, "what_if"), i, change)
-        fprintf(writer->out, "%sSimulated with %s: %" PRId64 "%% less time\n", bullet(writer),
+    fprintf(writer->out, "%s%c%s\n", writer->bullet, toupper(*reason), reason + 1);
+    JSON_EACH (i, change, json_object_get(writer->report, "what_if"))
+        fprintf(writer->out, "%sSimulated with %s: %" PRId64 "%% less time\n", writer->bullet,
                 json_get_text(change, "change"), json_get_number(change, "percent_saved"));
 }
 
@@ -127,11 +120,9 @@ static void write_tests(const struct writer *writer, const char *heading, const 
 static void write_highest(const struct writer *writer, const char *heading, const char *key)
 {
     const json_t *highest[TESTS_LISTED + 1];
-    const json_t *test;
     size_t count = 0;
-    size_t i;
 
-    json_array_foreach (json_object_get(writer->report, "tests"), i, test) {
+    JSON_EACH (i, test, json_object_get(writer->report, "tests")) {
         size_t at = count;
 
         if (json_get_flag(test, "discarded") || !json_get_number(test, key))
@@ -147,11 +138,9 @@ static void write_highest(const struct writer *writer, const char *heading, cons
 static void write_failures(const struct writer *writer)
 {
     const json_t *failures[FAILURES_LISTED];
-    const json_t *test;
     size_t count = 0;
-    size_t i;
 
-    json_array_foreach (json_object_get(writer->report, "tests"), i, test) {
+    JSON_EACH (i, test, json_object_get(writer->report, "tests")) {
         enum gpugate_verdict verdict = verdict_named(json_get_text(test, "verdict"));
 
         if (count < FAILURES_LISTED && !json_get_flag(test, "discarded") &&
@@ -166,17 +155,15 @@ static void write_failures(const struct writer *writer)
 static void write_growth(const struct writer *writer)
 {
     const json_t *grown = json_object_get(writer->report, "grown");
-    const json_t *test;
     char heading[96];
-    size_t i;
 
     if (!grown)
         return;
     snprintf(heading, sizeof heading, "Grown since the baseline: %zu of %" PRId64 " tests",
              json_array_size(grown), json_get_number(writer->report, "compared"));
     write_heading(writer, heading);
-    json_array_foreach (grown, i, test) {
-        fprintf(writer->out, "%s%s, from %s: ", bullet(writer),
+    JSON_EACH (i, test, grown) {
+        fprintf(writer->out, "%s%s, from %s: ", writer->bullet,
                 json_get_size(test, "peak_bytes").text, json_get_size(test, "baseline_bytes").text);
         write_name(writer, json_get_text(test, "name"));
         fputc('\n', writer->out);
@@ -196,10 +183,10 @@ static void write_all(const struct writer *writer)
 
 void text_report_write(FILE *out, const void *report)
 {
-    write_all(&(struct writer){out, report, false});
+    write_all(&(struct writer){out, report, false, "  "});
 }
 
 void text_report_write_markdown(FILE *out, const void *report)
 {
-    write_all(&(struct writer){out, report, true});
+    write_all(&(struct writer){out, report, true, "- "});
 }

@@ -36,10 +36,8 @@ static void build_setup(struct what_if *what_if, const json_t *report)
 {
     struct core_pool_spec *spec = &what_if->setup.gpu;
     bool has_workers = json_get_flag(report, "has_workers");
-    const json_t *gpu;
-    size_t i;
 
-    json_array_foreach (json_object_get(report, "cards"), i, gpu) {
+    JSON_EACH (i, gpu, json_object_get(report, "cards")) {
         what_if->total_bytes += json_get_number(gpu, "total_bytes");
         what_if->foreign_bytes += json_get_number(gpu, "mean_foreign_bytes");
         what_if->others_bytes += json_get_number(gpu, "mean_others_bytes");
@@ -71,12 +69,9 @@ static void add_change(json_t *changes, const char *change, int64_t percent)
         changes, json_pack("{ss sI}", "change", change, "percent_saved", (json_int_t)percent));
 }
 
-static json_t *bottleneck(const char *name, char *reason)
+static json_t *bottleneck(const char *name, json_t *reason)
 {
-    json_t *object = json_pack("{ss ss}", "name", name, "reason", reason);
-
-    free(reason);
-    return object;
+    return json_pack("{ss so}", "name", name, "reason", reason);
 }
 
 /* Foreign use or floors are the bottleneck if they explain half of what more memory would gain. */
@@ -94,30 +89,29 @@ static json_t *find_bottleneck(const struct what_if *what_if, const json_t *tota
     if (shared)
         add_change(changes, "the GPU to itself", by_foreign);
     if (by_memory < NOTABLE_PERCENT && waited_percent < NOTABLE_PERCENT)
-        return bottleneck("CPU", xformat("tests spent %d%% of their time in the GPU's queue, "
-                                         "and more memory would hardly help",
-                                         waited_percent));
+        return bottleneck("CPU", json_sprintf("tests spent %d%% of their time in the GPU's queue, "
+                                              "and more memory would hardly help",
+                                              waited_percent));
     if (shared && 2 * by_foreign >= by_memory && by_foreign >= by_floors)
-        return bottleneck("foreign use",
-                          xformat("on average, programs outside gpugate held %s and other runs %s",
-                                  size_text(what_if->foreign_bytes).text,
-                                  size_text(what_if->others_bytes).text));
+        return bottleneck(
+            "foreign use",
+            json_sprintf("on average, programs outside gpugate held %s and other runs %s",
+                         size_text(what_if->foreign_bytes).text,
+                         size_text(what_if->others_bytes).text));
     if (by_memory < NOTABLE_PERCENT)
         return bottleneck(
-            "turns", xformat("tests spent %d%% of their time in the GPU's queue, though they "
-                             "would have fitted: look for exclusive tests, a cap on processes, "
-                             "or sizes declared too large",
-                             waited_percent));
+            "turns", json_sprintf("tests spent %d%% of their time in the GPU's queue, though they "
+                                  "would have fitted: look for exclusive tests, a cap on "
+                                  "processes, or sizes declared too large",
+                                  waited_percent));
     if (by_floors >= NOTABLE_PERCENT && 2 * by_floors >= by_memory)
-        return bottleneck("floors",
-                          xformat("what the workers keep between tests takes the room that the "
-                                  "tests need; without it the run would take %d%% less",
-                                  (int)by_floors));
-    return bottleneck(
-        "memory",
-        xformat(
-            "the tests need more than there is, and spent %d%% of their time in the GPU's queue",
-            waited_percent));
+        return bottleneck(
+            "floors", json_sprintf("what the workers keep between tests takes the room that the "
+                                   "tests need; without it the run would take %d%% less",
+                                   (int)by_floors));
+    return bottleneck("memory", json_sprintf("the tests need more than there is, and spent %d%% of "
+                                             "their time in the GPU's queue",
+                                             waited_percent));
 }
 
 void what_if_add(json_t *report, const struct trace *trace)

@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "util/basics.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/log.h"
 #include "util/xalloc.h"
 
@@ -72,33 +72,27 @@ int schema_failure(sqlite3 *database, const char *path)
     return error_set(GPUGATE_ESTORE, "%s: %s", path, sqlite3_errmsg(database));
 }
 
-static char *unused_name(const char *path)
+static struct path unused_name(const char *path)
 {
     for (long long stamp = time(NULL);; stamp++) {
-        char *name = xformat("%s.damaged-%lld", path, stamp);
+        struct path name = path_format("%s.damaged-%lld", path, stamp);
 
-        if (access(name, F_OK) < 0)
+        if (access(name.text, F_OK) < 0)
             return name;
-        free(name);
     }
 }
 
 void schema_set_aside(sqlite3 *database, const char *path)
 {
-    char *aside = unused_name(path);
-    char *log = xformat("%s-wal", path);
-    char *log_aside = xformat("%s-wal", aside);
+    struct path aside = unused_name(path);
 
     /* A damaged file gets no checkpoint. Its log is renamed too, as it has the latest records. */
     sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_close(database);
-    if (rename(path, aside) == 0) {
-        rename(log, log_aside);
-        log_line("%s; it is kept as %s, and history starts afresh", error_message(), aside);
+    if (rename(path, aside.text) == 0) {
+        rename(path_format("%s-wal", path).text, path_format("%s-wal", aside.text).text);
+        log_line("%s; it is kept as %s, and history starts afresh", error_message(), aside.text);
     }
-    free(log_aside);
-    free(log);
-    free(aside);
 }
 
 static int open_once(const char *path, sqlite3 **database, bool *damaged)

@@ -4,6 +4,7 @@
 
 #include "util/error.h"
 #include "util/files.h"
+#include "util/json_get.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 
@@ -25,14 +26,12 @@ static int64_t whole_ms(const json_t *value)
 int trace_read_events(const json_t *events, struct trace_record *record)
 {
     struct core_sample last = {0};
-    const json_t *event;
-    size_t i;
 
     if (!json_is_array(events) || json_array_size(events) > EVENTS_MAX)
         return error_set(GPUGATE_EINVAL, "\"events\" must be a list of at most %d [ms, bytes]",
                          EVENTS_MAX);
     record->samples = xcalloc(json_array_size(events), sizeof *record->samples);
-    json_array_foreach (events, i, event) {
+    JSON_EACH (i, event, events) {
         const json_t *time = json_array_get(event, 0);
         const json_t *change = json_array_get(event, 1);
         int64_t bytes = clamp64(json_integer_value(change), -2 * BYTES_MAX, 2 * BYTES_MAX);
@@ -91,7 +90,7 @@ static int read_text(const json_t *object, const char *field, char **text)
 
     if (value && !json_is_string(value))
         return error_set(GPUGATE_EINVAL, "\"%s\" must be text", field);
-    *text = xstrdup(value ? json_string_value(value) : "");
+    *text = xstrdup(json_as_text(value));
     return 0;
 }
 
@@ -109,8 +108,8 @@ static int read_record(const json_t *object, struct trace_record *record)
     if (compile && !is_time(compile))
         return error_set(GPUGATE_EINVAL, "\"compile_ms\" must be a time in milliseconds");
     record->compile_ms = whole_ms(compile);
-    record->at_ms = max64(0, json_integer_value(json_object_get(object, "at")));
-    record->first_in_worker = json_is_true(json_object_get(object, "first_in_worker"));
+    record->at_ms = max64(0, json_get_number(object, "at"));
+    record->first_in_worker = json_get_flag(object, "first_in_worker");
     if ((rc = read_text(object, "test", &record->test)) ||
         (rc = read_text(object, "project", &record->project)) ||
         (rc = read_text(object, "gpu", &record->gpu_model)) ||
@@ -165,9 +164,9 @@ json_t *trace_record_json(const struct trace_record *record)
         record->first_in_worker, "events", trace_events(record->samples, record->sample_count));
 
     if (record->compile_ms)
-        json_object_set_new(object, "compile_ms", json_integer(record->compile_ms));
+        json_put_number(object, "compile_ms", record->compile_ms);
     if (record->shared_bytes)
-        json_object_set_new(object, "shared_bytes", json_integer(record->shared_bytes));
+        json_put_number(object, "shared_bytes", record->shared_bytes);
     return object;
 }
 
