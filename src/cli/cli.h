@@ -1,6 +1,5 @@
 /* Each command is a file with a descriptor. Help, parsing and dispatch all come from those. */
-#ifndef CLI_CLI_H
-#define CLI_CLI_H
+#pragma once
 
 #include <jansson.h>
 
@@ -91,5 +90,3 @@ int cli_call(struct call *call);
 
 /* Prints the document, and releases it. */
 void cli_print_json(json_t *document);
-
-#endif

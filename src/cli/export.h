@@ -1,6 +1,5 @@
 /* Fetching history from the daemon, and handing it some. */
-#ifndef CLI_EXPORT_H
-#define CLI_EXPORT_H
+#pragma once
 
 #include "store/trace.h"
 
@@ -15,5 +14,3 @@ int export_write(const struct export_filter *filter, const char *path);
 
 /* `project` is for the records that name none. */
 int export_restore(const struct trace *trace, const char *project);
-
-#endif

@@ -1,6 +1,5 @@
 /* Fetching a run's report, and holding it against a baseline, for `report` and `run`. */
-#ifndef CLI_FETCH_REPORT_H
-#define CLI_FETCH_REPORT_H
+#pragma once
 
 #include "report/run_report.h"
 
@@ -23,5 +22,3 @@ int fetch_baseline(const char *path, const char *max_growth, struct fetch_baseli
  * Adds the comparison to the report. False, with the reasons on stderr, if the run does not pass.
  */
 bool fetch_compare(json_t *report, const struct fetch_baseline *baseline);
-
-#endif

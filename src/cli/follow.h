@@ -1,6 +1,5 @@
 /* Following a submission to its end, for `wait` and `submit --wait`. */
-#ifndef CLI_FOLLOW_H
-#define CLI_FOLLOW_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -23,5 +22,3 @@ int follow_clear_junit(const char *path);
 int follow_choose_junit(struct submission *submission, const char **path);
 
 int follow_write_junit(const struct submission *submission, const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* --slurm, for `run` and `submit`, and what `wait`, `logs` and `cancel` need of it. */
-#ifndef CLI_SLURM_H
-#define CLI_SLURM_H
+#pragma once
 
 #include "cli/cli.h"
 #include "jobs/submission.h"
@@ -40,5 +39,3 @@ int cli_slurm_await_command(struct submission *submission, const char *junit, co
 
 /* Starts a new dispatcher if the last one died while Slurm still has work of the submission. */
 int cli_slurm_rejoin(struct submission *submission);
-
-#endif

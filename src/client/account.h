@@ -1,6 +1,5 @@
 /* Accounts, for the rest of the client. All of these need the state's lock. */
-#ifndef CLIENT_ACCOUNT_H
-#define CLIENT_ACCOUNT_H
+#pragma once
 
 #include "client/connection.h"
 
@@ -17,5 +16,3 @@ int account_error_of(int answer);
 
 /* Reports exactly what is held and gives up all credit, as at a task's boundary. */
 void account_report_exactly(struct state *state);
-
-#endif

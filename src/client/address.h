@@ -1,6 +1,5 @@
 /* Where the daemon is, and how to reach it. */
-#ifndef CLIENT_ADDRESS_H
-#define CLIENT_ADDRESS_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -27,5 +26,3 @@ bool address_has_listener(const struct address *address);
 
 /* As `mkdir -p`, for the user alone. Refuses a folder that another user controls. */
 int address_make_folders(const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* This process's identity: its lane tokens and its name in the history. */
-#ifndef CLIENT_ANCESTRY_H
-#define CLIENT_ANCESTRY_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -29,5 +28,3 @@ uint64_t ancestry_random_token(void);
 /* Words joined by spaces, the first without its folder: the same in any checkout. */
 void ancestry_command_name(char *const *arguments, char *name, size_t size);
 void ancestry_own_name(char *name, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* The process's one connection to the daemon. All of these need the state's lock. */
-#ifndef CLIENT_CONNECTION_H
-#define CLIENT_CONNECTION_H
+#pragma once
 
 #include "client/state.h"
 
@@ -40,5 +39,3 @@ bool connection_is_open(void);
 bool connection_was_restored(void);
 
 void call_free(struct call *call);
-
-#endif

@@ -2,8 +2,7 @@
  * What libgpugate exports for the gate and the pytest plugin. They are always installed together
  * with it, so none of this is a stable interface.
  */
-#ifndef CLIENT_PRIVATE_H
-#define CLIENT_PRIVATE_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -126,5 +125,3 @@ int gpugate_private_next(int64_t *index);
 int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
                              const char *names, size_t count);
 int gpugate_private_plan_seal(void);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CLIENT_PROJECT_H
-#define CLIENT_PROJECT_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@
  * address of the git remote "origin" above the working folder, else "default".
  */
 void project_name(char name[PROJECT_NAME_MAX]);
-
-#endif

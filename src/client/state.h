@@ -2,8 +2,7 @@
  * What this process has told the daemon and been given by it: all that a new daemon needs to hear
  * after a restart. One lock guards it and the connection.
  */
-#ifndef CLIENT_STATE_H
-#define CLIENT_STATE_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -108,5 +107,3 @@ void state_take_gpus(struct state *state, struct wire_view reply);
 
 /* Opens an AMOUNT record for the caller to add to and close. */
 size_t state_open_amount(const struct account *account, struct wire_buffer *frame);
-
-#endif

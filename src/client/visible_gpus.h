@@ -2,8 +2,7 @@
  * The GPUs that this process's GPU runtime would see, in its order, and how to have a later
  * process see fewer of them, or see them in another order.
  */
-#ifndef CLIENT_VISIBLE_GPUS_H
-#define CLIENT_VISIBLE_GPUS_H
+#pragma once
 
 #include "client/state.h"
 
@@ -22,5 +21,3 @@ struct gpu_pin {
 
 /* Lines of NAME=VALUE, for the caller to free. */
 char *visible_gpus_settings(const struct state *state, const struct gpu_pin *pin);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's settings. config/gpugate.json in the source tree documents each. */
-#ifndef CONFIG_CONFIG_H
-#define CONFIG_CONFIG_H
+#pragma once
 
 #include <limits.h>
 
@@ -55,5 +54,3 @@ int config_load(struct config *config, const char *path);
 
 /* Creates the folder for history and the private daemon's log. The caller frees the path. */
 int config_state_folder(char **folder);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the machine offers this process: the least of the hardware's and its cgroups' figures. */
-#ifndef CONFIG_HOST_H
-#define CONFIG_HOST_H
+#pragma once
 
 #include <stdint.h>
 
@@ -11,5 +10,3 @@ struct host_memory {
 /* `root` is the folder that holds proc and sys: "" except in tests. */
 int host_cpu_count(const char *root);
 struct host_memory host_memory(const char *root);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a failure's text says about its cause: one table, which the config can extend. */
-#ifndef CONFIG_SIGNATURES_H
-#define CONFIG_SIGNATURES_H
+#pragma once
 
 #include <jansson.h>
 
@@ -22,5 +21,3 @@ struct signatures {
 int signatures_parse(struct signatures *extra, const json_t *object);
 
 enum wire_failure_kind signatures_match(const struct signatures *extra, const char *text);
-
-#endif

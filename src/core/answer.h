@@ -1,6 +1,5 @@
 /* The ways in which a request ends, and the queue of decisions. */
-#ifndef CORE_ANSWER_H
-#define CORE_ANSWER_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -18,5 +17,3 @@ struct core_decision answer_refusal(const struct core *core, const struct core_r
 /* Answers an idle worker's core_next(). */
 void answer_worker(struct core *core, struct core_lane *lane, enum wire_answer answer,
                    int64_t value);
-
-#endif

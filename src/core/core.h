@@ -18,8 +18,7 @@
  * ledger/ holds the state and counts the memory. policy/ reads the state and returns choices. The
  * files beside this one take the events, and carry those choices out.
  */
-#ifndef CORE_CORE_H
-#define CORE_CORE_H
+#pragma once
 
 #include "core/types.h"
 
@@ -175,5 +174,3 @@ void core_logged_attempt_free(struct core_logged_attempt *attempt);
 
 /* Nearly halves a timeline, keeping its first sample, its last and each peak. Returns the count. */
 size_t core_thin_samples(struct core_sample *samples, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* The events of a suite's workers, and the pass that gives them their tests. */
-#ifndef CORE_DISPATCH_H
-#define CORE_DISPATCH_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -9,5 +8,3 @@ void dispatch_pass(struct core *core);
 
 /* Puts the lane's group back in the plan, with what any rerun of it must know. */
 void dispatch_return_group(struct core_lane *lane);
-
-#endif

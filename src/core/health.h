@@ -2,8 +2,7 @@
  * After a fault, nothing is granted on the GPU until a health check has ended. A GPU that fails one
  * is quarantined until it passes a later one. gpugate never resets a GPU.
  */
-#ifndef CORE_HEALTH_H
-#define CORE_HEALTH_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -12,5 +11,3 @@ void health_note(struct core *core, struct core_lane *lane, enum wire_failure_ki
 
 /* Marks the idle workers on quarantined GPUs for retirement, if there is another GPU for them. */
 void health_pass(struct core *core);
-
-#endif

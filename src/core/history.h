@@ -1,11 +1,8 @@
 /* What the core hands on of finished attempts: to history, and to the log of their run. */
-#ifndef CORE_HISTORY_H
-#define CORE_HISTORY_H
+#pragma once
 
 #include "core/ledger/model.h"
 
 /* The lane's attempt is about to end in this way. */
 void history_add(struct core *core, const struct core_lane *lane,
                  const struct core_verdict_info *info, const struct core_task_result *result);
-
-#endif

@@ -1,6 +1,5 @@
 /* Floors that keep growing: the tests to blame, and the worker to replace. */
-#ifndef CORE_LEAKS_H
-#define CORE_LEAKS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -10,5 +9,3 @@ void leaks_after_task(const struct core *core, struct core_lane *lane, const cha
 
 /* Hands the names of the tests that leaked in this lane to its run. */
 void leaks_report(struct core_lane *lane);
-
-#endif

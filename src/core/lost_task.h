@@ -1,5 +1,4 @@
-#ifndef CORE_LOST_TASK_H
-#define CORE_LOST_TASK_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -10,5 +9,3 @@ void lost_task_keep(const struct core *core, const struct core_lane *lane);
 void lost_task_take_retry(struct core_run *run, struct retry *retry);
 
 void lost_task_forget(struct core_run *run);
-
-#endif

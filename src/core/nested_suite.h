@@ -2,8 +2,7 @@
  * A job's step, or ctest's test, that reserves nothing and starts a suite is only a launcher. The
  * suite's tests are tasks of their own, or nothing would keep them from one another's memory.
  */
-#ifndef CORE_NESTED_SUITE_H
-#define CORE_NESTED_SUITE_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -20,5 +19,3 @@ void nested_suite_find_suites(struct core *core, struct core_lane *launcher);
 
 /* The task that has launched this lane's suite, or NULL. */
 struct core_task *nested_suite_launcher(const struct core *core, const struct core_lane *lane);
-
-#endif

@@ -1,6 +1,5 @@
 /* Tells workers to exit, so that their floors go. */
-#ifndef CORE_RETIRE_H
-#define CORE_RETIRE_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -13,5 +12,3 @@ void retire_up_to(struct core *core, int p, int64_t bytes);
 
 /* Retires the workers that should go though nothing is stuck. */
 void retire_pass(struct core *core);
-
-#endif

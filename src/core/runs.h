@@ -1,6 +1,5 @@
 /* A run lasts for as long as a client, a lane or an inner run refers to it. */
-#ifndef CORE_RUNS_H
-#define CORE_RUNS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -9,5 +8,3 @@ struct core_run *runs_reference(struct core *core, const struct core_identity *i
 
 /* Drops a reference. `run` may be NULL. */
 void runs_release(struct core_run *run);
-
-#endif

@@ -1,10 +1,7 @@
 /* The events about CPU slots. policy/cpu_slots.c says who gets one. */
-#ifndef CORE_SLOTS_H
-#define CORE_SLOTS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
 /* Hands out the CPU slots that are free. */
 void slots_pass(struct core *core);
-
-#endif

@@ -1,6 +1,5 @@
 /* The life of an attempt: its start, its verdict, and what its end changes. */
-#ifndef CORE_TASK_H
-#define CORE_TASK_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -12,5 +11,3 @@ void task_abandon(struct core *core, struct core_lane *lane);
 
 /* The same, because the task's processes have gone. A client may yet ask for its verdict. */
 void task_lose(struct core *core, struct core_lane *lane);
-
-#endif

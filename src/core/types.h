@@ -1,6 +1,5 @@
 /* The plain data that goes into the core with its events, and comes out with its decisions. */
-#ifndef CORE_TYPES_H
-#define CORE_TYPES_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -307,5 +306,3 @@ struct core_verdict_note {
     char *task, *advice;
     enum gpugate_verdict verdict;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* Keeps the record of what each task holds, in what company, and how it spends its time. */
-#ifndef CORE_USAGE_H
-#define CORE_USAGE_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -22,5 +21,3 @@ void usage_advance(struct core *core, int64_t now_ms);
 
 /* Adds a task that has ended to its pool's recent load. */
 void usage_add_to_recent(struct core *core, const struct core_lane *lane);
-
-#endif

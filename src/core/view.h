@@ -3,8 +3,7 @@
  * The pointers in a snapshot, like the runs, lanes and requests themselves, last until the next
  * event.
  */
-#ifndef CORE_VIEW_H
-#define CORE_VIEW_H
+#pragma once
 
 #include "core/types.h"
 
@@ -142,5 +141,3 @@ const struct core_request *view_next_request(const struct core *core,
                                              const struct core_request *request);
 const struct core_client *view_next_client(const struct core_lane *lane,
                                            const struct core_client *client);
-
-#endif

@@ -1,6 +1,5 @@
 /* ctest's command line, as far as gpugate has to understand it. */
-#ifndef CTEST_ARGS_H
-#define CTEST_ARGS_H
+#pragma once
 
 #include "util/argv.h"
 #include "util/basics.h"
@@ -25,5 +24,3 @@ void args_free_sorted(struct args_sorted *sorted);
 
 /* Makes absolute the paths that ctest takes as relative to the build tree. */
 void args_anchor_paths(struct argv *ctest, const char *tree);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CTEST_JUNIT_ANNOTATE_H
-#define CTEST_JUNIT_ANNOTATE_H
+#pragma once
 
 #include <jansson.h>
 #include <stdio.h>
@@ -16,5 +15,3 @@ struct annotation {
  * byte as it was. A file that is not well-formed is written unchanged, and the user is told.
  */
 void junit_annotate(FILE *out, const void *annotation);
-
-#endif

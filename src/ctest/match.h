@@ -1,6 +1,5 @@
 /* TIMEOUT_AFTER_MATCH. ctest sees a test's output only at the end, so the shim watches for it. */
-#ifndef CTEST_MATCH_H
-#define CTEST_MATCH_H
+#pragma once
 
 #include <regex.h>
 
@@ -25,5 +24,3 @@ void match_restart(struct match *match);
 
 /* Returns true only once, when the complete lines so far first match. */
 bool match_feed(struct match *match, const char *bytes, size_t length);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a test preset says about time and JUnit, which ctest offers no way to ask. */
-#ifndef CTEST_PRESET_H
-#define CTEST_PRESET_H
+#pragma once
 
 #include <limits.h>
 
@@ -16,5 +15,3 @@ struct preset {
 
 /* Reads the presets of the current folder, or `file` unless that is NULL. */
 int preset_read(const char *name, const char *file, struct preset *preset);
-
-#endif

@@ -1,6 +1,5 @@
 /* Running the real ctest so that every test goes through the shim. */
-#ifndef CTEST_RUN_CTEST_H
-#define CTEST_RUN_CTEST_H
+#pragma once
 
 #include "ctest/args.h"
 #include "shard/shard.h"
@@ -12,5 +11,3 @@
  */
 int run_ctest(const struct args_sorted *sorted, const struct shard_receipt *receipt,
               int *wait_status, char **junit);
-
-#endif

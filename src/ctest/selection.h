@@ -1,11 +1,8 @@
 /* Limiting ctest to one shard of the tests that its own options select. */
-#ifndef CTEST_SELECTION_H
-#define CTEST_SELECTION_H
+#pragma once
 
 #include "ctest/args.h"
 #include "shard/split.h"
 
 /* Adds the options that select the shard to `ctest`. The caller frees the solved split. */
 int selection_narrow(struct argv *ctest, const struct shard *shard, struct split *split);
-
-#endif

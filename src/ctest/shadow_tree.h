@@ -2,8 +2,7 @@
  * A temporary folder that ctest takes for the build tree. The folder links to the tree's entries,
  * but has its own test file, which loads cmake/gpugate-ctest.cmake and then reads the tree's.
  */
-#ifndef CTEST_SHADOW_TREE_H
-#define CTEST_SHADOW_TREE_H
+#pragma once
 
 #include "ctest/args.h"
 #include "ctest/preset.h"
@@ -21,5 +20,3 @@ int shadow_tree_fill(const struct shadow_tree *shadow, const char *tree, const s
                      const struct preset *preset);
 
 void shadow_tree_close(struct shadow_tree *shadow);
-
-#endif

@@ -1,6 +1,5 @@
 /* The variables from cmake/gpugate-ctest.cmake to the shim, and the shim's notes to the user. */
-#ifndef CTEST_SHIM_ENV_H
-#define CTEST_SHIM_ENV_H
+#pragma once
 
 #include "supervise/task_options.h"
 
@@ -32,5 +31,3 @@ void shim_env_note(const char *test, const char *format, ...) __attribute__((for
 
 /* True if no `gpugate ctest` is there to sum the run up. */
 bool shim_env_is_alone(void);
-
-#endif

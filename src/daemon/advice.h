@@ -1,9 +1,6 @@
-#ifndef DAEMON_ADVICE_H
-#define DAEMON_ADVICE_H
+#pragma once
 
 #include "daemon/state.h"
 
 /* A line on what the verdict means for the user, or NULL if it has none. The caller frees it. */
 char *advice_for(const struct daemon *daemon, const struct core_verdict_info *info);
-
-#endif

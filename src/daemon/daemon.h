@@ -2,8 +2,7 @@
  * One libuv loop that turns messages into events for the core, and its decisions into replies. Each
  * turn of the loop first takes in everything that has arrived, and then decides once.
  */
-#ifndef DAEMON_DAEMON_H
-#define DAEMON_DAEMON_H
+#pragma once
 
 #include "config/config.h"
 
@@ -14,5 +13,3 @@ struct daemon_options {
 
 /* Returns when a signal or idleness has stopped the daemon. */
 int daemon_run(const struct daemon_options *options);
-
-#endif

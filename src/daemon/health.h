@@ -1,5 +1,4 @@
-#ifndef DAEMON_HEALTH_H
-#define DAEMON_HEALTH_H
+#pragma once
 
 #include "daemon/state.h"
 
@@ -7,5 +6,3 @@
 bool health_start_checks(struct daemon *daemon);
 
 void health_close(struct daemon *daemon);
-
-#endif

@@ -1,6 +1,5 @@
 /* Between the core, which does no I/O, and the store. */
-#ifndef DAEMON_HISTORY_H
-#define DAEMON_HISTORY_H
+#pragma once
 
 #include "daemon/message.h"
 
@@ -17,5 +16,3 @@ int history_on_plan(struct message *message);
 int history_on_list(struct message *message);
 int history_on_forget(struct message *message);
 int history_on_import(struct message *message);
-
-#endif

@@ -1,6 +1,5 @@
 /* How much one user may ask of the daemon. gpugate-service(7) states these. */
-#ifndef DAEMON_LIMITS_H
-#define DAEMON_LIMITS_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -9,5 +8,3 @@
 #define LIMIT_INPUT_BYTES_PER_USER (256 * MIB)
 #define LIMIT_GROUPS_PER_PLAN 4000000
 #define LIMIT_RUN_DEPTH 64
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's lock, socket path and log, and detaching it from the client that starts it. */
-#ifndef DAEMON_LOCK_H
-#define DAEMON_LOCK_H
+#pragma once
 
 #include "client/address.h"
 
@@ -31,5 +30,3 @@ void lock_settle(const char *folder);
 
 /* With `clients_remain`, the next daemon will wait for them. */
 void lock_leave(struct daemon_lock *lock, const struct address *address, bool clients_remain);
-
-#endif

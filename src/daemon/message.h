@@ -1,6 +1,5 @@
 /* A message as its handler sees it. Whatever a client sends is read within bounds. */
-#ifndef DAEMON_MESSAGE_H
-#define DAEMON_MESSAGE_H
+#pragma once
 
 #include "daemon/peer.h"
 
@@ -31,5 +30,3 @@ struct lane_view message_lane(const struct message *message);
 
 /* The token of the outermost run that the sender is in. */
 uint64_t message_outermost_run(const struct message *message);
-
-#endif

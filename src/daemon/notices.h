@@ -1,6 +1,5 @@
 /* Tells a run's supervisor when something in it has waited long enough to look hung. */
-#ifndef DAEMON_NOTICES_H
-#define DAEMON_NOTICES_H
+#pragma once
 
 #include "daemon/message.h"
 
@@ -8,5 +7,3 @@ int notices_on_await(struct message *message);
 
 /* Call at the end of each turn of the loop. */
 void notices_turn(struct daemon *daemon);
-
-#endif

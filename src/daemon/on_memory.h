@@ -1,6 +1,5 @@
 /* The messages about memory and GPUs, and the core's decisions on them. */
-#ifndef DAEMON_ON_MEMORY_H
-#define DAEMON_ON_MEMORY_H
+#pragma once
 
 #include "daemon/message.h"
 
@@ -14,5 +13,3 @@ void on_memory_restore(struct message *message);
 
 void on_memory_put_grant(const struct daemon *daemon, const struct core_decision *decision,
                          struct wire_buffer *reply);
-
-#endif

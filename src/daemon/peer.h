@@ -2,8 +2,7 @@
  * One client's connection. A peer that floods or stops reading only slows itself, and one that
  * breaks the protocol is dropped.
  */
-#ifndef DAEMON_PEER_H
-#define DAEMON_PEER_H
+#pragma once
 
 #include "daemon/state.h"
 #include "wire/frame.h"
@@ -52,5 +51,3 @@ void peer_reply(struct peer *peer, uint32_t id, struct wire_buffer *reply);
 bool peer_resume_all(struct daemon *daemon);
 
 void peer_close(struct peer *peer);
-
-#endif

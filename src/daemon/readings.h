@@ -1,6 +1,5 @@
 /* Keeps the core told of the GPUs' use and health, and of the host. */
-#ifndef DAEMON_READINGS_H
-#define DAEMON_READINGS_H
+#pragma once
 
 #include "daemon/peer.h"
 
@@ -19,5 +18,3 @@ int64_t readings_schedule(struct daemon *daemon);
 
 /* Notes whether the driver's figures for a new peer's PID can be trusted to be that peer's. */
 void readings_vet(const struct daemon *daemon, struct peer *peer);
-
-#endif

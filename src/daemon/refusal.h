@@ -1,5 +1,4 @@
-#ifndef DAEMON_REFUSAL_H
-#define DAEMON_REFUSAL_H
+#pragma once
 
 #include "daemon/state.h"
 
@@ -8,5 +7,3 @@ char *refusal_text(const struct daemon *daemon, const struct core_decision *deci
 
 /* The same for one that is still waiting. */
 char *refusal_of_waiting(const struct daemon *daemon, const struct core_request *request);
-
-#endif

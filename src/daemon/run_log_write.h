@@ -1,6 +1,5 @@
 /* Keeps the record of each run, for `gpugate report`. Nothing depends on its succeeding. */
-#ifndef DAEMON_RUN_LOG_WRITE_H
-#define DAEMON_RUN_LOG_WRITE_H
+#pragma once
 
 #include "daemon/state.h"
 
@@ -12,5 +11,3 @@ void run_log_update(struct daemon *daemon);
 
 /* Brings the user's files up to date. */
 void run_log_flush(struct daemon *daemon, uint32_t uid);
-
-#endif

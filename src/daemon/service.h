@@ -2,8 +2,7 @@
  * The daemon as a service: a socket that systemd hands over, readiness, the watchdog, and reloading
  * the config. The two protocols are a few variables and a datagram, so libsystemd is not needed.
  */
-#ifndef DAEMON_SERVICE_H
-#define DAEMON_SERVICE_H
+#pragma once
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -36,5 +35,3 @@ void service_start(struct service *service, uv_loop_t *loop, const char *config_
 
 /* Reports the end. The handles are closed with the loop's others. */
 void service_stop(const struct service *service);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of daemon/ share. */
-#ifndef DAEMON_STATE_H
-#define DAEMON_STATE_H
+#pragma once
 
 #include "client/address.h"
 #include "core/core.h"
@@ -81,5 +80,3 @@ static inline bool daemon_is_quarantined(const struct daemon *daemon, int gpu)
 {
     return view_gpu(daemon->core, gpu).health == CORE_QUARANTINED;
 }
-
-#endif

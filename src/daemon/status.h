@@ -1,6 +1,5 @@
 /* The daemon's state, for people and programs. The caller frees each text that is not const. */
-#ifndef DAEMON_STATUS_H
-#define DAEMON_STATUS_H
+#pragma once
 
 #include "daemon/state.h"
 
@@ -14,5 +13,3 @@ const char *status_task_name(const struct lane_view *lane, uid_t viewer);
 const char *status_reason(enum blocker blocker);
 
 char *status_document(const struct daemon *daemon, uid_t viewer);
-
-#endif

@@ -1,6 +1,5 @@
 /* The messages that begin and judge tasks. */
-#ifndef DAEMON_TASKS_H
-#define DAEMON_TASKS_H
+#pragma once
 
 #include "daemon/message.h"
 
@@ -12,5 +11,3 @@ int tasks_on_lost_task(struct message *message);
 
 /* Takes up the task that a HELLO says began under an earlier daemon. */
 void tasks_restore(struct message *message);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the checks share. Each adds findings, and facts for those after it and for a bug report. */
-#ifndef DOCTOR_CHECKS_H
-#define DOCTOR_CHECKS_H
+#pragma once
 
 #include "config/config.h"
 #include "doctor/timed_child.h"
@@ -64,5 +63,3 @@ void check_ordinals(struct checks *checks);
 void check_permissions(struct checks *checks);
 void check_daemon(struct checks *checks);
 void check_admission(struct checks *checks);
-
-#endif

@@ -1,6 +1,5 @@
 /* Examines the machine, and says how to repair what is wrong. */
-#ifndef DOCTOR_DOCTOR_H
-#define DOCTOR_DOCTOR_H
+#pragma once
 
 #include <jansson.h>
 #include <stdint.h>
@@ -11,5 +10,3 @@
  * `out` is NULL, each finding is also written there as it is made.
  */
 json_t *doctor_examine(int64_t timeout_ms, FILE *out);
-
-#endif

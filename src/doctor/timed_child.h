@@ -3,8 +3,7 @@
  * wrong, so whatever could hang or abort runs in a child: vendors' libraries, and calls to the
  * daemon.
  */
-#ifndef DOCTOR_TIMED_CHILD_H
-#define DOCTOR_TIMED_CHILD_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -43,5 +42,3 @@ json_t *timed_child_run(timed_child_function *function, const void *data, int64_
  */
 void timed_child_hold_signals(bool hold);
 bool timed_child_is_interrupted(void);
-
-#endif

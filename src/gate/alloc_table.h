@@ -1,6 +1,5 @@
 /* This process's allocations, by handle, so that the gate knows how much a free gives back. */
-#ifndef GATE_ALLOC_TABLE_H
-#define GATE_ALLOC_TABLE_H
+#pragma once
 
 #include <pthread.h>
 
@@ -52,5 +51,3 @@ bool alloc_table_take(struct map *map, const void *key, struct block *block);
 
 /* Tells the client library of a change in what the GPU's account holds. */
 void alloc_table_charge(const struct gated_gpu *gpu, int64_t change_bytes);
-
-#endif

@@ -9,8 +9,7 @@
  * FORWARD_GATED waits for a grant and calls the driver, and repeats both if the driver refuses what
  * was granted. If the request is denied, the driver is not called at all.
  */
-#ifndef GATE_GATED_CALL_H
-#define GATE_GATED_CALL_H
+#pragma once
 
 #include "gate/alloc_table.h"
 
@@ -53,5 +52,3 @@ int gated_call_note_fault(int status);
 
 /* Returns the GPU with its account known, or NULL. Tells the user why, unless the GPU is absent. */
 struct gated_gpu *gated_call_gpu(enum runtime runtime, int ordinal, bool *exists);
-
-#endif

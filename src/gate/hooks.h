@@ -9,8 +9,7 @@
  * hooks.def lists the hooked functions. This module exports them and finds the real ones, and
  * gated_call.c does the waiting.
  */
-#ifndef GATE_HOOKS_H
-#define GATE_HOOKS_H
+#pragma once
 
 #include "gate/prototypes.h"
 
@@ -77,5 +76,3 @@ typedef void *dlsym_function(void *library, const char *symbol);
 
 /* The C library's dlsym. */
 dlsym_function *hooks_real_dlsym(void);
-
-#endif

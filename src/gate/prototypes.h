@@ -5,8 +5,7 @@
  *
  * Each PROTOTYPE_name is "(parameters), (arguments)". The files named below have the hooks' bodies.
  */
-#ifndef GATE_PROTOTYPES_H
-#define GATE_PROTOTYPES_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -123,5 +122,3 @@ struct memory_properties {
 #define PROTOTYPE_APPLY(pick, ...) pick(__VA_ARGS__)
 #define PARAMETERS(prototype) PROTOTYPE_APPLY(PROTOTYPE_FIRST, PROTOTYPE_##prototype)
 #define ARGUMENTS(prototype) PROTOTYPE_APPLY(PROTOTYPE_SECOND, PROTOTYPE_##prototype)
-
-#endif

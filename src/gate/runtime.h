@@ -1,6 +1,5 @@
 /* The calls that the gate makes to a runtime for its own use. */
-#ifndef GATE_RUNTIME_H
-#define GATE_RUNTIME_H
+#pragma once
 
 #include "gate/hooks.h"
 
@@ -31,5 +30,3 @@ struct pool_usage {
 void *runtime_current_pool(enum runtime runtime, int ordinal);
 bool runtime_pool_usage(enum runtime runtime, void *pool, struct pool_usage *usage);
 void runtime_trim_pool(enum runtime runtime, void *pool);
-
-#endif

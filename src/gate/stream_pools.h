@@ -3,8 +3,7 @@
  * returns it to the driver at some later synchronization. So the gate charges the pool, not its
  * allocations, and reads the pool's size after each call that may have changed the size.
  */
-#ifndef GATE_STREAM_POOLS_H
-#define GATE_STREAM_POOLS_H
+#pragma once
 
 #include "gate/alloc_table.h"
 
@@ -27,5 +26,3 @@ void stream_pools_trim_all(void);
 
 /* Removes the pools of a GPU that has been reset. */
 void stream_pools_forget(const struct gated_gpu *gpu);
-
-#endif

@@ -1,8 +1,7 @@
 /*
  * Ways of reading GPUs. Only a child process uses them, since a vendor's library can hang or abort.
  */
-#ifndef GPU_BACKEND_H
-#define GPU_BACKEND_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -96,5 +95,3 @@ int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, si
 void backend_discover(const struct config *config, bool try_rocm_smi, struct gpu_list *list);
 
 const struct backend *backend_of(const struct gpu *gpu);
-
-#endif

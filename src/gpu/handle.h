@@ -1,6 +1,5 @@
 /* libuv handles on the heap, for an owner that may need a new one before the old one closes. */
-#ifndef GPU_HANDLE_H
-#define GPU_HANDLE_H
+#pragma once
 
 #include <stdlib.h>
 #include <uv.h>
@@ -16,5 +15,3 @@ static inline void handle_release(void *handle)
     if (handle)
         uv_close(handle, handle_on_closed);
 }
-
-#endif

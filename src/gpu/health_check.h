@@ -3,8 +3,7 @@
  * the daemon never loads a GPU runtime. Each GPU has its own struct health_check, which starts
  * zeroed.
  */
-#ifndef GPU_HEALTH_CHECK_H
-#define GPU_HEALTH_CHECK_H
+#pragma once
 
 #include <uv.h>
 
@@ -44,5 +43,3 @@ void health_check_start(struct health_check *check, uv_loop_t *loop, const struc
 
 /* Ends any check without calling back. The loop must run once more, to release the handles. */
 void health_check_close(struct health_check *check);
-
-#endif

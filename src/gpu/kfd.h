@@ -1,6 +1,5 @@
 /* What KFD, amdgpu's compute driver, publishes in sysfs. Both AMD back ends need it. */
-#ifndef GPU_KFD_H
-#define GPU_KFD_H
+#pragma once
 
 #include "gpu/backend.h"
 
@@ -11,5 +10,3 @@ void kfd_open(const char *sysfs_root);
 void kfd_identify(struct gpu *gpu);
 
 void kfd_read_processes(const struct gpu *gpu, int index, struct gpu_processes *found);
-
-#endif

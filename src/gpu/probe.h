@@ -2,8 +2,7 @@
  * Asks a GPU runtime itself. For a short-lived process only: a runtime can hang or abort, reads its
  * environment once, and is never unloaded. `runtime` is "hip", "cuda", or NULL for either.
  */
-#ifndef GPU_PROBE_H
-#define GPU_PROBE_H
+#pragma once
 
 #include "gpu/health_check.h"
 
@@ -23,5 +22,3 @@ int probe_list(const char *runtime, struct probe_gpus *gpus);
  * an enum health_result, with any cause in error_message(), or an error for a bad argument.
  */
 int probe_check(const char *runtime, const char *address);
-
-#endif

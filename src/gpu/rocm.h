@@ -1,6 +1,5 @@
 /* Where ROCm's libraries are. */
-#ifndef GPU_ROCM_H
-#define GPU_ROCM_H
+#pragma once
 
 /*
  * Loads a library, given its name without ".so", from the first of: ROCM_PATH, the active Python
@@ -8,5 +7,3 @@
  * environments go before the system, since theirs is the ROCm that the tests use.
  */
 int rocm_load(const char *name, void **library);
-
-#endif

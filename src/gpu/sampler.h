@@ -2,8 +2,7 @@
  * Reads the GPUs from a child process, so that a library that hangs or aborts cannot take the
  * daemon with it. A child that misses its deadline is replaced.
  */
-#ifndef GPU_SAMPLER_H
-#define GPU_SAMPLER_H
+#pragma once
 
 #include <uv.h>
 
@@ -57,5 +56,3 @@ void sampler_open(struct sampler *sampler, uv_loop_t *loop, const struct config 
 void sampler_request(struct sampler *sampler, unsigned extras);
 
 void sampler_close(struct sampler *sampler);
-
-#endif

@@ -1,6 +1,5 @@
 /* The few calls that the probe needs, alike for the HIP runtime and the CUDA driver. */
-#ifndef GPU_VENDOR_H
-#define GPU_VENDOR_H
+#pragma once
 
 #include <stddef.h>
 
@@ -27,5 +26,3 @@ struct vendor {
 };
 
 extern const struct vendor vendor_hip, vendor_cuda;
-
-#endif

@@ -1,6 +1,5 @@
 /* Starting a submission's runner, in the background. */
-#ifndef JOBS_DETACH_H
-#define JOBS_DETACH_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -16,5 +15,3 @@ struct detach_options {
 
 /* Forks a runner, and returns 0 in the caller once that is under way. */
 int detach_runner(struct submission *submission, const struct detach_options *how);
-
-#endif

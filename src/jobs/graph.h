@@ -1,6 +1,5 @@
 /* A job file's jobs, checked as a whole, with what each waits for. */
-#ifndef JOBS_GRAPH_H
-#define JOBS_GRAPH_H
+#pragma once
 
 #include "jobs/job.h"
 #include "util/map.h"
@@ -41,5 +40,3 @@ int graph_load(struct graph *graph, const char *path, const json_t *defaults);
 const struct graph_node *graph_find(const struct graph *graph, const char *name);
 
 void graph_free(struct graph *graph);
-
-#endif

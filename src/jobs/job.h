@@ -1,6 +1,5 @@
 /* One job, as its author wrote it. gpugate-jobs(5) describes the fields. */
-#ifndef JOBS_JOB_H
-#define JOBS_JOB_H
+#pragma once
 
 #include <jansson.h>
 
@@ -40,5 +39,3 @@ const char *job_after(const struct job *job, size_t index);
 
 /* A list for exec, which the caller frees. Its words belong to the job. */
 char **job_arguments(const struct job *job, enum job_step step);
-
-#endif

@@ -1,6 +1,5 @@
 /* A job file's shards. Jobs that come after one another stay together. */
-#ifndef JOBS_JOB_SHARDS_H
-#define JOBS_JOB_SHARDS_H
+#pragma once
 
 #include "jobs/graph.h"
 #include "shard/split.h"
@@ -13,5 +12,3 @@ int job_shards_take(const struct graph *graph, const int *shard_of, int number, 
 
 /* Leaves the graph only the shard's jobs, and says so. The caller frees the label. */
 int job_shards_keep(struct graph *graph, const struct shard *shard, char **label);
-
-#endif

@@ -2,8 +2,7 @@
  * What has become of each job, as lines of JSON that only ever get appended. The runner writes it;
  * `wait`, `logs` and a later runner read it. A line that a crash has torn is skipped.
  */
-#ifndef JOBS_JOURNAL_H
-#define JOBS_JOURNAL_H
+#pragma once
 
 #include <stdio.h>
 
@@ -94,5 +93,3 @@ int journal_write(struct journal *journal, int fd, size_t job, const struct job_
 
 /* The fields of `wait --json`. The journal has them all once the job has ended. */
 json_t *journal_describe(const struct job_result *result);
-
-#endif

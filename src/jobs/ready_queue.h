@@ -1,6 +1,5 @@
 /* Which of a submission's steps may start, in which order, and what follows from each result. */
-#ifndef JOBS_READY_QUEUE_H
-#define JOBS_READY_QUEUE_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -30,5 +29,3 @@ void ready_queue_pop(struct ready_queue *queue, enum job_step step);
 
 /* Writes the result to the journal, and readies or skips the jobs that wait for this one. */
 void ready_queue_record(struct ready_queue *queue, size_t job, const struct job_result *result);
-
-#endif

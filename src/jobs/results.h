@@ -1,6 +1,5 @@
 /* A submission's results, for people and as JSON. */
-#ifndef JOBS_RESULTS_H
-#define JOBS_RESULTS_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -21,5 +20,3 @@ void results_write_progress(FILE *out, const struct submission *submission, int 
 
 void results_write_summary(FILE *out, const struct submission *submission);
 json_t *results_describe(const struct submission *submission);
-
-#endif

@@ -3,12 +3,9 @@
  * runner, so the job runs again if an unfinished job depends on it, directly or not. So do the jobs
  * between the two, which may wait for that server or fill it.
  */
-#ifndef JOBS_RESUME_H
-#define JOBS_RESUME_H
+#pragma once
 
 #include "jobs/submission.h"
 
 /* By job: true for one that has passed and is to run again. The caller frees it. */
 bool *resume_choose_reruns(const struct graph *graph, const struct job_result *results);
-
-#endif

@@ -2,8 +2,7 @@
  * The runner is the process that runs a submission to its end. `gpugate submit` forks it, so the
  * steps keep the submitter's user, environment, cgroup and container, and outlive any daemon.
  */
-#ifndef JOBS_RUNNER_H
-#define JOBS_RUNNER_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -12,5 +11,3 @@
  * socket closes before a byte comes back, the runner cancels the submission.
  */
 int runner_run(struct submission *submission, const struct submission_lease *lease, int tie_fd);
-
-#endif

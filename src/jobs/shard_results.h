@@ -1,6 +1,5 @@
 /* The tests of a command that ran as shards on Slurm, from the JUnit that each brought back. */
-#ifndef JOBS_SHARD_RESULTS_H
-#define JOBS_SHARD_RESULTS_H
+#pragma once
 
 #include "jobs/submission.h"
 #include "report/merge.h"
@@ -17,5 +16,3 @@ int shard_results_write_wanted(const struct submission *submission);
 
 void shard_results_write_summary(FILE *out, const struct merge *merge);
 json_t *shard_results_describe(const struct merge *merge);
-
-#endif

@@ -6,8 +6,7 @@
  * The runner sends orders and gets reports, each a struct in one packet; both ends are the same
  * binary. SIGTERM, which the runner's death also sends, ends the step and then the supervisor.
  */
-#ifndef JOBS_STEP_SUPERVISOR_H
-#define JOBS_STEP_SUPERVISOR_H
+#pragma once
 
 #include "jobs/job.h"
 #include "supervise/supervise.h"
@@ -43,5 +42,3 @@ struct step_report {
 
 /* Runs the runner's orders until there are no more. */
 int step_supervisor_serve(const char *folder);
-
-#endif

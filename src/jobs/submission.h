@@ -20,8 +20,7 @@
  *
  * No process id is kept, and no environment.
  */
-#ifndef JOBS_SUBMISSION_H
-#define JOBS_SUBMISSION_H
+#pragma once
 
 #include "jobs/graph.h"
 #include "jobs/journal.h"
@@ -89,5 +88,3 @@ bool submission_await_runner(int runner_fd, int ms);
 
 /* Asks the runner to cancel a job, or SUBMISSION_ALL_JOBS. */
 void submission_cancel(int runner_fd, size_t job);
-
-#endif

@@ -1,6 +1,5 @@
 /* The runner's step supervisors: starting them, their orders and reports, and their exits. */
-#ifndef JOBS_SUPERVISOR_POOL_H
-#define JOBS_SUPERVISOR_POOL_H
+#pragma once
 
 #include <uv.h>
 
@@ -53,5 +52,3 @@ static inline bool supervisor_has_step(const struct supervisor *supervisor)
 {
     return supervisor->state == SUPERVISOR_AWAITS_SLOT || supervisor->state == SUPERVISOR_WORKING;
 }
-
-#endif

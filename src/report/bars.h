@@ -1,6 +1,5 @@
 /* The bars of `status` and `top`, from members of the status document. */
-#ifndef REPORT_BARS_H
-#define REPORT_BARS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -29,5 +28,3 @@ void bars_draw_gpu(struct canvas *canvas, const json_t *gpu, int width);
 void bars_draw_table(struct canvas *canvas, const json_t *gpus, int rows);
 
 void bars_draw_cpu(struct canvas *canvas, const json_t *cpu);
-
-#endif

@@ -2,8 +2,7 @@
  * Lines of text for people, measured in a terminal's columns. No text on a canvas can act on the
  * terminal, or go beyond the canvas's width and height.
  */
-#ifndef REPORT_CANVAS_H
-#define REPORT_CANVAS_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -49,5 +48,3 @@ void canvas_name(struct canvas *canvas, enum colour colour, const char *name);
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count);
 void canvas_end_line(struct canvas *canvas);
-
-#endif

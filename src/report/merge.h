@@ -1,6 +1,5 @@
 /* Merges JUnit files into one, and keeps their test suites as they are. */
-#ifndef REPORT_MERGE_H
-#define REPORT_MERGE_H
+#pragma once
 
 #include <jansson.h>
 #include <stdio.h>
@@ -49,5 +48,3 @@ void merge_write(FILE *out, const void *merge);
 
 /* Such as "508 tests: 505 passed, 1 skipped, 2 failed", with no newline. */
 void merge_write_counts(FILE *out, const struct merge *merge);
-
-#endif

@@ -2,8 +2,7 @@
  * The report on a run is one JSON document, which gpugate-formats(5) describes. Every other form is
  * written from it.
  */
-#ifndef REPORT_RUN_REPORT_H
-#define REPORT_RUN_REPORT_H
+#pragma once
 
 #include <stdio.h>
 
@@ -35,5 +34,3 @@ void text_report_write(FILE *out, const void *report);
 void text_report_write_markdown(FILE *out, const void *report);
 void html_write(FILE *out, const void *report);
 void chrome_trace_write(FILE *out, const void *report);
-
-#endif

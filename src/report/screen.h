@@ -1,6 +1,5 @@
 /* The terminal on standard output, taken over as a whole and given back as it was. */
-#ifndef REPORT_SCREEN_H
-#define REPORT_SCREEN_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -16,5 +15,3 @@ struct screen {
 void screen_show(struct screen *screen, const json_t *status, const char *alarm);
 
 void screen_give_back(struct screen *screen);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's status document, for people. */
-#ifndef REPORT_STATUS_H
-#define REPORT_STATUS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -11,5 +10,3 @@ void status_write(FILE *out, const json_t *status);
 
 /* Draws as much as fits. `alarm` says why the document is out of date, or is NULL. */
 void status_draw_screen(struct canvas *canvas, const json_t *status, const char *alarm);
-
-#endif

@@ -1,6 +1,5 @@
 /* Who holds memory and who waits: the two tables of `status` and `top`. */
-#ifndef REPORT_TASK_TABLE_H
-#define REPORT_TASK_TABLE_H
+#pragma once
 
 #include <jansson.h>
 
@@ -18,5 +17,3 @@ void task_table_draw(struct canvas *canvas, const json_t *status);
 
 /* How many lanes are in that state. */
 int task_table_count(const json_t *status, const char *state);
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing XML that is well-formed whatever bytes it is given. */
-#ifndef REPORT_XML_H
-#define REPORT_XML_H
+#pragma once
 
 #include <stdio.h>
 
@@ -17,5 +16,3 @@ void xml_write_figure(FILE *out, const char *name, int64_t value);
 
 /* The properties of a test suite that is one shard. */
 void xml_write_shard(FILE *out, const char *label, int64_t unfinished);
-
-#endif

@@ -1,6 +1,5 @@
 /* One of several parts of a suite, and how `gpugate run` hands it down to pytest or ctest. */
-#ifndef SHARD_SHARD_H
-#define SHARD_SHARD_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -41,5 +40,3 @@ int shard_take(struct shard *shard, struct shard_receipt *receipt);
 
 /* Writes the receipt. `wanted_report` may be NULL. */
 int shard_sign(const struct shard_receipt *receipt, const char *wanted_report);
-
-#endif

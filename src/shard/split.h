@@ -3,8 +3,7 @@
  * belong together, and on the history; never on their order or on the machine. So each shard can
  * compute the split alone, and together the shards run every test once.
  */
-#ifndef SHARD_SPLIT_H
-#define SHARD_SPLIT_H
+#pragma once
 
 #include "shard/shard.h"
 #include "store/trace.h"
@@ -58,5 +57,3 @@ struct split_text split_describe(const struct split *split, const struct shard *
                                  const char *noun);
 
 void split_free(struct split *split);
-
-#endif

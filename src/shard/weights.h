@@ -1,6 +1,5 @@
 /* What a history says that a test costs. The order of its records does not matter. */
-#ifndef SHARD_WEIGHTS_H
-#define SHARD_WEIGHTS_H
+#pragma once
 
 #include "store/trace.h"
 #include "util/map.h"
@@ -30,5 +29,3 @@ void weights_close(struct weights *weights);
 
 /* Gives the mean of the test's records (and true), or else of its siblings', or else of all. */
 bool weights_look_up(const struct weights *weights, const char *name, struct weight *weight);
-
-#endif

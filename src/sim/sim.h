@@ -2,8 +2,7 @@
  * Replays a trace through the real core, on a model GPU: memory is granted and freed in no time,
  * every worker has a CPU, and a test takes as long as it did when it was recorded.
  */
-#ifndef SIM_SIM_H
-#define SIM_SIM_H
+#pragma once
 
 #include "store/trace.h"
 
@@ -26,5 +25,3 @@ struct sim_result {
 };
 
 struct sim_result sim_run(const struct trace *trace, const struct sim_setup *setup);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which task of which job array has each shard. This is stored for a later dispatcher. */
-#ifndef SLURM_ARRAYS_H
-#define SLURM_ARRAYS_H
+#pragma once
 
 #include "slurm/commands.h"
 #include "slurm/spool.h"
@@ -20,5 +19,3 @@ int arrays_launch(const struct spool *spool, const struct submission *submission
  * Why a task that has ended, or failed to launch, left its shard unfinished. The caller frees it.
  */
 char *arrays_explain(const struct spool *spool, const struct array_task *task);
-
-#endif

@@ -2,8 +2,7 @@
  * Brings what the shards write in the spool into the submission. A job's first final result is the
  * one that counts, so it is reported once however often its shard runs.
  */
-#ifndef SLURM_COLLECTOR_H
-#define SLURM_COLLECTOR_H
+#pragma once
 
 #include "slurm/spool.h"
 #include "util/error.h"
@@ -48,5 +47,3 @@ void collector_end_shard(struct collector *collector, int shard, enum job_state 
 
 /* Adds what every attempt has learned to the submission's learned.jsonl. */
 int collector_gather_history(const struct collector *collector);
-
-#endif

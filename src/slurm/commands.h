@@ -1,6 +1,5 @@
 /* Slurm, through its commands: its library's interface changes with each release. */
-#ifndef SLURM_COMMANDS_H
-#define SLURM_COMMANDS_H
+#pragma once
 
 #include "util/argv.h"
 #include "util/basics.h"
@@ -33,5 +32,3 @@ bool slurm_has_ended(const struct array_task *task);
 
 /* True if Slurm holds the task after a failed launch. Such a task stays queued for ever. */
 bool slurm_launch_failed(const struct array_task *task);
-
-#endif

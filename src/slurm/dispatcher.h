@@ -3,8 +3,7 @@
  * runner_run() and takes the same requests, so `wait`, `logs` and `cancel` work with both. If the
  * dispatcher dies, the shards run on, and another dispatcher can continue.
  */
-#ifndef SLURM_DISPATCHER_H
-#define SLURM_DISPATCHER_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -14,5 +13,3 @@ int dispatcher_run(struct submission *submission, const struct submission_lease 
 /* Follows the shards but submits none, because the caller's environment may not be the jobs'. */
 int dispatcher_rejoin(struct submission *submission, const struct submission_lease *lease,
                       int tie_fd);
-
-#endif

@@ -1,6 +1,5 @@
 /* Making a shard keep to its allocation, and its state to its node. */
-#ifndef SLURM_NODE_H
-#define SLURM_NODE_H
+#pragma once
 
 #include "slurm/spool.h"
 
@@ -14,5 +13,3 @@ int node_enter(struct node *node, const struct spool *spool);
 
 /* Call this once the node's GPUs are known to be AMD's. */
 void node_adapt_to_amd(void);
-
-#endif

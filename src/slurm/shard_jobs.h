@@ -1,10 +1,7 @@
 /* A shard of a job file: an ordinary submission on the node, whose results are passed on. */
-#ifndef SLURM_SHARD_JOBS_H
-#define SLURM_SHARD_JOBS_H
+#pragma once
 
 #include "slurm/shard_run.h"
 
 /* Runs the shard's jobs that no earlier attempt has finished. */
 int shard_jobs_run(struct shard_run *attempt);
-
-#endif

@@ -1,6 +1,5 @@
 /* One attempt at a shard, on the node that Slurm has given it. */
-#ifndef SLURM_SHARD_RUN_H
-#define SLURM_SHARD_RUN_H
+#pragma once
 
 #include "slurm/spool.h"
 
@@ -37,5 +36,3 @@ void shard_run_flush(const struct shard_run *attempt);
 
 /* For a spool of a command. */
 int shard_run_command(struct shard_run *attempt);
-
-#endif

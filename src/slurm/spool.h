@@ -22,8 +22,7 @@
  *     S.A/history.jsonl  what it has learned
  *     S.A/done           there once the rest is complete
  */
-#ifndef SLURM_SPOOL_H
-#define SLURM_SPOOL_H
+#pragma once
 
 #include "jobs/submission.h"
 
@@ -62,5 +61,3 @@ int spool_cancel(const struct spool *spool, size_t job);
 /* Calls `visit` with each whole line after `*offset`, which it advances. */
 void spool_read_lines(const char *path, int64_t *offset, void (*visit)(const char *, void *),
                       void *context);
-
-#endif

@@ -3,8 +3,7 @@
  * the state folder. A file is only appended to or read whole, so no database is needed, and a
  * restarted daemon finds a run's file again by its token. gpugate-formats(5) describes the lines.
  */
-#ifndef STORE_RUNS_H
-#define STORE_RUNS_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -37,5 +36,3 @@ char *runs_new_path(const struct runs *runs, uint64_t token);
 /* Deletes the oldest runs to make room for one more. A run for which `is_live` is true stays. */
 void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
                 const void *context);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef STORE_SCHEMA_H
-#define STORE_SCHEMA_H
+#pragma once
 
 #include <sqlite3.h>
 #include <stdbool.h>
@@ -17,5 +16,3 @@ int schema_failure(sqlite3 *database, const char *path);
 
 /* Closes a damaged database and tries to rename it. Logs the current message as the cause. */
 void schema_set_aside(sqlite3 *database, const char *path);
-
-#endif

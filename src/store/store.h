@@ -2,8 +2,7 @@
  * History, in SQLite: the latest footprint of each test, by user, project, GPU model and name.
  * History only makes runs faster, so the daemon carries on without it when any of this fails.
  */
-#ifndef STORE_STORE_H
-#define STORE_STORE_H
+#pragma once
 
 #include "store/trace.h"
 
@@ -45,5 +44,3 @@ int store_flush(struct store *store);
 /* Adds up to `limit` records after `*cursor`, oldest first. The cursor starts and ends as 0. */
 int store_list(struct store *store, const struct store_filter *filter, int64_t *cursor, int limit,
                struct trace *trace);
-
-#endif

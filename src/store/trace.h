@@ -2,8 +2,7 @@
  * One test's record, and its line of JSON. The same line serves as a trace for `gpugate simulate`
  * and as exported history; gpugate-formats(5) describes it.
  */
-#ifndef STORE_TRACE_H
-#define STORE_TRACE_H
+#pragma once
 
 #include <jansson.h>
 
@@ -49,5 +48,3 @@ void trace_keep_since(struct trace *trace, int64_t ms);
 int trace_write(const struct trace *trace, const char *path);
 
 void trace_free(struct trace *trace);
-
-#endif

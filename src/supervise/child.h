@@ -1,6 +1,5 @@
 /* One execution of a command: starting it, its signals, its clock, and its end. */
-#ifndef SUPERVISE_CHILD_H
-#define SUPERVISE_CHILD_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -54,5 +53,3 @@ int child_exec(char *const *arguments);
 
 /* Ends this process by a signal, with no core file. */
 _Noreturn void child_die_by(int number);
-
-#endif

@@ -1,6 +1,5 @@
 /* The environment in which a supervised command finds the gate, the plugin and the daemon. */
-#ifndef SUPERVISE_CHILD_ENV_H
-#define SUPERVISE_CHILD_ENV_H
+#pragma once
 
 #include "supervise/task_options.h"
 
@@ -31,5 +30,3 @@ void child_env_revert(struct child_env_undo *undo);
 void child_env_hide_gpus(void);
 
 void child_env_put_number(const char *name, uint64_t number);
-
-#endif

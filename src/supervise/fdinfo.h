@@ -1,6 +1,5 @@
 /* GPU memory that processes hold through DRM, as Vulkan and OpenGL programs do. */
-#ifndef SUPERVISE_FDINFO_H
-#define SUPERVISE_FDINFO_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -18,5 +17,3 @@ struct fdinfo_use {
  */
 size_t fdinfo_read(const char *proc_root, const pid_t *pids, size_t count, struct fdinfo_use *uses,
                    size_t capacity);
-
-#endif

@@ -1,6 +1,5 @@
 /* Enforcing limits for the daemon, which may neither inspect nor signal a user's processes. */
-#ifndef SUPERVISE_LIMIT_WATCH_H
-#define SUPERVISE_LIMIT_WATCH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ bool limit_watch_run(void);
  * there is no such memory and no limit.
  */
 bool limit_watch_task(void);
-
-#endif

@@ -2,8 +2,7 @@
  * A command's output, which passes through the supervisor. The start and the end are kept for the
  * verdict. Memory use is constant, unless output is withheld while the disk is full.
  */
-#ifndef SUPERVISE_OUTPUT_H
-#define SUPERVISE_OUTPUT_H
+#pragma once
 
 #include <poll.h>
 
@@ -58,5 +57,3 @@ int64_t output_pump(struct output *output);
 
 /* Forwards what has been written so far. A process that keeps writing cannot delay the caller. */
 void output_drain(struct output *output);
-
-#endif

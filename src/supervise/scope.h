@@ -1,6 +1,5 @@
 /* A supervisor's calls to the daemon about its run: GPUs, queue time and admission. */
-#ifndef SUPERVISE_SCOPE_H
-#define SUPERVISE_SCOPE_H
+#pragma once
 
 #include "client/private.h"
 #include "supervise/child_env.h"
@@ -39,5 +38,3 @@ int scope_admit(const struct command_spec *spec, const struct gpugate_private_re
 
 void scope_take_judgement(const struct gpugate_private_judgement *judgement,
                           struct supervise_result *result);
-
-#endif

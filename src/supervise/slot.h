@@ -1,6 +1,5 @@
 /* This process's CPU slot, from the daemon's pool. A process has at most one. */
-#ifndef SUPERVISE_SLOT_H
-#define SUPERVISE_SLOT_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -18,5 +17,3 @@ int slot_take(const struct slot_request *request);
 int slot_resume(void);
 
 void slot_release(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a supervisor is asked to run, and what it reports. */
-#ifndef SUPERVISE_SPEC_H
-#define SUPERVISE_SPEC_H
+#pragma once
 
 #include "supervise/child.h"
 #include "supervise/task_options.h"
@@ -31,5 +30,3 @@ struct supervise_result {
     int64_t waited_ms, peak_bytes;
     char advice[ERROR_MESSAGE_MAX]; /* what the verdict means for the user, or "" */
 };
-
-#endif

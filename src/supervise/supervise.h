@@ -1,6 +1,5 @@
 /* The only code that runs a user's command: its environment, its admission, and its reruns. */
-#ifndef SUPERVISE_SUPERVISE_H
-#define SUPERVISE_SUPERVISE_H
+#pragma once
 
 #include "supervise/task.h"
 
@@ -21,5 +20,3 @@ void supervise_judge_compile(const struct output *output, struct supervise_resul
 
 /* The run's summary, as lines or as JSON, or NULL. The caller frees it. */
 char *supervise_summary(bool json);
-
-#endif

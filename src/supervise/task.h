@@ -1,5 +1,4 @@
-#ifndef SUPERVISE_TASK_H
-#define SUPERVISE_TASK_H
+#pragma once
 
 #include "supervise/spec.h"
 
@@ -8,5 +7,3 @@
  * error is gpugate's own; `result` says how the command did.
  */
 int supervise_task(const struct command_spec *spec, struct supervise_result *result);
-
-#endif

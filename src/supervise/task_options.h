@@ -2,8 +2,7 @@
  * The options with which a task runs. One table serves the command lines of `run`, `submit` and
  * `ctest`, and the fields of a job.
  */
-#ifndef SUPERVISE_TASK_OPTIONS_H
-#define SUPERVISE_TASK_OPTIONS_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -49,5 +48,3 @@ int task_options_set(struct task_options *options, enum task_option option, cons
 
 /* Fails if the options contradict each other. */
 int task_options_check(const struct task_options *options);
-
-#endif

@@ -2,8 +2,7 @@
  * This process's descendants. The command shares the terminal's process group with it, so they are
  * found by ancestry; as a subreaper it keeps those whose parents have exited.
  */
-#ifndef SUPERVISE_TREE_H
-#define SUPERVISE_TREE_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -16,5 +15,3 @@ int tree_signal(int number);
 
 /* Lists `root` and its descendants from the kernel's lists of children. Returns how many. */
 size_t tree_list(pid_t root, pid_t *pids, size_t capacity);
-
-#endif

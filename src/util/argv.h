@@ -1,6 +1,5 @@
 /* A growing list of strings, for a command line or an environment. */
-#ifndef UTIL_ARGV_H
-#define UTIL_ARGV_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,5 +14,3 @@ void argv_add_format(struct argv *words, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void argv_add_all(struct argv *words, const struct argv *more);
 void argv_free(struct argv *words);
-
-#endif

@@ -1,6 +1,5 @@
 /* Arithmetic and array helpers that every module uses. */
-#ifndef UTIL_BASICS_H
-#define UTIL_BASICS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -54,5 +53,3 @@ static inline int compare64(int64_t a, int64_t b)
 {
     return (a > b) - (a < b);
 }
-
-#endif

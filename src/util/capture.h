@@ -1,6 +1,5 @@
 /* Running a short helper program, for what it prints. */
-#ifndef UTIL_CAPTURE_H
-#define UTIL_CAPTURE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,5 +14,3 @@ void capture_free(struct capture *capture);
 
 /* Reads the last line of a child's output file into `text`, and returns it less LOG_PREFIX. */
 const char *capture_last_line(int fd, char *text, size_t size);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef UTIL_CLOCK_H
-#define UTIL_CLOCK_H
+#pragma once
 
 #include <stdint.h>
 #include <time.h>
@@ -28,5 +27,3 @@ static inline void clock_sleep_ms(int64_t ms)
 
     nanosleep(&pause, NULL);
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef UTIL_DESCRIPTORS_H
-#define UTIL_DESCRIPTORS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,5 +15,3 @@ void descriptors_silence(int fd);
 /* These write everything, or return false with errno set. A copy runs to the end of `from`. */
 bool descriptors_write(int fd, const void *bytes, size_t length);
 bool descriptors_copy(int from, int to);
-
-#endif

@@ -1,6 +1,5 @@
 /* The variables through which gpugate's processes find each other. gpugate(1) describes them. */
-#ifndef UTIL_ENVIRONMENT_H
-#define UTIL_ENVIRONMENT_H
+#pragma once
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,5 +70,3 @@ static inline int64_t environment_number(const char *name, int64_t fallback)
  * default, in milliseconds. These variables are for gpugate's own tests, and may change.
  */
 #define TIMER_MS(name, default_ms) environment_number("GPUGATE_TIMER_" #name, default_ms)
-
-#endif

@@ -2,8 +2,7 @@
  * The one way to fail: return a negative GPUGATE_E* code, having left the cause and the way out in
  * a per-thread message.
  */
-#ifndef UTIL_ERROR_H
-#define UTIL_ERROR_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -20,5 +19,3 @@ void error_describe_errno(const char *format, ...) __attribute__((format(printf,
 #define error_system(...) (error_describe_errno(__VA_ARGS__), GPUGATE_ESYSTEM)
 
 const char *error_message(void);
-
-#endif

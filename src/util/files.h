@@ -1,6 +1,5 @@
 /* Paths and folders, for gpugate's own program. The caller frees each `char *` that is returned. */
-#ifndef UTIL_FILES_H
-#define UTIL_FILES_H
+#pragma once
 
 #include <limits.h>
 #include <stdio.h>
@@ -59,5 +58,3 @@ struct files_list {
 /* The entries whose names end in `suffix`, in order. None if the folder cannot be read. */
 struct files_list files_list(const char *folder, const char *suffix);
 void files_free_list(struct files_list *list);
-
-#endif

@@ -3,8 +3,7 @@
  * from libdl and libpthread into libc under a new symbol version; asking for the first version
  * keeps a library that was built on a new system loadable on glibc 2.28.
  */
-#ifndef UTIL_GLIBC_H
-#define UTIL_GLIBC_H
+#pragma once
 
 #if defined(__x86_64__)
 #define GLIBC_FIRST "GLIBC_2.2.5"
@@ -26,6 +25,4 @@ GLIBC_PIN(pthread_create);
 GLIBC_PIN(pthread_detach);
 GLIBC_PIN(pthread_once);
 GLIBC_PIN(pthread_sigmask);
-#endif
-
 #endif

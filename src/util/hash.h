@@ -1,6 +1,5 @@
 /* Fast hashes for keys. Neither resists an adversary. */
-#ifndef UTIL_HASH_H
-#define UTIL_HASH_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -22,5 +21,3 @@ static inline uint64_t hash_bytes(const void *data, size_t length)
         hash = (hash ^ ((const unsigned char *)data)[i]) * 0x100000001b3;
     return hash ? hash : 1;
 }
-
-#endif

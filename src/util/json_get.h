@@ -1,6 +1,5 @@
 /* Reading a JSON document that has whatever shape it has: what is missing reads as "" or 0. */
-#ifndef UTIL_JSON_GET_H
-#define UTIL_JSON_GET_H
+#pragma once
 
 #include <jansson.h>
 #include <string.h>
@@ -58,5 +57,3 @@ static inline void json_put_number(json_t *object, const char *key, int64_t numb
 {
     json_object_set_new(object, key, json_integer(number));
 }
-
-#endif

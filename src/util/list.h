@@ -1,6 +1,5 @@
 /* An intrusive, circular, doubly linked list. A head and a detached node point at themselves. */
-#ifndef UTIL_LIST_H
-#define UTIL_LIST_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -57,5 +56,3 @@ static inline void *list_item(const struct list *head, struct list *node, size_t
     for (type *item = list_item(head, (head)->next, offsetof(type, link)), *item##_next;       \
          item && (item##_next = list_item(head, item->link.next, offsetof(type, link)), true); \
          item = item##_next)
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef UTIL_LOG_H
-#define UTIL_LOG_H
+#pragma once
 
 #define LOG_PREFIX "gpugate: "
 
@@ -13,5 +12,3 @@ void log_news(const char *format, ...) __attribute__((format(printf, 1, 2)));
  * From this call on, if stderr is systemd's journal, lines start with a priority, not the prefix.
  */
 void log_detect_journal(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A hash table from non-zero 64-bit keys to pointers. A zeroed struct is an empty map. */
-#ifndef UTIL_MAP_H
-#define UTIL_MAP_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -24,5 +23,3 @@ void *map_remove(struct map *map, uint64_t key);
 
 /* Empties the map, and passes each value to `release` unless that is NULL. */
 void map_clear(struct map *map, void (*release)(void *));
-
-#endif

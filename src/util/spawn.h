@@ -2,8 +2,7 @@
  * The one place that starts processes. Each function that starts one returns its pid, or -1 with
  * errno set, and the caller reaps it. Nothing here aborts or installs a signal handler.
  */
-#ifndef UTIL_SPAWN_H
-#define UTIL_SPAWN_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -61,5 +60,3 @@ pid_t spawn_fork(unsigned flags, const int *kept, size_t kept_count);
  */
 pid_t spawn_command(unsigned flags, int (*exec)(const void *context), const void *context,
                     bool *started);
-
-#endif

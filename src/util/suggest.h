@@ -1,6 +1,5 @@
 /* "Did you mean ...?" Offer each valid word in turn, then ask for the hint. */
-#ifndef UTIL_SUGGEST_H
-#define UTIL_SUGGEST_H
+#pragma once
 
 #include <stddef.h>
 
@@ -15,5 +14,3 @@ void suggest_offer(struct suggestion *suggestion, const char *word);
 
 /* " (did you mean 'PREFIXword'?)", or "" if no word was close. */
 const char *suggest_hint(struct suggestion *suggestion, const char *prefix);
-
-#endif

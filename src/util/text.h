@@ -1,6 +1,5 @@
 /* Text files as people save them, and text as JSON and terminals can take it. */
-#ifndef UTIL_TEXT_H
-#define UTIL_TEXT_H
+#pragma once
 
 #include <jansson.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ json_t *text_json_bytes(const char *text, size_t length);
 
 /* A copy, for the caller to free, in which each control character has become '?'. */
 char *text_printable(const char *text);
-
-#endif

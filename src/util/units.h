@@ -1,6 +1,5 @@
 /* Sizes and durations as people write and read them. */
-#ifndef UTIL_UNITS_H
-#define UTIL_UNITS_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -25,5 +24,3 @@ struct unit_text {
 
 struct unit_text size_text(int64_t bytes);
 struct unit_text duration_text(int64_t ms);
-
-#endif

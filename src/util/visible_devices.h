@@ -1,6 +1,5 @@
 /* The variables that hide GPUs from a runtime, or reorder them. */
-#ifndef UTIL_VISIBLE_DEVICES_H
-#define UTIL_VISIBLE_DEVICES_H
+#pragma once
 
 #define ENV_ROCR_VISIBLE "ROCR_VISIBLE_DEVICES"
 #define ENV_HIP_VISIBLE "HIP_VISIBLE_DEVICES"
@@ -9,5 +8,3 @@
 
 /* For an array's initializer. */
 #define ENV_GPU_FILTERS ENV_ROCR_VISIBLE, ENV_HIP_VISIBLE, ENV_CUDA_VISIBLE, ENV_GPU_ORDINAL
-
-#endif

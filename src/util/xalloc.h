@@ -3,8 +3,7 @@
  * state is soft and its clients rebuild it. Code that runs in other people's processes (client/,
  * gate/, wire/) reports the failure instead.
  */
-#ifndef UTIL_XALLOC_H
-#define UTIL_XALLOC_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -16,5 +15,3 @@ char *xformat(const char *format, ...) __attribute__((format(printf, 1, 2), retu
 
 /* Makes room for one more item in an array that has only ever grown through this function. */
 void *xgrow(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing and reading the frames that protocol.h describes. No I/O. */
-#ifndef WIRE_FRAME_H
-#define WIRE_FRAME_H
+#pragma once
 
 #include "util/basics.h"
 #include "wire/protocol.h"
@@ -55,5 +54,3 @@ int64_t wire_as_number(struct wire_view value);
 const char *wire_as_text(struct wire_view value);
 int64_t wire_number(struct wire_view fields, enum wire_tag tag);
 const char *wire_text(struct wire_view fields, enum wire_tag tag);
-
-#endif

@@ -1,6 +1,5 @@
 /* The names of verdicts, heaps and tasks, as the wire, JSON, JUnit and summaries give them. */
-#ifndef WIRE_NAMES_H
-#define WIRE_NAMES_H
+#pragma once
 
 #include <gpugate.h>
 
@@ -15,5 +14,3 @@ enum gpugate_verdict verdict_named(const char *name);
 
 /* Cuts a name to WIRE_NAME_MAX bytes in such a way that different names stay different. */
 void wire_bound_name(const char *name, char bounded[WIRE_NAME_MAX + 1]);
-
-#endif

@@ -9,8 +9,7 @@
  * The client speaks first, with HELLO. The daemon sends nothing but one REPLY to each frame whose
  * id is not 0, in any order. A REPLY with ERROR carries the cause in TEXT.
  */
-#ifndef WIRE_PROTOCOL_H
-#define WIRE_PROTOCOL_H
+#pragma once
 
 #define WIRE_VERSION 1
 #define WIRE_OLDEST_VERSION 1
@@ -203,5 +202,3 @@ enum wire_answer {
     WIRE_OVER_LIMIT = 12,
     WIRE_QUARANTINED = 13,
 };
-
-#endif

@@ -4,8 +4,7 @@
  *
  * API(hip name, CUDA name) picks by whether EMULATE_CUDA is defined.
  */
-#ifndef EMULATOR_API_H
-#define EMULATOR_API_H
+#pragma once
 
 #include "driver.h"
 
@@ -128,7 +127,5 @@ EXPORT int hipFreeArray(void *array);
 EXPORT int hipFreeMipmappedArray(void *array);
 EXPORT int hipGetProcAddress(const char *name, void **out, int version, uint64_t flags,
                              int *status);
-
-#endif
 
 #endif

@@ -1,6 +1,5 @@
 /* What the stand-in HIP runtime and CUDA driver share. A device is one of their ordinals. */
-#ifndef EMULATOR_DRIVER_H
-#define EMULATOR_DRIVER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -62,5 +61,3 @@ int driver_synchronize(void);
 /* As on a real GPU, a call that a capture forbids fails, and ruins the capture. */
 int driver_begin_capture(void);
 int driver_end_capture(void);
-
-#endif

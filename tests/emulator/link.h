@@ -1,6 +1,5 @@
 /* The stand-ins' connection to the machine, at the socket in EMULATED_GPU_SOCKET. */
-#ifndef EMULATOR_LINK_H
-#define EMULATOR_LINK_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,5 +27,3 @@ void link_notice_reset(void);
 
 /* Leaves no core file. */
 _Noreturn void link_abort(void);
-
-#endif

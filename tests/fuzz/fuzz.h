@@ -1,7 +1,6 @@
 /* What the libFuzzer targets share. Each checks what its subject promises, not just that it lives.
  */
-#ifndef FUZZ_H
-#define FUZZ_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,5 +46,3 @@ static inline void fuzz_expect_refusal(int rc, const char *origin)
     EXPECT(rc == GPUGATE_EINVAL);
     EXPECT(strncmp(error_message(), origin, strlen(origin)) == 0);
 }
-
-#endif

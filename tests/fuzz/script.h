@@ -2,8 +2,7 @@
  * The protocol fuzzer's input is a script: frames as on the wire, whose request ids say who sends
  * them and how. A frame of a type that no client sends is something that befalls the daemon.
  */
-#ifndef FUZZ_SCRIPT_H
-#define FUZZ_SCRIPT_H
+#pragma once
 
 #include "daemon/state.h"
 
@@ -39,5 +38,3 @@ static inline pid_t script_pid(int peer)
 {
     return 1000 + peer;
 }
-
-#endif

@@ -2,8 +2,7 @@
  * What the core answers, one line for each answer. A change that is meant to leave the policy alone
  * must leave these lines alone. GPUGATE_DECISION_LOG=FILE keeps them, for `diff`.
  */
-#ifndef UNIT_DECISION_LOG_H
-#define UNIT_DECISION_LOG_H
+#pragma once
 
 #include "core/core.h"
 
@@ -19,5 +18,3 @@ void log_free_memory(int64_t now_ms, int process, int64_t bytes);
  * gives for `name`.
  */
 void log_expect(const char *name);
-
-#endif

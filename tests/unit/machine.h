@@ -1,6 +1,5 @@
 /* The core on a model machine, driven by hand: two GPUs of 24 GiB, with no headroom. */
-#ifndef UNIT_MACHINE_H
-#define UNIT_MACHINE_H
+#pragma once
 
 #include "core/core.h"
 #include "core/ledger/model.h"
@@ -49,5 +48,3 @@ int actor_next(struct actor *actor);
 
 struct core_verdict_info actor_end(struct actor *actor, bool out_of_memory);
 void actor_exit(struct actor *actor);
-
-#endif

@@ -3,8 +3,7 @@
  * schedule_invent.c makes one up, schedule_process.c plays each process, and schedule.c moves the
  * time and plays the daemon. The model GPUs know what is really in use.
  */
-#ifndef UNIT_SCHEDULE_H
-#define UNIT_SCHEDULE_H
+#pragma once
 
 #include <check.h>
 
@@ -151,5 +150,3 @@ void schedule_free(struct schedule *schedule, int gpu, int64_t bytes);
 void process_act(struct schedule *schedule, struct process *process);
 void process_obey(struct schedule *schedule, struct process *process,
                   const struct core_decision *decision);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef UNIT_SUITES_H
-#define UNIT_SUITES_H
+#pragma once
 
 #include <check.h>
 
@@ -18,5 +17,3 @@ void add_property_tests(TCase *tests);
 
 #define ck_assert_contains(text, part) \
     ck_assert_msg(strstr(text, part), "\"%s\" lacks \"%s\"", text, part)
-
-#endif

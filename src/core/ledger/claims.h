@@ -1,5 +1,4 @@
-#ifndef CORE_LEDGER_CLAIMS_H
-#define CORE_LEDGER_CLAIMS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -25,5 +24,3 @@ void claims_learn(struct core_run *run, uint64_t family, const struct core_footp
 struct core_footprint claims_typical(const struct core_run *run, uint64_t family);
 
 void claims_forget(struct core_run *run);
-
-#endif

@@ -1,6 +1,5 @@
 /* A lane's kind and state, and the facts that follow from a lane alone. */
-#ifndef CORE_LEDGER_LANE_H
-#define CORE_LEDGER_LANE_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -124,5 +123,3 @@ bool task_met_reset(const struct core *core, const struct core_lane *lane);
 bool task_bypasses_gate(const struct core_lane *lane);
 
 bool task_can_be_aborted(const struct core_lane *lane);
-
-#endif

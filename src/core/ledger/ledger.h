@@ -1,5 +1,4 @@
-#ifndef CORE_LEDGER_LEDGER_H
-#define CORE_LEDGER_LEDGER_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -45,5 +44,3 @@ void ledger_unreserve(struct core *core, struct core_client *client);
 void ledger_restore_account(struct core *core, struct core_client *client, int p,
                             const struct core_restored_account *restored);
 void ledger_close_accounts(struct core *core, struct core_client *client);
-
-#endif

@@ -5,8 +5,7 @@
  * each lane has an account in each pool. Lanes make up a run, and runs may nest. The members under
  * "Totals" follow from the others, and totals_refresh() brings them up to date.
  */
-#ifndef CORE_LEDGER_MODEL_H
-#define CORE_LEDGER_MODEL_H
+#pragma once
 
 #include "core/ledger/pending_free.h"
 #include "core/types.h"
@@ -400,5 +399,3 @@ static inline bool run_within(const struct core_run *run, const struct core_run 
         run = run->outer;
     return run != NULL;
 }
-
-#endif

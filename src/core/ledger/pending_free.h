@@ -3,8 +3,7 @@
  * show it as free within a horizon. Use that outlasts the horizon is something else, which grew
  * meanwhile.
  */
-#ifndef CORE_LEDGER_PENDING_FREE_H
-#define CORE_LEDGER_PENDING_FREE_H
+#pragma once
 
 #include "core/ledger/tuning.h"
 
@@ -28,5 +27,3 @@ int64_t pending_free_take(struct pending_free *pending, int64_t now_ms, int64_t 
 
 /* Removes what passes the horizon between the two times, and returns how much that is. */
 int64_t pending_free_expire(struct pending_free *pending, int64_t before_ms, int64_t now_ms);
-
-#endif

@@ -2,8 +2,7 @@
  * The groups of a suite that no worker has yet, in several orders at once. Finding and taking one
  * costs about the same however long the plan is.
  */
-#ifndef CORE_LEDGER_PLAN_H
-#define CORE_LEDGER_PLAN_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -58,5 +57,3 @@ int64_t plan_load_bytes(const struct test_group *group);
 
 /* A blind group has an unknown need and no second try, so it has to go to the largest GPU. */
 bool plan_is_blind(const struct test_group *group);
-
-#endif

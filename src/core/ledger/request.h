@@ -1,6 +1,5 @@
 /* The queue of requests, and what a request would cost. */
-#ifndef CORE_LEDGER_REQUEST_H
-#define CORE_LEDGER_REQUEST_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -49,5 +48,3 @@ bool request_adds_floor(const struct core_request *request);
 
 /* True for a reservation that has to wait for a foreign program to free memory. */
 bool request_needs_foreign(const struct core *core, const struct core_request *request);
-
-#endif

@@ -2,8 +2,7 @@
  * The numbers in the policy, apart from the times in struct core_times. docs/admission.md explains
  * the rules that they belong to. Try a change with `gpugate simulate` before a GPU.
  */
-#ifndef CORE_LEDGER_TUNING_H
-#define CORE_LEDGER_TUNING_H
+#pragma once
 
 #include "util/basics.h"
 
@@ -26,10 +25,11 @@
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, aborting the task is evidently no cure */
 
 /* Placement and verdicts */
-#define INTEGRATED_GPU_BYTES (4 * GIB) /* a smaller GPU gets no work beside one 4 times its size \
-                                        */
-#define BLOCK_NOTICED_MS 50            /* a shorter wait is not blamed for a task's own deadline */
-#define LIMIT_SLACK_BYTES (16 * MIB)   /* clients request small amounts in larger steps */
+#define INTEGRATED_GPU_BYTES                                                                   \
+    (4 * GIB)                        /* a smaller GPU gets no work beside one 4 times its size \
+                                      */
+#define BLOCK_NOTICED_MS 50          /* a shorter wait is not blamed for a task's own deadline */
+#define LIMIT_SLACK_BYTES (16 * MIB) /* clients request small amounts in larger steps */
 
 /* Workers */
 #define WAITING_AVERAGE_MS 500
@@ -48,5 +48,3 @@
 #define STEP_BYTES (256 * MIB) /* of host memory, set aside for a step... */
 #define STEP_GROWS_MS 2000     /* ...until the step has run for this long */
 #define QUEUED_STEPS_MIN 8
-
-#endif

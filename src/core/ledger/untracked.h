@@ -3,8 +3,7 @@
  * gate. It counts as held by that process, and so in its peak, its floor, its leaks and its limit.
  * Safety does not rest on this estimate: the same bytes are in the GPU's total anyway.
  */
-#ifndef CORE_LEDGER_UNTRACKED_H
-#define CORE_LEDGER_UNTRACKED_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -12,5 +11,3 @@
  */
 int64_t untracked_estimate(const struct core_pool *pool, struct client_account *account,
                            int64_t used_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* The blockers that keep a request off a GPU however much room there is. */
-#ifndef CORE_POLICY_ACCESS_H
-#define CORE_POLICY_ACCESS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -18,5 +17,3 @@ bool access_may_be_blocked(const struct core *core, const struct core_lane *lane
 
 /* True if an exclusive task, running or waiting, keeps the lane's job steps off the CPU. */
 bool access_pauses_cpu(const struct core *core, const struct core_lane *lane);
-
-#endif

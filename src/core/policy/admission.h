@@ -1,6 +1,5 @@
 /* Whether a request is granted, is refused because no wait can help, or goes on waiting. */
-#ifndef CORE_POLICY_ADMISSION_H
-#define CORE_POLICY_ADMISSION_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -11,5 +10,3 @@ struct admission {
 };
 
 struct admission admission_choose(const struct core *core, const struct core_request *request);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CORE_POLICY_BANKER_H
-#define CORE_POLICY_BANKER_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -8,5 +7,3 @@ int64_t banker_need_bytes(const struct core *core, const struct core_lane *lane,
 
 /* True if, after this grant, the holders could still reach their claims in some order. */
 bool banker_allows(const struct core *core, const struct core_request *request);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CORE_POLICY_BLOCKER_H
-#define CORE_POLICY_BLOCKER_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -19,5 +18,3 @@ int64_t blocker_room_to_keep_bytes(const struct core *core, const struct core_re
 
 /* How much more load the pool takes, were `new_floor_bytes` added to its floors. */
 int64_t blocker_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes);
-
-#endif

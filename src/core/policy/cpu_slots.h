@@ -1,5 +1,4 @@
-#ifndef CORE_POLICY_CPU_SLOTS_H
-#define CORE_POLICY_CPU_SLOTS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -7,5 +6,3 @@ struct core_slots_use cpu_slots_count(const struct core *core);
 
 /* The lane whose step should get a slot now, or NULL. */
 struct core_lane *cpu_slots_choose(const struct core *core);
-
-#endif

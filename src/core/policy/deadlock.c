@@ -24,7 +24,8 @@ static bool client_waits(const struct core *core, const struct core_client *clie
     return false;
 }
 
-/* A lane with a waiting process still runs if another of its processes holds memory and does not. */
+/* A lane with a waiting process still runs if another of its processes holds memory and does not.
+ */
 static bool lane_runs(const struct core *core, const struct core_lane *lane)
 {
     if (!lane->request_count || lane->state == LANE_ABORTING)
@@ -46,7 +47,8 @@ static bool will_free(const struct core *core, const struct core_lane *lane, int
 {
     bool will_exit = lane->state == LANE_EXITING || lane->worker.must_retire;
 
-    return lane->accounts[p].holding_bytes > 0 || (will_exit && lane_floor_bytes(core, lane, p) > 0);
+    return lane->accounts[p].holding_bytes > 0 ||
+           (will_exit && lane_floor_bytes(core, lane, p) > 0);
 }
 
 /* True if a lane that can progress will free memory in a pool that the request lacks. */

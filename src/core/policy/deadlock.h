@@ -1,6 +1,5 @@
 /* Finds the requests that no running lane will unblock, on all GPUs together. */
-#ifndef CORE_POLICY_DEADLOCK_H
-#define CORE_POLICY_DEADLOCK_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -23,5 +22,3 @@ bool deadlock_floors_may_go(const struct core *core, const struct core_request *
 /* The amount that the request has waited too long for, or NULL. */
 const struct core_amount *deadlock_expired_amount(const struct core *core,
                                                   const struct core_request *request);
-
-#endif

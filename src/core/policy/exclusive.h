@@ -6,8 +6,7 @@
  * A task keeps the GPU until it ends. A client with no task keeps the GPU for its whole run, whose
  * tasks then queue among themselves as usual.
  */
-#ifndef CORE_POLICY_EXCLUSIVE_H
-#define CORE_POLICY_EXCLUSIVE_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -25,5 +24,3 @@ bool exclusive_holds_cpu(const struct core *core, const struct core_lane *lane);
 
 /* True if this exclusive request has waited so long for a task that it may not pause the CPU. */
 bool exclusive_pause_is_waived(const struct core *core, const struct core_request *request);
-
-#endif

@@ -3,8 +3,7 @@
  * task, so no attempt can be aborted for it. Instead, a worker that waits in its imports is retired
  * on the spot, and its replacement stays off the GPU until all that it will import fits.
  */
-#ifndef CORE_POLICY_IMPORT_MEMORY_H
-#define CORE_POLICY_IMPORT_MEMORY_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -23,5 +22,3 @@ struct core_request *import_memory_blocking_a_task(const struct core *core, int 
  */
 struct core_request *import_memory_to_give_up(const struct core *core, const struct core_lane *lane,
                                               int p);
-
-#endif

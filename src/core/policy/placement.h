@@ -1,5 +1,4 @@
-#ifndef CORE_POLICY_PLACEMENT_H
-#define CORE_POLICY_PLACEMENT_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -21,5 +20,3 @@ bool placement_can_move_for_room(const struct core *core, const struct core_requ
 /* True if a rerun of the request's task would do without this quarantined GPU. */
 bool placement_can_leave_quarantine(const struct core *core, const struct core_request *request,
                                     int gpu);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which idle worker is retired. Each function that returns a lane returns NULL for none. */
-#ifndef CORE_POLICY_RETIREMENT_H
-#define CORE_POLICY_RETIREMENT_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -18,5 +17,3 @@ struct core_lane *retirement_for_process_cap(const struct core *core, int p);
 
 /* The worker that goes because the GPU has too many. A run keeps at least one there. */
 struct core_lane *retirement_for_load(const struct core *core, int p);
-
-#endif

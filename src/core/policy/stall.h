@@ -1,6 +1,5 @@
 /* When a GPU counts as stalled. remedies.def says what follows from that. */
-#ifndef CORE_POLICY_STALL_H
-#define CORE_POLICY_STALL_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -30,5 +29,3 @@ bool stall_waives(const struct core *core, const struct core_request *request, i
 
 /* True if the lane's test has run for twice its usual time, and then for that patience. */
 bool stall_test_is_overdue(const struct core *core, const struct core_lane *lane);
-
-#endif

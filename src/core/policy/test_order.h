@@ -6,8 +6,7 @@
  * A worker for which nothing fits stays idle. It then holds no test and only its floor, so it is
  * free to retire.
  */
-#ifndef CORE_POLICY_TEST_ORDER_H
-#define CORE_POLICY_TEST_ORDER_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -27,5 +26,3 @@ bool test_order_has_work_for(const struct core *core, const struct core_lane *la
 bool test_order_is_last_resort(const struct core *core, const struct core_lane *lane);
 
 struct test_choice test_order_choose(const struct core *core, const struct core_lane *lane);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CORE_POLICY_VERDICT_H
-#define CORE_POLICY_VERDICT_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -13,5 +12,3 @@ enum wire_failure_kind verdict_failure_kind(const struct core_lane *lane,
 /* Judges the lane's task, were it to end so. If it is to run again, `retry` says how. */
 struct core_verdict_info verdict_judge(const struct core *core, const struct core_lane *lane,
                                        const struct core_task_result *result, struct retry *retry);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whose attempt is aborted, when that is the only way to end a wait. */
-#ifndef CORE_POLICY_VICTIMS_H
-#define CORE_POLICY_VICTIMS_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -20,5 +19,3 @@ bool victims_may_hold_lock(const struct core *core, const struct core_lane *hold
 
 /* True for the youngest of several exclusive tasks that wait for each other's GPUs. */
 bool victims_is_youngest_exclusive(const struct core *core, const struct core_lane *lane);
-
-#endif

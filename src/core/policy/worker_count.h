@@ -6,8 +6,7 @@
  * a retired worker at once, and the replacement stays off the GPU until it is wanted, so adding a
  * worker does not wait for a process to start. retirement.c says which worker goes.
  */
-#ifndef CORE_POLICY_WORKER_COUNT_H
-#define CORE_POLICY_WORKER_COUNT_H
+#pragma once
 
 #include "core/ledger/model.h"
 
@@ -34,5 +33,3 @@ bool worker_count_allows_floor(const struct core *core, const struct core_reques
 
 /* True for the context or an import of a worker with no test, whose run gets on without it. */
 bool worker_count_is_spare(const struct core *core, const struct core_request *request);
-
-#endif
