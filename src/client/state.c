@@ -164,6 +164,7 @@ size_t state_open_amount(const struct account *account, struct wire_buffer *fram
 void state_put_holdings(struct state *state, struct wire_buffer *frame)
 {
     wire_put_number(frame, WIRE_TAG_SLOT, state->has_slot);
+    wire_put_number(frame, WIRE_TAG_NESTED, state->nested);
     if (state->placement.count) {
         state_put_choice(state, &state->placement, frame);
         wire_put_text(frame, WIRE_TAG_GPU, state->home);

@@ -1,6 +1,7 @@
 #include "core/answer.h"
 
 #include "core/core.h"
+#include "core/invariants.h"
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/ledger.h"
@@ -99,6 +100,7 @@ void answer_grant(struct core *core, struct core_request *request, enum wire_ans
     const struct core_amount *first = &request->spec.amounts[0];
     bool takes_memory = request->spec.kind != WIRE_KIND_START;
 
+    invariants_check_room(core, request, answer);
     answer_post(core, (struct core_decision){
                           .client = request->client,
                           .id = request->spec.id,

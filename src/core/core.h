@@ -34,6 +34,9 @@ void core_destroy(struct core *core);
 /* A pool's heap cannot change. */
 void core_configure_pool(struct core *core, int pool, const struct core_pool_spec *spec);
 
+/* From now on the core checks its guarantees after each decision, and reports any that it broke. */
+void core_check_invariants(struct core *core, void (*on_violation)(const char *what));
+
 /* Brings the totals up to date with the events so far, for a view in mid-turn. */
 void core_refresh(struct core *core);
 
@@ -130,6 +133,8 @@ void core_add_verdict_note(const struct core_client *client, const char *task,
 
 /* What a client had from an earlier daemon, in the order in which it must say so: restore.c */
 
+/* The client was inside another process's task. It has joined that lane as if it owned none. */
+void core_nested_restore(struct core_client *client);
 void core_slot_restore(struct core *core, struct core_client *client);
 void core_task_restore(struct core *core, struct core_client *client, const char *name,
                        unsigned flags, int attempt, bool victim);

@@ -4,6 +4,7 @@
 #include "core/core.h"
 #include "core/dispatch.h"
 #include "core/health.h"
+#include "core/invariants.h"
 #include "core/ledger/claims.h"
 #include "core/ledger/ledger.h"
 #include "core/ledger/totals.h"
@@ -87,6 +88,7 @@ void core_decide(struct core *core)
         memory_pass(core);
         retire_pass(core);
     } while (remedy_apply_one(core));
+    invariants_check_progress(core);
     dispatch_pass(core);
     slots_pass(core);
 }

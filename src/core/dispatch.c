@@ -46,9 +46,9 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
         return;
     }
     task_abandon(core, lane);
-    if (!lane->worker.has_imported && !lane->tasks_run)
+    if (lane->state == LANE_IMPORTING)
         run->import_bytes = max64(run->import_bytes, lane->accounts[lane->main_pool].floor_bytes);
-    lane->worker.has_imported = true;
+
     end_group(lane);
     lane_drop_claims(core, lane);
     lane->worker.next_id = id;

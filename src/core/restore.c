@@ -9,6 +9,11 @@
 #include "core/task.h"
 #include "util/xalloc.h"
 
+void core_nested_restore(struct core_client *client)
+{
+    client->nested = true;
+}
+
 void core_slot_restore(struct core *core, struct core_client *client)
 {
     struct lane_slot *slot = &client->lane->slot;

@@ -47,6 +47,12 @@ static void on_trim_due(uv_timer_t *timer)
     malloc_trim(0);
 }
 
+static void on_violation(const char *what)
+{
+    log_line("an invariant is broken: %s", what);
+    abort();
+}
+
 static void do_nothing(uv_idle_t *idle)
 {
     (void)idle;
@@ -227,6 +233,8 @@ static int serve(struct daemon *daemon, const char *config_path)
         lock_settle(state_folder);
     daemon->loop.data = daemon;
     readings_open(daemon, lock.clients_may_return ? RECONNECT_GRACE_MS : 0);
+    if (environment_flag(ENV_CHECK_INVARIANTS))
+        core_check_invariants(daemon->core, on_violation);
     history_open(daemon, state_folder);
     run_log_open(daemon);
     start_handles(daemon, listener_fd);

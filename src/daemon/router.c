@@ -34,6 +34,7 @@ static int on_join(struct message *message)
     struct daemon *daemon = message->daemon;
     struct core_client *client = message->client;
     const char *name = wire_text(message->fields, WIRE_TAG_NAME);
+    bool was_nested = wire_number(message->fields, WIRE_TAG_NESTED);
     uint64_t lanes[LANE_CANDIDATES_MAX];
     struct core_identity identity = {
         .uid = message->peer->uid,
@@ -57,6 +58,12 @@ static int on_join(struct message *message)
     WIRE_EACH (token, message->fields, WIRE_TAG_LANE)
         if (identity.lane_count < LANE_CANDIDATES_MAX)
             lanes[identity.lane_count++] = (uint64_t)wire_as_number(token);
+    /* A nested run may be back before its parent, and must not take the parent's lane over. */
+    if (was_nested) {
+        identity.flags = 0;
+        identity.lanes = &identity.own_lane;
+        identity.lane_count = 1;
+    }
     core_client_join(daemon->core, client, &identity);
 
     struct lane_view lane =
@@ -68,6 +75,8 @@ static int on_join(struct message *message)
 
         core_task_begin(daemon->core, client, name, 0, &history);
     }
+    if (was_nested && lane.token)
+        core_nested_restore(client);
     wire_put_number(&message->reply, WIRE_TAG_LANE, (int64_t)lane.token);
     wire_put_number(&message->reply, WIRE_TAG_NESTED, view_client(client).nested);
     return 0;
@@ -255,7 +264,6 @@ void router_handle(struct peer *peer, const struct wire_frame *frame)
 
 void router_send_decision(struct daemon *daemon, const struct core_decision *decision)
 {
-
     struct wire_buffer reply = {0};
     char *explanation = refusal_text(daemon, decision);
 

@@ -274,6 +274,7 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
     struct core_client *controller = core_client_open(sim.core, NULL);
     bool plan_sent = false;
 
+    core_check_invariants(sim.core, setup->on_violation);
     core_client_join(sim.core, controller,
                      &(struct core_identity){.run = RUN_TOKEN, .flags = WIRE_LANE_OBSERVER});
     for (int64_t next_ms = 0; sim.finished < trace->count;) {

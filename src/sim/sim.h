@@ -15,6 +15,8 @@ struct sim_setup {
 
     /* Hears of each decision, unless it is NULL. */
     void (*on_decision)(int64_t now_ms, int worker, const struct core_decision *decision);
+    /* Has the core check its invariants, unless it is NULL. */
+    void (*on_violation)(const char *what);
 };
 
 struct sim_result {

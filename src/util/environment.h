@@ -33,6 +33,9 @@
 #define ENV_SHARD_FOLDER "GPUGATE_SHARD_FOLDER"
 #define ENV_SHARD_COLLECTS "GPUGATE_SHARD_COLLECTS"
 
+/* For gpugate's own tests: the daemon aborts if the core breaks one of its guarantees. */
+#define ENV_CHECK_INVARIANTS "GPUGATE_CHECK_INVARIANTS"
+
 /* NULL if the variable is unset or empty. */
 static inline const char *environment_text(const char *name)
 {

@@ -21,9 +21,9 @@
 /* Each line gives the request's fields, then the reply's after the arrow. */
 enum wire_type {
     WIRE_REPLY = 1,
-    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT, TASK,
-     * AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN, GPU_INFO...,
-     * TEXT (why a GPU cannot be read) */
+    /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT,
+     * NESTED, TASK, AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN,
+     * GPU_INFO..., TEXT (why a GPU cannot be read) */
     WIRE_HELLO = 2,
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the task
      * options: MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */

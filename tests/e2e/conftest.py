@@ -45,6 +45,7 @@ def make_rig():
 
     def make(*cards, **settings):
         rigs.append(Rig(*cards, **settings))
+        rigs[-1].env["GPUGATE_CHECK_INVARIANTS"] = "1"
         # At the usual 500 readings a second, daemons would take a third of the tests' CPU time.
         return rigs[-1].set_timers(reading_gap=0.025)
 

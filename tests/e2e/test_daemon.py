@@ -117,6 +117,22 @@ def test_after_a_restart_memory_that_was_admitted_whole_is_still_waited_for(make
     assert (neighbour.answer(), rig.card.refusals) == (0, 0)
 
 
+def test_after_a_restart_a_nested_run_that_is_back_first_leaves_its_parent_the_lane(make_rig):
+    rig = make_rig()
+    rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")
+    inner = rig.gated(rig.program(), "--name", "inner", "--vram", "2G")
+    holder = rig.start_daemon().actor_from(rig.gated(inner, "--name", "outer", "--vram", "16G"))
+    assert holder.do("linear 1024") == 0
+    with stopped(holder.process.pid):
+        rig.stop_daemon()
+        rig.start_daemon()
+        wait_for(lambda: [len(lane["pids"]) for lane in rig.status()["lanes"]] == [2])
+    wait_for(lambda: len(rig.status()["lanes"][0]["pids"]) == 3)
+    assert [lane["task"] for lane in rig.status()["lanes"]] == ["outer"]
+    assert rig.vram()["granted_bytes"] >= 16 * GIB
+    holder.finish()
+
+
 def test_after_a_restart_foreign_use_is_not_put_down_to_a_reservation_that_is_used_up(make_rig):
     rig = make_rig()
     rig.env["GPUGATE_SOCKET"] = str(rig.folder / "shared.sock")

@@ -133,6 +133,11 @@ static void deliver(struct wire_frame frame, struct peer *peer, uint32_t id)
     free(copy);
 }
 
+static void on_violation(const char *what)
+{
+    EXPECT(!what);
+}
+
 static void start_daemon(void)
 {
     memset(&server, 0, sizeof server);
@@ -143,6 +148,7 @@ static void start_daemon(void)
     server.stopping = true; /* so that it starts no timer: there is no loop */
     list_init(&server.peers);
     readings_open(&server, 0);
+    core_check_invariants(server.core, on_violation);
     server.readings.has_host_pids = true;
     EXPECT(store_open(":memory:", 4, &server.store) == 0);
     snprintf(state_folder, sizeof state_folder, "/dev/shm/gpugate-fuzz-XXXXXX");

@@ -44,6 +44,7 @@ PROGRAMS = {
 
 @pytest.fixture(autouse=True)
 def private_daemon(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUGATE_CHECK_INVARIANTS", "1")
     monkeypatch.setenv("GPUGATE_STATE_DIR", str(tmp_path))
 
 

@@ -30,6 +30,7 @@ def ballast():
 
 @pytest.fixture(autouse=True)
 def private_daemon(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUGATE_CHECK_INVARIANTS", "1")
     monkeypatch.setenv("GPUGATE_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.chdir(tmp_path)

@@ -1,11 +1,18 @@
 #include "machine.h"
 
+#include <check.h>
+
 static int64_t bytes_of(double gib)
 {
     return (int64_t)(gib * (double)GIB);
 }
 
 struct machine machine;
+
+void fail_on_violation(const char *what)
+{
+    ck_abort_msg("%s", what);
+}
 
 static void set_up(int max_processes)
 {
@@ -15,6 +22,7 @@ static void set_up(int max_processes)
 
     machine = (struct machine){.core = core_create(gpus, 2, &core_default_times, 0, 0),
                                .max_wait_ms = 600000};
+    core_check_invariants(machine.core, fail_on_violation);
     machine_pass(1);
 }
 
@@ -83,18 +91,25 @@ void machine_pass(int64_t ms)
     }
 }
 
-struct actor *actor_join(unsigned lane_flags)
+struct actor *actor_join_under(const struct actor *parent, unsigned lane_flags)
 {
     struct actor *actor = &machine.actors[machine.actor_count++];
 
     actor->client = core_client_open(machine.core, actor);
     core_client_join(machine.core, actor->client,
                      &(struct core_identity){.run = 1,
+                                             .lanes = parent ? &parent->client->lane->token : NULL,
+                                             .lane_count = parent != NULL,
                                              .own_lane = (uint64_t)machine.actor_count,
-                                             .flags = WIRE_LANE_OWNER | lane_flags,
+                                             .flags = lane_flags,
                                              .project = "",
                                              .options.max_wait_ms = machine.max_wait_ms});
     return actor;
+}
+
+struct actor *actor_join(unsigned lane_flags)
+{
+    return actor_join_under(NULL, WIRE_LANE_OWNER | lane_flags);
 }
 
 void actor_begin(struct actor *actor, const char *name, double claim, bool rerunnable)

@@ -25,6 +25,9 @@ extern struct machine {
     int actor_count;
 } machine;
 
+/* For core_check_invariants(). */
+void fail_on_violation(const char *what);
+
 void machine_set_up(void);
 void machine_tear_down(void);
 
@@ -35,6 +38,9 @@ void machine_limit_processes(int max_processes);
 void machine_pass(int64_t ms);
 
 struct actor *actor_join(unsigned lane_flags);
+
+/* A process that the parent has started. With WIRE_LANE_OWNER it is a nested run. */
+struct actor *actor_join_under(const struct actor *parent, unsigned lane_flags);
 
 /* A claim of 0 is no history. */
 struct actor *actor_in_task(const char *name, double claim, bool rerunnable);

@@ -16,7 +16,8 @@ int main(void)
         {"core", add_core_tests},       {"plan", add_plan_tests},
         {"devices", add_devices_tests}, {"property", add_property_tests},
         {"sharing", add_sharing_tests}, {"host", add_host_tests},
-        {"stalls", add_stall_tests},    {"traces", add_trace_tests},
+        {"stalls", add_stall_tests},    {"remedies", add_remedy_tests},
+        {"traces", add_trace_tests},
     };
     Suite *suite = suite_create("gpugate");
 

@@ -11,6 +11,8 @@
     for (struct process *process = (schedule)->processes; \
          process < (schedule)->processes + 2 * (schedule)->process_count; process++)
 
+static struct schedule the_schedule;
+
 void schedule_free(struct schedule *schedule, int gpu, int64_t bytes)
 {
     int at = schedule->late_free_count;
@@ -55,11 +57,14 @@ static void read_processes(struct schedule *schedule, int gpu)
                                      process->gpus[gpu].untracked_bytes);
 }
 
-/* A reading is asked for and taken in one round, and arrives in the next. */
-static void read_gpus(struct schedule *schedule)
+/*
+ * A reading is asked for and taken in one round, and arrives in the next. A long round stands for
+ * many readings, which do not all fail.
+ */
+static void read_gpus(struct schedule *schedule, int64_t round_ms)
 {
     for (int gpu = 0; schedule->reading_in_flight && gpu < schedule->gpu_count; gpu++) {
-        if (random_below(schedule, 50))
+        if (random_below(schedule, 50) || round_ms > 1000)
             core_reading(schedule->core, gpu, schedule->sampled_bytes[gpu], schedule->is_busy);
         else
             core_reading_failed(schedule->core, gpu);
@@ -84,6 +89,11 @@ static void check_health(struct schedule *schedule)
     }
 }
 
+static void on_violation(const char *what)
+{
+    require(&the_schedule, false, what);
+}
+
 static void start_daemon(struct schedule *schedule, int64_t grace_ms)
 {
     struct core_identity controller = {.run = SUITE_RUN,
@@ -92,6 +102,7 @@ static void start_daemon(struct schedule *schedule, int64_t grace_ms)
 
     schedule->core = core_create(schedule->specs, schedule->gpu_count, &core_default_times,
                                  schedule->now_ms, schedule->now_ms + grace_ms);
+    core_check_invariants(schedule->core, on_violation);
     core_host_reading(schedule->core, &(struct core_host){.slot_count = schedule->slot_count,
                                                           .spare_bytes = 16 * GIB});
     core_reading_begin(schedule->core);
@@ -111,7 +122,7 @@ static void stop_daemon(struct schedule *schedule)
         process->reconnect_ms = schedule->now_ms + random_below(schedule, 500);
     }
     core_client_close(schedule->core, schedule->controller);
-    require(schedule, list_empty(&schedule->core->lanes) && list_empty(&schedule->core->runs),
+    require(schedule, !view_next_lane(schedule->core, NULL) && !view_next_run(schedule->core, NULL),
             "a lane or a run outlived its clients");
     core_destroy(schedule->core);
 }
@@ -131,7 +142,7 @@ static void decide(struct schedule *schedule)
 
     core_decide(schedule->core);
     while (core_take_decision(schedule->core, &decision)) {
-        struct process *process = decision.client->user_data;
+        struct process *process = view_client(decision.client).user_data;
 
         log_decision(schedule->now_ms, (int)(process - schedule->processes), &decision);
         schedule->active_ms = schedule->now_ms;
@@ -147,8 +158,9 @@ static void decide(struct schedule *schedule)
 static void play_round(struct schedule *schedule)
 {
     int64_t quiet_ms = schedule->now_ms - schedule->active_ms;
+    int64_t round_ms = 1 + random_below(schedule, 150 + min64(quiet_ms / 5, 5000));
 
-    schedule->now_ms += 1 + random_below(schedule, 150 + quiet_ms / 5);
+    schedule->now_ms += round_ms;
     core_advance(schedule->core, schedule->now_ms);
     finish_late_frees(schedule);
     if (schedule->now_ms >= schedule->restart_ms)
@@ -161,23 +173,23 @@ static void play_round(struct schedule *schedule)
     }
     EACH_PROCESS (process, schedule)
         process_act(schedule, process);
-    read_gpus(schedule);
+    read_gpus(schedule, round_ms);
     check_health(schedule);
     decide(schedule);
 }
 
 void schedule_run(uint64_t seed, struct schedule_counts *counts)
 {
-    static struct schedule schedule;
+    struct schedule *schedule = &the_schedule;
 
     log_heading("seed", (int64_t)seed);
-    schedule_invent(&schedule, seed);
-    schedule.counts = counts;
-    counts->fair += schedule.is_fair;
-    start_daemon(&schedule, 0);
-    while (schedule.tasks_ended < schedule.task_count) {
-        require(&schedule, schedule.now_ms < TIME_LIMIT_MS, "some task never ends");
-        play_round(&schedule);
+    schedule_invent(schedule, seed);
+    schedule->counts = counts;
+    counts->fair += schedule->is_fair;
+    start_daemon(schedule, 0);
+    while (schedule->tasks_ended < schedule->task_count) {
+        require(schedule, schedule->now_ms < TIME_LIMIT_MS, "some task never ends");
+        play_round(schedule);
     }
-    stop_daemon(&schedule);
+    stop_daemon(schedule);
 }

@@ -8,7 +8,7 @@
 #include <check.h>
 
 #include "core/core.h"
-#include "core/ledger/model.h"
+#include "core/view.h"
 
 #define GPUS_MAX 3
 #define PROCESSES_MAX 10 /* that run tasks; each may have a child */

@@ -143,6 +143,20 @@ static void spawn(struct schedule *schedule, struct process *process, const stru
     connect(schedule, process);
 }
 
+/* As the daemon does, for a nested run that may be back before its parent. */
+static void reconnect_nested(struct schedule *schedule, struct process *process)
+{
+    process->identity.own_lane = process->parent_lane;
+    process->identity.flags = 0;
+    connect(schedule, process);
+
+    struct lane_view lane = view_lane(schedule->core, view_client(process->client).lane);
+
+    if (lane.is_one_shot && !lane.owner && !lane.task)
+        core_task_begin(schedule->core, process->client, "nested", 0, &(struct core_footprint){0});
+    core_nested_restore(process->client);
+}
+
 /* Tells a new daemon all that the process has from the former, and repeats its call. */
 static void reconnect(struct schedule *schedule, struct process *process)
 {
@@ -150,7 +164,10 @@ static void reconnect(struct schedule *schedule, struct process *process)
     const struct task *task = process->task;
 
     report_allocations(schedule, process);
-    connect(schedule, process);
+    if (process->role == ROLE_NESTED)
+        reconnect_nested(schedule, process);
+    else
+        connect(schedule, process);
     if (process->has_slot)
         core_slot_restore(core, process->client);
     if (task)
@@ -360,21 +377,22 @@ static void crash(struct schedule *schedule, struct process *process)
         end_task(schedule, task);
 }
 
-/* False while the child of an earlier process is still there. */
-static bool start_nested_run(struct schedule *schedule, struct process *parent)
+/* Does nothing while the child of an earlier process is still there. */
+static void start_nested_run(struct schedule *schedule, struct process *parent)
 {
     struct process *child = parent + schedule->process_count;
 
-    if (child->alive)
-        return false;
-    schedule->counts->nested_runs++;
     parent->has_run_nested = true;
+    if (child->alive) {
+        parent->wake_ms = schedule->now_ms;
+        return;
+    }
+    schedule->counts->nested_runs++;
     parent->child = child;
     child->parent = parent;
     child->wake_ms = NEVER;
     spawn(schedule, child, parent);
     begin_attempt(schedule, child, parent->task->nested);
-    return true;
 }
 
 static bool take_lock(struct schedule *schedule, const struct process *process)
@@ -430,8 +448,7 @@ static void take_step(struct schedule *schedule, struct process *process)
     } else if (process->step == task->lock_step && !take_lock(schedule, process)) {
         process->wake_ms = schedule->now_ms;
     } else if (process->step == task->nested_step && !process->has_run_nested) {
-        if (!start_nested_run(schedule, process))
-            process->wake_ms = schedule->now_ms;
+        start_nested_run(schedule, process);
     } else {
         use_memory(schedule, process, &task->steps[process->step]);
     }
@@ -636,7 +653,7 @@ static void take_start(struct schedule *schedule, struct process *process,
 
         if (!(decision->gpus >> gpu & 1))
             continue;
-        account->reserved_bytes = process->client->accounts[gpu].reserved_bytes;
+        account->reserved_bytes = view_reserved_bytes(process->client, gpu);
         account->flags = process->request.flags & (WIRE_REQUEST_EXCLUSIVE | WIRE_REQUEST_PAUSE_CPU);
     }
     process->wake_ms = schedule->now_ms;
@@ -683,6 +700,8 @@ void process_obey(struct schedule *schedule, struct process *process,
     struct schedule_counts *counts = schedule->counts;
 
     require(schedule, answered != CALL_NONE, "a decision answers nothing");
+    require(schedule, answer != WIRE_EXPIRED || !schedule->is_fair,
+            "a wait expired, though each task fits alone and can be rerun");
     process->call = CALL_NONE;
     process->is_victim |= answer == WIRE_VICTIM;
     counts->victims += answer == WIRE_VICTIM;

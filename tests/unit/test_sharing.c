@@ -7,6 +7,7 @@
 
 #include "core/core.h"
 #include "core/ledger/model.h"
+#include "machine.h"
 #include "suites.h"
 #include "util/hash.h"
 
@@ -193,6 +194,7 @@ static void run_schedule(uint64_t seed)
         specs[gpu] = (struct core_pool_spec){.total_bytes = (8 + below(&world, 17)) * GIB,
                                              .max_processes = world.max_processes};
     world.core = core_create(specs, gpu_count, &core_default_times, 0, 0);
+    core_check_invariants(world.core, fail_on_violation);
     for (int i = 0; i < COMMANDS; i++)
         invent(&world, &world.commands[i]);
     /* Far below the wait after which an exclusive task's place in the queue lapses. */

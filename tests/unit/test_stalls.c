@@ -131,6 +131,23 @@ START_TEST(one_process_more_is_let_in_when_none_will_leave)
 }
 END_TEST
 
+START_TEST(a_holder_is_let_in_past_the_limit_when_the_processes_wait_for_it)
+{
+    machine_limit_processes(1);
+
+    struct actor *reserver = actor_in_task("has reserved", 0, false);
+    struct actor *parent = actor_join(0);
+    struct actor *child = actor_join(0);
+
+    ck_assert_int_eq(actor_ask(reserver, WIRE_KIND_RESERVATION, 20, 0), WIRE_GRANTED);
+    actor_ask(parent, WIRE_KIND_CONTEXT, 1, 0);
+    actor_ask(child, WIRE_KIND_CONTEXT, 1, 0);
+    expect_after(child, 10000, WIRE_GRANTED);
+    actor_ask(reserver, WIRE_KIND_CONTEXT, 1, 0);
+    expect_after(reserver, 10000, WIRE_GRANTED);
+}
+END_TEST
+
 START_TEST(an_exclusive_task_stops_pausing_the_job_steps)
 {
     struct actor *step = actor_join(WIRE_LANE_ONE_SHOT);
@@ -204,6 +221,7 @@ void add_stall_tests(TCase *tests)
     tcase_add_test(tests, a_holder_is_not_aborted_while_the_others_keep_the_gpu_busy);
     tcase_add_test(tests, an_exclusive_task_stops_keeping_younger_ones_off_the_gpu);
     tcase_add_test(tests, one_process_more_is_let_in_when_none_will_leave);
+    tcase_add_test(tests, a_holder_is_let_in_past_the_limit_when_the_processes_wait_for_it);
     tcase_add_test(tests, an_exclusive_task_stops_pausing_the_job_steps);
     tcase_add_test(tests, an_idle_worker_gets_any_test_when_the_running_ones_are_overdue);
     tcase_add_test(tests, a_worker_that_waits_in_its_imports_is_retired);

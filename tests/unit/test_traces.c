@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "decision_log.h"
+#include "machine.h"
 #include "sim/sim.h"
 #include "suites.h"
 
@@ -23,7 +24,8 @@ static void replay(const char *path)
                                   .workers = machines[i / 2].workers,
                                   .restart_ms = 10000,
                                   .history = i % 2,
-                                  .on_decision = log_decision};
+                                  .on_decision = log_decision,
+                                  .on_violation = fail_on_violation};
 
         log_heading(path, (int64_t)i);
         sim_run(&trace, &setup);

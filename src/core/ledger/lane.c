@@ -12,7 +12,8 @@
  * a group, and when its owner goes.
  */
 static const unsigned successors[] = {
-    [LANE_READY] = STATE(IDLE) | STATE(RUNNING) | STATE(EXITING),
+    [LANE_READY] = STATE(IMPORTING) | STATE(IDLE) | STATE(RUNNING),
+    [LANE_IMPORTING] = STATE(READY) | STATE(IDLE) | STATE(RUNNING) | STATE(EXITING),
     [LANE_IDLE] = STATE(READY) | STATE(EXITING),
     [LANE_EXITING] = STATE(READY) | STATE(IDLE) | STATE(RUNNING),
     [LANE_QUEUED] = STATE(READY) | STATE(ABORTING) | IN_TASK,
@@ -99,6 +100,31 @@ void lane_drop_claims(const struct core *core, struct core_lane *lane)
 {
     EACH_POOL (p, core)
         lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
+}
+
+static bool client_waits(const struct core *core, const struct core_client *client)
+{
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->client == client)
+            return true;
+    return false;
+}
+
+bool lane_runs(const struct core *core, const struct core_lane *lane)
+{
+    if (!lane->request_count || lane->state == LANE_ABORTING)
+        return true;
+    LIST_EACH (struct core_client, client, &lane->clients) {
+        EACH_POOL (p, core) {
+            const struct client_account *account = &client->accounts[p];
+            bool holds = account->granted_bytes > lane->accounts[p].floor_bytes ||
+                         (client->nested && account->reserved_bytes);
+
+            if (holds && !client_waits(core, client))
+                return true;
+        }
+    }
+    return false;
 }
 
 int64_t lane_allocated_floor_bytes(const struct core *core, const struct core_lane *lane)

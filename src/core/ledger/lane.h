@@ -91,6 +91,9 @@ static inline int64_t lane_floor_bytes(const struct core *core, const struct cor
     return account->floor_bytes + contexts * core->pools[p].context_each_bytes;
 }
 
+/* True if no process of the lane waits, or if one that holds memory does not. */
+bool lane_runs(const struct core *core, const struct core_lane *lane);
+
 /* The floors of all pools, without their contexts. */
 int64_t lane_allocated_floor_bytes(const struct core *core, const struct core_lane *lane);
 

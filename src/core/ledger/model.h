@@ -218,13 +218,14 @@ enum lane_kind {
 
 /* lane.c has the transitions. The last four states are those of a task. */
 enum lane_state {
-    LANE_READY,    /* between tasks */
-    LANE_IDLE,     /* a worker has asked for a group, and has none yet */
-    LANE_EXITING,  /* a worker has been told to exit */
-    LANE_QUEUED,   /* the task waits to start, so nothing of it has run */
-    LANE_RUNNING,  /* no process of the task waits */
-    LANE_BLOCKED,  /* a process of the task waits in mid-run */
-    LANE_ABORTING, /* the task is a victim: its requests are refused, and it will run again */
+    LANE_READY,     /* between tasks */
+    LANE_IMPORTING, /* a worker has yet to ask for its first group */
+    LANE_IDLE,      /* a worker has asked for a group, and has none yet */
+    LANE_EXITING,   /* a worker has been told to exit */
+    LANE_QUEUED,    /* the task waits to start, so nothing of it has run */
+    LANE_RUNNING,   /* no process of the task waits */
+    LANE_BLOCKED,   /* a process of the task waits in mid-run */
+    LANE_ABORTING,  /* the task is a victim: its requests are refused, and it will run again */
 };
 
 struct lane_placement {
@@ -237,7 +238,7 @@ struct lane_worker {
     uint32_t next_id; /* of the core_next() that an idle worker waits on */
     struct test_group *group;
     uint64_t locality; /* of its latest group */
-    bool has_imported;
+
     bool has_seen_plan; /* while the plan had work in it */
     bool returns_group; /* when the worker next asks */
     bool must_retire;   /* when the worker next asks */

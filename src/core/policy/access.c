@@ -27,7 +27,10 @@ static bool exceeds_process_cap(const struct core *core, const struct core_reque
 
     if (!cap || state->process_count < cap || !adds_process || lane_processes(core, lane, gpu))
         return false;
-    return state->process_count > cap || state->process_will_leave ||
+    /* The waiver lets in one newcomer, and any task that those on the GPU may be waiting for. */
+    if (state->process_count > cap && !lane->task.holder && !lane->task.started_gpus)
+        return true;
+    return state->process_will_leave ||
            !stall_waives(core, request, state->pool, WAIVE_PROCESS_CAP);
 }
 

@@ -16,33 +16,6 @@ bool deadlock_is_assumed(const struct core *core, const struct core_request *req
     return true;
 }
 
-static bool client_waits(const struct core *core, const struct core_client *client)
-{
-    LIST_EACH (struct core_request, request, &core->requests)
-        if (request->client == client)
-            return true;
-    return false;
-}
-
-/* A lane with a waiting process still runs if another of its processes holds memory and does not.
- */
-static bool lane_runs(const struct core *core, const struct core_lane *lane)
-{
-    if (!lane->request_count || lane->state == LANE_ABORTING)
-        return true;
-    LIST_EACH (struct core_client, client, &lane->clients) {
-        EACH_POOL (p, core) {
-            const struct client_account *account = &client->accounts[p];
-            bool holds = account->granted_bytes > lane->accounts[p].floor_bytes ||
-                         (client->nested && account->reserved_bytes);
-
-            if (holds && !client_waits(core, client))
-                return true;
-        }
-    }
-    return false;
-}
-
 static bool will_free(const struct core *core, const struct core_lane *lane, int p)
 {
     bool will_exit = lane->state == LANE_EXITING || lane->worker.must_retire;
@@ -95,7 +68,9 @@ static bool is_only_holder(const struct core *core, const struct core_request *r
 {
     const struct lane_account *account = &request->client->lane->accounts[p];
 
-    if (request->client->nested && account->nested_bytes)
+    /* Another task inside the same parent is a holder too, though it shares the lane. */
+    if (request->client->nested &&
+        account->nested_bytes > request->client->accounts[p].reserved_bytes)
         return false;
     return core->pools[p].holder_count == (account->holding_bytes > 0);
 }

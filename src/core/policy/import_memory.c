@@ -8,8 +8,8 @@ int64_t import_memory_coming_bytes(const struct core *core, const struct core_la
     int64_t bytes = 0;
 
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other->run == lane->run && lane_is_staying_worker(other) &&
-            !other->worker.has_imported && (other == lane || other->accounts[p].context_count))
+        if (other->run == lane->run && other->state == LANE_IMPORTING &&
+            (other == lane || other->accounts[p].context_count))
             bytes += max64(0, lane->run->import_bytes - other->accounts[p].floor_bytes);
     return bytes;
 }
@@ -20,8 +20,7 @@ static bool is_import(const struct core_request *request, int p)
 
     return (request->spec.flags & WIRE_REQUEST_IMPORTS) &&
            request->spec.kind == WIRE_KIND_ALLOCATION && request->spec.amounts[0].pool == p &&
-           lane->owner == request->client && lane_is_staying_worker(lane) && !lane->worker.group &&
-           !lane_in_task(lane);
+           lane->owner == request->client && lane->state == LANE_IMPORTING;
 }
 
 bool import_memory_is_spare(const struct core *core, const struct core_request *request)
@@ -32,7 +31,7 @@ bool import_memory_is_spare(const struct core *core, const struct core_request *
         return false;
     LIST_EACH (struct core_lane, other, &core->lanes)
         if (other->run == request->client->lane->run && lane_is_staying_worker(other) &&
-            other->worker.has_imported && other->accounts[p].context_count)
+            other->state != LANE_IMPORTING && other->accounts[p].context_count)
             return true;
     return false;
 }

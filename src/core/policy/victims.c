@@ -31,8 +31,7 @@ static bool is_better(const struct core_lane *a, const struct core_lane *b, int 
     return a->task.usage.running_ms < b->task.usage.running_ms;
 }
 
-/* The waiter is the oldest, and is spared unless no other can be aborted: so one task always ends.
- */
+/* The waiter is the oldest, and is spared if another can be aborted, so that one task ends. */
 struct core_lane *victims_holder(const struct core *core, struct core_lane *waiter, int p,
                                  int64_t short_bytes)
 {
