@@ -168,14 +168,14 @@ bool core_knows_family(const struct core_client *client, uint64_t family);
 void core_teach_family(struct core_client *client, uint64_t family,
                        const struct core_footprint *siblings, size_t count);
 
-/* The next attempt that history should keep, or NULL. */
-struct core_attempt *core_take_attempt(struct core *core);
-void core_attempt_free(struct core_attempt *record);
+/* The next record for history, or NULL. */
+struct core_record *core_take_record(struct core *core);
+void core_record_free(struct core_record *record);
 
 /* The core logs attempts only while it is told to. */
 void core_log_attempts(struct core *core, bool logs);
-struct core_logged_attempt *core_take_logged_attempt(struct core *core);
-void core_logged_attempt_free(struct core_logged_attempt *attempt);
+struct core_attempt *core_take_attempt(struct core *core);
+void core_attempt_free(struct core_attempt *attempt);
 
 /* Nearly halves a timeline, keeping its first sample, its last and each peak. Returns the count. */
 size_t core_thin_samples(struct core_sample *samples, size_t count);

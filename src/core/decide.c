@@ -54,8 +54,8 @@ struct core *core_create(const struct core_pool_spec *specs, int pool_count,
 
 void core_destroy(struct core *core)
 {
-    for (struct core_attempt *record; (record = core_take_attempt(core));)
-        core_attempt_free(record);
+    for (struct core_record *record; (record = core_take_record(core));)
+        core_record_free(record);
     free(core->decisions);
     free(core);
 }

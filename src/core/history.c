@@ -45,15 +45,15 @@ size_t core_thin_samples(struct core_sample *samples, size_t count)
     return kept + 1;
 }
 
-static struct core_attempt *record_of(const struct core_lane *lane, enum gpugate_verdict verdict,
-                                      const struct core_task_result *result)
+static struct core_record *record_of(const struct core_lane *lane, enum gpugate_verdict verdict,
+                                     const struct core_task_result *result)
 {
     const struct usage *usage = &lane->task.usage;
-    struct core_attempt *record = xcalloc(1, sizeof *record);
+    struct core_record *record = xcalloc(1, sizeof *record);
     double mean_bytes = usage->running_ms ? usage->held_byte_ms / (double)usage->running_ms
                                           : (double)usage->peak_bytes;
 
-    *record = (struct core_attempt){
+    *record = (struct core_record){
         .name = xstrdup(lane->task.name),
         .project = xstrdup(lane->project),
         .uid = lane->uid,
@@ -73,20 +73,20 @@ static struct core_attempt *record_of(const struct core_lane *lane, enum gpugate
     return record;
 }
 
-static void log_attempt(struct core *core, const struct core_lane *lane,
-                        struct core_attempt *record, bool discarded)
+static void log_attempt(struct core *core, const struct core_lane *lane, struct core_record *record,
+                        bool discarded)
 {
     const struct core_task *task = &lane->task;
-    struct core_logged_attempt *attempt = xcalloc(1, sizeof *attempt);
+    struct core_attempt *attempt = xcalloc(1, sizeof *attempt);
 
-    *attempt = (struct core_logged_attempt){.record = record,
-                                            .lane = lane->token,
-                                            .in_worker = !lane_is_one_shot(lane),
-                                            .discarded = discarded,
-                                            .began_ms = task->began_ms,
-                                            .ended_ms = core->now_ms,
-                                            .waited_ms = task->usage.waited_ms,
-                                            .wait_count = task->usage.wait_count};
+    *attempt = (struct core_attempt){.record = record,
+                                     .lane = lane->token,
+                                     .in_worker = !lane_is_one_shot(lane),
+                                     .discarded = discarded,
+                                     .began_ms = task->began_ms,
+                                     .ended_ms = core->now_ms,
+                                     .waited_ms = task->usage.waited_ms,
+                                     .wait_count = task->usage.wait_count};
     memcpy(attempt->waits, task->usage.waits, sizeof attempt->waits);
     list_append(&core->attempt_log, &attempt->link);
 }
@@ -102,21 +102,21 @@ void history_add(struct core *core, const struct core_lane *lane,
     if (info->again || lane->state == LANE_ABORTING || lane->task.restored)
         return;
 
-    struct core_attempt *record = record_of(lane, info->verdict, result);
+    struct core_record *record = record_of(lane, info->verdict, result);
 
     list_append(&core->history, &record->link);
     if (info->verdict == GPUGATE_VERDICT_PASSED)
         claims_learn(lane->run, claims_family(record->name), &record->footprint);
 }
 
-struct core_attempt *core_take_attempt(struct core *core)
+struct core_record *core_take_record(struct core *core)
 {
     struct list *node = list_shift(&core->history);
 
-    return node ? CONTAINER_OF(node, struct core_attempt, link) : NULL;
+    return node ? CONTAINER_OF(node, struct core_record, link) : NULL;
 }
 
-void core_attempt_free(struct core_attempt *record)
+void core_record_free(struct core_record *record)
 {
     free(record->samples);
     free(record->project);
@@ -129,15 +129,15 @@ void core_log_attempts(struct core *core, bool logs)
     core->logs_attempts = logs;
 }
 
-struct core_logged_attempt *core_take_logged_attempt(struct core *core)
+struct core_attempt *core_take_attempt(struct core *core)
 {
     struct list *node = list_shift(&core->attempt_log);
 
-    return node ? CONTAINER_OF(node, struct core_logged_attempt, link) : NULL;
+    return node ? CONTAINER_OF(node, struct core_attempt, link) : NULL;
 }
 
-void core_logged_attempt_free(struct core_logged_attempt *attempt)
+void core_attempt_free(struct core_attempt *attempt)
 {
-    core_attempt_free(attempt->record);
+    core_record_free(attempt->record);
     free(attempt);
 }

@@ -8,8 +8,7 @@ static bool is_suite(const struct core_identity *identity)
     return (identity->flags & WIRE_LANE_OWNER) && lane_kind_for(identity->flags) != LANE_COMMAND;
 }
 
-/* The answer rests only on what is settled before the command starts, so all workers get the same.
- */
+/* The answer rests only on what is fixed before the command starts, so all workers agree. */
 static bool may_launch(const struct core *core, const struct core_lane *lane)
 {
     if (!lane_in_task(lane) || !lane->owner || lane->owner->exclusive_gpus)
@@ -26,8 +25,7 @@ bool nested_suite_is_launched_by(const struct core *core, const struct core_lane
     return is_suite(identity) && may_launch(core, lane);
 }
 
-/* A launcher no longer counts as on any GPU, or an exclusive test of its suite would wait for it.
- */
+/* A launcher counts as on no GPU, or an exclusive test of its suite would wait for it. */
 static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
 {
     for (size_t i = 0; i < ANCESTORS_KEPT && suite->ancestors[i]; i++) {

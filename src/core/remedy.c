@@ -237,26 +237,26 @@ static bool try_on(struct core *core, struct core_request *request, enum cost co
     return false;
 }
 
-enum group {
+enum waiters {
     HOLDERS = 1,
     NEWCOMERS = 2,
 };
 
-/* Tries the remedies of one cost on the requests of these groups, oldest first. */
-static bool try_all(struct core *core, enum cost cost, unsigned groups)
+/* Tries the remedies of one cost on these waiters, oldest first. */
+static bool try_all(struct core *core, enum cost cost, unsigned waiters)
 {
     LIST_EACH (struct core_request, request, &core->requests)
-        if ((groups & (request->client->lane->task.holder ? HOLDERS : NEWCOMERS)) &&
+        if ((waiters & (request->client->lane->task.holder ? HOLDERS : NEWCOMERS)) &&
             try_on(core, request, cost))
             return true;
     return false;
 }
 
-static bool unstick(struct core *core, enum group group)
+static bool unstick(struct core *core, enum waiters waiters)
 {
-    if (try_all(core, COST_NONE, group))
+    if (try_all(core, COST_NONE, waiters))
         return true;
-    return !try_all(core, COST_WAIT, group) && try_all(core, COST_WORK, group);
+    return !try_all(core, COST_WAIT, waiters) && try_all(core, COST_WORK, waiters);
 }
 
 bool remedy_apply_one(struct core *core)

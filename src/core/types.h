@@ -249,7 +249,7 @@ struct core_sample {
 };
 
 /* What history keeps of a finished attempt. */
-struct core_attempt {
+struct core_record {
     struct list link;
     char *name, *project;
     uint32_t uid;
@@ -268,9 +268,9 @@ struct core_span {
 };
 
 /* An attempt as it happened, discarded or not, for the log of its run. */
-struct core_logged_attempt {
+struct core_attempt {
     struct list link;
-    struct core_attempt *record;
+    struct core_record *record;
     uint64_t lane;
     bool in_worker, discarded;
     int64_t began_ms, ended_ms, waited_ms;

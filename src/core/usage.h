@@ -3,8 +3,7 @@
 
 #include "core/ledger/model.h"
 
-/* Takes note of what the lane's task holds now, and of who is beside each task. Needs the totals.
- */
+/* Notes what the lane's task holds now, and who is beside each task. Needs the totals. */
 void usage_observe(struct core *core, struct core_lane *lane);
 
 /* Takes note of the tasks and floors that are beside the lane's task. */

@@ -83,7 +83,7 @@ struct client_view {
     uint32_t uid;
     const struct core_run *run;
     const struct core_lane *lane; /* NULL for an observer */
-    bool nested;                  /* inside another process's task, though it would own a lane */
+    bool nested;                  /* it supervises a task inside another process's task */
     bool is_owner;
     uint64_t exclusive_gpus;
 };
@@ -126,7 +126,7 @@ bool view_run_is_within(const struct core_run *run, const struct core_run *scope
 /* True if an exclusive task keeps the lane's job steps off the CPU. */
 bool view_cpu_is_paused(const struct core *core, const struct core_lane *lane);
 
-/* True for a request of a worker whose run gets on without it. */
+/* True for a worker's request, if the other workers of its run can do all the tests. */
 bool view_is_spare(const struct core *core, const struct core_request *request);
 
 enum blocker view_blocker(const struct core *core, const struct core_request *request);
@@ -134,7 +134,7 @@ enum blocker view_blocker(const struct core *core, const struct core_request *re
 /* The decision that would tell a waiting request's client why it waits. */
 struct core_decision view_would_wait(const struct core *core, const struct core_request *request);
 
-/* For VIEW_EACH. The first follows NULL. */
+/* For VIEW_EACH. Given NULL, each returns the first item. */
 const struct core_run *view_next_run(const struct core *core, const struct core_run *run);
 const struct core_lane *view_next_lane(const struct core *core, const struct core_lane *lane);
 const struct core_request *view_next_request(const struct core *core,

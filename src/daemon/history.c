@@ -110,7 +110,7 @@ static void on_flush_due(uv_timer_t *timer)
 void history_record(struct daemon *daemon)
 {
     replace_if_damaged(daemon);
-    for (struct core_attempt *attempt; (attempt = core_take_attempt(daemon->core));) {
+    for (struct core_record *attempt; (attempt = core_take_record(daemon->core));) {
         int rc = daemon->store
                      ? store_learn(daemon->store, attempt, model_of(daemon, attempt->pool))
                      : 0;
@@ -119,7 +119,7 @@ void history_record(struct daemon *daemon)
             note_result(daemon, rc);
         else if (!daemon->stopping && !uv_is_active((uv_handle_t *)&daemon->flush))
             uv_timer_start(&daemon->flush, on_flush_due, FLUSH_AFTER_MS, 0);
-        core_attempt_free(attempt);
+        core_record_free(attempt);
     }
 }
 

@@ -182,9 +182,9 @@ static void stop(struct daemon *daemon, struct recording *recording)
     free(recording);
 }
 
-static json_t *line_of(const struct daemon *daemon, const struct core_logged_attempt *logged)
+static json_t *line_of(const struct daemon *daemon, const struct core_attempt *logged)
 {
-    const struct core_attempt *attempt = logged->record;
+    const struct core_record *attempt = logged->record;
     struct trace_record record = {
         .test = attempt->name,
         .project = "",
@@ -215,8 +215,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_logged_att
 
 static void record_attempts(struct daemon *daemon)
 {
-    for (struct core_logged_attempt *logged; (logged = core_take_logged_attempt(daemon->core));) {
-        const struct core_attempt *attempt = logged->record;
+    for (struct core_attempt *logged; (logged = core_take_attempt(daemon->core));) {
+        const struct core_record *attempt = logged->record;
         struct recording *recording = find(daemon, attempt->uid, attempt->run);
 
         if (!recording)
@@ -224,7 +224,7 @@ static void record_attempts(struct daemon *daemon)
                 start(daemon, attempt->uid, attempt->run,
                       header_for(daemon, attempt->project, attempt->name, logged->began_ms));
         add_line(recording, line_of(daemon, logged));
-        core_logged_attempt_free(logged);
+        core_attempt_free(logged);
     }
 }
 

@@ -163,7 +163,7 @@ static bool admit(struct gated_call *call)
     return false;
 }
 
-static void settle(struct gated_call *call, int64_t held_bytes)
+static void end_request(struct gated_call *call, int64_t held_bytes)
 {
     struct gated_gpu *gpu = call->gpu;
 
@@ -190,7 +190,7 @@ bool gated_call_next(struct gated_call *call)
         }
         if (!refused || call->last_try || (call->context_only && !call->opened_context))
             return false;
-        settle(call, 0);
+        end_request(call, 0);
         runtime_forget_error(call->runtime);
         call->bytes = max64(call->bytes, call->retry_bytes);
     }
@@ -203,7 +203,7 @@ bool gated_call_next(struct gated_call *call)
 
 int gated_call_end(struct gated_call *call, int64_t held_bytes)
 {
-    settle(call, call->status == STATUS_SUCCESS ? held_bytes : 0);
+    end_request(call, call->status == STATUS_SUCCESS ? held_bytes : 0);
     return call->status;
 }
 

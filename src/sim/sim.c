@@ -175,7 +175,7 @@ static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
     core_next(sim->core, worker->client, 0);
 }
 
-static void obey(struct sim *sim, const struct core_decision *decision, bool *plan_sent)
+static void take_decision(struct sim *sim, const struct core_decision *decision, bool *plan_sent)
 {
     struct worker *worker = view_client(decision->client).user_data;
 
@@ -210,7 +210,7 @@ static void obey(struct sim *sim, const struct core_decision *decision, bool *pl
 static int64_t run_instant(struct sim *sim, bool *plan_sent)
 {
     struct core_decision decision;
-    struct core_attempt *attempt;
+    struct core_record *attempt;
     int64_t next_ms = sim->now_ms + READING_EVERY_MS;
 
     core_advance(sim->core, sim->now_ms);
@@ -229,11 +229,11 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
     core_reading(sim->core, 0, sim->used_bytes, false);
     core_decide(sim->core);
     while (core_take_decision(sim->core, &decision)) {
-        obey(sim, &decision, plan_sent);
+        take_decision(sim, &decision, plan_sent);
         next_ms = sim->now_ms;
     }
-    while ((attempt = core_take_attempt(sim->core)))
-        core_attempt_free(attempt);
+    while ((attempt = core_take_record(sim->core)))
+        core_record_free(attempt);
     for (int i = 0; i < sim->setup->workers; i++)
         next_ms = min64(next_ms, sim->workers[i].wake_ms);
     return next_ms;

@@ -210,7 +210,7 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
     return execute(store, query);
 }
 
-int store_learn(struct store *store, const struct core_attempt *attempt, const char *gpu_model)
+int store_learn(struct store *store, const struct core_record *attempt, const char *gpu_model)
 {
     struct store_key key = {attempt->uid, attempt->project, gpu_model, attempt->name};
     struct trace_record record = {

@@ -37,7 +37,7 @@ size_t store_siblings(struct store *store, const struct store_key *key,
 
 /* Writes are held in one transaction until store_flush(). */
 int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trace_record *record);
-int store_learn(struct store *store, const struct core_attempt *attempt, const char *gpu_model);
+int store_learn(struct store *store, const struct core_record *attempt, const char *gpu_model);
 int store_forget(struct store *store, const struct store_filter *filter, int64_t *count);
 int store_flush(struct store *store);
 

@@ -61,7 +61,7 @@ void log_verdict(int64_t now_ms, int process, const struct core_verdict_info *in
         info->denied, info->waited_ms, info->peak_bytes, info->need_bytes, info->gpu);
 }
 
-void log_history(int64_t now_ms, const struct core_attempt *record)
+void log_history(int64_t now_ms, const struct core_record *record)
 {
     const struct core_footprint *footprint = &record->footprint;
 

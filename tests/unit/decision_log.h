@@ -10,7 +10,7 @@ void log_heading(const char *name, int64_t number);
 void log_decision(int64_t now_ms, int process, const struct core_decision *decision);
 void log_start(int64_t now_ms, int process, const struct core_start *start);
 void log_verdict(int64_t now_ms, int process, const struct core_verdict_info *info);
-void log_history(int64_t now_ms, const struct core_attempt *record);
+void log_history(int64_t now_ms, const struct core_record *record);
 void log_free_memory(int64_t now_ms, int process, int64_t bytes);
 
 /*

@@ -18,7 +18,7 @@ struct actor {
 extern struct machine {
     struct core *core;
     int64_t now_ms;
-    int64_t outside_bytes; /* on the first card: foreign use, or memory that is slow to come back */
+    int64_t outside_bytes; /* on the first GPU: foreign use, or memory that is slow to come back */
     bool unreadable, busy;
     int64_t max_wait_ms; /* of those who join */
     struct actor actors[20];

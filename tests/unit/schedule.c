@@ -146,11 +146,11 @@ static void decide(struct schedule *schedule)
 
         log_decision(schedule->now_ms, (int)(process - schedule->processes), &decision);
         schedule->active_ms = schedule->now_ms;
-        process_obey(schedule, process, &decision);
+        process_take_decision(schedule, process, &decision);
     }
-    for (struct core_attempt *record; (record = core_take_attempt(schedule->core));) {
+    for (struct core_record *record; (record = core_take_record(schedule->core));) {
         log_history(schedule->now_ms, record);
-        core_attempt_free(record);
+        core_record_free(record);
     }
 }
 

@@ -1,7 +1,7 @@
 /*
  * A random schedule: model GPUs, and model processes that talk to the core as the real clients do.
- * schedule_invent.c makes one up, schedule_process.c plays each process, and schedule.c moves the
- * time and plays the daemon. The model GPUs know what is really in use.
+ * schedule_invent.c makes one up, schedule.c moves the time and plays the daemon, and the other
+ * three files play the processes. The model GPUs know what is really in use.
  */
 #pragma once
 
@@ -17,6 +17,8 @@
 #define LATE_FREES_MAX 1024
 #define NEVER INT64_MAX
 #define NO_STEP (-1)
+
+#define EACH_GPU_OF(gpu, schedule) for (int gpu = 0; (gpu) < (schedule)->gpu_count; (gpu)++)
 
 enum {
     SUITE_RUN = 1,
@@ -141,12 +143,33 @@ int64_t random_below(struct schedule *schedule, int64_t limit);
 
 void schedule_invent(struct schedule *schedule, uint64_t seed);
 
-/* Fails the test if a grant does not fit, a task never ends, or a fair schedule has a failure. */
+/* Fails the test if an invariant breaks, a task never ends, or a wait expires in a fair one. */
 void schedule_run(uint64_t seed, struct schedule_counts *counts);
 
 /* The GPU shows the bytes as used for a while yet. */
 void schedule_free(struct schedule *schedule, int gpu, int64_t bytes);
 
+/* schedule_client.c */
+void process_call(struct schedule *schedule, struct process *process, enum call which);
+void process_request_memory(struct schedule *schedule, struct process *process, enum wire_kind kind,
+                            uint64_t gpus, int64_t bytes);
+void process_request_start(struct schedule *schedule, struct process *process, uint64_t gpus,
+                           struct size size, unsigned flags);
+void process_release(struct schedule *schedule, struct process *process, int gpu, int64_t bytes);
+void process_report_allocations(struct schedule *schedule, struct process *process);
+void process_spawn(struct schedule *schedule, struct process *process,
+                   const struct process *parent);
+void process_reconnect(struct schedule *schedule, struct process *process);
+void process_free_everything(struct schedule *schedule, struct process *process, int gpu);
+void process_unlock(struct schedule *schedule, const struct process *process);
+void process_exit(struct schedule *schedule, struct process *process);
+
+/* schedule_process.c */
 void process_act(struct schedule *schedule, struct process *process);
-void process_obey(struct schedule *schedule, struct process *process,
-                  const struct core_decision *decision);
+void process_begin_attempt(struct schedule *schedule, struct process *process, struct task *task);
+void process_refuse(struct schedule *schedule, struct process *process);
+bool task_is_due(const struct schedule *schedule, const struct task *task);
+
+/* schedule_answers.c */
+void process_take_decision(struct schedule *schedule, struct process *process,
+                           const struct core_decision *decision);

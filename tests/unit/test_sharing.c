@@ -1,6 +1,6 @@
 /*
- * Random commands of two users through the core, on up to four unequal cards that it chooses among:
- * declared or not, on several cards, exclusive, under a cap on processes, with cards that break and
+ * Random commands of two users through the core, on up to four unequal GPUs that it chooses among:
+ * declared or not, on several GPUs, exclusive, under a cap on processes, with GPUs that break and
  * recover. Nothing may run where it must not, and every command ends.
  */
 #include <stdio.h>

@@ -14,10 +14,10 @@ static struct store *open_store(int64_t max_tests)
 
 static void learn(struct store *store, const char *test, enum gpugate_verdict verdict, int64_t gib)
 {
-    struct core_attempt attempt = {.name = (char *)test,
-                                   .project = "p",
-                                   .verdict = verdict,
-                                   .footprint = {.known = true, .peak_bytes = gib * GIB}};
+    struct core_record attempt = {.name = (char *)test,
+                                  .project = "p",
+                                  .verdict = verdict,
+                                  .footprint = {.known = true, .peak_bytes = gib * GIB}};
 
     ck_assert_int_eq(store_learn(store, &attempt, "model"), 0);
 }

@@ -18,7 +18,7 @@
 
 static const struct {
     const char *text;
-    int64_t bytes; /* on a card of 10 GiB */
+    int64_t bytes; /* on a GPU of 10 GiB */
 } sizes[] = {
     {"512M", 512 * MIB}, {"1.5 GiB", 1536 * MIB}, {"24gb", 24 * GIB}, {"40%", 4 * GIB},
     {" 2 k ", 2048},     {".5T", 512 * GIB},      {"4096B", 4096},    {"0", 0},

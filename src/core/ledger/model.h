@@ -109,7 +109,7 @@ struct core_client {
     uint32_t uid;
     struct core_run *run;
     struct core_lane *lane;
-    bool nested; /* the client would own a lane, but is inside another process's task */
+    bool nested; /* the client supervises a task inside another process's task */
     uint64_t exclusive_gpus;
     bool pauses_cpu;
     struct core_client *next_exclusive; /* a total */

@@ -25,9 +25,8 @@
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, aborting the task is evidently no cure */
 
 /* Placement and verdicts */
-#define INTEGRATED_GPU_BYTES                                                                   \
-    (4 * GIB)                        /* a smaller GPU gets no work beside one 4 times its size \
-                                      */
+/* A GPU below this size gets no work beside one that is 4 times as large. */
+#define INTEGRATED_GPU_BYTES (4 * GIB)
 #define BLOCK_NOTICED_MS 50          /* a shorter wait is not blamed for a task's own deadline */
 #define LIMIT_SLACK_BYTES (16 * MIB) /* clients request small amounts in larger steps */
 

@@ -7,7 +7,6 @@
 
 #include "core/ledger/model.h"
 
-/* The account's untracked bytes, now that the present reading charges `used_bytes` to its process.
- */
+/* The account's untracked bytes, now that the reading charges `used_bytes` to its process. */
 int64_t untracked_estimate(const struct core_pool *pool, struct client_account *account,
                            int64_t used_bytes);

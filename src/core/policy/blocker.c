@@ -50,8 +50,7 @@ int64_t blocker_spare_load_bytes(const struct core_pool *pool, int64_t new_floor
     return max64(fill_bytes - pool->load_bytes, unclaimed_bytes);
 }
 
-/* Without this rule, a safe state could be one in which nearly every task holds memory and waits.
- */
+/* Without this rule, nearly every task could be holding memory and waiting, in a safe state. */
 static bool overfills(const struct core *core, const struct core_request *request,
                       const struct core_amount *amount)
 {

@@ -166,8 +166,7 @@ static bool rerun_after_reset(struct verdict_state *state, enum wire_failure_kin
     return true;
 }
 
-/* A task that missed its own deadline while blocked is rerun alone, where it waits only to start.
- */
+/* A task that missed its deadline while blocked is rerun alone, where it waits only to start. */
 static void judge_deadline(struct verdict_state *state)
 {
     if (state->task->rerunnable)

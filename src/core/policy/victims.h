@@ -13,8 +13,7 @@ struct core_lane *victims_worker(const struct core *core, const struct core_lane
 /* True if the holder should make way for a waiting lane that has no owner, and so no second try. */
 bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p);
 
-/* True if the other holders of the holder's run may be idle because it has a lock that they need.
- */
+/* True if the other holders of its run may be idle because this one has a lock that they need. */
 bool victims_may_hold_lock(const struct core *core, const struct core_lane *holder, int p);
 
 /* True for the youngest of several exclusive tasks that wait for each other's GPUs. */
