@@ -22,8 +22,8 @@ enum {
 };
 
 static const struct cli_option options[OPTION_COUNT + 1] = {
-    [TASK_OPTION] = {"gpugate-TERM", "[VALUE]",
-                     "a term, such as vram or max-wait, as a default for each test"},
+    [TASK_OPTION] = {"gpugate-OPTION", "[VALUE]",
+                     "a task option, such as vram, as a default for each test"},
     [SHARD] = CLI_SHARD_OPTION,
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
 };

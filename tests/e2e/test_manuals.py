@@ -38,7 +38,7 @@ def source_table(path, pattern):
     return names
 
 
-def terms():
+def task_options():
     return source_table("src/supervise/task_options.c", r'\[TASK_OPTION_\w+\] =\s+\{"([\w-]+)"')
 
 
@@ -48,10 +48,10 @@ def test_every_command_has_a_section_with_its_options():
     assert "run" in commands
     for command in commands:
         own = section(page, command)
-        shared = (section(page, name) for name in ("TERMS", "SHARDS") if f"Sx {name}" in own)
+        shared = (section(page, name) for name in ("TASK OPTIONS", "SHARDS") if f"Sx {name}" in own)
         described = options_in(own + "".join(shared))
         assert set(names_after(command, "--")) - {"--help"} <= described, command
-    assert options_in(section(page, "TERMS")) == {f"--{term}" for term in terms()}
+    assert options_in(section(page, "TASK OPTIONS")) == {f"--{name}" for name in task_options()}
 
 
 def test_every_variable_that_users_set_is_described():
@@ -69,7 +69,9 @@ def test_every_setting_is_described_with_its_default():
 
 def test_every_field_of_a_job_is_described():
     fields = source_table("src/jobs/job.c", r'\{"(\w+)", read_')
-    assert keys_in(manual("gpugate-jobs.5")) == fields | {t.replace("-", "_") for t in terms()}
+    assert keys_in(manual("gpugate-jobs.5")) == fields | {
+        t.replace("-", "_") for t in task_options()
+    }
 
 
 def test_every_public_name_is_described():
