@@ -56,10 +56,10 @@ static struct graph_node *new_node(const struct job *job, const json_t *object)
     node->priority = job->priority;
     for (int step = 0; step < JOB_STEPS; step++)
         node->has_step[step] = job->steps[step];
-    for (; node->after_count < job_after_count(job); node->after_count++) {
-        node->after = xgrow(node->after, node->after_count, sizeof *node->after);
-        node->after[node->after_count] = xstrdup(job_after(job, node->after_count));
-    }
+    if (json_is_string(job->after))
+        argv_add(&node->after, json_string_value(job->after));
+    JSON_EACH (i, name, job->after)
+        argv_add(&node->after, json_string_value(name));
     return node;
 }
 
@@ -177,8 +177,9 @@ static int link_dependents(struct graph *graph)
     for (size_t i = 0; i < graph->count; i++) {
         const struct graph_node *node = graph->nodes[i];
 
-        for (size_t j = 0; j < node->after_count; j++) {
-            struct graph_node *earlier = (struct graph_node *)graph_find(graph, node->after[j]);
+        for (size_t j = 0; j < node->after.count; j++) {
+            struct graph_node *earlier =
+                (struct graph_node *)graph_find(graph, node->after.items[j]);
 
             if (!earlier) {
                 error_describe("\"after\": %s", error_message());
@@ -198,7 +199,7 @@ static const struct graph_node *stuck_before(const struct graph *graph, const si
     const struct graph_node *earlier = NULL;
 
     for (size_t i = 0; !earlier || !awaited[earlier->index]; i++)
-        earlier = graph_find(graph, node->after[i]);
+        earlier = graph_find(graph, node->after.items[i]);
     return earlier;
 }
 
@@ -231,7 +232,7 @@ static int check_for_cycle(const struct graph *graph)
     int rc = 0;
 
     for (size_t i = 0; i < graph->count; i++) {
-        awaited[i] = graph->nodes[i]->after_count;
+        awaited[i] = graph->nodes[i]->after.count;
         if (!awaited[i])
             order[ordered++] = i;
     }
@@ -276,9 +277,7 @@ void graph_free(struct graph *graph)
     for (size_t i = 0; i < graph->count; i++) {
         struct graph_node *node = graph->nodes[i];
 
-        for (size_t j = 0; j < node->after_count; j++)
-            free(node->after[j]);
-        free(node->after);
+        argv_free(&node->after);
         free(node->dependents);
         free(node->line);
         free(node->name);

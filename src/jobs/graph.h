@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jobs/job.h"
+#include "util/argv.h"
 #include "util/map.h"
 
 #define GRAPH_FILE_MAX_BYTES (256 * MIB)
@@ -15,8 +16,7 @@ struct graph_node {
     bool has_step[JOB_STEPS];
     int source_line; /* in the file, or 0 for an item of a list */
 
-    char **after;
-    size_t after_count;
+    struct argv after; /* the names of the jobs that this one waits for */
     size_t *dependents;
     size_t dependent_count;
 };

@@ -210,17 +210,6 @@ void job_put_option(json_t *object, enum task_option option, const char *text)
                         task_option_rows[option].value_name ? text_json(text) : json_true());
 }
 
-size_t job_after_count(const struct job *job)
-{
-    return json_is_string(job->after) ? 1 : json_array_size(job->after);
-}
-
-const char *job_after(const struct job *job, size_t index)
-{
-    return json_string_value(json_is_string(job->after) ? job->after
-                                                        : json_array_get(job->after, index));
-}
-
 char **job_arguments(const struct job *job, enum job_step step)
 {
     const json_t *command = job->steps[step];

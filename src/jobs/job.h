@@ -34,8 +34,5 @@ void job_add_defaults(json_t *object, const json_t *defaults);
 /* Adds the field that stands for a command-line option. */
 void job_put_option(json_t *object, enum task_option option, const char *text);
 
-size_t job_after_count(const struct job *job);
-const char *job_after(const struct job *job, size_t index);
-
 /* A list for exec, which the caller frees. Its words belong to the job. */
 char **job_arguments(const struct job *job, enum job_step step);

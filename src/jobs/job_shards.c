@@ -11,8 +11,8 @@ void job_shards_describe(const struct graph *graph, struct split *split)
         const struct graph_node *node = graph->nodes[job];
 
         split_add(split, node->name);
-        for (size_t i = 0; i < node->after_count; i++)
-            split_tie_to_test(split, job, node->after[i]);
+        for (size_t i = 0; i < node->after.count; i++)
+            split_tie_to_test(split, job, node->after.items[i]);
     }
 }
 

@@ -155,7 +155,7 @@ int ready_queue_open(struct ready_queue *queue, struct submission *submission, i
     for (int step = 0; step < JOB_STEPS; step++)
         queue->ready[step].jobs = xcalloc(count, sizeof(size_t));
     for (size_t job = 0; job < count; job++) {
-        queue->awaited[job] = node_of(queue, job)->after_count;
+        queue->awaited[job] = node_of(queue, job)->after.count;
         if (!queue->awaited[job])
             make_ready(queue, job);
     }

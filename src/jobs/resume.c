@@ -16,8 +16,8 @@ static bool *find_needed(const struct graph *graph, const struct job_result *res
     for (size_t i = 0; i < count; i++) {
         const struct graph_node *node = graph->nodes[queue[i]];
 
-        for (size_t j = 0; j < node->after_count; j++) {
-            size_t earlier = graph_find(graph, node->after[j])->index;
+        for (size_t j = 0; j < node->after.count; j++) {
+            size_t earlier = graph_find(graph, node->after.items[j])->index;
 
             if (results[earlier].state == JOB_PASSED && !needed[earlier]) {
                 needed[earlier] = true;

@@ -11,7 +11,7 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 
-static struct files_list receipts_of(const struct submission *submission, size_t job)
+static struct argv receipts_of(const struct submission *submission, size_t job)
 {
     return files_list(path_format("%s/reports/%zu", submission->folder, job + 1).text, ".taken");
 }
@@ -39,12 +39,12 @@ static int add_report(struct merge *merge, const char *receipt, bool is_asked_fo
 }
 
 /* True if a later session wrote to the same path, which on one machine would replace the file. */
-static bool is_replaced(const struct files_list *receipts, size_t index, const char *path)
+static bool is_replaced(const struct argv *receipts, size_t index, const char *path)
 {
     bool found = false;
 
     for (size_t later = index + 1; *path && !found && later < receipts->count; later++) {
-        char *other = wanted_by(receipts->paths[later]);
+        char *other = wanted_by(receipts->items[later]);
 
         found = strcmp(other, path) == 0;
         free(other);
@@ -56,20 +56,20 @@ static bool is_replaced(const struct files_list *receipts, size_t index, const c
 static bool add_reports(const struct submission *submission, size_t job, const char *wanted,
                         struct merge *merge)
 {
-    struct files_list receipts = receipts_of(submission, job);
+    struct argv receipts = receipts_of(submission, job);
     bool is_all = true;
 
     for (size_t i = 0; i < receipts.count; i++) {
-        char *path = wanted_by(receipts.paths[i]);
+        char *path = wanted_by(receipts.items[i]);
 
         if (wanted && strcmp(path, wanted) != 0)
             is_all = false;
         else if (!is_replaced(&receipts, i, path) &&
-                 add_report(merge, receipts.paths[i], *path) < 0)
+                 add_report(merge, receipts.items[i], *path) < 0)
             merge_add_error(merge, submission->graph.nodes[job]->name, error_message());
         free(path);
     }
-    files_free_list(&receipts);
+    argv_free(&receipts);
     return is_all;
 }
 
@@ -112,16 +112,16 @@ static json_t *list_wanted(const struct submission *submission)
     json_t *paths = json_object();
 
     for (size_t job = 0; job < submission->graph.count; job++) {
-        struct files_list receipts = receipts_of(submission, job);
+        struct argv receipts = receipts_of(submission, job);
 
         for (size_t i = 0; i < receipts.count; i++) {
-            char *path = wanted_by(receipts.paths[i]);
+            char *path = wanted_by(receipts.items[i]);
 
             if (*path)
                 json_object_set_new_nocheck(paths, path, json_true());
             free(path);
         }
-        files_free_list(&receipts);
+        argv_free(&receipts);
     }
     return paths;
 }

@@ -67,20 +67,20 @@ int shard_offer(const struct shard *shard)
 
 void shard_forget_takers(void)
 {
-    struct files_list receipts = files_list(environment_text(ENV_SHARD_FOLDER), ".taken");
+    struct argv receipts = files_list(environment_text(ENV_SHARD_FOLDER), ".taken");
 
     for (size_t i = 0; i < receipts.count; i++)
-        unlink(receipts.paths[i]);
-    files_free_list(&receipts);
+        unlink(receipts.items[i]);
+    argv_free(&receipts);
 }
 
 bool shard_withdraw(void)
 {
     const char *folder = environment_text(ENV_SHARD_FOLDER);
-    struct files_list receipts = files_list(folder, ".taken");
+    struct argv receipts = files_list(folder, ".taken");
     bool taken = receipts.count > 0;
 
-    files_free_list(&receipts);
+    argv_free(&receipts);
     if (!environment_flag(ENV_SHARD_COLLECTS))
         files_remove_tree(folder);
     return taken;
@@ -89,13 +89,13 @@ bool shard_withdraw(void)
 /* Receipts sort in the order of taking. The process id separates two that are taken at once. */
 static void name_receipt(const char *folder, struct shard_receipt *receipt)
 {
-    struct files_list earlier = files_list(folder, ".taken");
+    struct argv earlier = files_list(folder, ".taken");
     char *stem = xformat("%s/%04zu-%d", folder, earlier.count, (int)getpid());
 
     receipt->path = xformat("%s.taken", stem);
     receipt->report = environment_flag(ENV_SHARD_COLLECTS) ? xformat("%s.xml", stem) : NULL;
     free(stem);
-    files_free_list(&earlier);
+    argv_free(&earlier);
 }
 
 int shard_take(struct shard *shard, struct shard_receipt *receipt)

@@ -86,13 +86,12 @@ static void copy_log(struct collector *collector, size_t job, int attempt)
 
 static int copy_files(const char *from, const char *to, const char *suffix)
 {
-    struct files_list list = files_list(from, suffix);
+    struct argv list = files_list(from, suffix);
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && i < list.count; i++) {
-        rc = files_copy(list.paths[i], path_format("%s%s", to, strrchr(list.paths[i], '/')).text);
-    }
-    files_free_list(&list);
+    for (size_t i = 0; rc == 0 && i < list.count; i++)
+        rc = files_copy(list.items[i], path_format("%s%s", to, strrchr(list.items[i], '/')).text);
+    argv_free(&list);
     return rc;
 }
 

@@ -1,4 +1,4 @@
-/* A growing list of strings, for a command line or an environment. */
+/* A growing list of strings, such as a command line, an environment or a folder's entries. */
 #pragma once
 
 #include <stddef.h>

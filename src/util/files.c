@@ -209,31 +209,20 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-struct files_list files_list(const char *folder, const char *suffix)
+struct argv files_list(const char *folder, const char *suffix)
 {
-    struct files_list list = {0};
+    struct argv paths = {0};
     DIR *entries = opendir(folder);
 
     for (const struct dirent *entry; entries && (entry = readdir(entries));) {
         size_t length = strlen(entry->d_name);
 
-        if (length <= strlen(suffix) ||
-            strcmp(entry->d_name + length - strlen(suffix), suffix) != 0)
-            continue;
-        list.paths = xgrow(list.paths, list.count, sizeof *list.paths);
-        list.paths[list.count++] = xformat("%s/%s", folder, entry->d_name);
+        if (length > strlen(suffix) && strcmp(entry->d_name + length - strlen(suffix), suffix) == 0)
+            argv_add_format(&paths, "%s/%s", folder, entry->d_name);
     }
     if (entries)
         closedir(entries);
-    if (list.count)
-        qsort(list.paths, list.count, sizeof *list.paths, compare_paths);
-    return list;
-}
-
-void files_free_list(struct files_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        free(list->paths[i]);
-    free(list->paths);
-    *list = (struct files_list){0};
+    if (paths.count)
+        qsort(paths.items, paths.count, sizeof *paths.items, compare_paths);
+    return paths;
 }

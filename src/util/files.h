@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "util/argv.h"
 #include "util/basics.h"
 
 /*
@@ -50,11 +51,5 @@ void files_remove_stale(const char *path);
 /* True for NFS, Lustre and their like, where locks and shared memory stop at the host. */
 bool files_are_remote(const char *path);
 
-struct files_list {
-    char **paths;
-    size_t count;
-};
-
-/* The entries whose names end in `suffix`, in order. None if the folder cannot be read. */
-struct files_list files_list(const char *folder, const char *suffix);
-void files_free_list(struct files_list *list);
+/* The paths of the entries whose names end in `suffix`, in order. None for an unreadable folder. */
+struct argv files_list(const char *folder, const char *suffix);
