@@ -133,24 +133,10 @@ int follow_choose_junit(struct submission *submission, const char **path)
     return rc == 0 && *path && !submission_has_runner(submission) ? follow_clear_junit(*path) : rc;
 }
 
-static void write_junit(FILE *out, const void *submission)
-{
-    junit_write(out, submission);
-}
-
 int follow_write_junit(const struct submission *submission, const char *path)
 {
-    struct merge merge;
-
-    if (!submission->slurm.is_command)
-        return files_write(path, write_junit, submission);
-    merge_open(&merge);
-    shard_results_gather(submission, NULL, &merge);
-
-    int rc = files_write(path, merge_write, &merge);
-
-    merge_close(&merge);
-    return rc;
+    return submission->slurm.is_command ? shard_results_write(submission, NULL, path)
+                                        : files_write(path, junit_write, submission);
 }
 
 /* False if the tests' reports have a gap, which the jobs' results need not show. */

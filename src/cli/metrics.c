@@ -12,11 +12,6 @@ static const struct cli_option options[OPTION_COUNT + 1] = {
     [OUTPUT] = {"output", "FILE", "replace FILE in one step, so that nobody reads half of it", 'o'},
 };
 
-static void fill(FILE *out, const void *status)
-{
-    metrics_write(out, status);
-}
-
 static int run(const struct cli_arguments *arguments)
 {
     const char *path = arguments->values[OUTPUT];
@@ -25,7 +20,7 @@ static int run(const struct cli_arguments *arguments)
 
     if (rc < 0)
         return rc;
-    rc = files_write(path ? path : "-", fill, status);
+    rc = files_write(path ? path : "-", metrics_write, status);
     json_decref(status);
     return rc;
 }

@@ -15,6 +15,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
+#include "util/text.h"
 #include "util/xalloc.h"
 
 static bool is_utf8(const char *text)
@@ -85,16 +86,12 @@ int cli_slurm_shard_command(struct submission *submission, const struct argv *ar
             json_pack("{so so}", "name", json_sprintf("shard %d/%d", number, count), "run", words));
     }
 
-    char *text = json_dumps(jobs, 0);
-
-    xalloc_check(text);
-
+    char *text = text_from_json(jobs, 0);
     int rc = failures ? error_set(GPUGATE_EINVAL, "the command must be UTF-8; put it in a script")
                       : graph_parse(&submission->graph, text, "the command line", NULL);
 
     submission->slurm.is_command = true;
     free(text);
-    json_decref(jobs);
     return rc;
 }
 

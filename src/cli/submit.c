@@ -100,17 +100,13 @@ static int read_single(const struct cli_arguments *arguments, const json_t *defa
     if (arguments->operand_count)
         json_object_set(job, "run", words);
 
-    char *text = json_dumps(job, 0);
-
-    xalloc_check(text);
-
+    char *text = text_from_json(job, 0);
     int rc = failures
                  ? error_set(GPUGATE_EINVAL, "a job's command must be UTF-8; put it in a script")
                  : graph_parse(graph, text, "the command line", defaults);
 
     free(text);
     json_decref(words);
-    json_decref(job);
     return rc;
 }
 

@@ -54,15 +54,6 @@ static json_int_t time_of_day(const struct daemon *daemon, int64_t ms)
     return ms + daemon->run_log.clock_offset_ms;
 }
 
-/* Releases the document. */
-static char *text_of(json_t *document)
-{
-    char *text = json_dumps(document, JSON_COMPACT);
-
-    json_decref(document);
-    return text ? text : xstrdup("{}");
-}
-
 static char *header_for(const struct daemon *daemon, const char *project, const char *task,
                         int64_t began_ms)
 {
@@ -82,7 +73,8 @@ static char *header_for(const struct daemon *daemon, const char *project, const 
     json_t *header = json_pack("{si sI so so so}", "version", FORMAT_VERSION, "at",
                                time_of_day(daemon, began_ms), "project", text_json(project),
                                "first_task", text_json(task), "cards", gpus);
-    return text_of(header);
+
+    return text_from_json(header, JSON_COMPACT);
 }
 
 static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t token, char *header)
@@ -101,7 +93,7 @@ static struct recording *start(struct daemon *daemon, uint32_t uid, uint64_t tok
 
 static void add_line(struct recording *recording, json_t *line)
 {
-    char *text = text_of(line);
+    char *text = text_from_json(line, JSON_COMPACT);
     size_t length = strlen(text);
     unsigned char *space = wire_reserve(&recording->unwritten, length + 1);
 

@@ -246,10 +246,7 @@ char *status_document(const struct daemon *daemon, uid_t viewer)
         "reading_age_ms", (json_int_t)age_ms, "trouble", text_json(trouble), "cpu",
         cpu_of(view_cpu(daemon->core)), "totals", totals_of(view_totals(daemon->core)), "gpus",
         gpus_of(daemon), "lanes", lanes_of(daemon, viewer));
-    char *text = json_dumps(status, JSON_COMPACT);
 
-    xalloc_check(text);
-    json_decref(status);
     free(trouble);
-    return text;
+    return text_from_json(status, JSON_COMPACT);
 }

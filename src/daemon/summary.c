@@ -86,11 +86,8 @@ static char *json_of(const struct run_view *run)
                                 (json_int_t)stats->waited_ms, "reruns", (json_int_t)stats->reruns,
                                 "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
                                 (json_int_t)run->notes_seen, "verdicts", verdicts, "leaks", leaks);
-    char *text = json_dumps(summary, JSON_INDENT(2));
 
-    xalloc_check(text);
-    json_decref(summary);
-    return text;
+    return text_from_json(summary, JSON_INDENT(2));
 }
 
 int summary_on_request(struct message *message)

@@ -83,7 +83,7 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
         .run_ms = json_get_number(line, "run_ms"),
         .waited_ms = json_get_number(line, "waited_ms"),
         .peak_bytes = json_get_number(line, "peak_bytes"),
-        .has_leftovers = json_is_true(json_object_get(line, "leftovers")),
+        .has_leftovers = json_get_flag(line, "leftovers"),
         .detail = (char *)json_string_value(json_object_get(line, "detail")),
     };
     return true;

@@ -48,8 +48,9 @@ static double seconds_of(const struct job_result *result)
     return (double)(result->compile_ms + result->run_ms) / 1000;
 }
 
-void junit_write(FILE *out, const struct submission *submission)
+void junit_write(FILE *out, const void *data)
 {
+    const struct submission *submission = data;
     const struct journal *journal = &submission->journal;
     const size_t *counts = journal->counts;
     double seconds = 0;

@@ -2,5 +2,5 @@
 
 #include "jobs/submission.h"
 
-/* Well-formed XML, whatever bytes the names and the logs hold. */
-void junit_write(FILE *out, const struct submission *submission);
+/* For files_write(). The XML is well-formed, whatever bytes the names and the logs hold. */
+void junit_write(FILE *out, const void *submission);

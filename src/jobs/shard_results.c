@@ -106,6 +106,19 @@ void shard_results_gather(const struct submission *submission, const char *wante
         merge_check_shards(merge);
 }
 
+int shard_results_write(const struct submission *submission, const char *wanted, const char *path)
+{
+    struct merge merge;
+
+    merge_open(&merge);
+    shard_results_gather(submission, wanted, &merge);
+
+    int rc = files_write(path, merge_write, &merge);
+
+    merge_close(&merge);
+    return rc;
+}
+
 /* The paths, as keys. */
 static json_t *list_wanted(const struct submission *submission)
 {
@@ -134,14 +147,9 @@ int shard_results_write_wanted(const struct submission *submission)
     int rc = 0;
 
     json_object_foreach (paths, path, unused) {
-        struct merge merge;
-
-        merge_open(&merge);
-        shard_results_gather(submission, path, &merge);
         files_make_parents(path);
-        if (files_write(path, merge_write, &merge) < 0)
+        if (shard_results_write(submission, path, path) < 0)
             rc = GPUGATE_ESYSTEM;
-        merge_close(&merge);
     }
     json_decref(paths);
     return rc;

@@ -11,6 +11,9 @@
 void shard_results_gather(const struct submission *submission, const char *wanted,
                           struct merge *merge);
 
+/* Writes those reports to `path`, as one JUnit file. */
+int shard_results_write(const struct submission *submission, const char *wanted, const char *path);
+
 /* Writes each JUnit file that the command's own options asked for. */
 int shard_results_write_wanted(const struct submission *submission);
 

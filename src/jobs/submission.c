@@ -17,6 +17,7 @@
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/json_get.h"
 #include "util/xalloc.h"
 
 #define FORMAT_VERSION 1
@@ -133,13 +134,6 @@ static void write_header(FILE *out, const void *data)
     json_decref(header);
 }
 
-static int write_file(const struct submission *submission, const char *name,
-                      void (*fill)(FILE *out, const void *submission))
-{
-    struct path path = submission_path(submission, name);
-    return fill ? files_write(path.text, fill, submission) : files_put(path.text, "");
-}
-
 int submission_open_journal(const struct submission *submission, struct journal *journal)
 {
     return journal_open(journal, submission_path(submission, "journal.jsonl").text,
@@ -157,9 +151,12 @@ static int fill_folder(struct submission *submission)
         rc = error_system("cannot write in %s", submission->folder);
     if (fd >= 0)
         close(fd);
-    if (rc < 0 || (rc = write_file(submission, "jobs.jsonl", write_jobs)) ||
-        (rc = write_file(submission, "journal.jsonl", NULL)) ||
-        (rc = write_file(submission, "submission.json", write_header)))
+    if (rc < 0 ||
+        (rc =
+             files_write(submission_path(submission, "jobs.jsonl").text, write_jobs, submission)) ||
+        (rc = files_put(submission_path(submission, "journal.jsonl").text, "")) ||
+        (rc = files_write(submission_path(submission, "submission.json").text, write_header,
+                          submission)))
         return rc;
     return submission_open_journal(submission, &submission->journal);
 }
@@ -190,9 +187,8 @@ static char *copy_text(const json_t *object, const char *key)
 static struct submission_slurm read_slurm(const json_t *object)
 {
     return (struct submission_slurm){
-        .shard_count =
-            (int)clamp64(json_integer_value(json_object_get(object, "shards")), 0, SHARDS_MAX),
-        .is_command = json_is_true(json_object_get(object, "is_command")),
+        .shard_count = (int)clamp64(json_get_number(object, "shards"), 0, SHARDS_MAX),
+        .is_command = json_get_flag(object, "is_command"),
         .sbatch = copy_text(object, "sbatch"),
         .folder = copy_text(object, "folder"),
     };
@@ -202,10 +198,10 @@ static int read_header(struct submission *submission)
 {
     struct path path = submission_path(submission, "submission.json");
     json_t *header = json_load_file(path.text, 0, NULL);
-    json_int_t version = json_integer_value(json_object_get(header, "version"));
+    json_int_t version = json_get_number(header, "version");
     int rc = 0;
 
-    submission->fail_fast = json_is_true(json_object_get(header, "fail_fast"));
+    submission->fail_fast = json_get_flag(header, "fail_fast");
     submission->shard = copy_text(header, "shard");
     submission->slurm = read_slurm(json_object_get(header, "slurm"));
     if (version > FORMAT_VERSION)
@@ -221,10 +217,9 @@ static int read_folder(struct submission *submission)
     struct path link = submission_path(submission, "cwd");
     int rc = read_header(submission);
 
-    submission->cwd = xcalloc(PATH_MAX, 1);
     submission->junit = target_of(submission_path(submission, "junit").text);
     submission->graph.may_be_empty = submission->shard;
-    if (rc == 0 && readlink(link.text, submission->cwd, PATH_MAX - 1) < 0)
+    if (rc == 0 && !(submission->cwd = target_of(link.text)))
         rc = error_system("cannot read %s", link.text);
     if (rc == 0)
         rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);

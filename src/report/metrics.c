@@ -172,7 +172,7 @@ static void write_totals(FILE *out, const json_t *totals)
            NULL, figure_at(totals, "waited_ms") / 1000);
 }
 
-void metrics_write(FILE *out, const json_t *status)
+void metrics_write(FILE *out, const void *status)
 {
     write_daemon(out, status);
     write_gpus(out, json_object_get(status, "gpus"));

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <jansson.h>
 #include <stdio.h>
 
 /* Writes the daemon's status document in Prometheus's text format. */
-void metrics_write(FILE *out, const json_t *status);
+void metrics_write(FILE *out, const void *status);

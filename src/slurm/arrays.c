@@ -8,6 +8,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
+#include "util/text.h"
 #include "util/xalloc.h"
 
 #define LINE_MAX_BYTES 400
@@ -49,13 +50,11 @@ static void save(const struct submission *submission, const struct array_task *t
     for (int shard = 1; shard <= submission->slurm.shard_count; shard++)
         json_array_append_new(arrays, json_integer(tasks[shard].array));
 
-    char *text = json_dumps(arrays, 0);
+    char *text = text_from_json(arrays, 0);
 
-    xalloc_check(text);
     if (files_put(submission_path(submission, "arrays.json").text, text) < 0)
         log_line("%s", error_message());
     free(text);
-    json_decref(arrays);
 }
 
 /* Such as "1-3,7". */

@@ -172,12 +172,7 @@ json_t *trace_record_json(const struct trace_record *record)
 
 char *trace_record_line(const struct trace_record *record)
 {
-    json_t *object = trace_record_json(record);
-    char *line = json_dumps(object, JSON_COMPACT);
-
-    xalloc_check(line);
-    json_decref(object);
-    return line;
+    return text_from_json(trace_record_json(record), JSON_COMPACT);
 }
 
 void trace_record_free(struct trace_record *record)

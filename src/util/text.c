@@ -155,6 +155,15 @@ json_t *text_json(const char *text)
     return text_json_bytes(text, strlen(text));
 }
 
+char *text_from_json(json_t *document, size_t flags)
+{
+    char *text = json_dumps(document, flags);
+
+    xalloc_check(text);
+    json_decref(document);
+    return text;
+}
+
 char *text_printable(const char *text)
 {
     size_t length = strlen(text);

@@ -17,5 +17,8 @@ int32_t text_decode(const char *text, size_t length, size_t *size);
 json_t *text_json(const char *text);
 json_t *text_json_bytes(const char *text, size_t length);
 
+/* Releases the document, and returns its text for the caller to free. `flags` are jansson's. */
+char *text_from_json(json_t *document, size_t flags);
+
 /* A copy, for the caller to free, in which each control character has become '?'. */
 char *text_printable(const char *text);
