@@ -8,6 +8,7 @@
 #include "store/trace.h"
 #include "util/environment.h"
 #include "util/error.h"
+#include "util/files.h"
 #include "util/suggest.h"
 #include "util/xalloc.h"
 
@@ -28,12 +29,10 @@ struct cli_option cli_option_at(const struct cli_command *command, int index)
         return command->options[index];
     if (!command->takes_task_options || task_option >= TASK_OPTION_COUNT)
         return (struct cli_option){0};
-    return (struct cli_option){task_option_rows[task_option].name,
-                               task_option_rows[task_option].value_name,
-                               task_option_rows[task_option].help,
-                               0,
-                               false,
-                               false};
+
+    const struct task_option_row *row = &task_option_rows[task_option];
+
+    return (struct cli_option){.name = row->name, .value_name = row->value_name, .help = row->help};
 }
 
 /* getopt_long() is avoided: it takes abbreviations, which a later option could make ambiguous. */
@@ -162,17 +161,11 @@ int cli_check_writable(const char *path)
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return error_set(GPUGATE_EINVAL, "%s is a folder; name a file", path);
 
-    char *folder = xstrdup(path);
-    char *slash = strrchr(folder, '/');
+    const char *slash = strrchr(path, '/');
+    struct path folder = path_format("%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    bool writable = access(path, W_OK) == 0 || access(folder.text, W_OK) == 0;
 
-    if (slash)
-        slash[1] = '\0';
-
-    bool writable = access(path, W_OK) == 0 || access(slash ? folder : ".", W_OK) == 0;
-    int rc = writable ? 0 : error_system("cannot write %s", path);
-
-    free(folder);
-    return rc;
+    return writable ? 0 : error_system("cannot write %s", path);
 }
 
 int cli_read_shard(const char *text, const char *history, struct shard *shard)

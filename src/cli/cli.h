@@ -23,8 +23,7 @@ struct cli_option {
 };
 
 struct cli_arguments {
-    const char
-        *values[CLI_OPTIONS_MAX]; /* by option: NULL if absent, "" for a flag that is given */
+    const char *values[CLI_OPTIONS_MAX]; /* by option: NULL if absent, "" for a given flag */
     struct task_options options;
     const char *task_option_values[TASK_OPTION_COUNT]; /* as they were given */
     char **operands;                                   /* ends with NULL */
@@ -48,12 +47,10 @@ struct cli_command {
     int (*run)(const struct cli_arguments *arguments);
 };
 
-extern const struct cli_command cli_run, cli_status, cli_history, cli_simulate, cli_daemon;
-extern const struct cli_command cli_submit, cli_wait, cli_cancel, cli_logs, cli_step_supervisor,
-    cli_probe;
-extern const struct cli_command cli_ctest, cli_shim, cli_report, cli_complete;
-extern const struct cli_command cli_top, cli_metrics, cli_doctor, cli_merge, cli_split,
-    cli_slurm_task;
+extern const struct cli_command cli_run, cli_ctest, cli_shim, cli_submit, cli_wait, cli_cancel,
+    cli_logs, cli_step_supervisor, cli_probe, cli_status, cli_top, cli_metrics, cli_doctor,
+    cli_report, cli_history, cli_merge, cli_split, cli_slurm_task, cli_simulate, cli_daemon,
+    cli_complete;
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 
 /* NULL if there is none of that name. */

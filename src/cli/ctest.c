@@ -18,10 +18,9 @@ enum {
     TASK_OPTION,
     SHARD,
     SHARD_HISTORY,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [TASK_OPTION] = {"gpugate-OPTION", "[VALUE]",
                      "a task option, such as vram, as a default for each test"},
     [SHARD] = CLI_SHARD_OPTION,
@@ -127,8 +126,9 @@ static int run_tests(struct args_sorted *sorted, const struct task_options *task
     if (!environment_flag(ENV_DISABLE)) {
         int rc = cli_check_config();
 
-        if (rc < 0 || (gpu_count = supervise_open_run(task_options)) < 0)
-            return rc < 0 ? rc : gpu_count;
+        gpu_count = rc < 0 ? rc : supervise_open_run(task_options);
+        if (gpu_count < 0)
+            return gpu_count;
         if (!gpu_count)
             log_line("no GPU found; running ctest ungated");
     }

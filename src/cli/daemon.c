@@ -6,10 +6,9 @@ enum {
     CONFIG,
     CHECK,
     ON_DEMAND,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [CONFIG] = {"config", "FILE", "read the settings from FILE"},
     [CHECK] = {"check", NULL, "only check the config file"},
     [ON_DEMAND] = {"on-demand", NULL, "detach, and exit when idle, as when a client starts it"},

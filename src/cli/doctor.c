@@ -11,10 +11,9 @@
 enum {
     JSON,
     TIMEOUT,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [JSON] = {"json", NULL, "print a JSON document, fit for a bug report"},
     [TIMEOUT] = {"timeout", "TIME", "give each step this long (30s)"},
 };

@@ -13,10 +13,9 @@ enum {
     PROJECT,
     ALL_PROJECTS,
     JSON,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [PROJECT] = {"project", "NAME", "use this project, not the working folder's"},
     [ALL_PROJECTS] = {"all-projects", NULL, "list, forget or export every project's tests"},
     [JSON] = {"json", NULL, "print a JSON document"},

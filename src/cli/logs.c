@@ -13,10 +13,9 @@
 enum {
     FOLLOW,
     JSON,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [FOLLOW] = {"follow", NULL, "go on until the job, or the submission, has ended", 'f'},
     [JSON] = {"json", NULL, "print each piece as a line of JSON, with its job's name"},
 };

@@ -12,10 +12,9 @@
 
 enum {
     OUTPUT,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [OUTPUT] = {"output", "FILE", "write to FILE, which may be one of the inputs", 'o'},
 };
 

@@ -5,10 +5,9 @@
 
 enum {
     OUTPUT,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [OUTPUT] = {"output", "FILE", "replace FILE in one step, so that nobody reads half of it", 'o'},
 };
 

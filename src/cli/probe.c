@@ -14,10 +14,9 @@
 enum {
     LIST,
     RUNTIME,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [LIST] = {"list", NULL, "print the GPUs that the runtime sees, in the order of its ordinals"},
     [RUNTIME] = {"runtime", "NAME", "ask only hip, or only cuda"},
 };

@@ -16,10 +16,9 @@ enum {
     LIST,
     BASELINE,
     MAX_GROWTH,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [HTML] = {"html", "FILE", "also write a page with the charts and every test"},
     [TRACE] = {"trace", "FILE", "also write Chrome's trace format, for Perfetto"},
     [MARKDOWN] = {"markdown", NULL, "print Markdown, as for a CI job's summary"},
@@ -62,7 +61,6 @@ static int list(bool json)
 {
     struct call call = call_begin(WIRE_RUN_LIST);
     json_t *runs = json_array();
-
     int rc = cli_call(&call);
 
     WIRE_EACH (line, call.reply, WIRE_TAG_JSON)
@@ -102,13 +100,14 @@ static int write_forms(const struct cli_arguments *arguments, json_t *report)
 static int run(const struct cli_arguments *arguments)
 {
     const char *id = arguments->operands[0];
+    int64_t number = id ? digits_parse(id, 15) : FETCH_LATEST;
     struct fetch_baseline baseline;
     struct trace trace = {0};
     json_t *report = NULL;
 
     if (arguments->values[JSON] && arguments->values[MARKDOWN])
         return error_set(GPUGATE_EINVAL, "--json and --markdown both go to stdout; give one");
-    if (id && (id[strspn(id, "0123456789")] || strlen(id) > 15 || !leading_number(id)))
+    if (id && number <= 0)
         return error_set(GPUGATE_EINVAL,
                          "'%s' is not a run's number; `gpugate report --list` shows them", id);
     if (arguments->values[LIST])
@@ -116,8 +115,7 @@ static int run(const struct cli_arguments *arguments)
 
     int rc = fetch_baseline(arguments->values[BASELINE], arguments->values[MAX_GROWTH], &baseline);
 
-    if (rc == 0 && (rc = fetch_report(id ? (int64_t)leading_number(id) : FETCH_LATEST, &report,
-                                      &trace)) == 0) {
+    if (rc == 0 && (rc = fetch_report(number, &report, &trace)) == 0) {
         bool passed = fetch_compare(report, &baseline);
 
         what_if_add(report, &trace);

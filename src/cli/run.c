@@ -25,10 +25,9 @@ enum {
     SLURM,
     SBATCH,
     SHARED_DIR,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [NAME] = {"name", "KEY", "run the command as one task, and keep its history under KEY"},
     [TRACE] = {"trace", "FILE", "write what each task held, for `gpugate simulate`"},
     [SUMMARY] = {"summary", "FILE", "write the run's counts and verdicts as JSON"},

@@ -24,10 +24,9 @@
 enum {
     NAME,
     LISTS,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [NAME] = {"name", "KEY", "the test's name"},
     [LISTS] = {"lists", NULL, "without a name, the command only lists tests: run it untouched"},
 };

@@ -20,10 +20,9 @@ enum {
     HISTORY,
     SHARDS,
     JSON,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [GPU] = {"card", "SIZE", "the card's free memory (24G)"},
     [WORKERS] = {"workers", "N", "what -n would be (16)"},
     [FLOOR] = {"floor", "SIZE", "what each worker on the GPU keeps between tests (780M)"},
@@ -72,9 +71,8 @@ static int read_setup(const struct cli_arguments *arguments, struct sim_setup *s
         return error_set(
             GPUGATE_EINVAL,
             "--card must be a size such as 24G, above --floor and --headroom together");
-    setup->workers = strlen(workers) < 8 ? (int)leading_number(workers) : 0;
-    if (workers[strspn(workers, "0123456789")] || setup->workers < 1 ||
-        setup->workers > WORKERS_MAX)
+    setup->workers = (int)digits_parse(workers, 7);
+    if (setup->workers < 1 || setup->workers > WORKERS_MAX)
         return error_set(GPUGATE_EINVAL, "--workers: '%s' is not a number from 1 to %d", workers,
                          WORKERS_MAX);
     setup->history = arguments->values[HISTORY];
@@ -182,14 +180,14 @@ static void replay(const struct trace *trace, const struct sim_setup *setup, int
 
 static int run(const struct cli_arguments *arguments)
 {
+    const char *shards = arguments->values[SHARDS];
     struct sim_setup setup = {0};
     struct trace trace;
     int shard_count = 0;
     int rc = read_setup(arguments, &setup);
 
-    if (rc == 0 && arguments->values[SHARDS])
-        rc =
-            cli_blame(&options[SHARDS], shard_parse_count(arguments->values[SHARDS], &shard_count));
+    if (rc == 0 && shards)
+        rc = cli_blame(&options[SHARDS], shard_parse_count(shards, &shard_count));
     if (rc < 0)
         return rc;
     if (!arguments->operand_count)

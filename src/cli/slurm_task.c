@@ -102,11 +102,10 @@ static int run(const struct cli_arguments *arguments)
         rc = work(&attempt, &node);
         files_remove_tree(node.state_folder);
     }
-    if (shard_run_is_stopped()) {
+    if (shard_run_is_stopped())
         rc = EXIT_FAILURE;
-    } else if (rc == 0) {
+    else if (rc == 0)
         rc = files_put(shard_run_path(&attempt, "done").text, "");
-    }
     free(node.state_folder);
     shard_run_close(&attempt);
     return rc;

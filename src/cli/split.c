@@ -7,10 +7,9 @@
 enum {
     SHARD,
     SHARD_HISTORY,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [SHARD] = CLI_SHARD_OPTION,
     [SHARD_HISTORY] = CLI_SHARD_HISTORY_OPTION,
 };

@@ -4,10 +4,9 @@
 
 enum {
     JSON,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [JSON] = {"json", NULL, "print a JSON document"},
 };
 

@@ -30,10 +30,9 @@ enum {
     COMPILE,
     NAME,
     PRIORITY,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [WAIT] = {"wait", NULL, "show progress and results; exit with 1 unless every job passes"},
     [JUNIT] = {"junit", "FILE", "write the results to FILE as JUnit XML"},
     [JSON] = {"json", NULL, "print a JSON document: the id, and with --wait the results"},
@@ -136,7 +135,7 @@ static int reopen(const struct cli_arguments *arguments, struct submission *subm
 {
     bool changes_jobs = arguments->operand_count;
 
-    for (int option = SHARD; option < OPTION_COUNT; option++)
+    for (int option = SHARD; option < CLI_OPTIONS_MAX; option++)
         changes_jobs |= arguments->values[option] && option != SBATCH;
     for (int i = 0; i < TASK_OPTION_COUNT; i++)
         changes_jobs |= arguments->task_option_values[i] != NULL;

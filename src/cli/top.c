@@ -28,10 +28,9 @@
 enum {
     INTERVAL,
     COUNT,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [INTERVAL] = {"interval", "TIME", "between pictures (1s)", 'd'},
     [COUNT] = {"count", "N", "print the status N times, as plain text, and exit", 'n'},
 };

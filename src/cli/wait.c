@@ -8,10 +8,9 @@
 enum {
     JUNIT,
     JSON,
-    OPTION_COUNT
 };
 
-static const struct cli_option options[OPTION_COUNT + 1] = {
+static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [JUNIT] = {"junit", "FILE", "write the results to FILE as JUnit XML"},
     [JSON] = {"json", NULL, "print the results as a JSON document"},
 };

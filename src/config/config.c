@@ -87,9 +87,8 @@ static int set_option(struct config *config, const struct option *option, const 
                              duration_text(option->minimum).text);
         return 0;
     case OPTION_COUNT:
-        if (!*text || text[strspn(text, "0123456789")] || strlen(text) > 9)
+        if ((*number = digits_parse(text, 9)) < 0)
             return error_set(GPUGATE_EINVAL, "'%s' is not a whole number below a billion", text);
-        *number = (int64_t)leading_number(text);
         return 0;
     case OPTION_BACKEND:
         return parse_backend(text, number);

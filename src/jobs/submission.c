@@ -51,9 +51,7 @@ static int find_submissions_folder(char **parent)
 /* 0 for anything but a positive number. */
 static int64_t id_in(const char *text)
 {
-    bool valid = !text[strspn(text, "0123456789")] && strlen(text) <= ID_DIGITS_MAX;
-
-    return valid ? (int64_t)leading_number(text) : 0;
+    return max64(0, digits_parse(text, ID_DIGITS_MAX));
 }
 
 /* The caller frees the target. NULL if there is no such link. */
@@ -262,7 +260,6 @@ int submission_keep_junit(struct submission *submission, const char *path)
 
     free(submission->junit);
     submission->junit = files_absolute(path);
-
     return files_link(submission_path(submission, "junit").text, submission->junit);
 }
 

@@ -49,11 +49,10 @@ static int set_heap(struct task_options *options, const char *text)
 
 static int set_gpus(struct task_options *options, const char *text)
 {
-    bool number = !text[strspn(text, "0123456789")] && strlen(text) <= 2;
+    bool all = strcmp(text, "all") == 0;
 
-    options->gpu_count =
-        strcmp(text, "all") == 0 ? GPUGATE_PRIVATE_ALL_GPUS : number * (int)leading_number(text);
-    if (!options->gpu_count || options->gpu_count > WIRE_AMOUNTS_MAX)
+    options->gpu_count = all ? GPUGATE_PRIVATE_ALL_GPUS : (int)digits_parse(text, 2);
+    if (!all && (options->gpu_count < 1 || options->gpu_count > WIRE_AMOUNTS_MAX))
         return error_set(GPUGATE_EINVAL, "'%.40s' is neither 'all' nor a number from 1 to %d", text,
                          WIRE_AMOUNTS_MAX);
     return 0;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "util/environment.h"
 #include "util/error.h"
 
 #define DURATION_MAX_MS ((int64_t)365 * 24 * 3600 * 1000)
@@ -123,6 +124,13 @@ int duration_parse(const char *text, int64_t *ms)
     }
     return error_set(GPUGATE_EINVAL, "'%s' is not a time; write it like 500ms, 90s, 10m or 2h",
                      text);
+}
+
+int64_t digits_parse(const char *text, size_t max_digits)
+{
+    size_t length = strspn(text, "0123456789");
+
+    return length && length <= max_digits && !text[length] ? (int64_t)leading_number(text) : -1;
 }
 
 struct unit_text size_text(int64_t bytes)

@@ -17,6 +17,9 @@ int64_t size_resolve(struct size size, int64_t total_bytes);
 /* Takes "500ms", "90s", "1.5m", "2h", or a bare number of seconds. */
 int duration_parse(const char *text, int64_t *ms);
 
+/* The number, or -1 unless the text is 1 to `max_digits` decimal digits and nothing else. */
+int64_t digits_parse(const char *text, size_t max_digits);
+
 /* Returned by value, so that `size_text(n).text` can stand in an argument list. */
 struct unit_text {
     char text[24];
