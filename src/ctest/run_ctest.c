@@ -80,26 +80,25 @@ static char *read_project_line(const char *log)
 static int ask_for_tree(const struct args_sorted *sorted, const struct shadow_tree *shadow,
                         char **tree, int *wait_status)
 {
-    char *log = xformat("%s/listing", shadow->root);
+    struct path log = path_format("%s/listing", shadow->root);
     struct argv command = {0};
 
     argv_add(&command, "ctest");
     add_option(&command, "--preset", sorted->preset);
     add_option(&command, "--presets-file", sorted->preset_file);
     add_option(&command, "--test-dir", sorted->folder);
-    add_option(&command, "-O", log);
-    argv_add(&command, "--output-junit"); /* or ctest would empty the preset's file */
-    argv_add_format(&command, "%s.xml", log);
+    add_option(&command, "-O", log.text);
+    /* Without this option, ctest would empty the preset's JUnit file. */
+    add_option(&command, "--output-junit", path_format("%s.xml", log.text).text);
     argv_add(&command, "-N");
     argv_add(&command, "-Q");
 
     int rc = run_command(&command, wait_status);
 
-    if (rc == 0 && *wait_status == 0 && !(*tree = read_project_line(log)))
+    if (rc == 0 && *wait_status == 0 && !(*tree = read_project_line(log.text)))
         rc = error_set(GPUGATE_EINVAL, "ctest does not say which folder the preset '%s' tests",
                        sorted->preset);
     argv_free(&command);
-    free(log);
     return rc;
 }
 

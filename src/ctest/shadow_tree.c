@@ -108,13 +108,13 @@ static int write_script(const char *folder, const char *name, const char *settin
     return file && fclose(file) == 0 && written ? 0 : error_system("cannot write %s", path.text);
 }
 
-static char *find_hook(void)
+static struct path find_hook(void)
 {
     const char *program = environment_text(ENV_PROGRAM);
     const char *slash = program ? strrchr(program, '/') : NULL;
 
-    return xformat("%.*s" HOOK_FROM_PROGRAM, slash ? (int)(slash - program) : 0,
-                   slash ? program : "");
+    return path_format("%.*s" HOOK_FROM_PROGRAM, slash ? (int)(slash - program) : 0,
+                       slash ? program : "");
 }
 
 static void write_preset(FILE *out, const struct preset *preset)
@@ -153,9 +153,10 @@ static char *settings_text(const struct shadow_tree *shadow, const char *tree, c
 int shadow_tree_fill(const struct shadow_tree *shadow, const char *tree, const struct argv *options,
                      const struct preset *preset)
 {
-    char *hook = find_hook();
-    char *settings = settings_text(shadow, tree, hook, options, preset);
-    int rc = access(hook, R_OK) == 0 ? 0 : error_system("gpugate is incomplete: %s", hook);
+    struct path hook = find_hook();
+    char *settings = settings_text(shadow, tree, hook.text, options, preset);
+    int rc =
+        access(hook.text, R_OK) == 0 ? 0 : error_system("gpugate is incomplete: %s", hook.text);
 
     /* Testing/ is made before the links, so that ctest's logs go to the real tree. */
     if (rc == 0 && (rc = make_folder(tree, "Testing")) == 0 &&
@@ -166,6 +167,5 @@ int shadow_tree_fill(const struct shadow_tree *shadow, const char *tree, const s
         (rc = write_script(shadow->folder, TEST_FILE, settings, test_script)) == 0)
         rc = write_script(shadow->root, TEST_FILE, "", swap_script);
     free(settings);
-    free(hook);
     return rc;
 }

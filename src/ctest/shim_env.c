@@ -171,12 +171,11 @@ static void append(const char *path, int flags, const char *line)
 /* A regular file is left alone, because ctest has its own offset and would overwrite the line. */
 static void write_to_ctests_stderr(const char *line)
 {
-    char *path = xformat("/proc/%d/fd/2", (int)getppid());
+    struct path path = path_format("/proc/%d/fd/2", (int)getppid());
     struct stat status;
 
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        append(path, 0, line);
-    free(path);
+    if (stat(path.text, &status) == 0 && !S_ISREG(status.st_mode))
+        append(path.text, 0, line);
 }
 
 void shim_env_note(const char *test, const char *format, ...)

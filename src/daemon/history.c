@@ -28,22 +28,21 @@ static void note_result(struct daemon *daemon, int rc)
 }
 
 /* A home folder is often mounted on many hosts, and SQLite's WAL works within one. */
-static char *database_path(const char *folder)
+static struct path database_path(const char *folder)
 {
     char host[HOST_NAME_MAX + 1] = "";
 
     if (!files_are_remote(folder))
-        return xformat("%s/history.db", folder);
+        return path_format("%s/history.db", folder);
     gethostname(host, sizeof host - 1);
-    return xformat("%s/history-%s.db", folder, host);
+    return path_format("%s/history-%s.db", folder, host);
 }
 
 void history_open(struct daemon *daemon, const char *folder)
 {
-    char *path = database_path(folder);
+    struct path path = database_path(folder);
 
-    note_result(daemon, store_open(path, daemon->config.history_max_tests, &daemon->store));
-    free(path);
+    note_result(daemon, store_open(path.text, daemon->config.history_max_tests, &daemon->store));
 }
 
 void history_close(struct daemon *daemon)
@@ -158,15 +157,13 @@ static struct core_group_spec describe_group(struct message *message, struct wir
 
 int history_on_plan(struct message *message)
 {
-    struct core_client *client = message->client;
-
     WIRE_EACH (group, message->fields, WIRE_TAG_GROUP) {
         struct core_group_spec spec = describe_group(message, group);
 
-        core_plan_add(client, &spec);
+        core_plan_add(message->client, &spec);
     }
     if (wire_number(message->fields, WIRE_TAG_LAST))
-        core_plan_seal(client);
+        core_plan_seal(message->client);
     return 0;
 }
 

@@ -29,11 +29,7 @@ int lock_detach(void)
 
 char *lock_absolute(const char *path)
 {
-    char *folder = *path == '/' ? NULL : getcwd(NULL, 0);
-    char *absolute = folder ? xformat("%s/%s", folder, path) : xstrdup(path);
-
-    free(folder);
-    return absolute;
+    return files_absolute(path);
 }
 
 static int find_address(struct address *address)
@@ -43,7 +39,7 @@ static int find_address(struct address *address)
     if (rc < 0)
         return rc;
 
-    char *absolute = lock_absolute(address->path);
+    char *absolute = files_absolute(address->path);
 
     if (strlen(absolute) < sizeof address->path)
         memcpy(address->path, absolute, strlen(absolute) + 1);

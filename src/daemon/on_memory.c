@@ -112,17 +112,14 @@ int on_memory_acquire(struct message *message)
 
 int on_memory_usage(struct message *message)
 {
-    struct core *core = message->core;
-    struct core_client *client = message->client;
     struct wire_view amount;
     int pool = only_pool(message, &amount);
 
     if (pool < 0)
         return pool;
-
     if (wire_number(amount, WIRE_TAG_CONTEXT) < 0)
-        core_context_closed(core, client, pool);
-    core_usage(core, client, pool, message_bytes(amount, WIRE_TAG_HELD_BYTES),
+        core_context_closed(message->core, message->client, pool);
+    core_usage(message->core, message->client, pool, message_bytes(amount, WIRE_TAG_HELD_BYTES),
                clamp64(wire_number(amount, WIRE_TAG_BYTES), -BYTES_MAX, BYTES_MAX));
     return 0;
 }

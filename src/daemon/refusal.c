@@ -155,7 +155,6 @@ static void write_blocker(FILE *out, const struct daemon *daemon,
 static void write_shortage(FILE *out, const struct daemon *daemon,
                            const struct core_decision *decision)
 {
-
     struct pool_view pool = view_pool(daemon->core, decision->pool);
     const char *gpu = daemon_gpu(daemon, pool.gpu)->id;
     struct unit_text size = size_text(decision->value);
@@ -179,12 +178,15 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
         fprintf(out, ". Free some, or raise --max-wait");
 }
 
-static void write_refusal(FILE *out, const struct daemon *daemon,
-                          const struct core_decision *decision)
+static char *text_of(const struct daemon *daemon, const struct core_decision *decision)
 {
     const struct core *core = daemon->core;
     const struct core_lane *lane = view_client(decision->client).lane;
+    char *text = NULL;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
 
+    xalloc_check(out);
     if (decision->answer == WIRE_TOO_LARGE)
         write_too_large(out, daemon, decision);
     else if (decision->answer == WIRE_QUARANTINED)
@@ -197,16 +199,6 @@ static void write_refusal(FILE *out, const struct daemon *daemon,
         write_blocker(out, daemon, decision);
     else
         write_shortage(out, daemon, decision);
-}
-
-static char *text_of(const struct daemon *daemon, const struct core_decision *decision)
-{
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-
-    xalloc_check(out);
-    write_refusal(out, daemon, decision);
     xalloc_check(fclose(out) == 0);
     return text;
 }

@@ -6,6 +6,7 @@
 
 #include "daemon/run_log_write.h"
 #include "store/runs.h"
+#include "util/text.h"
 #include "util/xalloc.h"
 
 #define PAGE_BYTES MIB
@@ -44,12 +45,11 @@ int run_log_on_read(struct message *message)
         id = runs.entries[runs.count - 1].id;
 
     const struct runs_entry *entry = runs_find(&runs, id, message_outermost_run(message));
-    char *path = entry ? runs_path(&runs, entry) : NULL;
 
     if (entry)
         wire_put_number(&message->reply, WIRE_TAG_INDEX, entry->id);
-    if (path)
-        rc = put_page(message, path);
+    if (entry)
+        rc = put_page(message, runs_path(&runs, entry).text);
     else if (id)
         rc = error_set(
             GPUGATE_EINVAL,
@@ -57,7 +57,6 @@ int run_log_on_read(struct message *message)
     else
         rc = error_set(GPUGATE_ESTORE, own ? "the run had no task, or could not be recorded"
                                            : "none of your runs has had a task yet");
-    free(path);
     runs_close(&runs);
     return rc;
 }
@@ -68,19 +67,18 @@ int run_log_on_list(struct message *message)
 
     open_runs(message, &runs);
     for (size_t i = runs.count > RUNS_KEPT ? runs.count - RUNS_KEPT : 0; i < runs.count; i++) {
-        char *path = runs_path(&runs, &runs.entries[i]);
-        json_t *header = json_load_file(path, JSON_DISABLE_EOF_CHECK, NULL);
+        struct path path = runs_path(&runs, &runs.entries[i]);
+        json_t *header = json_load_file(path.text, JSON_DISABLE_EOF_CHECK, NULL);
 
+        if (!header)
+            continue;
         json_object_del(header, "cards");
         json_object_set_new(header, "id", json_integer(runs.entries[i].id));
 
-        char *text = header ? json_dumps(header, JSON_COMPACT) : NULL;
+        char *text = text_from_json(header, JSON_COMPACT);
 
-        if (text)
-            wire_put_text(&message->reply, WIRE_TAG_JSON, text);
+        wire_put_text(&message->reply, WIRE_TAG_JSON, text);
         free(text);
-        json_decref(header);
-        free(path);
     }
     runs_close(&runs);
     return 0;

@@ -124,8 +124,9 @@ static int open_file(const struct daemon *daemon, struct recording *recording)
     runs_open(&runs, daemon->state_folder, recording->uid);
 
     const struct runs_entry *entry = runs_find(&runs, 0, recording->token);
+    struct path path = entry ? runs_path(&runs, entry) : runs_new_path(&runs, recording->token);
 
-    recording->path = entry ? runs_path(&runs, entry) : runs_new_path(&runs, recording->token);
+    recording->path = xstrdup(path.text);
     if (!entry)
         runs_prune(&runs, is_being_recorded, &(struct user_filter){daemon, recording->uid});
 

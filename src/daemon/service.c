@@ -16,16 +16,13 @@ static const char *const manager_variables[] = {
     "LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC",
 };
 
-/* The cards are found once, and clients hold their numbers and sizes. */
-#define FIXED(name)                                                            \
-    {                                                                          \
-#name, offsetof(struct config, name), sizeof((struct config *)0)->name \
-    }
+#define SETTING(name) #name, offsetof(struct config, name), sizeof((struct config *)0)->name
 
+/* These settings need a restart: the GPUs are found once, and clients hold their numbers. */
 static const struct {
     const char *name;
     size_t offset, size;
-} fixed_settings[] = {FIXED(backend), FIXED(sysfs_root), FIXED(budgets)};
+} fixed_settings[] = {{SETTING(backend)}, {SETTING(sysfs_root)}, {SETTING(budgets)}};
 
 static bool names_this_process(const char *variable)
 {

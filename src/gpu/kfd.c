@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "util/environment.h"
+#include "util/files.h"
 
 #define KFD_FOLDER "%s/class/kfd/kfd"
 
@@ -34,13 +35,9 @@ void kfd_open(const char *sysfs_root)
 /* The number after `key` at the start of a line, or 0. */
 static uint64_t read_value(const char *folder, const char *name, const char *key)
 {
-    char path[2 * PATH_MAX];
+    FILE *file = fopen(path_format("%s/%s", folder, name).text, "re");
     char line[128];
     uint64_t value = 0;
-
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-
-    FILE *file = fopen(path, "re");
 
     if (!file)
         return 0;
@@ -52,11 +49,8 @@ static uint64_t read_value(const char *folder, const char *name, const char *key
 }
 
 /* False for a CPU, and for a GPU that a container denies: the runtime does not count those. */
-static bool read_node(const char *name, struct node *node)
+static bool read_node(const char *folder, struct node *node)
 {
-    char folder[PATH_MAX + 320];
-
-    snprintf(folder, sizeof folder, KFD_FOLDER "/topology/nodes/%s", root, name);
     *node = (struct node){
         .gpu_id = read_value(folder, "gpu_id", ""),
         .domain = read_value(folder, "properties", "domain "),
@@ -98,19 +92,17 @@ static int is_numbered(const struct dirent *entry)
 
 void kfd_identify(struct gpu *gpu)
 {
-    char folder[PATH_MAX + 64];
+    struct path nodes = path_format(KFD_FOLDER "/topology/nodes", root);
     struct dirent **entries = NULL;
+    int count = scandir(nodes.text, &entries, is_numbered, versionsort);
     int ordinal = 0;
-
-    snprintf(folder, sizeof folder, KFD_FOLDER "/topology/nodes", root);
-
-    int count = scandir(folder, &entries, is_numbered, versionsort);
 
     gpu->amd = true;
     for (int i = 0; i < count; i++) {
+        struct path folder = path_format("%s/%s", nodes.text, entries[i]->d_name);
         struct node node;
 
-        if (gpu->ordinal < 0 && read_node(entries[i]->d_name, &node)) {
+        if (gpu->ordinal < 0 && read_node(folder.text, &node)) {
             if (is_node_of(&node, gpu)) {
                 gpu->ordinal = ordinal;
                 gpu->kfd_id = (uint32_t)node.gpu_id;
@@ -130,12 +122,9 @@ void kfd_identify(struct gpu *gpu)
  */
 void kfd_read_processes(const struct gpu *gpu, int index, struct gpu_processes *found)
 {
-    char folder[PATH_MAX + 64];
+    struct path folder = path_format(KFD_FOLDER "/proc", root);
+    DIR *listing = gpu->kfd_id ? opendir(folder.text) : NULL;
     char name[320];
-
-    snprintf(folder, sizeof folder, KFD_FOLDER "/proc", root);
-
-    DIR *listing = gpu->kfd_id ? opendir(folder) : NULL;
 
     if (!listing)
         return;
@@ -144,7 +133,7 @@ void kfd_read_processes(const struct gpu *gpu, int index, struct gpu_processes *
             continue;
         snprintf(name, sizeof name, "%s/vram_%" PRIu32, entry->d_name, gpu->kfd_id);
         backend_add_process(found, (pid_t)leading_number(entry->d_name), index,
-                            read_value(folder, name, ""));
+                            read_value(folder.text, name, ""));
     }
     closedir(listing);
 }

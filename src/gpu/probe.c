@@ -62,19 +62,18 @@ static int runtime_error(const struct vendor *vendor, const char *what, int stat
 /* A runtime that cannot start sees no GPU. Versions disagree on the status that says so. */
 static int enumerate(const struct vendor *vendor, struct probe_gpus *gpus)
 {
-    const struct vendor_calls *calls = vendor->calls;
     int count = 0;
 
     gpus->count = 0;
-    if (calls->init(0) != 0 || calls->count(&count) != 0)
+    if (vendor->init(0) != 0 || vendor->count(&count) != 0)
         return 0;
     for (; gpus->count < count && gpus->count < GPUS_MAX; gpus->count++) {
         char address[64] = "";
         int device;
         int status;
 
-        if ((status = calls->device(&device, gpus->count)) ||
-            (status = calls->address(address, sizeof address - 1, device)))
+        if ((status = vendor->device(&device, gpus->count)) ||
+            (status = vendor->address(address, sizeof address - 1, device)))
             return runtime_error(vendor, "asking for a GPU's address", status);
         if (parse_address(address, gpus->ids[gpus->count]) < 0)
             return GPUGATE_EDEVICE;
@@ -116,21 +115,20 @@ static uint32_t pattern(size_t index)
 static enum health_result write_and_read_back(const struct vendor *vendor, int ordinal)
 {
     static uint32_t words[PATTERN_WORDS];
-    const struct vendor_calls *calls = vendor->calls;
     void *memory = NULL;
     int device;
     int status;
 
     for (size_t i = 0; i < PATTERN_WORDS; i++)
         words[i] = pattern(i);
-    if ((status = calls->device(&device, ordinal)) || (status = vendor->enter(device)))
+    if ((status = vendor->device(&device, ordinal)) || (status = vendor->enter(device)))
         return judge(vendor, "creating a context", status);
-    if ((status = calls->allocate(&memory, sizeof words)))
+    if ((status = vendor->allocate(&memory, sizeof words)))
         return judge(vendor, "allocating", status);
-    if ((status = calls->write(memory, words, sizeof words)))
+    if ((status = vendor->write(memory, words, sizeof words)))
         return judge(vendor, "writing", status);
     memset(words, 0, sizeof words);
-    if ((status = calls->read(words, memory, sizeof words)))
+    if ((status = vendor->read(words, memory, sizeof words)))
         return judge(vendor, "reading back", status);
     for (size_t i = 0; i < PATTERN_WORDS; i++)
         if (words[i] != pattern(i))

@@ -56,9 +56,8 @@ static void search_loader_path(struct search *search)
 {
     static const char *const suffixes[] = {"", ".1", ".7", ".6", ".5"};
 
-    for (size_t i = 0; i < COUNT_OF(suffixes) && !search->library; i++) {
+    for (size_t i = 0; i < COUNT_OF(suffixes) && !search->library; i++)
         search->library = dlopen(path_format("%s.so%s", search->name, suffixes[i]).text, RTLD_NOW);
-    }
 }
 
 /*

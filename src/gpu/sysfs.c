@@ -5,6 +5,7 @@
 
 #include "gpu/kfd.h"
 #include "util/environment.h"
+#include "util/files.h"
 
 #define AMD_VENDOR "0x1002"
 
@@ -15,14 +16,11 @@ static char folders[GPUS_MAX][PATH_MAX];
 
 static int read_line(const char *folder, const char *name, char *line, int size)
 {
-    char path[PATH_MAX + 64];
-
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-
-    FILE *file = fopen(path, "re");
+    struct path path = path_format("%s/%s", folder, name);
+    FILE *file = fopen(path.text, "re");
 
     if (!file) {
-        error_describe_errno("cannot read %s", path);
+        error_describe_errno("cannot read %s", path.text);
         return GPUGATE_EDEVICE;
     }
 
@@ -30,7 +28,7 @@ static int read_line(const char *folder, const char *name, char *line, int size)
 
     fclose(file);
     if (!read)
-        return error_set(GPUGATE_EDEVICE, "%s is empty", path);
+        return error_set(GPUGATE_EDEVICE, "%s is empty", path.text);
     line[strcspn(line, "\n")] = '\0';
     return 0;
 }
@@ -48,22 +46,14 @@ static int read_number(const struct gpu *gpu, const char *name, int64_t *number)
     return 0;
 }
 
-static int read_heap(const struct gpu *gpu, int heap, const char *figure, int64_t *bytes)
-{
-    char name[48];
-
-    snprintf(name, sizeof name, "mem_info_%s_%s", heap_names[heap], figure);
-    return read_number(gpu, name, bytes);
-}
-
 static int read_total(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes)
 {
-    return read_heap(gpu, (int)heap, "total", bytes);
+    return read_number(gpu, path_format("mem_info_%s_total", heap_names[heap]).text, bytes);
 }
 
 static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes)
 {
-    return read_heap(gpu, (int)heap, "used", bytes);
+    return read_number(gpu, path_format("mem_info_%s_used", heap_names[heap]).text, bytes);
 }
 
 static bool is_busy(const struct gpu *gpu)
@@ -93,13 +83,11 @@ static int identify(struct gpu *gpu)
 /* Fills `folders`, and returns how many there are. */
 static uint32_t find_gpus(const struct config *config)
 {
-    char pattern[PATH_MAX + 64];
     char vendor[16];
     uint32_t count = 0;
     glob_t gpus = {0};
 
-    snprintf(pattern, sizeof pattern, "%s/class/drm/card*/device/vendor", config->sysfs_root);
-    glob(pattern, 0, NULL, &gpus);
+    glob(path_format("%s/class/drm/card*/device/vendor", config->sysfs_root).text, 0, NULL, &gpus);
     for (size_t i = 0; i < gpus.gl_pathc && count < GPUS_MAX; i++) {
         char *folder = folders[count];
 
@@ -116,10 +104,8 @@ static uint32_t find_gpus(const struct config *config)
 /* A GPU without the compute driver only drives a display. */
 static bool expects_gpu(const struct config *config)
 {
-    char path[PATH_MAX + 16];
-
-    snprintf(path, sizeof path, "%s/class/kfd/kfd", config->sysfs_root);
-    return access(path, F_OK) == 0 && find_gpus(config) > 0;
+    return access(path_format("%s/class/kfd/kfd", config->sysfs_root).text, F_OK) == 0 &&
+           find_gpus(config) > 0;
 }
 
 static int open_backend(const struct config *config, uint32_t *count)

@@ -5,13 +5,6 @@
 #include "gpu/backend.h"
 
 static struct {
-    struct vendor_calls calls;
-    int (*set_device)(int device);
-    const char *(*error_name)(int status);
-} hip;
-
-static struct {
-    struct vendor_calls calls;
     int (*retain_context)(void **context, int device);
     int (*set_context)(void *context);
     int (*error_name)(int status, const char **name);
@@ -20,36 +13,30 @@ static struct {
 static int load_hip(void)
 {
     static const struct backend_symbol symbols[] = {
-        {"hipInit", &hip.calls.init},         {"hipGetDeviceCount", &hip.calls.count},
-        {"hipDeviceGet", &hip.calls.device},  {"hipDeviceGetPCIBusId", &hip.calls.address},
-        {"hipMalloc", &hip.calls.allocate},   {"hipMemcpyHtoD", &hip.calls.write},
-        {"hipMemcpyDtoH", &hip.calls.read},   {"hipSetDevice", &hip.set_device},
-        {"hipGetErrorName", &hip.error_name},
+        {"hipInit", &vendor_hip.init},
+        {"hipGetDeviceCount", &vendor_hip.count},
+        {"hipDeviceGet", &vendor_hip.device},
+        {"hipDeviceGetPCIBusId", &vendor_hip.address},
+        {"hipMalloc", &vendor_hip.allocate},
+        {"hipMemcpyHtoD", &vendor_hip.write},
+        {"hipMemcpyDtoH", &vendor_hip.read},
+        {"hipSetDevice", &vendor_hip.enter},
+        {"hipGetErrorName", &vendor_hip.status_name},
     };
 
     return backend_bind_rocm("libamdhip64", symbols, COUNT_OF(symbols));
 }
 
-static int enter_hip(int device)
-{
-    return hip.set_device(device);
-}
-
-static const char *name_hip_status(int status)
-{
-    return hip.error_name(status);
-}
-
 static int load_cuda(void)
 {
     static const struct backend_symbol symbols[] = {
-        {"cuInit", &cuda.calls.init},
-        {"cuDeviceGetCount", &cuda.calls.count},
-        {"cuDeviceGet", &cuda.calls.device},
-        {"cuDeviceGetPCIBusId", &cuda.calls.address},
-        {"cuMemAlloc_v2", &cuda.calls.allocate},
-        {"cuMemcpyHtoD_v2", &cuda.calls.write},
-        {"cuMemcpyDtoH_v2", &cuda.calls.read},
+        {"cuInit", &vendor_cuda.init},
+        {"cuDeviceGetCount", &vendor_cuda.count},
+        {"cuDeviceGet", &vendor_cuda.device},
+        {"cuDeviceGetPCIBusId", &vendor_cuda.address},
+        {"cuMemAlloc_v2", &vendor_cuda.allocate},
+        {"cuMemcpyHtoD_v2", &vendor_cuda.write},
+        {"cuMemcpyDtoH_v2", &vendor_cuda.read},
         {"cuDevicePrimaryCtxRetain", &cuda.retain_context},
         {"cuCtxSetCurrent", &cuda.set_context},
         {"cuGetErrorName", &cuda.error_name},
@@ -76,5 +63,6 @@ static const char *name_cuda_status(int status)
     return cuda.error_name(status, &name) == 0 ? name : "an unknown error";
 }
 
-const struct vendor vendor_hip = {"hip", load_hip, &hip.calls, enter_hip, name_hip_status};
-const struct vendor vendor_cuda = {"cuda", load_cuda, &cuda.calls, enter_cuda, name_cuda_status};
+struct vendor vendor_hip = {.name = "hip", .load = load_hip};
+struct vendor vendor_cuda = {
+    .name = "cuda", .load = load_cuda, .enter = enter_cuda, .status_name = name_cuda_status};

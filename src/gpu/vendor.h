@@ -7,7 +7,10 @@
 #define VENDOR_OUT_OF_MEMORY 2
 #define VENDOR_DEVICE_UNAVAILABLE 46 /* another process has it in exclusive mode */
 
-struct vendor_calls {
+/* `load` binds the other functions. */
+struct vendor {
+    const char *name;
+    int (*load)(void);
     int (*init)(unsigned flags);
     int (*count)(int *count);
     int (*device)(int *device, int ordinal);
@@ -15,14 +18,8 @@ struct vendor_calls {
     int (*allocate)(void **memory, size_t size);
     int (*write)(void *memory, const void *data, size_t size);
     int (*read)(void *data, void *memory, size_t size);
-};
-
-struct vendor {
-    const char *name;
-    int (*load)(void);
-    const struct vendor_calls *calls; /* once it is loaded */
-    int (*enter)(int device);         /* makes the device current */
+    int (*enter)(int device); /* makes the device current */
     const char *(*status_name)(int status);
 };
 
-extern const struct vendor vendor_hip, vendor_cuda;
+extern struct vendor vendor_hip, vendor_cuda;

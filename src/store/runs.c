@@ -49,12 +49,12 @@ const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t
     return NULL;
 }
 
-char *runs_path(const struct runs *runs, const struct runs_entry *entry)
+struct path runs_path(const struct runs *runs, const struct runs_entry *entry)
 {
-    return xformat("%s/%" PRId64 "-%" PRIu64 ".jsonl", runs->folder, entry->id, entry->token);
+    return path_format("%s/%" PRId64 "-%" PRIu64 ".jsonl", runs->folder, entry->id, entry->token);
 }
 
-char *runs_new_path(const struct runs *runs, uint64_t token)
+struct path runs_new_path(const struct runs *runs, uint64_t token)
 {
     struct runs_entry entry = {runs->count ? runs->entries[runs->count - 1].id + 1 : 1, token};
 
@@ -70,14 +70,13 @@ void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, ui
 
     for (size_t newer = 0; newer < runs->count; newer++) {
         const struct runs_entry *entry = &runs->entries[runs->count - 1 - newer];
-        char *path = runs_path(runs, entry);
+        struct path path = runs_path(runs, entry);
         struct stat status;
 
-        if (newer < RUNS_KEPT && stat(path, &status) == 0)
+        if (newer < RUNS_KEPT && stat(path.text, &status) == 0)
             bytes += status.st_size;
         if ((newer + 1 >= RUNS_KEPT || bytes > RUNS_USER_MAX_BYTES) &&
             !is_live(context, entry->token))
-            unlink(path);
-        free(path);
+            unlink(path.text);
     }
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "util/basics.h"
+#include "util/files.h"
 
 #define RUNS_KEPT 100
 #define RUNS_FILE_MAX_BYTES (64 * MIB)
@@ -29,9 +29,9 @@ void runs_close(struct runs *runs);
 /* Finds a run by its id, or by its token if `id` is 0. NULL if there is none. */
 const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t token);
 
-/* The caller frees these paths. runs_new_path() makes the folder, but not the file. */
-char *runs_path(const struct runs *runs, const struct runs_entry *entry);
-char *runs_new_path(const struct runs *runs, uint64_t token);
+/* runs_new_path() makes the folder, but not the file. */
+struct path runs_path(const struct runs *runs, const struct runs_entry *entry);
+struct path runs_new_path(const struct runs *runs, uint64_t token);
 
 /* Deletes the oldest runs to make room for one more. A run for which `is_live` is true stays. */
 void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),

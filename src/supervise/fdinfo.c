@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util/environment.h"
+#include "util/files.h"
 #include "util/xalloc.h"
 
 #define DRM_FOLDER "/dev/dri/"
@@ -99,22 +100,16 @@ static bool is_drm_node(DIR *descriptors, const char *name)
 
 static void read_process(const char *proc_root, pid_t pid, struct clients *clients)
 {
-    char path[PATH_MAX];
+    DIR *descriptors = opendir(path_format("%s/%d/fd", proc_root, pid).text);
     struct client client;
-
-    snprintf(path, sizeof path, "%s/%d/fd", proc_root, pid);
-
-    DIR *descriptors = opendir(path);
 
     if (!descriptors)
         return;
-    for (const struct dirent *entry; (entry = readdir(descriptors));) {
-        if (!is_drm_node(descriptors, entry->d_name))
-            continue;
-        snprintf(path, sizeof path, "%s/%d/fdinfo/%s", proc_root, pid, entry->d_name);
-        if (read_client(path, &client))
+    for (const struct dirent *entry; (entry = readdir(descriptors));)
+        if (is_drm_node(descriptors, entry->d_name) &&
+            read_client(path_format("%s/%d/fdinfo/%s", proc_root, pid, entry->d_name).text,
+                        &client))
             add_client(clients, &client);
-    }
     closedir(descriptors);
 }
 

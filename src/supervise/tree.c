@@ -9,6 +9,7 @@
 
 #include "client/ancestry.h"
 #include "util/environment.h"
+#include "util/files.h"
 
 #define DEPTH_MAX 4096
 
@@ -21,12 +22,8 @@ void tree_adopt_orphans(void)
 static bool is_daemon(pid_t pid)
 {
     static const char command[] = "gpugate\0daemon\0--on-demand";
-    char path[32];
     char text[sizeof command + 1];
-
-    snprintf(path, sizeof path, "/proc/%d/cmdline", (int)pid);
-
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = open(path_format("/proc/%d/cmdline", (int)pid).text, O_RDONLY | O_CLOEXEC);
     ssize_t length = fd < 0 ? 0 : read(fd, text, sizeof text);
 
     if (fd >= 0)
@@ -66,13 +63,9 @@ int tree_signal(int number)
 static size_t add_children(pid_t pid, const char *thread, pid_t *pids, size_t count,
                            size_t capacity)
 {
-    char path[320];
+    FILE *file = fopen(path_format("/proc/%d/task/%s/children", (int)pid, thread).text, "re");
     char *word = NULL;
     size_t size = 0;
-
-    snprintf(path, sizeof path, "/proc/%d/task/%s/children", (int)pid, thread);
-
-    FILE *file = fopen(path, "re");
 
     while (file && count < capacity && getdelim(&word, &size, ' ', file) > 0)
         pids[count++] = (pid_t)leading_number(word);
@@ -88,11 +81,7 @@ size_t tree_list(pid_t root, pid_t *pids, size_t capacity)
 
     pids[0] = root;
     for (size_t i = 0; i < count; i++) {
-        char path[32];
-
-        snprintf(path, sizeof path, "/proc/%d/task", (int)pids[i]);
-
-        DIR *threads = opendir(path);
+        DIR *threads = opendir(path_format("/proc/%d/task", (int)pids[i]).text);
 
         for (const struct dirent *entry; threads && (entry = readdir(threads));)
             if (leading_number(entry->d_name))
