@@ -162,8 +162,8 @@ int cli_check_writable(const char *path)
         return error_set(GPUGATE_EINVAL, "%s is a folder; name a file", path);
 
     const char *slash = strrchr(path, '/');
-    struct path folder = path_format("%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
-    bool writable = access(path, W_OK) == 0 || access(folder.text, W_OK) == 0;
+    struct path folder = path_format("%.*s", slash ? (int)(slash + 1 - path) : 0, path);
+    bool writable = access(path, W_OK) == 0 || access(slash ? folder.text : ".", W_OK) == 0;
 
     return writable ? 0 : error_system("cannot write %s", path);
 }

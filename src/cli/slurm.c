@@ -112,10 +112,9 @@ int cli_slurm_create(struct submission *submission, const char *history)
 
     if (!history)
         fetch_own_history(&trace);
-    if (rc == 0 && (rc = submission_create(submission)) == 0) {
-        if ((rc = trace_write(&trace, submission_path(submission, "history.jsonl").text)) < 0)
-            submission_remove(submission);
-    }
+    if (rc == 0 && (rc = submission_create(submission)) == 0 &&
+        (rc = trace_write(&trace, submission_path(submission, "history.jsonl").text)) < 0)
+        submission_remove(submission);
     trace_free(&trace);
     return rc;
 }
@@ -192,12 +191,7 @@ int cli_slurm_rejoin(struct submission *submission)
 {
     if (!submission->slurm.shard_count || submission_has_runner(submission))
         return 0;
-
-    char *spool = spool_of(submission);
-    bool has_spool = spool;
-
-    free(spool);
-    if (!has_spool)
+    if (!spool_exists(submission))
         return arrays_abandon(submission);
 
     int rc = detach_runner(

@@ -166,9 +166,7 @@ static json_t *find_waiter(const void *data)
 static bool start_and_await(struct self_test *test, struct timed_child *child,
                             timed_child_function *function)
 {
-    json_t *answer = timed_child_start(child, function, test) == 0
-                         ? timed_child_answer(child, test->checks->timeout_ms)
-                         : NULL;
+    json_t *answer = timed_child_ask(child, function, test, test->checks->timeout_ms);
     bool answered = answer != NULL;
 
     json_decref(answer);
@@ -220,11 +218,8 @@ static int prepare(struct self_test *test)
     struct path pattern = path_format("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
 
     test->folder = mkdtemp(pattern.text) ? realpath(pattern.text, NULL) : NULL;
-
-    int rc = test->folder ? 0 : error_system("cannot create %s", pattern.text);
-
-    if (rc < 0)
-        return rc;
+    if (!test->folder)
+        return error_system("cannot create %s", pattern.text);
     snprintf(test->address.path, sizeof test->address.path, "%s/gpugate.sock", test->folder);
     if (start_daemon(test) < 0 || !start_and_await(test, &test->blocker, block))
         return GPUGATE_EDAEMON;

@@ -59,8 +59,7 @@ static void check_one_gpu(struct checks *checks, const json_t *gpu)
     checks_report(checks, LEVEL_OK, NULL, "%s is %s%s%s with %s%s, read through %s",
                   json_get_text(gpu, "id"), json_get_text(gpu, "model"), *architecture ? " " : "",
                   architecture, json_get_flag(gpu, "budgeted") ? "a budget of " : "",
-                  size_text(json_get_number(gpu, "total_bytes")).text,
-                  json_get_text(gpu, "backend"));
+                  json_get_size(gpu, "total_bytes").text, json_get_text(gpu, "backend"));
     if (json_get_number(gpu, "likely_ordinal") < 0)
         checks_report(checks, LEVEL_WARNING,
                       "in a container, pass its render node in with --device; otherwise see what "

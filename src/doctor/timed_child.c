@@ -130,8 +130,12 @@ static json_t *parse_answer(const char *text)
     return NULL;
 }
 
-json_t *timed_child_answer(struct timed_child *child, int64_t timeout_ms)
+json_t *timed_child_ask(struct timed_child *child, timed_child_function *function, const void *data,
+                        int64_t timeout_ms)
 {
+    if (timed_child_start(child, function, data) < 0)
+        return NULL;
+
     static char text[ANSWER_MAX_BYTES];
     struct pollfd source = {.fd = child->answer_fd, .events = POLLIN};
     int64_t end_ms = clock_now_ms() + timeout_ms;
@@ -170,9 +174,7 @@ void timed_child_end(struct timed_child *child)
 json_t *timed_child_run(timed_child_function *function, const void *data, int64_t timeout_ms)
 {
     struct timed_child child;
-    json_t *answer = timed_child_start(&child, function, data) == 0
-                         ? timed_child_answer(&child, timeout_ms)
-                         : NULL;
+    json_t *answer = timed_child_ask(&child, function, data, timeout_ms);
 
     timed_child_end(&child);
     return answer;

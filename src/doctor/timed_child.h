@@ -19,13 +19,12 @@ struct timed_child {
     int answer_fd, output_fd;
 };
 
-/*
- * Having answered, the child stays until timed_child_end(), and keeps whatever it has been granted.
- */
+/* The child stays, and keeps whatever it has been granted, until timed_child_end(). */
 int timed_child_start(struct timed_child *child, timed_child_function *function, const void *data);
 
-/* The function's result. NULL too if the child ends, or takes longer than `timeout_ms`. */
-json_t *timed_child_answer(struct timed_child *child, int64_t timeout_ms);
+/* Starts the child, and returns its result. NULL too if it ends, or takes over `timeout_ms`. */
+json_t *timed_child_ask(struct timed_child *child, timed_child_function *function, const void *data,
+                        int64_t timeout_ms);
 
 /* True if the child ends in time. error_message() then has how it ended, and its last line. */
 bool timed_child_has_ended(struct timed_child *child, int64_t timeout_ms);

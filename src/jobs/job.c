@@ -103,11 +103,10 @@ static const struct field {
 static const char *option_field(enum task_option option)
 {
     static char names[TASK_OPTION_COUNT][FIELD_MAX_BYTES];
+    const char *name = task_option_rows[option].name;
 
-    for (size_t i = 0; task_option_rows[option].name[i]; i++)
-        names[option][i] =
-            (char)(task_option_rows[option].name[i] == '-' ? '_'
-                                                           : task_option_rows[option].name[i]);
+    for (size_t i = 0; name[i]; i++)
+        names[option][i] = (char)(name[i] == '-' ? '_' : name[i]);
     return names[option];
 }
 
@@ -139,8 +138,8 @@ static int unknown_field(const char *key)
 
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         suggest_offer(&suggestion, fields[i].name);
-    for (int option = 0; option < TASK_OPTION_COUNT; option++)
-        suggest_offer(&suggestion, option_field((enum task_option)option));
+    for (enum task_option option = 0; option < TASK_OPTION_COUNT; option++)
+        suggest_offer(&suggestion, option_field(option));
     return error_set(GPUGATE_EINVAL, "unknown field \"%.80s\"%s", key,
                      suggest_hint(&suggestion, ""));
 }
@@ -150,12 +149,10 @@ static int read_field(const char *key, const json_t *value, struct job *job)
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (strcmp(key, fields[i].name) == 0)
             return json_is_null(value) ? 0 : prefix_error(key, fields[i].read(value, job));
-    for (int option = 0; option < TASK_OPTION_COUNT; option++)
-        if (strcmp(key, option_field((enum task_option)option)) == 0 ||
+    for (enum task_option option = 0; option < TASK_OPTION_COUNT; option++)
+        if (strcmp(key, option_field(option)) == 0 ||
             strcmp(key, task_option_rows[option].name) == 0)
-            return json_is_null(value)
-                       ? 0
-                       : prefix_error(key, read_option(value, (enum task_option)option, job));
+            return json_is_null(value) ? 0 : prefix_error(key, read_option(value, option, job));
     return strncmp(key, "//", 2) == 0 ? 0 : unknown_field(key);
 }
 
@@ -193,13 +190,10 @@ void job_add_defaults(json_t *object, const json_t *defaults)
     bool settles_reruns =
         has_option(object, TASK_OPTION_RERUN) || has_option(object, TASK_OPTION_NO_RERUN);
 
-    for (int i = 0; i < TASK_OPTION_COUNT; i++) {
-        enum task_option option = (enum task_option)i;
-
+    for (enum task_option option = 0; option < TASK_OPTION_COUNT; option++)
         if (has_option(object, option) ||
             (settles_reruns && (option == TASK_OPTION_RERUN || option == TASK_OPTION_NO_RERUN)))
             json_object_del(missing, option_field(option));
-    }
     json_object_update_missing(object, missing);
     json_decref(missing);
 }

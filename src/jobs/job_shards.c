@@ -45,8 +45,10 @@ int job_shards_keep(struct graph *graph, const struct shard *shard, char **label
     int rc = split_solve_for(&split, shard);
 
     if (rc == 0) {
-        int *shard_of = split_shards(&split);
+        int *shard_of = xcalloc(split.count, sizeof *shard_of);
 
+        for (size_t job = 0; job < split.count; job++)
+            shard_of[job] = split.tests[job].shard;
         log_line("%s", split_describe(&split, shard, "jobs").text);
         *label = xstrdup(split_label(&split, shard).text);
         rc = job_shards_take(&whole, shard_of, shard->number, graph);

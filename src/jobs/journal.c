@@ -137,8 +137,7 @@ static int append(int fd, const char *text, size_t length)
 
 int journal_begin(struct journal *journal, int fd)
 {
-    static const char line[] =
-        "\n{\"runner\":\"began\"}\n"; /* the first newline ends a torn line */
+    static const char line[] = "\n{\"runner\":\"began\"}\n"; /* the first \n ends a torn line */
 
     reopen_unfinished(journal);
     return append(fd, line, strlen(line));

@@ -12,8 +12,8 @@
 #include "supervise/supervise.h"
 
 #define STEP_SUPERVISOR_FD 3
-#define STEP_SUPERVISOR_LOCK_FD \
-    4 /* the journal's, so that no new runner starts beside a dying step */
+/* The supervisor holds the journal's lock, so that no new runner starts beside a dying step. */
+#define STEP_SUPERVISOR_LOCK_FD 4
 
 struct step_order {
     bool release_slot; /* there is no step for now */

@@ -178,15 +178,6 @@ size_t split_count(const struct split *split, int shard)
     return count;
 }
 
-int *split_shards(const struct split *split)
-{
-    int *shards = xcalloc(split->count + 1, sizeof *shards);
-
-    for (size_t i = 0; i < split->count; i++)
-        shards[i] = split->tests[i].shard;
-    return shards;
-}
-
 struct split_text split_label(const struct split *split, const struct shard *shard)
 {
     struct split_text label;

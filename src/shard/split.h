@@ -42,9 +42,6 @@ int split_solve_for(struct split *split, const struct shard *shard);
 
 size_t split_count(const struct split *split, int shard);
 
-/* Each test's shard, for the caller to free. */
-int *split_shards(const struct split *split);
-
 struct split_text {
     char text[192];
 };

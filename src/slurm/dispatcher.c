@@ -388,11 +388,7 @@ int dispatcher_run(struct submission *submission, const struct submission_lease 
 int dispatcher_rejoin(struct submission *submission, const struct submission_lease *lease,
                       int tie_fd)
 {
-    char *folder = spool_of(submission);
-    bool is_needed = folder; /* another may have just finished */
-
-    free(folder);
-    if (is_needed)
+    if (spool_exists(submission)) /* another dispatcher may have just finished */
         return dispatch(&(struct dispatcher){submission, .may_launch = false}, lease, tie_fd);
     journal_catch_up(&submission->journal);
     send(tie_fd, "", 1, MSG_NOSIGNAL);

@@ -35,10 +35,9 @@ static int open_journal(struct shard_run *attempt)
     struct path path = shard_run_path(attempt, "journal.jsonl");
 
     attempt->journal_fd = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-
-    return attempt->journal_fd < 0
-               ? error_system("cannot create %s", path.text)
-               : journal_open(&attempt->journal, path.text, attempt->graph.count);
+    if (attempt->journal_fd < 0)
+        return error_system("cannot create %s", path.text);
+    return journal_open(&attempt->journal, path.text, attempt->graph.count);
 }
 
 /* The folder is entered here, because Slurm falls back to /tmp if it cannot enter it. */

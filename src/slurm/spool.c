@@ -139,6 +139,11 @@ int spool_create(struct spool *spool, const struct submission *submission, bool 
     return rc;
 }
 
+bool spool_exists(const struct submission *submission)
+{
+    return access(submission_path(submission, "spool").text, F_OK) == 0;
+}
+
 char *spool_of(const struct submission *submission)
 {
     return realpath(submission_path(submission, "spool").text, NULL);
@@ -203,11 +208,10 @@ void spool_remove(const struct spool *spool, const struct submission *submission
 static int make_folder(const struct spool *spool, int shard, int attempt, const char *name)
 {
     struct path path = spool_attempt_path(spool, shard, attempt, name);
-    int rc = 0;
 
-    if (mkdir(path.text, 0700) < 0)
-        rc = errno == EEXIST ? 1 : error_system("cannot create %s", path.text);
-    return rc;
+    if (mkdir(path.text, 0700) == 0)
+        return 0;
+    return errno == EEXIST ? 1 : error_system("cannot create %s", path.text);
 }
 
 int spool_begin_attempt(const struct spool *spool, int shard)

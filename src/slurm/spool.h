@@ -43,6 +43,7 @@ int spool_create(struct spool *spool, const struct submission *submission, bool 
 
 /* The folder of the submission's spool, for the caller to free; or NULL if it has none. */
 char *spool_of(const struct submission *submission);
+bool spool_exists(const struct submission *submission);
 
 int spool_open(struct spool *spool, const char *folder);
 void spool_close(struct spool *spool);

@@ -124,39 +124,23 @@ static struct path library_folder(void)
 static int preload(const char *folder)
 {
     struct path gate = path_format("%s/gpugate/" GATE_FILE, folder);
-    int rc = 0;
 
     /* An outer run that has named the library has already checked that the gate loads. */
-    if (!environment_text(ENV_LIBRARY) && !dlopen(gate.text, RTLD_NOW | RTLD_LOCAL)) {
-        rc = error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
-                       dlerror());
-    } else if (strchr(gate.text, ':')) {
-        rc = error_set(GPUGATE_EINVAL,
-                       "the loader cannot preload %s; move gpugate to a path with "
-                       "no colon",
-                       gate.text);
-    } else if (strchr(gate.text, ' ')) { /* a space separates entries in LD_PRELOAD */
+    if (!environment_text(ENV_LIBRARY) && !dlopen(gate.text, RTLD_NOW | RTLD_LOCAL))
+        return error_set(GPUGATE_ESYSTEM, "the gate does not load: %s; build or install it again",
+                         dlerror());
+    if (strchr(gate.text, ':'))
+        return error_set(GPUGATE_EINVAL,
+                         "the loader cannot preload %s; move gpugate to a path with no colon",
+                         gate.text);
+    if (strchr(gate.text, ' ')) { /* a space separates entries in LD_PRELOAD */
         *strrchr(gate.text, '/') = '\0';
         prepend("LD_LIBRARY_PATH", gate.text, ':');
         prepend("LD_PRELOAD", GATE_FILE, ':');
     } else {
         prepend("LD_PRELOAD", gate.text, ':');
     }
-    return rc;
-}
-
-/*
- * The plugin comes with an entry point, and not through PYTEST_PLUGINS: where that variable
- * outlives PYTHONPATH, pytest stops with an ImportError.
- */
-static void offer_plugin(const char *folder)
-{
-    struct path plugin = path_format("%s/gpugate/python", folder);
-
-    setenv(ENV_PLUGIN_DIR, plugin.text, 1);
-    prepend("PYTHONPATH", plugin.text, ':');
-    if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
-        prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
+    return 0;
 }
 
 static void pass_through_tox(void)
@@ -171,9 +155,18 @@ static void pass_through_tox(void)
     }
 }
 
+/*
+ * The plugin comes with an entry point, and not through PYTEST_PLUGINS: where that variable
+ * outlives PYTHONPATH, pytest stops with an ImportError.
+ */
 void child_env_add_plugin(void)
 {
-    offer_plugin(library_folder().text);
+    struct path plugin = path_format("%s/gpugate/python", library_folder().text);
+
+    setenv(ENV_PLUGIN_DIR, plugin.text, 1);
+    prepend("PYTHONPATH", plugin.text, ':');
+    if (environment_text("PYTEST_DISABLE_PLUGIN_AUTOLOAD"))
+        prepend("PYTEST_PLUGINS", "pytest_gpugate", ',');
     pass_through_tox();
 }
 

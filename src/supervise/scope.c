@@ -83,8 +83,13 @@ void scope_print_notices(void)
 }
 
 /* Finding no GPU is an error if the daemon has failed to read one. */
-int scope_count_gpus(void)
+int scope_join(unsigned lane_flags, uint64_t *lane)
 {
+    int rc = gpugate_private_join(lane_flags, lane);
+
+    if (rc < 0)
+        return rc;
+
     const struct state *state = state_lock();
     int count = state->gpu_count;
 
@@ -93,7 +98,7 @@ int scope_count_gpus(void)
     else
         connection_watch();
     state_unlock();
-    return count;
+    return count > 0 && (rc = child_env_add_gate()) < 0 ? rc : count;
 }
 
 static bool sees_several_gpus(void)

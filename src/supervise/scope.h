@@ -5,8 +5,11 @@
 #include "supervise/child_env.h"
 #include "supervise/spec.h"
 
-/* How many GPUs the daemon can read. From this call on, the process reconnects by itself. */
-int scope_count_gpus(void);
+/*
+ * Joins the run, and returns how many GPUs the daemon can read. If there are any, the environment
+ * gets the gate. From this call on, the process reconnects by itself.
+ */
+int scope_join(unsigned lane_flags, uint64_t *lane);
 
 /* Check this before an optional call: waiting for the daemon would stall signals and output. */
 bool scope_is_connected(void);

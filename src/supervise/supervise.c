@@ -30,13 +30,10 @@ static int open_run(const struct task_options *options)
 {
     uint64_t run = gpugate_private_begin_run();
     uint64_t lane;
-    int rc = gpugate_private_join(WIRE_LANE_OBSERVER, &lane);
-    int gpu_count = rc < 0 ? rc : scope_count_gpus();
+    int gpu_count = scope_join(WIRE_LANE_OBSERVER, &lane);
 
     if (gpu_count < 0)
         return gpu_count;
-    if (gpu_count && (rc = child_env_add_gate()) < 0)
-        return rc;
     if (!environment_text(ENV_RUN)) /* an outer run prints the same notices */
         scope_print_notices();
     child_env_put_number(ENV_RUN, run);

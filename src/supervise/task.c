@@ -106,14 +106,11 @@ static int prepare(const struct command_spec *spec, struct admission *admission)
 
     child_env_put_options(options);
 
-    int rc = gpugate_private_join(flags | (spec->role == SUPERVISE_TEST ? WIRE_LANE_USES_CPU : 0),
-                                  &lane);
-    int gpu_count = rc < 0 ? rc : scope_count_gpus();
+    int gpu_count =
+        scope_join(flags | (spec->role == SUPERVISE_TEST ? WIRE_LANE_USES_CPU : 0), &lane);
 
     if (gpu_count < 0)
         return gpu_count;
-    if (gpu_count && (rc = child_env_add_gate()) < 0)
-        return rc;
     if (spec->name)
         wire_bound_name(spec->name, admission->name);
     else
