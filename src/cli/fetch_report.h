@@ -18,7 +18,5 @@ int fetch_report(int64_t id, json_t **report, struct trace *trace);
 /* Takes the values of --baseline and --max-growth, either of which may be NULL. */
 int fetch_baseline(const char *path, const char *max_growth, struct fetch_baseline *baseline);
 
-/*
- * Adds the comparison to the report. False, with the reasons on stderr, if the run does not pass.
- */
+/* Adds the comparison to the report. False, with the reasons on stderr, if the run fails it. */
 bool fetch_compare(json_t *report, const struct fetch_baseline *baseline);

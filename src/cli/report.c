@@ -29,7 +29,7 @@ static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
 };
 
-/* From the first line of its record. */
+/* `line` is the first line of the run's record. */
 static json_t *describe_run(const char *line)
 {
     json_t *header = json_loads(line, 0, NULL);

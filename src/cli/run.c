@@ -233,9 +233,7 @@ static int run(const struct cli_arguments *arguments)
 
     if (!arguments->operand_count)
         return error_set(GPUGATE_EINVAL, "no command given; try `gpugate run -- pytest -n 16`");
-    /*
-     * Plain ctest is refused: a pytest among its tests would take the shard, and ctest would not.
-     */
+    /* Plain ctest is refused: a pytest among its tests would take the shard in its place. */
     if ((values[SHARD] || values[SLURM]) && strcmp(basename(arguments->operands[0]), "ctest") == 0)
         return error_set(GPUGATE_EINVAL, "plain ctest cannot be split; write `-- gpugate ctest`");
     if ((rc = check_files(arguments)) == 0 &&

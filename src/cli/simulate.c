@@ -106,7 +106,7 @@ static void print_text(size_t tests, const struct sim_setup *setup, const struct
                result->too_large);
 }
 
-/* The part borrows the records. */
+/* The shard's trace shares its records with the whole trace, so only its array is freed. */
 static json_t *replay_shard(const struct trace *trace, const struct split *split, int number,
                             const struct sim_setup *setup)
 {

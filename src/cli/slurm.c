@@ -177,9 +177,7 @@ int cli_slurm_await_command(struct submission *submission, const char *junit, co
     submission_prune();
     log_line("submission %lld", (long long)submission->id);
     rc = follow(submission, &(struct follow_options){.junit = junit, .owns = true});
-    /*
-     * The reports are written again, because the dispatcher's failure to do so cannot fail `run`.
-     */
+    /* The reports are written again here, where a failure to write them can fail `run`. */
     if (rc == 0 && shard_results_write_wanted(submission) < 0)
         return GPUGATE_ESYSTEM;
     if (rc >= 0 && trace && write_learned(submission, trace) < 0)

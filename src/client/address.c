@@ -181,8 +181,7 @@ static int open_socket(const char *path, bool listening)
 
 /*
  * A process's first connection waits for a shared socket that has no listener, because the daemon
- * may be restarting. Later connections do not: connection_open() retries them with the lock
- * released.
+ * may be restarting. connection_open() retries later ones, with the lock released.
  */
 static int connect_with_retries(const struct address *address)
 {

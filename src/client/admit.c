@@ -53,9 +53,7 @@ static int choose(const struct state *state, const struct gpugate_private_reques
     if (!known_count)
         return error_set(GPUGATE_EDEVICE,
                          "no GPU is visible; check the *_VISIBLE_DEVICES variables");
-    /*
-     * A marked test gets the GPUs that there are, and skips or fails as it would without gpugate.
-     */
+    /* A marked test gets the GPUs that exist, and skips or fails as it would without gpugate. */
     if (known_count < choice->count && (wanted->flags & WIRE_REQUEST_OR_LESS) && !places)
         choice->count = known_count;
     if (known_count < choice->count)

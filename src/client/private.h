@@ -26,8 +26,7 @@ int gpugate_private_account(const char *gpu, enum gpugate_heap heap);
 
 /*
  * Requests memory, and returns an enum wire_answer or an error. If answer_lets_pass(), the bytes
- * are pending until gpugate_private_settle(). gpugate_last_error() has the answer's explanation, or
- * is empty.
+ * are pending until gpugate_private_settle(). gpugate_last_error() has any explanation, or "".
  */
 int gpugate_private_take(int account, int64_t bytes, unsigned flags, int refusals);
 void gpugate_private_settle(int account, int64_t pending_bytes, int64_t held_change_bytes);

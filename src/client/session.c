@@ -227,9 +227,7 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
     return rc;
 }
 
-/*
- * This waits for the reply, so that the daemon has the note before it learns that the process died.
- */
+/* The note waits for its reply, so that the daemon has it before the process can die. */
 void gpugate_private_note(enum wire_failure_kind failure_kind)
 {
     struct state *state = state_lock();

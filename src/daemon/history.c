@@ -146,8 +146,7 @@ static struct core_group_spec describe_group(struct message *message, struct wir
         byte_ms += (double)part.mean_bytes * (double)clamp64(part.duration_ms, 1, INT32_MAX);
     }
     whole.mean_bytes = (int64_t)(byte_ms / (double)max64(weight_ms, 1));
-    /* A final group that used no memory is unknown: it may have skipped on a GPU that is too small.
-     */
+    /* A final group that used no memory is unknown: it may have skipped on too small a GPU. */
     if (spec.is_final && !whole.peak_bytes && view_gpu_count(message->core) > 1)
         whole.known = false;
     if (whole.known)

@@ -1,4 +1,4 @@
-/* Between the core, which does no I/O, and the store. */
+/* Carries history between the store and the core, which does no I/O. */
 #pragma once
 
 #include "daemon/message.h"

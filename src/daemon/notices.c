@@ -18,7 +18,7 @@ int notices_on_await(struct message *message)
     return 0;
 }
 
-/* Takes the text over. */
+/* Frees the text. */
 static void tell(struct peer *peer, char *text)
 {
     struct wire_buffer reply = {0};

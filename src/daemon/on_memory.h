@@ -8,7 +8,7 @@ int on_memory_usage(struct message *message);
 int on_memory_available(struct message *message);
 int on_memory_watch(struct message *message);
 
-/* Takes back what a HELLO says that an earlier daemon granted. A GPU that has gone is left out. */
+/* Restores the grants of an earlier daemon, as a HELLO lists them, except on GPUs that are gone. */
 void on_memory_restore(struct message *message);
 
 void on_memory_put_grant(const struct daemon *daemon, const struct core_decision *decision,

@@ -155,8 +155,7 @@ static void request_reading(struct daemon *daemon, bool somebody_waits)
 
 int64_t readings_schedule(struct daemon *daemon)
 {
-    /* An unused GPU is read while there are peers, because one may be about to ask for the status.
-     */
+    /* An unused GPU is read while there are peers, because one may soon ask for the status. */
     static const int64_t intervals_ms[] = {[CORE_UNUSED] = RUNNING_EVERY_MS,
                                            [CORE_RUNNING] = RUNNING_EVERY_MS,
                                            [CORE_FREEING] = FREEING_EVERY_MS,

@@ -16,7 +16,7 @@ static struct lane_view lane_of(const struct daemon *daemon, const struct core_d
     return view_lane(daemon->core, view_client(decision->client).lane);
 }
 
-/* Of the lane's processes, the one that holds most. */
+/* The lane's process that holds most. */
 static pid_t pid_of(const struct core_lane *lane, int p)
 {
     const struct core_client *most = view_next_client(lane, NULL);

@@ -288,8 +288,7 @@ static void end_finished(struct daemon *daemon)
     }
 }
 
-/* A turn flushes one recording: hundreds can fall due together, and every client waits meanwhile.
- */
+/* A turn flushes one recording, as hundreds can fall due together and would hold up the clients. */
 static void flush_oldest(struct daemon *daemon)
 {
     struct recording *oldest = NULL;

@@ -91,7 +91,7 @@ int service_open(struct service *service, bool on_demand)
     return rc;
 }
 
-/* Only readiness is worth waiting for a manager that is behind with its messages. */
+/* All news but readiness takes MSG_DONTWAIT, so that a busy manager cannot hold up the daemon. */
 static void notify(const struct service *service, const char *news, int flags)
 {
     if (!service->manager_size)
@@ -111,7 +111,7 @@ static void on_watchdog_due(uv_timer_t *timer)
     notify(timer->data, "WATCHDOG=1", MSG_DONTWAIT);
 }
 
-/* `systemctl status` shows the latest. */
+/* `systemctl status` shows the latest status. */
 static void set_status(const struct service *service, const char *status)
 {
     char *news = xformat("STATUS=%.*s", (int)strcspn(status, "\n"), status);

@@ -1,7 +1,6 @@
 /*
- * A function run in a child, under a deadline. The doctor runs on machines where something is
- * wrong, so whatever could hang or abort runs in a child: vendors' libraries, and calls to the
- * daemon.
+ * Runs a function in a child, under a deadline. The doctor calls vendors' libraries and the daemon
+ * only in this way, because on a broken machine they can hang or abort.
  */
 #pragma once
 
@@ -35,9 +34,6 @@ void timed_child_end(struct timed_child *child);
 /* Starts a child, takes its answer and ends it. */
 json_t *timed_child_run(timed_child_function *function, const void *data, int64_t timeout_ms);
 
-/*
- * While signals are held, SIGINT, SIGTERM and SIGHUP only end the waits for children, which leaves
- * time to clean up.
- */
+/* While held, SIGINT, SIGTERM and SIGHUP only end the waits, so that the caller can clean up. */
 void timed_child_hold_signals(bool hold);
 bool timed_child_is_interrupted(void);

@@ -138,9 +138,7 @@ static bool try_backend(const struct backend *backend, const struct config *conf
 
 static void discover_amd(const struct config *config, bool try_rocm_smi, struct gpu_list *list)
 {
-    /*
-     * ROCm SMI is tried only if /sys has a GPU: it ignores sysfs_root, and prints if it finds none.
-     */
+    /* ROCm SMI needs a GPU in /sys: it ignores sysfs_root, and prints if it finds none. */
     try_rocm_smi &= strcmp(config->sysfs_root, "/sys") == 0 && sysfs_backend.expects_gpu(config);
     if (try_rocm_smi && try_backend(&rocm_smi_backend, config, false, list))
         return;

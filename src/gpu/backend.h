@@ -1,6 +1,4 @@
-/*
- * Ways of reading GPUs. Only a child process uses them, since a vendor's library can hang or abort.
- */
+/* Ways of reading GPUs. Only child processes use them, as a vendor's library can hang or abort. */
 #pragma once
 
 #include <sys/types.h>

@@ -18,9 +18,7 @@
 #define GATE_NAME "libgpugate-preload"
 #define CAUSE_MAX 512
 
-/*
- * Removes the gate from LD_PRELOAD. The daemon may have inherited it, and the probe is no client.
- */
+/* Removes any gate that the daemon inherited from LD_PRELOAD, because the probe is no client. */
 static char *without_gate(const char *variable)
 {
     char *kept = xcalloc(strlen(variable) + 2, 1);

@@ -1,7 +1,6 @@
 /*
  * Checks a GPU from the daemon's loop, by running `gpugate probe` on it. Nothing here blocks, and
- * the daemon never loads a GPU runtime. Each GPU has its own struct health_check, which starts
- * zeroed.
+ * the daemon never loads a GPU runtime. Each GPU has a struct health_check, which starts zeroed.
  */
 #pragma once
 
@@ -18,9 +17,7 @@ enum health_result {
 
 struct health_check;
 
-/*
- * `cause` is "" for a healthy GPU, and lasts for the call. The callback may start the next check.
- */
+/* `cause` is "" for a healthy GPU, and lasts for the call. The callback may start a new check. */
 typedef void health_check_callback(struct health_check *check, enum health_result result,
                                    const char *cause);
 

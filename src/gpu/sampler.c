@@ -110,9 +110,7 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
         bool complete = read_gpus(&sampler->list, &found, extras, &sampler->reading);
 
         send(fd, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
-        /*
-         * Discovery is repeated, because a child that starts during a GPU's reset misses that GPU.
-         */
+        /* Discovery is repeated, because a child that starts during a reset misses that GPU. */
         if (!complete && clock_now_ms() - discovered_ms >= RESTART_PAUSE_MS) {
             backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
             discovered_ms = clock_now_ms();

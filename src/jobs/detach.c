@@ -12,9 +12,7 @@
 
 #define LOG_RESERVE_BYTES 4096
 
-/*
- * The runner gives up the submitter's stderr, or a caller that reads it would wait for the runner.
- */
+/* The runner gives up the submitter's stderr, or whoever reads it would wait for the runner. */
 static void open_log(const struct submission *submission)
 {
     int log_fd = open(submission_path(submission, "runner.log").text,

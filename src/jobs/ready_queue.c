@@ -123,7 +123,7 @@ static void reopen_servers(struct ready_queue *queue)
 {
     const struct graph *graph = &queue->submission->graph;
 
-    /* First, since a job that is skipped again needs no server. */
+    /* Skipping comes first, because a job that is skipped again needs no server. */
     for (size_t job = 0; job < graph->count; job++)
         if (job_has_failed(result_of(queue, job)->state))
             skip_dependents(queue, job);

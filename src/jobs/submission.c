@@ -322,9 +322,7 @@ static int open_inside(const struct submission *submission, const char *name, in
     return open(submission_path(submission, name).text, flags | O_CLOEXEC);
 }
 
-/*
- * With no runner, the lock is waited for: its holders are supervisors that are ending their steps.
- */
+/* With no runner, this waits for the lock: its holders are supervisors that are ending steps. */
 static bool take_lock(const struct submission *submission, int fd)
 {
     for (int64_t waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) < 0; waited_ms += LOCK_RETRY_MS) {

@@ -56,10 +56,7 @@ struct submission_lease {
 /* Creates the submission's folder, with the jobs of its graph. */
 int submission_create(struct submission *submission);
 
-/*
- * `id` is as the user typed it, or NULL for the latest from the working folder. The journal is left
- * unread.
- */
+/* `id` is as typed, or NULL for the latest from the working folder. The journal is left unread. */
 int submission_open(struct submission *submission, const char *id);
 
 /* Stores the JUnit path for later runners. Does nothing while there is a runner. */

@@ -35,9 +35,8 @@ struct supervisor_pool {
     struct list supervisors;
 
     /*
-     * If a supervisor exits during a step, the step is reported as gpugate's own failure, unless
-     * the supervisor was dismissed. After a dismissal or a SIGTERM, the step is reported as
-     * interrupted.
+     * A step whose supervisor exits is reported as gpugate's own failure, unless the supervisor was
+     * dismissed. After a dismissal or a SIGTERM, the step is reported as interrupted.
      */
     void (*on_report)(struct supervisor *supervisor, const struct step_report *report);
 };

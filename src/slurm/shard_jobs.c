@@ -69,9 +69,7 @@ static void copy_earlier_result(const char *text, void *context)
     json_decref(line);
 }
 
-/*
- * Before the runner starts, a cancelled job is journalled as failed, or the runner would reopen it.
- */
+/* Until the runner starts, a cancelled job is journalled as failed, so that it is not reopened. */
 static void cancel(const char *text, void *context)
 {
     static const struct job_result cancelled = {.state = JOB_CANCELLED,

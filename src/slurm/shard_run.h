@@ -18,10 +18,7 @@ struct shard_run {
     struct journal journal;
 };
 
-/*
- * Enters the jobs' folder. From then on, SIGTERM, SIGINT and SIGHUP only set
- * shard_run_is_stopped().
- */
+/* Enters the jobs' folder. SIGTERM, SIGINT and SIGHUP then only set shard_run_is_stopped(). */
 int shard_run_open(struct shard_run *attempt, const char *spool_folder);
 void shard_run_close(struct shard_run *attempt);
 

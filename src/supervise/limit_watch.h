@@ -6,8 +6,5 @@
 /* Kills the descendants whose task is past its limit by the driver's figures. Returns true. */
 bool limit_watch_run(void);
 
-/*
- * For a task's supervisor: reports the descendants' DRM memory, then enforces the limit. False if
- * there is no such memory and no limit.
- */
+/* Reports the task's DRM memory, then enforces its limit. False if the task has neither. */
 bool limit_watch_task(void);

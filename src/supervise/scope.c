@@ -49,9 +49,7 @@ int64_t scope_queued_ms(void)
     return queued.total_ms;
 }
 
-/*
- * The daemon ends the waits, because a thread at the gate cannot act on the program's own signal.
- */
+/* The daemon ends the waits, because a thread at the gate cannot act on the program's signal. */
 void scope_end_waits(void)
 {
     struct wire_buffer frame = {0};

@@ -58,9 +58,7 @@ void log_detect_journal(void)
     struct stat status;
     char own[48];
 
-    /*
-     * The raw system call, because the gate links this file and fstat() is newer than glibc 2.28.
-     */
+    /* This uses the raw system call: the gate links this file, and glibc 2.28 has no fstat(). */
     if (!stream || syscall(SYS_fstat, STDERR_FILENO, &status) < 0)
         return;
     snprintf(own, sizeof own, "%lu:%lu", (unsigned long)status.st_dev,

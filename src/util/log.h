@@ -8,7 +8,5 @@ void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Like log_line(), for a message that reports no problem. Only the journal shows a difference. */
 void log_news(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/*
- * From this call on, if stderr is systemd's journal, lines start with a priority, not the prefix.
- */
+/* From this call on, lines to systemd's journal start with a priority, not the prefix. */
 void log_detect_journal(void);
