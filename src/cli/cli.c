@@ -10,7 +10,6 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/suggest.h"
-#include "util/xalloc.h"
 
 static int own_option_count(const struct cli_command *command)
 {

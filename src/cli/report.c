@@ -3,7 +3,6 @@
 
 #include "cli/cli.h"
 #include "cli/fetch_report.h"
-#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/text.h"

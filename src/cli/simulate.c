@@ -3,7 +3,6 @@
 #include "cli/cli.h"
 #include "shard/split.h"
 #include "sim/sim.h"
-#include "util/environment.h"
 #include "util/error.h"
 #include "util/json_get.h"
 #include "util/units.h"

@@ -13,7 +13,6 @@
 #include "util/error.h"
 #include "util/log.h"
 #include "util/text.h"
-#include "util/xalloc.h"
 
 enum {
     WAIT,

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <stddef.h>
-
 #define PROJECT_NAME_MAX 256
 
 /*

@@ -14,7 +14,6 @@
 #include "util/files.h"
 #include "util/log.h"
 #include "util/spawn.h"
-#include "util/xalloc.h"
 
 #define LOG_MAX_BYTES MIB
 

@@ -1,7 +1,6 @@
 #include "daemon/on_memory.h"
 
 #include "daemon/limits.h"
-#include "daemon/message.h"
 
 static int only_pool(const struct message *message, struct wire_view *amount)
 {

@@ -4,7 +4,6 @@
 
 #include "daemon/advice.h"
 #include "daemon/history.h"
-#include "daemon/message.h"
 
 static int check_owner(const struct core_client *client)
 {

@@ -18,10 +18,8 @@
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/files.h"
-#include "util/json_get.h"
 #include "util/spawn.h"
 #include "util/text.h"
-#include "util/xalloc.h"
 
 /* The budget is far above any real context, so the allocation never looks impossible. */
 #define BUDGET "64G"

@@ -1,6 +1,5 @@
 /* The daemon that this user's commands would reach. */
 #include "doctor/checks.h"
-#include "util/json_get.h"
 
 /* The daemon's facts, less the lanes, which name people's tasks, and the UUIDs. */
 static json_t *ask(const void *unused)

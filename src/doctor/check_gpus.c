@@ -1,7 +1,6 @@
 /* The GPUs as this user and this config find them, whatever the daemon does. */
 #include "doctor/checks.h"
 #include "gpu/backend.h"
-#include "util/json_get.h"
 #include "util/text.h"
 
 struct search {

@@ -1,7 +1,6 @@
 /* Which GPUs each runtime sees, in what order, and what the variables have to do with it. */
 #include "doctor/checks.h"
 #include "gpu/probe.h"
-#include "util/json_get.h"
 #include "util/visible_devices.h"
 #include "util/xalloc.h"
 

@@ -15,7 +15,6 @@
 #include "shard/shard.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
-#include "util/environment.h"
 #include "util/error.h"
 #include "util/json_get.h"
 #include "util/xalloc.h"
