@@ -104,18 +104,6 @@ static void add_line(struct recording *recording, json_t *line)
     free(text);
 }
 
-struct user_filter {
-    const struct daemon *daemon;
-    uint32_t uid;
-};
-
-static bool is_being_recorded(const void *context, uint64_t token)
-{
-    const struct user_filter *user_filter = context;
-
-    return find(user_filter->daemon, user_filter->uid, token) != NULL;
-}
-
 /* An earlier daemon may have begun the file, and may have died in the middle of a line. */
 static int open_file(const struct daemon *daemon, struct recording *recording)
 {
@@ -127,8 +115,11 @@ static int open_file(const struct daemon *daemon, struct recording *recording)
     struct path path = entry ? runs_path(&runs, entry) : runs_new_path(&runs, recording->token);
 
     recording->path = xstrdup(path.text);
-    if (!entry)
-        runs_prune(&runs, is_being_recorded, &(struct user_filter){daemon, recording->uid});
+    if (!entry) {
+        for (size_t i = 0; i < runs.count; i++)
+            runs.entries[i].is_live = find(daemon, recording->uid, runs.entries[i].token);
+        runs_prune(&runs);
+    }
 
     int fd = open(recording->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 

@@ -27,7 +27,7 @@ static void open_log(const struct submission *submission)
 static int reread_journal(struct submission *submission)
 {
     close(fileno(submission->journal.file)); /* fclose() would seek in it */
-    return submission_open_journal(submission, &submission->journal);
+    return submission_open_journal(submission);
 }
 
 static int await_start(int tie_fd, bool tied)

@@ -241,8 +241,7 @@ int step_supervisor_serve(const char *folder)
     struct step_order order;
 
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    child_accept_signals_from(getppid());
-    child_tie_commands();
+    child_serve_runner(getppid());
     prctl(PR_SET_NAME, "gpugate-steward");
     supervisor.folder = folder;
     supervisor.jobs_fd = open(path_format("%s/jobs.jsonl", folder).text, O_RDONLY | O_CLOEXEC);

@@ -131,9 +131,9 @@ static void write_header(FILE *out, const void *data)
     json_decref(header);
 }
 
-int submission_open_journal(const struct submission *submission, struct journal *journal)
+int submission_open_journal(struct submission *submission)
 {
-    return journal_open(journal, submission_path(submission, "journal.jsonl").text,
+    return journal_open(&submission->journal, submission_path(submission, "journal.jsonl").text,
                         submission->graph.count);
 }
 
@@ -155,7 +155,7 @@ static int fill_folder(struct submission *submission)
         (rc = files_write(submission_path(submission, "submission.json").text, write_header,
                           submission)))
         return rc;
-    return submission_open_journal(submission, &submission->journal);
+    return submission_open_journal(submission);
 }
 
 int submission_create(struct submission *submission)
@@ -220,7 +220,7 @@ static int read_folder(struct submission *submission)
         rc = error_system("cannot read %s", link.text);
     if (rc == 0)
         rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);
-    return rc < 0 ? rc : submission_open_journal(submission, &submission->journal);
+    return rc < 0 ? rc : submission_open_journal(submission);
 }
 
 /* The default is the latest from this folder, so that pipelines that share a user stay apart. */

@@ -62,7 +62,7 @@ int submission_open(struct submission *submission, const char *id);
 /* Stores the JUnit path for later runners. Does nothing while there is a runner. */
 int submission_keep_junit(struct submission *submission, const char *path);
 
-int submission_open_journal(const struct submission *submission, struct journal *journal);
+int submission_open_journal(struct submission *submission);
 void submission_close(struct submission *submission);
 void submission_remove(const struct submission *submission);
 

@@ -94,12 +94,6 @@ static void put(struct canvas *canvas, const char *text, int end)
     }
 }
 
-static void set_colour(const struct canvas *canvas, enum colour colour, bool begins)
-{
-    if (canvas->coloured && colour != COLOUR_PLAIN)
-        fputs(colour_codes[begins ? colour : COLOUR_PLAIN], canvas->out);
-}
-
 bool colour_is_terminal(FILE *out)
 {
     const char *kind = environment_text("TERM");
@@ -134,11 +128,10 @@ void canvas_print(struct canvas *canvas, enum colour colour, const char *format,
     free(text);
 }
 
-void canvas_name(struct canvas *canvas, enum colour colour, const char *name)
+void canvas_name(struct canvas *canvas, const char *name)
 {
     int width = measure(canvas, name);
 
-    set_colour(canvas, colour, true);
     if (canvas->column + width > canvas->width) {
         put(canvas, name, canvas->column + (canvas->width - canvas->column) / 4);
         put(canvas, canvas->graphic ? "…" : "..", canvas->width);
@@ -150,17 +143,18 @@ void canvas_name(struct canvas *canvas, enum colour colour, const char *name)
         }
     }
     put(canvas, name, canvas->width);
-    set_colour(canvas, colour, false);
 }
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count)
 {
-    if (count <= 0)
-        return;
-    set_colour(canvas, colour, true);
+    bool coloured = canvas->coloured && colour != COLOUR_PLAIN && count > 0;
+
+    if (coloured)
+        fputs(colour_codes[colour], canvas->out);
     for (int i = 0; i < count; i++)
         put(canvas, glyph, canvas->width);
-    set_colour(canvas, colour, false);
+    if (coloured)
+        fputs(colour_codes[COLOUR_PLAIN], canvas->out);
 }
 
 /* A full line is not erased, as that takes its last character. A last newline would scroll. */

@@ -44,7 +44,7 @@ void canvas_print(struct canvas *canvas, enum colour colour, const char *format,
     __attribute__((format(printf, 3, 4)));
 
 /* Adds a name to the line. A long name loses its middle, because tests differ at the end. */
-void canvas_name(struct canvas *canvas, enum colour colour, const char *name);
+void canvas_name(struct canvas *canvas, const char *name);
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count);
 void canvas_end_line(struct canvas *canvas);

@@ -114,7 +114,7 @@ static void draw_task(struct canvas *canvas, const json_t *lane)
     if (*json_get_text(lane, "task") && json_get_number(lane, "attempt"))
         canvas_print(canvas, COLOUR_YELLOW, "(rerun) ");
     if (*json_get_text(lane, "task"))
-        canvas_name(canvas, COLOUR_PLAIN, json_get_text(lane, "task"));
+        canvas_name(canvas, json_get_text(lane, "task"));
     else
         canvas_print(canvas, COLOUR_DIM,
                      json_get_flag(lane, "exclusive") ? "a whole run" : "no task");

@@ -26,8 +26,8 @@ void runs_open(struct runs *runs, const char *state_folder, uint32_t uid)
         if (!dash)
             continue;
         runs->entries = xgrow(runs->entries, runs->count, sizeof *runs->entries);
-        runs->entries[runs->count++] =
-            (struct runs_entry){(int64_t)leading_number(file->d_name), leading_number(dash + 1)};
+        runs->entries[runs->count++] = (struct runs_entry){
+            .id = (int64_t)leading_number(file->d_name), .token = leading_number(dash + 1)};
     }
     if (folder)
         closedir(folder);
@@ -56,15 +56,14 @@ struct path runs_path(const struct runs *runs, const struct runs_entry *entry)
 
 struct path runs_new_path(const struct runs *runs, uint64_t token)
 {
-    struct runs_entry entry = {runs->count ? runs->entries[runs->count - 1].id + 1 : 1, token};
+    int64_t id = runs->count ? runs->entries[runs->count - 1].id + 1 : 1;
 
     if (!runs->count)
         address_make_folders(runs->folder);
-    return runs_path(runs, &entry);
+    return runs_path(runs, &(struct runs_entry){.id = id, .token = token});
 }
 
-void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
-                const void *context)
+void runs_prune(const struct runs *runs)
 {
     int64_t bytes = 0;
 
@@ -75,8 +74,7 @@ void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, ui
 
         if (newer < RUNS_KEPT && stat(path.text, &status) == 0)
             bytes += status.st_size;
-        if ((newer + 1 >= RUNS_KEPT || bytes > RUNS_USER_MAX_BYTES) &&
-            !is_live(context, entry->token))
+        if ((newer + 1 >= RUNS_KEPT || bytes > RUNS_USER_MAX_BYTES) && !entry->is_live)
             unlink(path.text);
     }
 }

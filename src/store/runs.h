@@ -14,6 +14,7 @@
 struct runs_entry {
     int64_t id;
     uint64_t token;
+    bool is_live; /* set by the caller, for runs_prune() */
 };
 
 /* One user's runs, oldest first. */
@@ -33,6 +34,5 @@ const struct runs_entry *runs_find(const struct runs *runs, int64_t id, uint64_t
 struct path runs_path(const struct runs *runs, const struct runs_entry *entry);
 struct path runs_new_path(const struct runs *runs, uint64_t token);
 
-/* Deletes the oldest runs to make room for one more. A run for which `is_live` is true stays. */
-void runs_prune(const struct runs *runs, bool (*is_live)(const void *context, uint64_t token),
-                const void *context);
+/* Deletes the oldest runs to make room for one more. A live run stays. */
+void runs_prune(const struct runs *runs);

@@ -128,13 +128,9 @@ static void restore_signals(const struct signals *signals)
     sigprocmask(SIG_SETMASK, &signals->mask_before, NULL);
 }
 
-void child_accept_signals_from(pid_t sender)
+void child_serve_runner(pid_t runner)
 {
-    only_sender = sender;
-}
-
-void child_tie_commands(void)
-{
+    only_sender = runner;
     spawn_flags = SPAWN_TIED;
 }
 

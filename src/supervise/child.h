@@ -31,13 +31,11 @@ struct child_end {
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);
 
 /*
- * From this call on, only signals from `sender` count. Other senders cannot always be traced to the
- * command's tree, because they may have exited.
+ * For a step supervisor. From this call on, a command's first process, and no other, is killed if
+ * this process dies. Only the runner's signals count, because another sender may have exited, and
+ * then cannot be traced to the command's tree.
  */
-void child_accept_signals_from(pid_t sender);
-
-/* From this call on, a command's first process, and no other, is killed if this process dies. */
-void child_tie_commands(void);
+void child_serve_runner(pid_t runner);
 
 /* True if something that a command started is still running. */
 bool child_has_leftovers(void);
