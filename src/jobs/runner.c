@@ -339,7 +339,7 @@ static int open_runner(struct runner *runner, struct submission *submission, int
                                             .folder = submission->folder,
                                             .lock_fd = journal_fd,
                                             .on_report = on_report};
-    list_init(&runner->pool.supervisors);
+    supervisor_pool_start(&runner->pool);
     runner->offsets = xcalloc(graph->count + 1, sizeof *runner->offsets);
     for (size_t i = 0; i < graph->count; i++)
         runner->offsets[i + 1] = runner->offsets[i] + (int64_t)strlen(graph->nodes[i]->line) + 1;

@@ -14,8 +14,6 @@ static void on_closed(uv_handle_t *handle)
 {
     struct supervisor *supervisor = handle->data;
 
-    if (--supervisor->open_handles)
-        return;
     close(supervisor->fd);
     free(supervisor);
 }
@@ -50,15 +48,8 @@ static void on_readable(uv_poll_t *poll, int status, int events)
         uv_poll_stop(poll);
 }
 
-static void on_sigchld(uv_signal_t *watch, int number)
+static void take_exit(struct supervisor *supervisor, int status)
 {
-    struct supervisor *supervisor = watch->data;
-    int status;
-
-    (void)number;
-    if (waitpid(supervisor->pid, &status, WNOHANG) <= 0)
-        return;
-
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     struct step_report report = {.event = STEP_ENDED, .own_failure = !supervisor->dismissed};
 
@@ -68,13 +59,36 @@ static void on_sigchld(uv_signal_t *watch, int number)
     take_reports(supervisor);
     list_remove(&supervisor->link);
     uv_close((uv_handle_t *)&supervisor->poll, on_closed);
-    uv_close((uv_handle_t *)watch, on_closed);
     if (report.own_failure)
         snprintf(report.result.advice, sizeof report.result.advice,
                  "its supervisor ended with %s %d", signal ? "signal" : "status",
                  signal ? signal : WEXITSTATUS(status));
     if (supervisor_has_step(supervisor))
         take_report(supervisor, &report);
+}
+
+/* One watcher serves all: libuv queues each signal once for each watcher, and drops any overflow.
+ */
+static void on_sigchld(uv_signal_t *watcher, int number)
+{
+    struct supervisor_pool *pool = watcher->data;
+    int status;
+
+    (void)number;
+    LIST_EACH (struct supervisor, supervisor, &pool->supervisors)
+        if (waitpid(supervisor->pid, &status, WNOHANG) > 0)
+            take_exit(supervisor, status);
+    if (list_empty(&pool->supervisors))
+        uv_unref((uv_handle_t *)watcher);
+}
+
+void supervisor_pool_start(struct supervisor_pool *pool)
+{
+    list_init(&pool->supervisors);
+    uv_signal_init(pool->loop, &pool->sigchld);
+    pool->sigchld.data = pool;
+    uv_signal_start(&pool->sigchld, on_sigchld, SIGCHLD);
+    uv_unref((uv_handle_t *)&pool->sigchld);
 }
 
 static pid_t spawn_supervisor(const struct supervisor_pool *pool, int socket_fd)
@@ -98,22 +112,22 @@ static struct supervisor *start_supervisor(struct supervisor_pool *pool)
         return NULL;
     }
 
-    struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
+    pid_t pid = spawn_supervisor(pool, ends[1]);
 
-    *supervisor = (struct supervisor){.pool = pool, .fd = ends[0], .open_handles = 1};
-    supervisor->sigchld.data = supervisor;
-    uv_signal_init(pool->loop, &supervisor->sigchld);
-    uv_signal_start(&supervisor->sigchld, on_sigchld, SIGCHLD);
-    supervisor->pid = spawn_supervisor(pool, ends[1]);
-    close(ends[1]);
-    if (supervisor->pid < 0) {
+    if (pid < 0)
         error_describe("cannot start a supervisor: %s", uv_strerror(-errno));
-        uv_close((uv_handle_t *)&supervisor->sigchld, on_closed);
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
         return NULL;
     }
+
+    struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
+
+    *supervisor = (struct supervisor){.pool = pool, .pid = pid, .fd = ends[0]};
+    uv_ref((uv_handle_t *)&pool->sigchld);
     uv_poll_init(pool->loop, &supervisor->poll, supervisor->fd);
     supervisor->poll.data = supervisor;
-    supervisor->open_handles++;
     uv_poll_start(&supervisor->poll, UV_READABLE, on_readable);
     list_append(&pool->supervisors, &supervisor->link);
     return supervisor;

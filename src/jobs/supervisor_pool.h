@@ -22,10 +22,8 @@ struct supervisor {
     struct step_order order;
 
     pid_t pid;
-    uv_signal_t sigchld;
     uv_poll_t poll;
     int fd;
-    int open_handles;
 };
 
 struct supervisor_pool {
@@ -33,6 +31,7 @@ struct supervisor_pool {
     const char *folder;
     int lock_fd;
     struct list supervisors;
+    uv_signal_t sigchld; /* keeps the loop running while there is a supervisor */
 
     /*
      * A step whose supervisor exits is reported as gpugate's own failure, unless the supervisor was
@@ -40,6 +39,9 @@ struct supervisor_pool {
      */
     void (*on_report)(struct supervisor *supervisor, const struct step_report *report);
 };
+
+/* Call once `loop`, `folder`, `lock_fd` and `on_report` are set. */
+void supervisor_pool_start(struct supervisor_pool *pool);
 
 /* An idle supervisor, started if need be. NULL, with a message, if none can be started. */
 struct supervisor *supervisor_pool_take_idle(struct supervisor_pool *pool);
