@@ -40,7 +40,7 @@ int64_t gpugate_private_held_bytes(void);
 
 /* Tasks and runs (session.c) */
 
-struct gpugate_private_ending {
+struct gpugate_private_result {
     enum gpugate_outcome outcome;
     const char *failure; /* may be NULL */
     bool is_final;       /* the attempt has been reported, and cannot be discarded */
@@ -50,7 +50,7 @@ struct gpugate_private_ending {
     int64_t shared_bytes;    /* of its peak, for fixtures that other tests use too */
 };
 
-struct gpugate_private_judgement {
+struct gpugate_private_verdict {
     enum gpugate_verdict verdict;
     const char *verdict_name;
     bool again;  /* discard the attempt, and begin the task again */
@@ -70,12 +70,12 @@ int gpugate_private_join(unsigned lane_flags, uint64_t *token);
 int gpugate_private_task_begin(const char *name, unsigned task_flags);
 
 /* Judges the attempt, and ends it if `end`. */
-int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *ending,
-                               struct gpugate_private_judgement *judgement);
+int gpugate_private_task_judge(bool end, const struct gpugate_private_result *result,
+                               struct gpugate_private_verdict *info);
 
 /* Judges a task of this run whose process has died: "" is the latest, and NULL a compile step. */
-int gpugate_private_autopsy(const char *name, const struct gpugate_private_ending *ending,
-                            struct gpugate_private_judgement *judgement);
+int gpugate_private_autopsy(const char *name, const struct gpugate_private_result *result,
+                            struct gpugate_private_verdict *info);
 
 /* Tells the daemon what the gate has seen the driver answer. */
 void gpugate_private_note(enum wire_failure_kind failure_kind);

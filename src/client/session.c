@@ -147,35 +147,34 @@ static void put_failure(struct wire_buffer *frame, const char *failure)
     free(ends);
 }
 
-static void put_ending(struct wire_buffer *frame, const struct gpugate_private_ending *ending)
+static void put_result(struct wire_buffer *frame, const struct gpugate_private_result *result)
 {
-    wire_put_number(frame, WIRE_TAG_OUTCOME, ending->outcome);
-    wire_put_number(frame, WIRE_TAG_FINAL, ending->is_final);
-    if (ending->framework_known)
-        wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, ending->framework_bytes + 1);
-    if (ending->compile_ms)
-        wire_put_number(frame, WIRE_TAG_COMPILE_MS, ending->compile_ms);
-    if (ending->shared_bytes)
-        wire_put_number(frame, WIRE_TAG_SHARED_BYTES, ending->shared_bytes);
-    put_failure(frame, ending->failure);
+    wire_put_number(frame, WIRE_TAG_OUTCOME, result->outcome);
+    wire_put_number(frame, WIRE_TAG_FINAL, result->is_final);
+    if (result->framework_known)
+        wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, result->framework_bytes + 1);
+    if (result->compile_ms)
+        wire_put_number(frame, WIRE_TAG_COMPILE_MS, result->compile_ms);
+    if (result->shared_bytes)
+        wire_put_number(frame, WIRE_TAG_SHARED_BYTES, result->shared_bytes);
+    put_failure(frame, result->failure);
 }
 
-static void take_judgement(struct call *call, struct gpugate_private_judgement *judgement)
+static void take_verdict(struct call *call, struct gpugate_private_verdict *info)
 {
-    judgement->verdict = (enum gpugate_verdict)wire_number(call->reply, WIRE_TAG_VERDICT);
-    judgement->verdict_name = verdict_name(judgement->verdict);
-    judgement->again = wire_number(call->reply, WIRE_TAG_AGAIN);
-    judgement->move = wire_number(call->reply, WIRE_TAG_MOVE);
-    judgement->denied = wire_number(call->reply, WIRE_TAG_DENIED);
-    judgement->waited_ms = wire_number(call->reply, WIRE_TAG_WAITED_MS);
-    judgement->peak_bytes = wire_number(call->reply, WIRE_TAG_BYTES);
-    snprintf(judgement->advice, sizeof judgement->advice, "%s",
-             wire_text(call->reply, WIRE_TAG_TEXT));
+    info->verdict = (enum gpugate_verdict)wire_number(call->reply, WIRE_TAG_VERDICT);
+    info->verdict_name = verdict_name(info->verdict);
+    info->again = wire_number(call->reply, WIRE_TAG_AGAIN);
+    info->move = wire_number(call->reply, WIRE_TAG_MOVE);
+    info->denied = wire_number(call->reply, WIRE_TAG_DENIED);
+    info->waited_ms = wire_number(call->reply, WIRE_TAG_WAITED_MS);
+    info->peak_bytes = wire_number(call->reply, WIRE_TAG_BYTES);
+    snprintf(info->advice, sizeof info->advice, "%s", wire_text(call->reply, WIRE_TAG_TEXT));
     call_free(call);
 }
 
-int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *ending,
-                               struct gpugate_private_judgement *judgement)
+int gpugate_private_task_judge(bool end, const struct gpugate_private_result *result,
+                               struct gpugate_private_verdict *info)
 {
     struct call call = call_begin(end ? WIRE_TASK_END : WIRE_TASK_CHECK);
     struct state *state = state_lock();
@@ -188,7 +187,7 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *en
     }
     if (end)
         account_report_exactly(state);
-    put_ending(&call.frame, ending);
+    put_result(&call.frame, result);
 
     int rc = state->task.name[0] ? connection_call(state, &call)
                                  : error_set(GPUGATE_EINVAL, "no task has begun");
@@ -196,12 +195,12 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_ending *en
     if (end)
         state->task.name[0] = '\0';
     state_unlock();
-    take_judgement(&call, judgement);
+    take_verdict(&call, info);
     return rc;
 }
 
-int gpugate_private_autopsy(const char *name, const struct gpugate_private_ending *ending,
-                            struct gpugate_private_judgement *judgement)
+int gpugate_private_autopsy(const char *name, const struct gpugate_private_result *result,
+                            struct gpugate_private_verdict *info)
 {
     char bounded[WIRE_NAME_MAX + 1];
     struct call call = call_begin(WIRE_JUDGE_LOST_TASK);
@@ -210,7 +209,7 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
         wire_bound_name(name, bounded);
         wire_put_text(&call.frame, WIRE_TAG_NAME, bounded);
     }
-    put_ending(&call.frame, ending);
+    put_result(&call.frame, result);
 
     struct state *state = state_lock();
     int rc = connection_call(state, &call);
@@ -223,7 +222,7 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_endin
         rc = connection_call(state, &call);
     }
     state_unlock();
-    take_judgement(&call, judgement);
+    take_verdict(&call, info);
     return rc;
 }
 
@@ -243,16 +242,16 @@ void gpugate_private_note(enum wire_failure_kind failure_kind)
 int gpugate_task_end(enum gpugate_outcome outcome, const char *failure,
                      enum gpugate_verdict *verdict)
 {
-    struct gpugate_private_judgement judgement;
+    struct gpugate_private_verdict info;
 
     if (outcome < GPUGATE_OUTCOME_PASSED || outcome > GPUGATE_OUTCOME_SKIPPED)
         return error_set(GPUGATE_EINVAL, "%d is not a GPUGATE_OUTCOME_* value", (int)outcome);
 
     int rc = gpugate_private_task_judge(
-        true, &(struct gpugate_private_ending){.outcome = outcome, .failure = failure}, &judgement);
+        true, &(struct gpugate_private_result){.outcome = outcome, .failure = failure}, &info);
 
     if (rc == 0 && verdict)
-        *verdict = judgement.verdict;
+        *verdict = info.verdict;
     return rc;
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/daemon.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -13,10 +15,14 @@
 #include "daemon/router.h"
 #include "daemon/run_log_write.h"
 #include "util/clock.h"
+#include "util/descriptors.h"
 #include "util/environment.h"
+#include "util/files.h"
 #include "util/log.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 
+#define LOG_MAX_BYTES MIB
 #define RECONNECT_GRACE_MS TIMER_MS(RECONNECT_GRACE, 2000)
 #define TRIM_AFTER_MS TIMER_MS(REST_AFTER, 1500)
 
@@ -122,7 +128,7 @@ static void take_turn(struct daemon *daemon)
         uv_timer_start(&daemon->wake, on_wake, (uint64_t)due_in_ms, 0);
     history_record(daemon);
     run_log_update(daemon);
-    notices_turn(daemon);
+    notices_send(daemon);
     note_idleness(daemon);
 }
 
@@ -139,7 +145,7 @@ static void on_connection(uv_stream_t *listener, int status)
     if (status < 0)
         log_line("cannot accept a client: %s", uv_strerror(status));
     else if (peer)
-        readings_vet(daemon, peer);
+        readings_check_pid(daemon, peer);
 }
 
 /* The other settings are read whenever they are needed. */
@@ -210,6 +216,32 @@ static void prepare_process(void)
     }
 }
 
+/* The caller exits. Returns in its child, which has a session of its own and keeps only stderr. */
+static int detach(void)
+{
+    pid_t pid = spawn_fork(SPAWN_DETACHED, NULL, 0);
+
+    if (pid > 0)
+        _exit(0);
+    return pid < 0 ? error_system("cannot detach the daemon") : 0;
+}
+
+/*
+ * Moves stderr to a log file in `folder`, which tells the starting client that the daemon is ready.
+ * Also leaves the client's working folder, so that no mount is kept busy.
+ */
+static void leave_starting_client(const char *folder)
+{
+    struct path path = path_format("%s/daemon.log", folder);
+    struct stat status;
+    bool too_large = stat(path.text, &status) == 0 && status.st_size > LOG_MAX_BYTES;
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_APPEND | (too_large ? O_TRUNC : 0), 0600);
+
+    descriptors_replace(STDERR_FILENO, fd);
+    if (chdir("/") < 0)
+        log_line("cannot leave the working folder: %s", strerror(errno));
+}
+
 static int serve(struct daemon *daemon, const char *config_path)
 {
     const char *state_folder = daemon->state_folder;
@@ -230,7 +262,7 @@ static int serve(struct daemon *daemon, const char *config_path)
     if (daemon->address.private)
         chmod(daemon->address.path, 0600);
     if (daemon->on_demand)
-        lock_settle(state_folder);
+        leave_starting_client(state_folder);
     daemon->loop.data = daemon;
     readings_open(daemon, lock.clients_may_return ? RECONNECT_GRACE_MS : 0);
     if (environment_flag(ENV_CHECK_INVARIANTS))
@@ -256,9 +288,9 @@ int daemon_run(const struct daemon_options *options)
 {
     struct daemon *daemon = xcalloc(1, sizeof *daemon);
     /* The config is read again later, when the daemon may have left its working folder. */
-    char *config_path = options->config_path ? lock_absolute(options->config_path) : NULL;
+    char *config_path = options->config_path ? files_absolute(options->config_path) : NULL;
     char *state_folder = NULL;
-    int rc = options->on_demand ? lock_detach() : 0;
+    int rc = options->on_demand ? detach() : 0;
 
     daemon->on_demand = options->on_demand;
     prepare_process();

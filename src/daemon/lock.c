@@ -8,28 +8,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "util/log.h"
-#include "util/spawn.h"
-
-#define LOG_MAX_BYTES MIB
-
-int lock_detach(void)
-{
-    pid_t pid = spawn_fork(SPAWN_DETACHED, NULL, 0);
-
-    if (pid > 0)
-        _exit(0);
-    return pid < 0 ? error_system("cannot detach the daemon") : 0;
-}
-
-char *lock_absolute(const char *path)
-{
-    return files_absolute(path);
-}
 
 static int find_address(struct address *address)
 {
@@ -127,18 +108,6 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
         return fd;
     adopt_lock(lock, fd, false);
     return 0;
-}
-
-void lock_settle(const char *folder)
-{
-    struct path path = path_format("%s/daemon.log", folder);
-    struct stat status;
-    bool too_large = stat(path.text, &status) == 0 && status.st_size > LOG_MAX_BYTES;
-    int fd = open(path.text, O_WRONLY | O_CREAT | O_APPEND | (too_large ? O_TRUNC : 0), 0600);
-
-    descriptors_replace(STDERR_FILENO, fd);
-    if (chdir("/") < 0)
-        log_line("cannot leave the working folder: %s", strerror(errno));
 }
 
 void lock_leave(struct daemon_lock *lock, const struct address *address, bool clients_remain)

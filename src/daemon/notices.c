@@ -98,7 +98,7 @@ static void tell_of_slots(const struct core *core, struct map *listeners)
     }
 }
 
-void notices_turn(struct daemon *daemon)
+void notices_send(struct daemon *daemon)
 {
     struct map listeners = {0};
 

@@ -6,4 +6,4 @@
 int notices_on_await(struct message *message);
 
 /* Call at the end of each turn of the loop. */
-void notices_turn(struct daemon *daemon);
+void notices_send(struct daemon *daemon);

@@ -10,7 +10,7 @@
 #include "util/xalloc.h"
 
 #define READ_BYTES (16 * KIB)
-#define TOLD_CONNECTIONS 256
+#define SPARE_CONNECTIONS 256
 #define SHARE_MS 2                    /* of one turn of the loop */
 #define UNREAD_PAUSE_BYTES (64 * KIB) /* replies that a stopped client has not taken */
 
@@ -228,7 +228,7 @@ struct peer *peer_accept(struct daemon *daemon, peer_frame_callback *on_frame)
 
     join_user(peer);
     /* A few past the limit are let in, so that their HELLO can be answered with the reason. */
-    if (peer->user->connections <= LIMIT_CONNECTIONS_PER_USER + TOLD_CONNECTIONS)
+    if (peer->user->connections <= LIMIT_CONNECTIONS_PER_USER + SPARE_CONNECTIONS)
         return peer;
     peer_close(peer);
     return NULL;

@@ -24,7 +24,7 @@ struct peer {
     peer_frame_callback *on_frame;
     pid_t pid; /* these two come from the kernel, never from the client */
     uid_t uid;
-    bool pid_is_drivers;        /* the driver means this process by that number */
+    bool driver_knows_pid;      /* the driver lists this process under `pid` */
     struct core_client *client; /* NULL before HELLO */
     struct wire_buffer input;
     bool broken;

@@ -35,11 +35,11 @@ static bool is_listed(const struct readings *readings, pid_t pid)
  * is trusted only if the driver did not list that number just before the peer connected: if the
  * number then appears with the peer's context, that is no coincidence.
  */
-void readings_vet(const struct daemon *daemon, struct peer *peer)
+void readings_check_pid(const struct daemon *daemon, struct peer *peer)
 {
     const struct readings *readings = &daemon->readings;
 
-    peer->pid_is_drivers =
+    peer->driver_knows_pid =
         peer->pid > 0 &&
         (readings->has_host_pids || (clock_now_ms() - readings->listed_ms < PROCESSES_FRESH_MS &&
                                      !is_listed(readings, peer->pid)));
@@ -67,7 +67,7 @@ static void apply_processes(struct daemon *daemon)
             map_put(&figures, process_key(process->pid, process->gpu), process);
     }
     LIST_EACH (struct peer, peer, &daemon->peers) {
-        if (!peer->pid_is_drivers || !peer->client || !view_client(peer->client).lane)
+        if (!peer->driver_knows_pid || !peer->client || !view_client(peer->client).lane)
             continue;
         VIEW_EACH_GPU (gpu, daemon->core) {
             const struct gpu_process *process = map_get(&figures, process_key(peer->pid, gpu));

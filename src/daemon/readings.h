@@ -17,4 +17,4 @@ void readings_apply(struct daemon *daemon);
 int64_t readings_schedule(struct daemon *daemon);
 
 /* Notes whether the driver's figures for a new peer's PID can be trusted to be that peer's. */
-void readings_vet(const struct daemon *daemon, struct peer *peer);
+void readings_check_pid(const struct daemon *daemon, struct peer *peer);

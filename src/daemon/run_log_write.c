@@ -29,7 +29,7 @@ struct recording {
     char *path;
     struct wire_buffer unwritten;
     int64_t began_ms, sampled_ms, flushed_ms;
-    bool is_live, is_spoiled;
+    bool is_live, is_cut_short;
     struct {
         int64_t used_bytes; /* the most since the last sample */
         int64_t own_bytes, floor_bytes;
@@ -135,7 +135,7 @@ static void flush(struct daemon *daemon, struct recording *recording)
     struct wire_buffer *lines = &recording->unwritten;
 
     recording->flushed_ms = view_now_ms(daemon->core);
-    if (!lines->length || recording->is_spoiled) {
+    if (!lines->length || recording->is_cut_short) {
         wire_free(lines);
         return;
     }
@@ -150,7 +150,7 @@ static void flush(struct daemon *daemon, struct recording *recording)
         log_line("cannot write %s: %s; admission goes on, but runs have no report", recording->path,
                  strerror(errno));
     daemon->run_log.has_failed = !written;
-    recording->is_spoiled = is_full || !written;
+    recording->is_cut_short = is_full || !written;
     if (fd >= 0)
         close(fd);
     wire_free(lines);
@@ -213,7 +213,7 @@ static void record_attempts(struct daemon *daemon)
 }
 
 /* Starts a recording for each run that has come to its first task, and adds up what each holds. */
-static void survey_lanes(struct daemon *daemon)
+static void sum_lanes(struct daemon *daemon)
 {
     const struct core *core = daemon->core;
 
@@ -307,7 +307,7 @@ void run_log_update(struct daemon *daemon)
     if (view_now_ms(core) - run_log->surveyed_ms < interval_ms && !list_empty(&daemon->peers))
         return;
     run_log->surveyed_ms = view_now_ms(core);
-    survey_lanes(daemon);
+    sum_lanes(daemon);
     end_finished(daemon);
     LIST_EACH (struct recording, recording, &run_log->recordings)
         if (view_now_ms(core) - recording->sampled_ms >=

@@ -13,7 +13,7 @@
 struct service {
     int listener_fd; /* handed over by the manager, or -1 */
     struct sockaddr_un manager;
-    socklen_t manager_size; /* 0 if nobody asks for news */
+    socklen_t manager_size; /* 0 if there is no manager to notify */
     int64_t watchdog_ms;    /* 0 if nobody watches */
 
     const char *config_path;

@@ -4,6 +4,7 @@
 
 #include "client/private.h"
 #include "report/canvas.h"
+#include "util/environment.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 

@@ -63,7 +63,7 @@ class AdmitRequest(ctypes.Structure):
 
 
 class _TaskResult(ctypes.Structure):
-    """struct gpugate_private_ending"""
+    """struct gpugate_private_result"""
 
     _fields_ = (
         ("outcome", c_uint),
@@ -77,7 +77,7 @@ class _TaskResult(ctypes.Structure):
 
 
 class VerdictInfo(ctypes.Structure):
-    """struct gpugate_private_judgement"""
+    """struct gpugate_private_verdict"""
 
     _fields_ = (
         ("verdict", c_uint),

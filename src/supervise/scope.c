@@ -170,12 +170,11 @@ int scope_admit(const struct command_spec *spec, const struct gpugate_private_re
     return rc;
 }
 
-void scope_take_judgement(const struct gpugate_private_judgement *judgement,
-                          struct supervise_result *result)
+void scope_take_verdict(const struct gpugate_private_verdict *info, struct supervise_result *result)
 {
-    result->verdict = judgement->verdict;
-    result->denied = judgement->denied;
-    result->waited_ms += judgement->waited_ms;
-    result->peak_bytes = judgement->peak_bytes;
-    snprintf(result->advice, sizeof result->advice, "%s", judgement->advice);
+    result->verdict = info->verdict;
+    result->denied = info->denied;
+    result->waited_ms += info->waited_ms;
+    result->peak_bytes = info->peak_bytes;
+    snprintf(result->advice, sizeof result->advice, "%s", info->advice);
 }

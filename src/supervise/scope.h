@@ -39,5 +39,5 @@ struct gpugate_private_request scope_request(const struct command_spec *spec, bo
 int scope_admit(const struct command_spec *spec, const struct gpugate_private_request *request,
                 struct child_env_undo *pin);
 
-void scope_take_judgement(const struct gpugate_private_judgement *judgement,
-                          struct supervise_result *result);
+void scope_take_verdict(const struct gpugate_private_verdict *info,
+                        struct supervise_result *result);

@@ -11,12 +11,12 @@ static void judge_lost_task(const char *name, const struct output *output,
                             struct supervise_result *result)
 {
     char *text = output ? output_text(output) : NULL;
-    struct gpugate_private_ending ending = {
+    struct gpugate_private_result attempt = {
         .outcome = GPUGATE_OUTCOME_FAILED, .failure = text, .is_final = true};
-    struct gpugate_private_judgement judgement;
+    struct gpugate_private_verdict info;
 
-    if (gpugate_private_autopsy(name, &ending, &judgement) == 0)
-        scope_take_judgement(&judgement, result);
+    if (gpugate_private_autopsy(name, &attempt, &info) == 0)
+        scope_take_verdict(&info, result);
     free(text);
 }
 

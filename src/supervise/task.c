@@ -19,11 +19,11 @@ struct admission {
 static int64_t task_queued_ms(void)
 {
     static struct queue_time queued;
-    struct gpugate_private_judgement judgement;
+    struct gpugate_private_verdict info;
 
     if (scope_is_connected() &&
-        gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement) == 0)
-        queue_time_update(&queued, judgement.waited_ms);
+        gpugate_private_task_judge(false, &(struct gpugate_private_result){0}, &info) == 0)
+        queue_time_update(&queued, info.waited_ms);
     return queued.total_ms;
 }
 
@@ -45,19 +45,19 @@ static bool judge(const struct command_spec *spec, bool ran, struct supervise_re
     bool cut_short = end->timed_out || end->interrupted;
     bool passed = ran && !cut_short && end->wait_status == 0;
     char *text = ran && !passed && spec->output ? output_text(spec->output) : NULL;
-    struct gpugate_private_ending ending = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
-                                                              : GPUGATE_OUTCOME_FAILED,
-                                            .failure = text,
-                                            .is_final = cut_short || !ran,
-                                            .compile_ms = spec->compile_ms};
-    struct gpugate_private_judgement judgement;
-    bool judged = gpugate_private_task_judge(true, &ending, &judgement) == 0;
+    struct gpugate_private_result attempt = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
+                                                               : GPUGATE_OUTCOME_FAILED,
+                                             .failure = text,
+                                             .is_final = cut_short || !ran,
+                                             .compile_ms = spec->compile_ms};
+    struct gpugate_private_verdict info;
+    bool judged = gpugate_private_task_judge(true, &attempt, &info) == 0;
 
     free(text);
     result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
     if (judged)
-        scope_take_judgement(&judgement, result);
-    return judged && judgement.again;
+        scope_take_verdict(&info, result);
+    return judged && info.again;
 }
 
 /* Returns 1 if the attempt is discarded. */

@@ -57,7 +57,7 @@ static struct peer *connect_peer(int index)
     peer->pid = script_pid(index);
     peer->uid = index < SCRIPT_PEERS - 2 ? 1000 : 1001;
     list_append(&server.peers, &peer->link);
-    readings_vet(&server, peer);
+    readings_check_pid(&server, peer);
     return peers[index] = peer;
 }
 
@@ -86,7 +86,7 @@ static void take_turn(void)
     readings_schedule(&server);
     history_record(&server);
     run_log_update(&server);
-    notices_turn(&server);
+    notices_send(&server);
 }
 
 static void play_event(const struct wire_frame *frame, int peer)

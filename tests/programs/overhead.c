@@ -29,9 +29,9 @@ static int allocate_and_free(void)
 
 static int ask_daemon(void)
 {
-    struct gpugate_private_judgement judgement;
+    struct gpugate_private_verdict info;
 
-    return gpugate_private_task_judge(false, &(struct gpugate_private_ending){0}, &judgement);
+    return gpugate_private_task_judge(false, &(struct gpugate_private_result){0}, &info);
 }
 
 static int64_t now_ns(void)

@@ -1,6 +1,6 @@
 /*
  * Why an attempt failed, and whether another could do better. gpugate-verdicts(7) has the table.
- * Each rerun changes something that the next judgement sees, so there is always a last one.
+ * Each rerun changes something that the next verdict rests on, so there is always a last one.
  */
 #include "core/policy/verdict.h"
 
