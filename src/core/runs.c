@@ -32,8 +32,9 @@ struct core_run *runs_reference(struct core *core, const struct core_identity *i
     if (identity->outer_run && !run->outer) {
         struct core_run *outer = reference(core, identity->uid, identity->outer_run);
 
+        /* A run cannot be inside itself. `outer` then had a reference already, and so stays. */
         if (run_within(outer, run))
-            runs_release(outer);
+            outer->references--;
         else
             run->outer = outer;
     }

@@ -60,7 +60,7 @@ static bool can_finish(const struct banker_state *state, const struct core_lane 
 static size_t count_finishing(struct banker_state *state)
 {
     const struct core *core = state->core;
-    int64_t free_bytes[CORE_POOLS_MAX];
+    int64_t free_bytes[CORE_POOLS_MAX] = {0};
     size_t finished = 0;
     size_t finished_before;
 
