@@ -68,8 +68,14 @@ void core_acquire(struct core *core, struct core_client *client,
 void core_usage(struct core *core, struct core_client *client, int pool, int64_t held_bytes,
                 int64_t grant_change_bytes)
 {
+    struct core_lane *lane = client->lane;
+    int64_t granted_before = client->accounts[pool].granted_bytes;
+
     ledger_take_usage(core, client, pool, held_bytes, grant_change_bytes);
-    usage_observe(core, client->lane);
+    /* Memory that came with no grant, as a stream-ordered pool's can, makes a holder too. */
+    lane->task.holder |=
+        lane_in_task(lane) && client->accounts[pool].granted_bytes > granted_before;
+    usage_observe(core, lane);
 }
 
 void core_context_closed(struct core *core, struct core_client *client, int pool)

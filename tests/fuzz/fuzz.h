@@ -1,5 +1,4 @@
-/* What the libFuzzer targets share. Each checks what its subject promises, not just that it lives.
- */
+/* What the libFuzzer targets share. Each checks its subject's guarantees, beyond not crashing. */
 #pragma once
 
 #include <stdio.h>

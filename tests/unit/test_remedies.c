@@ -74,6 +74,20 @@ START_TEST(memory_that_is_on_its_way_back_is_awaited_before_a_holder_is_aborted)
 }
 END_TEST
 
+START_TEST(tasks_whose_memory_came_with_no_grant_are_holders_in_a_deadlock)
+{
+    struct actor *tasks[] = {actor_in_task("older", 0, true), actor_in_task("younger", 0, true)};
+
+    for (int i = 0; i < 2; i++) {
+        tasks[i]->held_bytes[0] = 10 * GIB;
+        core_usage(machine.core, tasks[i]->client, 0, 10 * GIB, 10 * GIB);
+    }
+    machine_pass(100);
+    ck_assert_int_eq(actor_allocate(tasks[0], 8), WAITING);
+    ck_assert_int_eq(actor_allocate(tasks[1], 8), WIRE_VICTIM);
+}
+END_TEST
+
 START_TEST(the_only_holder_is_aborted_for_a_process_that_has_outlived_its_task)
 {
     struct actor *parent = actor_in_task("parent", 0, true);
@@ -114,6 +128,7 @@ void add_remedy_tests(TCase *tests)
     tcase_add_test(tests, the_only_holder_may_use_the_headroom);
     tcase_add_test(tests, a_worker_whose_test_waits_gives_up_its_floor_for_the_only_holder);
     tcase_add_test(tests, memory_that_is_on_its_way_back_is_awaited_before_a_holder_is_aborted);
+    tcase_add_test(tests, tasks_whose_memory_came_with_no_grant_are_holders_in_a_deadlock);
     tcase_add_test(tests, the_only_holder_is_aborted_for_a_process_that_has_outlived_its_task);
     tcase_add_test(tests, of_two_exclusive_tasks_that_want_each_others_gpu_the_younger_is_aborted);
 }
