@@ -31,7 +31,7 @@ $(BUILD)/program.a: $(filter-out $(BUILD)/objects/src/cli/%,$(PROGRAM_OBJECTS))
 
 $(BUILD)/fuzzers/%: $(BUILD)/objects/tests/fuzz/%.c.o $(BUILD)/program.a
 	$(Q)mkdir -p $(@D)
-	$(call say,LD,$@)
+	$(call say,LINK,$@)
 	$(Q)$(CC) $(BASE_FLAGS) -fsanitize=fuzzer $(filter %.o,$^) $(BUILD)/program.a \
 		$(FUZZ_WRAPS) $(PROGRAM_LIBS) -o $@
 

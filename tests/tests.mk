@@ -61,7 +61,7 @@ HARNESS_OBJECT := $(BUILD)/objects/tests/emulator/harness.c.o
 
 $(TEST_BUILD)/harness: $(HARNESS_OBJECT) $(filter-out %/cli/main.c.o,$(PROGRAM_OBJECTS))
 	$(Q)mkdir -p $(@D)
-	$(call say,LD,$@)
+	$(call say,LINK,$@)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) -o $@
 
 -include $(HARNESS_OBJECT:.o=.d)
@@ -73,7 +73,7 @@ UNIT_OBJECTS := $(patsubst %,$(BUILD)/objects/%.o,$(wildcard tests/unit/*.c))
 
 $(TEST_BUILD)/unit: $(UNIT_OBJECTS) $(filter-out $(BUILD)/objects/src/cli/%,$(PROGRAM_OBJECTS))
 	$(Q)mkdir -p $(@D)
-	$(call say,LD,$@)
+	$(call say,LINK,$@)
 	$(Q)$(CC) $(BASE_FLAGS) $(CFLAGS) $(LDFLAGS) $^ $(PROGRAM_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
 
 -include $(UNIT_OBJECTS:.o=.d)
@@ -98,35 +98,43 @@ $(VENV)/ready: tests/requirements.txt $(UV)
 	$(Q)-$(PYTEST) --collect-only >/dev/null
 	$(Q)touch $@
 
-.PHONY: test test-unit test-e2e test-versions test-packages test-slurm test-gpu demo bench
+.PHONY: test test-unit test-e2e test-slow test-versions test-packages test-slurm test-gpu demo bench
 
-test: test-unit test-e2e
+test: test-e2e test-unit
 
 test-unit: $(TEST_BUILD)/unit
 	$(call say,TEST,$<)
 	$(Q)$<
 
-test-e2e: $(VENV)/ready equipment
+# The tests' suites run in an environment with little else in it, where pytest starts sooner.
+SUITE_pytest7 := pytest==7.2.1 pluggy==1.0.0 pytest-xdist==3.1.0 pytest-timeout==2.1.0 \
+	pytest-rerunfailures==11.1.2
+SUITE_pytest8 := pytest==8.3.5 pytest-xdist==3.6.1 pytest-timeout==2.3.1 pytest-rerunfailures==14.0
+SUITE_pytest9 := --constraint tests/requirements.txt pytest pytest-xdist pytest-timeout \
+	pytest-rerunfailures
+
+$(BUILD)/pytest%/ready: tests/tests.mk tests/requirements.txt $(UV)
+	$(call say,VENV,$(@D))
+	$(Q)$(UV) venv --quiet --clear --python $(TEST_PYTHON) $(@D)
+	$(Q)$(UV) pip install --quiet --python $(@D)/bin/python $(SUITE_pytest$*)
+	$(Q)touch $@
+
+test-e2e: $(BUILD)/pytest9/ready $(VENV)/ready equipment
 	$(call say,TEST,tests/e2e)
-	$(Q)BUILD=$(BUILD) $(PYTEST) -n auto
+	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n auto -m "not slow"
+
+test-slow: $(VENV)/ready equipment
+	$(call say,TEST,the slow tests of tests/e2e)
+	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 -m slow
 
 # The plugin's tests again, with the suites run by older versions of pytest and xdist.
 PLUGIN_TESTS := $(patsubst %,tests/e2e/test_%.py,workers pytest shards reruns loading)
-OLD_pytest7 := pytest==7.2.1 pluggy==1.0.0 pytest-xdist==3.1.0 pytest-timeout==2.1.0 \
-	pytest-rerunfailures==11.1.2
-OLD_pytest8 := pytest==8.3.5 pytest-xdist==3.6.1 pytest-timeout==2.3.1 pytest-rerunfailures==14.0
 
 .PHONY: test-pytest7 test-pytest8
 test-versions: test-pytest7 test-pytest8
 
-$(BUILD)/pytest%/ready: tests/tests.mk $(UV)
-	$(call say,VENV,$(@D))
-	$(Q)$(UV) venv --quiet --clear --python $(TEST_PYTHON) $(@D)
-	$(Q)$(UV) pip install --quiet --python $(@D)/bin/python $(OLD_pytest$*)
-	$(Q)touch $@
-
 test-pytest7 test-pytest8: test-%: $(BUILD)/%/ready equipment $(VENV)/ready
-	$(call say,TEST,the plugin under $(OLD_$*))
+	$(call say,TEST,the plugin under $(SUITE_$*))
 	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n 3 $(PLUGIN_TESTS)
 
 # Builds the wheel and the deb, and uses each outside the checkout. The deb's tests need root.
@@ -150,7 +158,7 @@ demo: equipment $(VENV)/ready
 
 $(TEST_BUILD)/overhead: tests/programs/overhead.c $(CLIENT_SOURCES:%=$(BUILD)/objects/%.o)
 	$(Q)mkdir -p $(@D)
-	$(call say,LD,$@)
+	$(call say,LINK,$@)
 	$(Q)$(CC) $(SOURCE_FLAGS) $(CFLAGS) $^ -ldl -o $@
 
 $(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from rig import wait_for
 
-# `make test-versions` points this at environments with other versions of pytest and xdist.
+# make points this at an environment that has only pytest, in some version, and its common plugins.
 PYTHON = os.environ.get("SUITE_PYTHON", sys.executable)
 
 PRELUDE = '''

@@ -9,6 +9,7 @@ import re
 import time
 from pathlib import Path
 
+import pytest
 from chaos import Chaos
 from chaos_suites import OUT_OF_MEMORY, TESTS
 from machine import DRIVER_BYTES, GIB, Card
@@ -61,6 +62,7 @@ def memory_kib(rig):
     return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
 
 
+@pytest.mark.slow
 def test_suites_come_through_kills_and_stops(make_rig):
     print(f"\nCHAOS_SEED={SEED}")
     rig = make_rig(*(Card(total=12 * GIB, free_lag=0.02) for _ in range(2)), cpu_slots=8)

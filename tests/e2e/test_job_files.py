@@ -108,6 +108,7 @@ def test_the_iree_example(rig):
     assert b"gfx90a" in (rig.work / "gfx90a.vmfb").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_hip_example(rig):
     assert "filled 14 GiB" in run_example(rig, "hip.json", "hipcc")
     peaks = {name: record["peak_bytes"] >> 30 for name, record in rig.history().items()}

@@ -48,6 +48,7 @@ def connect(rig):
         yield connect
 
 
+@pytest.mark.slow
 def test_a_thousand_commands_at_once_are_served(rig, connect):
     """Under the sanitizers they would starve the other tests for a minute."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

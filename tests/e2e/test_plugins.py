@@ -1,5 +1,7 @@
 """Suites that bring plugins, or that only the latest pytest runs as they are meant."""
 
+import sys
+
 import pytest
 from machine import GIB, Card
 from rig import UNUSED_PLUGINS
@@ -17,7 +19,9 @@ from suite import (
 
 
 @pytest.fixture
-def make_rig(make_rig):
+def make_rig(make_rig, monkeypatch):
+    monkeypatch.setattr("suite.PYTHON", sys.executable)  # which has all the plugins
+
     def make(*cards):
         rig = make_rig(*cards)
         rig.env["PYTEST_ADDOPTS"] = rig.env["PYTEST_ADDOPTS"].replace(UNUSED_PLUGINS, "")

@@ -169,6 +169,7 @@ def open_in_browser(rig, script=""):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@pytest.mark.slow
 def test_the_page_shows_names_as_text_and_sorts_20000_tests(rig):
     hostile = ["<script>", "</script><img src=x onerror=document.body.remove()>", "<!--"]
     write_record(rig, [*hostile, *(f"t{i}" for i in range(19997))], lanes=16, gib=1)
