@@ -100,7 +100,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
 
     def _install(self, scratch: Path, portable: bool) -> Path:
         settings = [f"BUILD={scratch}/build", f"DESTDIR={scratch}", "PREFIX=/prefix", "LDFLAGS=-s"]
-        settings += ["CFLAGS=-O2", f"PORTABLE={'1' if portable else ''}"]
+        settings.append(f"CFLAGS={os.environ.get('CFLAGS', '-O2')}")
+        settings.append(f"PORTABLE={'1' if portable else ''}")
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         subprocess.run(["make", "-s", jobs, "install", *settings], cwd=self.root, check=True)
         return scratch / "prefix"

@@ -79,7 +79,8 @@ THREADED_TESTS := $(addprefix tests/e2e/test_,threads.py gate.py run.py daemon.p
 # Reports go to files, since a process's status can be lost on a test, and a daemon's always is.
 # No process can have two sanitizers, so the test of a program with ASan is left out.
 test-threads: all $(VENV)/ready
-	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(THREADED) SANITIZE=-fsanitize=thread equipment
+	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(THREADED) CFLAGS="-O0 -g1" SANITIZE=-fsanitize=thread \
+		equipment
 	$(call say,TEST,the threaded code under TSan)
 	$(Q)rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
 	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) POLLING_BUILD=$(BUILD) \

@@ -168,6 +168,7 @@ def gtest_program(tmp_path_factory):
     return source.with_suffix(".o")
 
 
+@pytest.mark.slow
 def test_gtest_discover_tests(rig, version, gtest_program):
     tree = Tree(rig, version).configure(
         f"""

@@ -103,6 +103,7 @@ def run_example(rig, name, compiler):
     return rig.gpugate("logs").stdout
 
 
+@pytest.mark.slow
 def test_the_iree_example(rig):
     assert "[SUCCESS]" in run_example(rig, "iree.jsonl", "iree-compile")
     assert b"gfx90a" in (rig.work / "gfx90a.vmfb").read_bytes()

@@ -84,6 +84,7 @@ commands = [["{PYTHON}", "-m", "pytest"]]
     ],
     ids=["ini", "toml", "pyproject"],
 )
+@pytest.mark.slow
 def test_under_tox(rig, name, text):
     write_suite(rig, SUITE)
     rig.write(name, text)
@@ -91,6 +92,7 @@ def test_under_tox(rig, name, text):
     assert_gated(rig.run(rig.gated(tox), env={"VIRTUALENV_NO_SEED": "1"}))
 
 
+@pytest.mark.slow
 def test_under_nox(rig):
     write_suite(rig, SUITE)
     command = f"session.run({PYTHON!r}, '-m', 'pytest', external=True)"

@@ -88,7 +88,8 @@ def test_the_daemon_reads_the_card_through_the_environments_rocm_smi(make_rig, e
         assert str(bundled) in maps.read()
 
 
-def test_a_git_url_runs_the_main_job_and_uninstalls_whole(make_rig, tmp_path):
+def test_a_git_url_runs_the_main_job_and_uninstalls_whole(make_rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0")  # twice as quick to build; the wheel's tests have -O2
     clone = tmp_path / "clone"
     listing = call("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT)
     for name in filter(lambda name: (ROOT / name).is_file(), listing.split("\0")):
