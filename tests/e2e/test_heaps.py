@@ -159,6 +159,7 @@ def test_a_leak_outside_the_framework_is_named(rig):
 
 
 @pytest.mark.parametrize("through", ["leak", "load_code"])
+@pytest.mark.slow
 def test_with_a_limit_a_runaway_fails_alone(rig, through):
     source = f"""
         def test_runaway():

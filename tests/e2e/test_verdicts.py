@@ -164,6 +164,7 @@ def test_d9_a_fault_fails_one_test_and_replaces_its_worker(rig, dist):
     assert (reruns(result), rig.card.probes) == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_fault_that_aborts_the_worker_gets_its_verdict_and_spends_no_restart(rig):
     source = """
         @pytest.mark.parametrize("case", range(6))

@@ -122,6 +122,7 @@ def test_a_test_too_large_for_the_card_fails_with_its_own_error(rig):
     assert "HIP out of memory. Tried to allocate 13.00 GiB" in result.stdout
 
 
+@pytest.mark.slow
 def test_two_suites_whose_floors_together_fill_the_card_both_pass(make_rig):
     rig = make_rig(Card(context=3 * GIB), context_size="3G").start_daemon()
     write_suite(
@@ -147,6 +148,7 @@ def test_two_suites_whose_floors_together_fill_the_card_both_pass(make_rig):
     assert sum(map(retired, results)) >= 1
 
 
+@pytest.mark.slow
 def test_collection_finishes_on_a_card_too_small_for_every_workers_context(make_rig):
     rig = make_rig(Card(total=8 * GIB, context=GIB), context_size="1G").start_daemon()
     rig.write("conftest.py", "import torch\nFREE = torch.cuda.mem_get_info()[0]")
@@ -189,6 +191,7 @@ def test_it(case):
 
 
 @pytest.mark.parametrize("in_conftest", [True, False])
+@pytest.mark.slow
 def test_workers_whose_imports_do_not_all_fit_are_retired_in_them(rig, in_conftest):
     write_suite(rig, IMPORTS * in_conftest, "conftest.py")
     write_suite(rig, IMPORTS * (not in_conftest) + AFTER_IMPORTS)
