@@ -161,7 +161,8 @@ def test_each_program_under_make_is_a_task_of_its_own(rig):
     actor = rig.program()[0]
     recipe = f"\t{actor} 'linear 14336' 'sleep $(PAUSE)'\n"
     rig.write("Makefile", f"check: a b c d\na b c d:\n{recipe}")
-    bare = rig.start(["make", "-j4", "check", "PAUSE=60000"])
+    # Without -k, an early failure would keep make from starting the rest.
+    bare = rig.start(["make", "-k", "-j4", "check", "PAUSE=60000"])
     wait_for(lambda: rig.card.refusals == 3)
     rig.kill(bare)
     wait_for(lambda: rig.card.used < GIB)
