@@ -14,6 +14,7 @@ enum {
     WORKERS,
     FLOOR,
     HEADROOM,
+    EXIT,
     RESTART,
     WARM_UP,
     HISTORY,
@@ -26,8 +27,11 @@ static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [WORKERS] = {"workers", "N", "what -n would be (16)"},
     [FLOOR] = {"floor", "SIZE", "what each worker on the GPU keeps between tests (780M)"},
     [HEADROOM] = {"headroom", "SIZE", "memory that is never granted (512M)"},
-    [RESTART] = {"restart", "TIME", "how long a retired worker's replacement takes to start (10s)"},
-    [WARM_UP] = {"warm-up", "TIME", "how much longer a replacement takes over its first test (0)"},
+    [EXIT] = {"exit", "TIME", "how long a retired worker takes to free its floor (0.4s)"},
+    [RESTART] = {"restart", "TIME",
+                 "how long after the retirement its replacement is ready (0.7s)"},
+    [WARM_UP] = {"warm-up", "TIME",
+                 "how much longer a replacement takes over its first test (0.5s)"},
     [HISTORY] = {"history", NULL, "replay as a second run, with every test's footprint known"},
     [SHARDS] = {"shards", "N", "split it as --shard does, and replay each part on its own card"},
     [JSON] = {"json", NULL, "print a JSON document"},
@@ -63,8 +67,9 @@ static int read_setup(const struct cli_arguments *arguments, struct sim_setup *s
     if ((rc = read_size(arguments, GPU, "24G", 0, &gpu->total_bytes)) ||
         (rc = read_size(arguments, FLOOR, "780M", gpu->total_bytes, &gpu->context_bytes)) ||
         (rc = read_size(arguments, HEADROOM, "512M", gpu->total_bytes, &gpu->headroom_bytes)) ||
-        (rc = read_time(arguments, RESTART, "10s", &setup->restart_ms)) ||
-        (rc = read_time(arguments, WARM_UP, "0", &setup->warm_up_ms)))
+        (rc = read_time(arguments, EXIT, "0.4s", &setup->exit_ms)) ||
+        (rc = read_time(arguments, RESTART, "0.7s", &setup->restart_ms)) ||
+        (rc = read_time(arguments, WARM_UP, "0.5s", &setup->warm_up_ms)))
         return rc;
     if (gpu->total_bytes <= gpu->context_bytes + gpu->headroom_bytes)
         return error_set(

@@ -71,6 +71,7 @@ static void set_owner(struct core *core, struct core_lane *lane, struct core_cli
 {
     lane->owner = client;
     lane->kind = lane_kind_for(identity->flags);
+    lane->worker.joined_ms = core->now_ms;
     if (lane_is_worker(lane) && !lane_in_task(lane))
         lane_set_state(core, lane, LANE_IMPORTING);
     nested_suite_find_launcher(core, lane, identity);

@@ -46,8 +46,10 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
         return;
     }
     task_abandon(core, lane);
-    if (lane->state == LANE_IMPORTING)
+    if (lane->state == LANE_IMPORTING) {
         run->import_bytes = max64(run->import_bytes, lane->accounts[lane->main_pool].floor_bytes);
+        run->worker_start_ms = core->now_ms - lane->worker.joined_ms;
+    }
 
     end_group(lane);
     lane_drop_claims(core, lane);

@@ -51,8 +51,11 @@ void retire_pass(struct core *core)
 
         for (struct core_request *import; (import = import_memory_blocking_a_task(core, p));)
             retire_import(core, import);
-        if (ledger_exact(core, p))
+        if (ledger_exact(core, p)) {
             retire_up_to(core, p, retirement_blocking_floor_bytes(core, p));
+            while ((lane = retirement_for_waiter(core, p)))
+                retire_worker(core, lane);
+        }
         if ((lane = retirement_for_process_cap(core, p)))
             retire_worker(core, lane);
         if ((lane = retirement_for_load(core, p)))

@@ -11,7 +11,7 @@
 
 #define TESTS_REPLAYED_MAX 2000
 #define WORKERS_MAX 256
-#define WORKER_RESTART_MS 10000
+#define WORKER_RESTART_MS 1000
 #define NOTABLE_PERCENT 10
 
 struct what_if {

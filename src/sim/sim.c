@@ -8,9 +8,17 @@
 #define READING_EVERY_MS 50
 #define NEVER INT64_MAX
 
+enum worker_state {
+    WORKER_ABSENT,
+    WORKER_STARTING,
+    WORKER_WORKING,
+    WORKER_EXITING,
+};
+
 /* A model of a pytest worker, which does nothing between `wake_ms` and the core's next answer. */
 struct worker {
-    struct core_client *client; /* NULL while there is no process */
+    enum worker_state state;
+    struct core_client *client;
     int64_t wake_ms;
     bool has_context;
     int64_t warm_up_ms; /* still to be spent, once it has a context */
@@ -41,14 +49,14 @@ static void start_process(struct sim *sim, struct worker *worker)
 
     worker->client = core_client_open(sim->core, worker);
     core_client_join(sim->core, worker->client, &identity);
-    core_next(sim->core, worker->client, 0);
+    worker->state = WORKER_STARTING;
 }
 
-static void end_process(struct sim *sim, struct worker *worker, int64_t restart_at_ms)
+static void end_process(struct sim *sim, struct worker *worker)
 {
     sim->used_bytes -= worker->held_bytes + worker->has_context * sim->setup->gpu.context_bytes;
     core_client_close(sim->core, worker->client);
-    *worker = (struct worker){.wake_ms = restart_at_ms, .warm_up_ms = sim->setup->warm_up_ms};
+    *worker = (struct worker){.wake_ms = NEVER, .warm_up_ms = sim->setup->warm_up_ms};
 }
 
 static void request(struct sim *sim, struct worker *worker, enum wire_kind kind, int64_t bytes,
@@ -191,10 +199,11 @@ static void take_decision(struct sim *sim, const struct core_decision *decision,
         begin_test(sim, worker);
         break;
     case WIRE_RETIRE:
-        end_process(sim, worker, sim->now_ms + sim->setup->restart_ms);
+        worker->state = WORKER_EXITING;
+        worker->wake_ms = sim->now_ms + sim->setup->exit_ms;
         break;
     case WIRE_PLAN_DONE:
-        end_process(sim, worker, NEVER);
+        end_process(sim, worker);
         break;
     case WIRE_GRANTED:
     case WIRE_GRANTED_WITHOUT_ROOM:
@@ -203,6 +212,30 @@ static void take_decision(struct sim *sim, const struct core_decision *decision,
         break;
     default:
         end_test(sim, worker, true);
+    }
+}
+
+static void wake(struct sim *sim, struct worker *worker)
+{
+    const struct sim_setup *setup = sim->setup;
+
+    switch (worker->state) {
+    case WORKER_ABSENT:
+        start_process(sim, worker);
+        worker->wake_ms = sim->now_ms;
+        break;
+    case WORKER_STARTING:
+        worker->state = WORKER_WORKING;
+        core_next(sim->core, worker->client, 0);
+        break;
+    case WORKER_WORKING:
+        continue_test(sim, worker);
+        break;
+    case WORKER_EXITING:
+        end_process(sim, worker);
+        start_process(sim, worker);
+        worker->wake_ms = sim->now_ms + max64(0, setup->restart_ms - setup->exit_ms);
+        break;
     }
 }
 
@@ -220,10 +253,7 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
         if (worker->wake_ms > sim->now_ms)
             continue;
         worker->wake_ms = NEVER;
-        if (worker->client)
-            continue_test(sim, worker);
-        else
-            start_process(sim, worker);
+        wake(sim, worker);
     }
     core_reading_begin(sim->core);
     core_reading(sim->core, 0, sim->used_bytes, false);
@@ -296,7 +326,7 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
 
     for (int i = 0; i < setup->workers; i++)
         if (sim.workers[i].client)
-            end_process(&sim, &sim.workers[i], NEVER);
+            end_process(&sim, &sim.workers[i]);
     core_client_close(sim.core, controller);
     core_destroy(sim.core);
     free(sim.workers);

@@ -9,6 +9,7 @@
 struct sim_setup {
     struct core_pool_spec gpu;
     int workers;
+    int64_t exit_ms;    /* from a worker's retirement until its floor is free */
     int64_t restart_ms; /* from a worker's retirement until its replacement is ready */
     int64_t warm_up_ms; /* what a replacement adds to its first test */
     bool history;       /* the core knows each test's footprint beforehand */

@@ -102,6 +102,41 @@ START_TEST(a_floor_that_blocks_the_oldest_request_is_retired)
 }
 END_TEST
 
+/* Beside two contexts of 1 GiB and a running holder of 10 GiB, the room is 12 GiB. */
+static const struct wait {
+    int64_t worker_start_ms, waited_ms;
+    double gib;
+    bool retires;
+} waits[] = {
+    {0, 400, 12.5, true},     {0, 200, 12.5, false},    {0, 400, 13.5, false},
+    {5000, 400, 12.5, false}, {5000, 5400, 12.5, true},
+};
+
+START_TEST(an_idle_floor_goes_once_it_has_cost_a_waiter_as_much_as_a_new_worker)
+{
+    const struct wait *wait = &waits[_i];
+    const struct row rows[] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
+    struct actor *large = plan(rows, 3);
+    struct actor *other = actor_join(WIRE_LANE_WORKER);
+
+    machine_pass(wait->worker_start_ms);
+    next_index(large);
+    next_index(other);
+    actor_ask(large, WIRE_KIND_CONTEXT, 1, 0);
+    actor_ask(other, WIRE_KIND_CONTEXT, 1, 0);
+
+    struct actor *holder = actor_in_task("holder", 10, true);
+
+    ck_assert_int_eq(actor_allocate(holder, 10), WIRE_GRANTED);
+    actor_begin(large, "grown", 1, true);
+    ck_assert_int_eq(actor_allocate(large, wait->gib), WAITING);
+    machine_pass(wait->waited_ms);
+    ck_assert_int_eq(actor_next(other) == WIRE_RETIRE, wait->retires);
+    actor_exit(other);
+    ck_assert_int_eq(large->answer, wait->gib < 13 ? WIRE_GRANTED : WAITING);
+}
+END_TEST
+
 void add_plan_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
@@ -111,4 +146,6 @@ void add_plan_tests(TCase *tests)
     tcase_add_test(tests, a_dead_workers_group_goes_to_another);
     tcase_add_test(tests, no_worker_joins_whose_floor_would_crowd_out_a_known_test);
     tcase_add_test(tests, a_floor_that_blocks_the_oldest_request_is_retired);
+    tcase_add_loop_test(tests, an_idle_floor_goes_once_it_has_cost_a_waiter_as_much_as_a_new_worker,
+                        0, COUNT_OF(waits));
 }

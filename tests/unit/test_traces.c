@@ -22,7 +22,9 @@ static void replay(const char *path)
                                           .headroom_bytes = 512 * MIB,
                                           .context_bytes = 780 * MIB},
                                   .workers = machines[i / 2].workers,
-                                  .restart_ms = 10000,
+                                  .exit_ms = 400,
+                                  .restart_ms = 700,
+                                  .warm_up_ms = 500,
                                   .history = i % 2,
                                   .on_decision = log_decision,
                                   .on_violation = fail_on_violation};

@@ -236,6 +236,7 @@ struct lane_placement {
 
 struct lane_worker {
     uint32_t next_id; /* of the core_next() that an idle worker waits on */
+    int64_t joined_ms;
     struct test_group *group;
     uint64_t locality; /* of its latest group */
 
@@ -304,8 +305,9 @@ struct core_run {
     int references;         /* by clients, lanes and inner runs */
     uint64_t served_serial; /* when the run was last given a CPU slot */
 
-    struct map families;  /* of struct siblings */
-    int64_t import_bytes; /* the most that a worker has kept of its imports */
+    struct map families;     /* of struct siblings */
+    int64_t import_bytes;    /* the most that a worker has kept of its imports */
+    int64_t worker_start_ms; /* how long the latest worker took to load the suite */
     struct plan *plan;
     struct core_client *planner; /* the worker that was told to send the plan */
 

@@ -43,18 +43,59 @@ int64_t retirement_idle_floors_bytes(const struct core *core, int p)
     return floors_in_state_bytes(core, p, LANE_IDLE);
 }
 
-int64_t retirement_blocking_floor_bytes(const struct core *core, int p)
+static const struct core_request *oldest_misfit(const struct core *core, int p)
 {
     LIST_EACH (struct core_request, request, &core->requests) {
         const struct core_amount *misfit = request_misfit(core, request);
 
-        if (!misfit || misfit->pool != p || !blocker_is_memory(core, request))
-            continue;
-        return request->client->lane->accounts[p].holding_bytes +
-               request_cost_bytes(core, request, misfit) - core->pools[p].reclaimable_bytes -
-               floors_in_state_bytes(core, p, LANE_EXITING);
+        if (misfit && misfit->pool == p && blocker_is_memory(core, request))
+            return request;
     }
-    return 0;
+    return NULL;
+}
+
+static int64_t cost_beyond_exits_bytes(const struct core *core, const struct core_request *request,
+                                       int p)
+{
+    return request_cost_bytes(core, request, request_misfit(core, request)) -
+           floors_in_state_bytes(core, p, LANE_EXITING);
+}
+
+int64_t retirement_blocking_floor_bytes(const struct core *core, int p)
+{
+    const struct core_request *request = oldest_misfit(core, p);
+
+    if (!request)
+        return 0;
+    return request->client->lane->accounts[p].holding_bytes +
+           cost_beyond_exits_bytes(core, request, p) - core->pools[p].reclaimable_bytes;
+}
+
+/* The largest idle floor of a run that has tests left, and another worker on the GPU for them. */
+static struct core_lane *dispensable_worker(const struct core *core, int p)
+{
+    struct core_lane *lane = largest_floor(core, p, true);
+    const struct plan *plan = lane ? lane->run->plan : NULL;
+
+    /* With no test left, the worker is about to exit anyway. */
+    return plan && plan->sealed && plan->remaining ? lane : NULL;
+}
+
+/* Nobody knows how long the holders will take, so the wait may first cost what a new worker does.
+ */
+struct core_lane *retirement_for_waiter(const struct core *core, int p)
+{
+    const struct core_request *request = oldest_misfit(core, p);
+    struct core_lane *lane = request ? dispensable_worker(core, p) : NULL;
+
+    if (!lane || core->now_ms - request->since_ms < lane->run->worker_start_ms + NEW_CONTEXT_MS)
+        return NULL;
+
+    const struct core_pool *pool = &core->pools[p];
+    int64_t short_bytes =
+        cost_beyond_exits_bytes(core, request, p) - pool->room_bytes - pool->pending_free_bytes;
+
+    return short_bytes > 0 && short_bytes <= retirement_idle_floors_bytes(core, p) ? lane : NULL;
 }
 
 static bool cap_blocks_a_task(const struct core *core, int p)
@@ -84,10 +125,5 @@ struct core_lane *retirement_for_process_cap(const struct core *core, int p)
 
 struct core_lane *retirement_for_load(const struct core *core, int p)
 {
-    struct core_lane *lane =
-        worker_count_is_too_high(core, p) ? largest_floor(core, p, true) : NULL;
-    const struct plan *plan = lane ? lane->run->plan : NULL;
-
-    /* With no test left, the worker is about to exit anyway. */
-    return plan && plan->sealed && plan->remaining ? lane : NULL;
+    return worker_count_is_too_high(core, p) ? dispensable_worker(core, p) : NULL;
 }

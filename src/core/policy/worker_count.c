@@ -112,7 +112,7 @@ static double workers_to_spare(const struct core_pool *pool)
            pool->context_count;
 }
 
-/* Waits alone are no guide, because they come in bursts and a replacement takes long to start. */
+/* Waits alone are no guide, because they come in bursts and a replacement loses its fixtures. */
 bool worker_count_is_too_high(const struct core *core, int p)
 {
     const struct core_pool *pool = &core->pools[p];
