@@ -10,6 +10,7 @@ Everything after `--` goes to pytest, which needs pytest-xdist. The kinds of run
     ample     the whole GPU, gated: what the gate costs when nothing has to wait
     bareN     --free GiB left on the GPU, no gate, `-n N`
     serial    the same with no workers
+    collect   no gate, and `--collect-only`: the least that starting and exiting can take
     gated     --free GiB left, gated, no history
     history   the same, with the history that the same build's latest `gated` run left
 
@@ -19,8 +20,10 @@ compile caches, starts its own daemon, and meets no process of an earlier run.
 
 Each run prints a line of JSON, and a table follows at the end. `differ` counts the tests whose
 outcome is not the one that they had in the first run. `use` has the GPU's peak and mean use in
-GiB, by `gpugate report` and by nvidia-smi. A run that was killed, broke, or left tests out has
-a `problem` and no time, and makes the script exit with 1.
+GiB, by `gpugate report` and by nvidia-smi. `outside` is the seconds before the first test and
+after the last, and `replaced_in` the median and the longest time from a worker's retirement until
+its successor is ready. A run that was killed, broke, or left tests out has a `problem` and no time,
+and makes the script exit with 1.
 """
 
 from __future__ import annotations
@@ -38,9 +41,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -59,8 +63,10 @@ COMPILE_CACHES = (
     "CUDA_CACHE_PATH",
 )
 DROPPED_VARIABLES = ("PYTHONDONTWRITEBYTECODE", "GPUGATE_SOCKET", "GPUGATE_DISABLE")
+REPLACED_IN = r"successor was ready after ([\d.]+) s, or at most ([\d.]+) s"
 PR_SET_CHILD_SUBREAPER = 36
 SIGTERM_GRACE_S = 5
+HOST_SAMPLE_S = 0.5
 
 EMPTY_CACHES = """
 import pytest, torch
@@ -106,11 +112,11 @@ def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
     return result.stdout.strip() if result.returncode == 0 else ""
 
 
-def children() -> set[int]:
+def children(parents: Container[int]) -> set[int]:
     found = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) in parents:
                 found.add(int(stat.parent.name))
     return found
 
@@ -119,7 +125,7 @@ def end_descendants(spared: int | None = None) -> None:
     """The script is a subreaper, so daemons and orphans become its children and end here too."""
     deadline = time.monotonic() + SIGTERM_GRACE_S
     warned: set[int] = set()
-    while pids := children() - {spared}:
+    while pids := children({os.getpid()}) - {spared}:
         for pid in pids:
             if time.monotonic() > deadline:
                 os.kill(pid, signal.SIGKILL)
@@ -128,6 +134,35 @@ def end_descendants(spared: int | None = None) -> None:
                 warned.add(pid)
             os.waitpid(pid, os.WNOHANG)
         time.sleep(0.01)
+
+
+def host_memory_gib(spared: int | None) -> float:
+    """The proportional set size of all descendants, in which a shared page counts once."""
+    kib = 0
+    pids = {os.getpid()}
+    while pids := children(pids) - {spared}:
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+                kib += sum(map(int, re.findall(r"^Pss: +(\d+)", rollup, re.M)))
+    return round(kib / 2**20, 2)
+
+
+@contextlib.contextmanager
+def sampling_host_memory(samples: list[float], spared: int | None) -> Iterator[None]:
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(HOST_SAMPLE_S):
+            samples.append(host_memory_gib(spared))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def time_command(
@@ -210,6 +245,12 @@ def compare_use(report: dict[str, Any], samples: Path) -> dict[str, list[float]]
     return use
 
 
+def span_of_tests(report: dict[str, Any]) -> float:
+    began = min((test["at_ms"] for test in report["tests"]), default=0)
+    ended = max((test["at_ms"] + test["wall_ms"] for test in report["tests"]), default=0)
+    return float(ended - began) / 1000
+
+
 def read_outcomes(junit: Path) -> dict[str, str]:
     try:
         cases = ElementTree.parse(junit).iter("testcase")
@@ -236,7 +277,7 @@ def find_problem(result: Result) -> str:
         return "collection failed"
     if result.status != (1 if result.count("failed") else 0):
         return f"exit status {result.status}"
-    if not result.outcomes:
+    if not result.outcomes and result.variant.kind != "collect":
         return "no test ran"
     if result.variant.build and not result.details.get("tasks"):
         return "no test reached the gate"
@@ -292,11 +333,15 @@ class Bench:
             self.results.append(Result(**fields | {"variant": Variant(**fields["variant"])}))
 
     def command(self, variant: Variant, kept: Path) -> list[str]:
-        workers = {"serial": "0"}.get(variant.kind) or variant.kind.partition("bare")[2]
+        workers = {"serial": "0", "collect": "0"}.get(variant.kind) or variant.kind.partition(
+            "bare"
+        )[2]
         command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cacheprovider"]
         command += ["-n", workers or str(self.options.workers), f"--junitxml={kept}/junit.xml"]
         if variant.kind == "roomy":
             command += ["-p", "empty_caches"]
+        if variant.kind == "collect":
+            command += ["--collect-only"]
         if variant.build:
             files = ["--trace", f"{kept}/trace.jsonl", "--summary", f"{kept}/summary.json"]
             command = [self.builds[variant.build], "run", *files, "--", *command]
@@ -326,14 +371,18 @@ class Bench:
         latest = sound[-1] if sound else self.run_untimed(gated)
         return self.kept_folder(gated, latest.repeat) / "state"
 
-    def gated_details(self, build: str, kept: Path, env: dict[str, str]) -> dict[str, Any]:
+    def gated_details(self, result: Result, kept: Path, env: dict[str, str]) -> dict[str, Any]:
         details: dict[str, Any] = {}
         with contextlib.suppress(OSError, ValueError):
             summary = json.loads((kept / "summary.json").read_text())
             details = {key: summary[key] for key in ("tasks", "waited_ms", "reruns")}
-        asking = [self.builds[build], "report", "--json", "--html", f"{kept}/report.html"]
-        if report := output_of(*asking, env=env):
-            details["use"] = compare_use(json.loads(report), kept / "samples.csv")
+        program = self.builds[result.variant.build]
+        if text := output_of(program, "report", "--json", "--html", f"{kept}/report.html", env=env):
+            report = json.loads(text)
+            details["use"] = compare_use(report, kept / "samples.csv")
+            details["outside"] = round(result.seconds - span_of_tests(report), 1)
+        if times := re.search(REPLACED_IN, (kept / "log").read_text(errors="replace")):
+            details["replaced_in"] = [float(each) for each in times.groups()]
         return details
 
     def run(self, variant: Variant, repeat: int, *arguments: str) -> Result:
@@ -349,6 +398,9 @@ class Bench:
             stack.callback(end_descendants, self.ballast.pid)
             env = self.environment(kept, Path(scratch))
             command = [*self.command(variant, kept), *arguments]
+            host_gib: list[float] = []
+            if self.options.host_memory:
+                stack.enter_context(sampling_host_memory(host_gib, self.ballast.pid))
             with sampling(kept / "samples.csv"):
                 # This query also keeps the sampler's start-up out of the timing.
                 free_mib = output_of(*nvidia_smi("memory.free"))
@@ -356,8 +408,10 @@ class Bench:
             result = Result(variant, repeat, seconds, status, read_outcomes(kept / "junit.xml"))
             if free_mib.isdigit():
                 result.details["free_gib"] = round(int(free_mib) / 1024, 1)
+            if host_gib:
+                result.details["host_gib"] = max(host_gib)
             if variant.build and status is not None:
-                result.details |= self.gated_details(variant.build, kept, env)
+                result.details |= self.gated_details(result, kept, env)
         result.problem = "the ballast died" if self.ballast.has_died() else find_problem(result)
         return result
 
@@ -387,12 +441,15 @@ class Bench:
             self.run_untimed(Variant("gated", first.build) if first.kind == "history" else first)
 
     def problem(self, result: Result) -> str:
+        if result.variant.kind == "collect":
+            return result.problem
         missing = max(len(other.outcomes) for other in self.results) - len(result.outcomes)
         return result.problem or (f"left out {missing} of the tests" if missing else "")
 
     def differ(self, result: Result) -> int:
-        first = next((r for r in self.results if r.repeat and not self.problem(r)), result)
-        return len(first.outcomes.items() - result.outcomes.items())
+        sound = (r for r in self.results if r.repeat and r.outcomes and not self.problem(r))
+        first = next(sound, result)
+        return len(first.outcomes.items() - result.outcomes.items()) if result.outcomes else 0
 
     def print_row(self, result: Result) -> None:
         row: dict[str, Any] = {"repeat": result.repeat, "run": str(result.variant)}
@@ -419,12 +476,14 @@ class Bench:
         made = [r for r in self.results if r.repeat and r.variant == variant]
         sound = [result for result in made if not self.problem(result)]
         seconds = [result.seconds for result in sound]
+        outside = [result.details["outside"] for result in sound if "outside" in result.details]
         return [
             variant.kind,
             variant.build or "-",
             f"{len(sound)} of {len(made)}",
             f"{statistics.median(seconds):.1f} s" if seconds else "-",
             f"{min(seconds):.1f}-{max(seconds):.1f} s" if seconds else "-",
+            f"{statistics.median(outside):.1f} s" if outside else "-",
             *(span([r.count(each) for r in sound]) for each in ("passed", "failed", "skipped")),
             span([r.details["reruns"] for r in sound if variant.build]),
             span([self.differ(result) for result in sound]),
@@ -436,7 +495,7 @@ class Bench:
         print(f"{options.workers} workers, at most {options.free:g} GiB free under the ballast")
         for build, description in self.setup["builds"].items():
             print(f"{build}: {description}")
-        heads = ["Run", "Build", "Timed", "Median", "Range"]
+        heads = ["Run", "Build", "Timed", "Median", "Range", "Outside"]
         heads += ["Passed", "Failed", "Skipped", "Reruns", "Differ"]
         print_table([heads, *map(self.table_row, self.variants)])
 
@@ -471,12 +530,13 @@ def parse_options() -> argparse.Namespace:
     add("--limit", type=float, default=600, help="seconds before a run is killed (%(default)s)")
     add("--name", default="suite", help="the table's title, and the folder under --keep")
     add("--keep", type=Path, default=ROOT / "build/bench", help="for logs, traces and reports")
+    add("--host-memory", action="store_true", help="sample the peak PSS, which slows the runs")
     add("--resume", action="store_true", help="make only the runs that --keep does not have yet")
     add("pytest", nargs="+", help="pytest's arguments")
     options = parser.parse_args()
     options.runs = list(dict.fromkeys(options.runs.split(",")))
     for kind in options.runs:
-        if not re.fullmatch(r"roomy|ample|serial|gated|history|bare\d+", kind):
+        if not re.fullmatch(r"roomy|ample|serial|collect|gated|history|bare\d+", kind):
             parser.error(f"unknown run '{kind}'")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")

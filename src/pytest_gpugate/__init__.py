@@ -1,4 +1,4 @@
-"""gpugate's pytest plugin, which `gpugate run` loads.
+"""gpugate's pytest plugin, which `gpugate run` loads. PYTEST_DONT_REWRITE
 
 The plugin marks where tests begin and end, empties framework caches, reruns the attempts that the
 daemon discards, and carries the daemon's orders to xdist. All of this goes through libgpugate.
@@ -15,13 +15,15 @@ on a fact that only pytest's process knows:
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
+import traceback
 
 import pytest
 
-from . import assignments
+from . import assignments, imports, pytest_private
 from .attempts import Attempts
-from .imports import Imports
 from .libgpugate import GateError, Library
 from .placement import Placement
 from .summary import Summary
@@ -33,6 +35,26 @@ pytest_plugins = ["pytest_gpugate.coverage", "pytest_gpugate.relaunch", "pytest_
 _lane_holder: pytest.Config | None = None
 _LIBRARY = pytest.StashKey[Library]()
 _ASSIGNMENTS_PATH = pytest.StashKey[str]()
+_FORKING = "gpugate-forking"
+
+
+def _may_fork() -> bool:
+    return os.environ.get("GPUGATE_NO_FORK", "") in ("", "0")
+
+
+def _is_xdist_worker() -> bool:
+    """xdist tells its worker's config only once the conftests have been loaded."""
+    namespaces = (frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(n.get("__name__") == "__channelexec__" and "workerinput" in n for n in namespaces)
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """This is the first hook that pytest calls, and the one before it loads the next plugin."""
+    is_first_gated = os.environ.get("GPUGATE_LIBRARY") and _lane_holder is None
+    if is_first_gated and _may_fork() and not _is_xdist_worker():
+        from .warm.controller import Forking
+
+        pluginmanager.register(Forking(), _FORKING)
 
 
 def _open_lane(config: pytest.Config) -> None:
@@ -58,10 +80,11 @@ def _open_lane(config: pytest.Config) -> None:
     if assignments_path:
         config.stash[_ASSIGNMENTS_PATH] = assignments_path
         config.pluginmanager.register(Placement(library), "gpugate-placement")
-        imports = Imports(library)
-        config.pluginmanager.register(imports, "gpugate-imports")
-        # After an error in a conftest, pytest calls no hook and runs only the cleanups.
-        config.add_cleanup(imports.exit_if_retired)
+        if _may_fork():
+            from .warm.worker import StartUp
+
+            config.pluginmanager.register(StartUp(config), "gpugate-start-up")
+        imports.check_during_start_up(config, functools.partial(imports.exit_if_retired, library))
 
 
 def _release_lane() -> None:
@@ -87,26 +110,36 @@ def pytest_configure(config: pytest.Config) -> None:
     if library is None:
         return
     plugins = config.pluginmanager
+    summary = Summary(library)
+    if incompatibility := pytest_private.incompatibility():
+        summary.notes.append(f"no test could be rerun, because {incompatibility}")
     attempts = Attempts(
         library,
-        may_rerun=not os.environ.get("GPUGATE_NO_RERUN"),
+        may_rerun=not (os.environ.get("GPUGATE_NO_RERUN") or incompatibility),
         stops_early=bool(config.getoption("maxfail", 0)),
     )
-    summary = Summary(library)
     plugins.register(attempts, "gpugate-attempts")
     plugins.register(summary, "gpugate-summary")
     timeouts = Timeouts.for_config(config, attempts)
     if timeouts is not None:
         plugins.register(timeouts, "gpugate-timeouts")
     if hasattr(config.hook, "pytest_xdist_make_scheduler"):
-        from . import xdist_bridge
+        _register_with_xdist(config, library, attempts, summary)
 
-        assignments_path = config.stash.get(_ASSIGNMENTS_PATH, None)
-        if not hasattr(config, "workerinput"):
-            plugins.register(
-                xdist_bridge.Controller(config, library, summary), "gpugate-controller"
-            )
-        elif assignments_path:
-            shared = assignments.Assignments(assignments_path)
-            worker = xdist_bridge.Worker(config, library, attempts, shared)
-            plugins.register(worker, "gpugate-worker")
+
+def _register_with_xdist(
+    config: pytest.Config, library: Library, attempts: Attempts, summary: Summary
+) -> None:
+    plugins = config.pluginmanager
+    if not hasattr(config, "workerinput"):
+        from .xdist_bridge.controller import Controller
+
+        forking = plugins.get_plugin(_FORKING)
+        if forking:
+            summary.sources.append(forking.notes)
+        plugins.register(Controller(config, library, summary, forking), "gpugate-controller")
+    elif assignments_path := config.stash.get(_ASSIGNMENTS_PATH, None):
+        from .xdist_bridge.worker import Worker
+
+        shared = assignments.Assignments(assignments_path)
+        plugins.register(Worker(config, library, attempts, shared), "gpugate-worker")

@@ -16,11 +16,17 @@ def _marked_group(item: pytest.Item) -> str | None:
     return "_".join(sorted(names)) or None
 
 
+def _scope(item: pytest.Item) -> str:
+    """The test's class or module. A folder's name and a parameter may both have any character."""
+    path, _, name = item.nodeid.partition("::")
+    return f"{path}::{name.partition('[')[0].rpartition('::')[0]}"
+
+
 GROUPINGS: dict[str, Callable[[pytest.Item], str | None]] = {
     "load": lambda item: None,
     "worksteal": lambda item: None,
     "loadfile": lambda item: item.nodeid.split("::", 1)[0],
-    "loadscope": lambda item: item.nodeid.split("[", 1)[0].rsplit("::", 1)[0],
+    "loadscope": _scope,
     "loadgroup": _marked_group,
 }
 

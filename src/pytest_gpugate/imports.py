@@ -1,7 +1,7 @@
-"""Ends a worker that the daemon retires during its imports, before the failed import is reported.
+"""Ends a process that must not finish its imports, before the failed import is reported.
 
-The worker exits from a hook and not from the refused allocation, so that the suite's code has
-unwound and released its locks.
+That is a worker that the daemon has retired, or a process that a shared library does not suit. It
+exits from a hook and not from the import, so that the suite's code has released its locks.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import contextlib
 import os
 import signal
 from pathlib import Path
+from typing import Callable
 
 import pytest
 
@@ -33,23 +34,31 @@ def kill_descendants(ancestor: int) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-class Imports:
-    def __init__(self, library: Library) -> None:
-        self._library = library
+def exit_if_retired(library: Library) -> None:
+    if library.is_retired():
+        kill_descendants(os.getpid())
+        os._exit(EXIT_STATUS)
 
-    def exit_if_retired(self) -> None:
-        if self._library.is_retired():
-            kill_descendants(os.getpid())
-            os._exit(EXIT_STATUS)
+
+class _Checks:
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self) -> None:
-        self.exit_if_retired()
+        self._check()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        self.exit_if_retired()
+        self._check()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self) -> None:
-        self.exit_if_retired()
+        self._check()
+
+
+def check_during_start_up(config: pytest.Config, check: Callable[[], None]) -> None:
+    """Calls `check` wherever pytest goes on after an error in an import."""
+    config.pluginmanager.register(_Checks(check))
+    # After an error in a conftest, pytest calls no hook and runs only the cleanups.
+    config.add_cleanup(check)

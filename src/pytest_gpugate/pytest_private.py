@@ -1,4 +1,7 @@
-"""Every use of pytest's private names. They are known to work in pytest 7 to 9."""
+"""Every use of pytest's private names. They are known to work in pytest 7 to 9.
+
+None is imported by itself, because this module has to load under a pytest that lacks it.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,24 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 import pytest
-from _pytest import junitxml, mark, runner
-from _pytest.mark.expression import Expression
-from _pytest.warnings import catch_warnings_for_item
+
+from .private_names import first_missing, resolve
 
 _SHARED_SCOPES = ("class", "module", "package")
+_FOR_RERUNS_AND_ORDER = {
+    "_pytest.runner": "_update_current_test_var",
+    "_pytest.runner:SetupState": "stack teardown_exact",
+    "_pytest.warnings": "catch_warnings_for_item",
+    "_pytest.capture:CaptureManager": "item_capture",
+    "pytest:Item": "_report_sections",
+    "pytest:TempPathFactory": "_given_basetemp",
+}
+
+
+def incompatibility() -> str | None:
+    """Says why tests can be neither rerun nor ordered under this pytest."""
+    name = first_missing(_FOR_RERUNS_AND_ORDER)
+    return name and f"pytest {pytest.__version__} lacks {name}"
 
 
 def error_of(item: pytest.Item, call: pytest.CallInfo[None]) -> BaseException | None:
@@ -24,7 +40,7 @@ def error_of(item: pytest.Item, call: pytest.CallInfo[None]) -> BaseException | 
 
 
 def captured_stderr(item: pytest.Item) -> list[str]:
-    return [text for _, stream, text in item._report_sections if stream == "stderr"]
+    return [text for _, stream, text in getattr(item, "_report_sections", ()) if stream == "stderr"]
 
 
 def hide_error(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
@@ -92,12 +108,13 @@ def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pyt
     """Ends the fixtures that `upcoming` does not share, as a part of `previous`'s teardown."""
     config = previous.config
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    catch_warnings = resolve("_pytest.warnings:catch_warnings_for_item")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(catch_warnings_for_item(config, previous.ihook, "runtest", previous))
+        stack.enter_context(catch_warnings(config, previous.ihook, "runtest", previous))
         if capture:
             stack.enter_context(capture.item_capture("teardown", previous))
         stack.enter_context(_timed(previous))
-        runner._update_current_test_var(previous, "teardown")
+        resolve("_pytest.runner:_update_current_test_var")(previous, "teardown")
         stack.callback(os.environ.pop, "PYTEST_CURRENT_TEST", None)
         call = pytest.CallInfo.from_call(
             lambda: previous.session._setupstate.teardown_exact(upcoming),
@@ -131,10 +148,10 @@ def locality(item: Any) -> str:
 def mark_filter(text: str) -> Callable[[pytest.Item], bool]:
     """Tells which tests `-m text` would select. Raises ValueError if it is no such expression."""
     try:
-        expression = Expression.compile(text)
+        expression = resolve("_pytest.mark.expression:Expression").compile(text)
     except Exception as error:  # the error's class differs between versions of pytest
         raise ValueError(f"'{text}': {getattr(error, 'msg', error)}") from None
-    matcher: Any = vars(mark)["MarkMatcher"]
+    matcher = resolve("_pytest.mark:MarkMatcher")
     if hasattr(matcher, "from_item"):
         return lambda item: expression.evaluate(matcher.from_item(item))
     return lambda item: expression.evaluate(matcher.from_markers(item.iter_markers()))
@@ -151,14 +168,14 @@ def add_junit_properties(
     config: pytest.Config, report: pytest.TestReport, properties: list[tuple[str, object]]
 ) -> None:
     """Adds properties to a crashed test, which has no teardown report to carry them."""
-    writer = config.stash.get(junitxml.xml_key, None)
+    writer = config.stash.get(resolve("_pytest.junitxml:xml_key"), None)
     if writer:
         for name, value in properties:
             writer.node_reporter(report).add_property(name, value)
 
 
 def add_junit_suite_property(config: pytest.Config, name: str, value: str) -> None:
-    writer = config.stash.get(junitxml.xml_key, None)
+    writer = config.stash.get(resolve("_pytest.junitxml:xml_key"), None)
     if writer:
         writer.add_global_property(name, value)
 

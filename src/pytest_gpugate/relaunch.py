@@ -1,6 +1,7 @@
-"""`pytest --gpugate`: the process replaces itself by `gpugate run -- <its own command line>`.
+"""Replaces the process by its own command line. PYTEST_DONT_REWRITE
 
-The gate has to be loaded before any GPU library, so it cannot be added to a running process.
+`pytest --gpugate` puts `gpugate run --` before that. The gate has to be loaded before any GPU
+library, so it cannot be added to a running process.
 """
 
 from __future__ import annotations
@@ -47,17 +48,46 @@ def find_program() -> str:
     raise pytest.UsageError("gpugate: --gpugate finds no `gpugate` program; put it on PATH")
 
 
+def _pytest_is_main() -> bool:
+    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
+    return module == "pytest.__main__" or Path(sys.argv[0]).name in ("pytest", "py.test")
+
+
 def _pytest_is_the_program(config: pytest.Config) -> bool:
     """Only pytest itself is relaunched: another program would repeat its work before main()."""
-    module = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
-    by_name = module == "pytest.__main__" or Path(sys.argv[0]).name in ("pytest", "py.test")
-    return by_name and list(config.invocation_params.args) == sys.argv[1:]
+    return _pytest_is_main() and list(config.invocation_params.args) == sys.argv[1:]
 
 
 def _command_line() -> list[str]:
     """Reads the command line from /proc, because sys.argv lacks the interpreter's own options."""
     arguments = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
     return [sys.executable, *map(os.fsdecode, arguments)]
+
+
+def was_started_plainly() -> bool:
+    """True of `pytest ...` and `python -m pytest ...`, with no option for the interpreter."""
+    plain = (sys.argv, ["-m", "pytest", *sys.argv[1:]])
+    return _pytest_is_main() and _command_line()[1:] in plain
+
+
+class Restart:
+    """Starts pytest again as it was when this was made, with some more variables."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self._command = _command_line()
+        self._environment = {**os.environ, **variables}
+        self._folder = os.getcwd()
+        self._streams = [os.dup(stream) for stream in range(3)]
+
+    def __call__(self) -> None:
+        for stream, saved in enumerate(self._streams):
+            os.dup2(saved, stream)
+        os.chdir(self._folder)
+        os.execve(self._command[0], self._command, self._environment)
+
+    def close(self) -> None:
+        for saved in self._streams:
+            os.close(saved)
 
 
 def _relaunch() -> None:

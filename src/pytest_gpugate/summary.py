@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import pytest
 
@@ -18,6 +18,7 @@ class Summary:
         self._library = library
         self._used_jax = False
         self.notes: list[str] = []
+        self.sources: list[Callable[[], list[str]]] = []  # of notes that are known only at the end
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -35,6 +36,7 @@ class Summary:
             lines = self._library.summary() + self.notes
         except GateError as error:
             lines = [str(error)]
+        lines += [note for source in self.sources for note in source()]
         if self._used_jax and os.environ.get("GPUGATE_JAX_CHANGED"):
             lines.append(
                 "JAX's preallocation was switched off; set XLA_PYTHON_CLIENT_PREALLOCATE to choose"

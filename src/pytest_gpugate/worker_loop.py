@@ -37,6 +37,7 @@ class WorkerLoop:
         shared: Assignments,
         link: Link,
     ) -> None:
+        self.last_order_at = time.monotonic()
         self._session = session
         self._library = library
         self._attempts = attempts
@@ -54,8 +55,9 @@ class WorkerLoop:
         try:
             while not self._should_stop():
                 order, index = self._library.next_order()
+                self.last_order_at = time.monotonic()
                 if order == Order.SEND_PLAN:
-                    self._send(plan)
+                    self._send(plan, mode)
                 elif order == Order.RUN_GROUP:
                     self._run_group(plan[index])
                 else:
@@ -73,11 +75,13 @@ class WorkerLoop:
             bool(self._session.shouldfail or self._session.shouldstop) or self._link.told_to_stop()
         )
 
-    def _send(self, plan: list[list[int]]) -> None:
+    def _send(self, plan: list[list[int]], mode: str) -> None:
         owners = self._assignments.owners()
         config: Any = self._session.config
         prioritized = any(config.getoption(name, False) for name in ("failedfirst", "newfirst"))
-        ordered = prioritized or config.workerinput["workercount"] == 1
+        keeps_groups = mode not in ("load", "worksteal")
+        keeps_order = keeps_groups and not config.getoption("loadscopereorder", True)
+        ordered = prioritized or keeps_order or config.workerinput["workercount"] == 1
         for number, group in enumerate(plan):
             items = [self._session.items[index] for index in group if owners[index] == UNASSIGNED]
             if items:

@@ -25,6 +25,7 @@ const struct task_option_row task_option_rows[TASK_OPTION_COUNT] = {
     [TASK_OPTION_RERUN] = {"rerun", NULL, "run it again if it is crowded out"},
     [TASK_OPTION_NO_RERUN] = {"no-rerun", NULL,
                               "run nothing twice; tasks of unknown size then run alone"},
+    [TASK_OPTION_NO_FORK] = {"no-fork", NULL, "have each of pytest's workers import everything"},
 };
 
 static int set_limit(struct task_options *options, const char *text)
@@ -92,6 +93,9 @@ int task_options_set(struct task_options *options, enum task_option option, cons
         break;
     case TASK_OPTION_NO_RERUN:
         options->no_rerun = text;
+        break;
+    case TASK_OPTION_NO_FORK:
+        options->no_fork = text;
         break;
     case TASK_OPTION_COUNT:
         break;

@@ -20,6 +20,7 @@ enum task_option {
     TASK_OPTION_MAX_WAIT,
     TASK_OPTION_RERUN,
     TASK_OPTION_NO_RERUN,
+    TASK_OPTION_NO_FORK,
     TASK_OPTION_COUNT
 };
 
@@ -41,6 +42,7 @@ struct task_options {
     const char *exclusive_marker;
     int64_t timeout_ms, max_wait_ms; /* 0 means no timeout, and the daemon's longest wait */
     bool rerun, no_rerun;
+    bool no_fork;
 };
 
 /* Keeps a pointer to `text`. A flag takes "" for on and NULL for off. */

@@ -1,0 +1,202 @@
+"""Imports libraries one statement at a time, and goes back to a snapshot after an unsafe one."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Collection, Iterator
+from typing import Callable
+
+from . import modules, resources, scan, variables
+from .history import Entry, History, Skipped, Unshared
+from .measured import Measured
+from .modules import Place, replaced
+from .shared import Shared, Stream
+from .snapshot import Snapshot
+from .walk import Batch, Walk
+from .watch import Excluded, Fault, Watch
+
+# An import may wait for something that the suite would have done before it.
+_IMPORT_LIMIT_SECONDS = int(os.environ.get("GPUGATE_TIMER_IMPORT", 300_000)) / 1000
+
+
+class Unfit(Exception):
+    """This process has made an import that cannot be shared, and a snapshot has taken over."""
+
+    def __init__(self, watch: Watch, was_interrupted: bool) -> None:
+        self.watch = watch
+        self.was_interrupted = was_interrupted
+
+
+class _TookTooLong(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def _time_limit() -> Iterator[None]:
+    def interrupt(*_: object) -> None:
+        raise _TookTooLong
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, _IMPORT_LIMIT_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        if signal.getsignal(signal.SIGALRM) is interrupt:
+            signal.signal(signal.SIGALRM, previous)
+
+
+@contextlib.contextmanager
+def _captured(descriptor: int, name: str, texts: list[str]) -> Iterator[None]:
+    stream = getattr(sys, name)
+    stream.flush()
+    saved, file = os.dup(descriptor), resources.memory_file()
+    os.dup2(file, descriptor)
+    setattr(sys, name, Stream(name))
+    try:
+        yield
+    finally:
+        stream.flush()
+        setattr(sys, name, stream)
+        os.dup2(saved, descriptor)
+        os.close(saved)
+        texts.append(os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace"))
+        os.close(file)
+
+
+def _is_loaded(statement: scan.Import) -> bool:
+    if statement.module not in sys.modules:
+        return False
+    namespace = getattr(sys.modules[statement.module], "__dict__", ())
+    return not statement.member or statement.member in namespace
+
+
+def _execute(statement: scan.Import) -> None:
+    __import__(statement.module)
+    if not _is_loaded(statement):
+        module = __import__(statement.module, fromlist=[statement.member])
+        getattr(module, statement.member)
+        # A package that loads a member lazily keeps it, and a worker would then make no import.
+        if statement.target not in sys.modules:
+            vars(module).pop(statement.member, None)
+
+
+class Importer:
+    def __init__(
+        self,
+        shared: Shared,
+        history: History,
+        measured: Measured | None,
+        *,
+        in_copy: Callable[[], None],
+        before_each: Callable[[], None],
+    ) -> None:
+        self.shared = shared
+        self.history = history
+        self.snapshot = Snapshot(in_copy)
+        self._measured = measured
+        self._before_each = before_each
+        self._done: set[str] = set()
+
+    def run(self, batch: Batch) -> Walk:
+        """Raises Unfit, and then returns in a snapshot."""
+        walk = Walk(batch, self)
+        path, collects = list(sys.path), gc.isenabled()
+        sys.path[:] = batch.path
+        variables.replace_all(batch.environment)
+        Stream.follow_current()
+        gc.disable()  # nearly all that an import makes is kept
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always")
+                walk.run()
+        finally:
+            self.snapshot.discard()
+            sys.path[:] = path
+            variables.replace_all(batch.environment)
+            gc.freeze()  # a collection in a worker would write to, and so copy, every page
+            if collects:
+                gc.enable()
+        return walk
+
+    def _reason_to_exclude(self, name: str, location: str) -> str | None:
+        if name in self.history.unshared:
+            return self.history.unshared[name].reason
+        if location and self._measured and self._measured.has(name, location):
+            return "coverage measures it"
+        return None
+
+    def _stop_at_unshared(
+        self, statement: scan.Import, place: Place, differing: Collection[str]
+    ) -> None:
+        """The watch would find the same, but takes milliseconds to set up."""
+        parts = statement.target.split(".")
+        location = modules.locate(parts[0])
+        for depth in range(len(parts)):
+            name = ".".join(parts[: depth + 1])
+            if reason := self._reason_to_exclude(name, location):
+                if depth:
+                    self.share(
+                        scan.Import(statement.line, ".".join(parts[:depth])), place, differing
+                    )
+                raise Excluded(name, reason)
+
+    def share(self, statement: scan.Import, place: Place, differing: Collection[str]) -> bool:
+        if _is_loaded(statement) or statement.target in self._done:
+            return True
+        self._stop_at_unshared(statement, place, differing)
+        while self.snapshot.is_due():
+            self.history.add(self.snapshot.take() or ())
+        self._before_each()
+        skip = Skipped(statement.target, (place.file,))
+        if skip in self.history.skipped:
+            return False
+        self.snapshot.tell([skip])
+        began = time.monotonic()
+        watch, faults, error = self._watch(statement, differing)
+        if watch.outermost:
+            self.snapshot.outdate(time.monotonic() - began)
+        lesson: list[Entry] = [
+            Unshared(imported.name, fault.reason, (fault.imports[-1].file, place.file))
+            for fault in faults
+            for imported in fault.imports
+        ]
+        if not lesson and (faults or (error and not isinstance(error, Excluded))):
+            lesson = [skip]
+        if lesson:
+            self.history.add(lesson)
+            self.snapshot.hand_over(lesson)
+            raise Unfit(watch, isinstance(error, _TookTooLong))
+        for imported in watch.outermost:
+            if imported.modules:
+                self.shared.expected[imported.name] = place, statement.target
+        if error:
+            raise error
+        self._done.add(statement.target)
+        return True
+
+    def _watch(
+        self, statement: scan.Import, differing: Collection[str]
+    ) -> tuple[Watch, list[Fault], BaseException | None]:
+        error: BaseException | None = None
+        output: list[str] = []
+        with _captured(2, "stderr", output), _captured(1, "stdout", output):
+            watch = Watch(self.shared, self._reason_to_exclude, differing)
+            try:
+                with _time_limit(), replaced(warnings, "showwarning", watch.on_warning):
+                    _execute(statement)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as raised:
+                error = raised
+            finally:
+                faults = watch.finish()
+        if watch.outermost:
+            watch.outermost[0].output = (output[0], output[1])
+        return watch, faults, error
