@@ -124,3 +124,17 @@ int gpugate_private_next(int64_t *index);
 int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
                              const char *names, size_t count);
 int gpugate_private_plan_seal(void);
+
+/* Starting again (restart.c) */
+
+struct gpugate_private_restart {
+    char **arguments, **environment; /* each ends with NULL */
+    const char *folder;
+    int streams[3];
+};
+
+/* Returns only with an error. */
+int gpugate_private_restart(const struct gpugate_private_restart *restart);
+
+/* Until it is called with NULL, a crash, an alarm or exit() leads to this restart instead. */
+void gpugate_private_restart_on_death(const struct gpugate_private_restart *restart);

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import os
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64
 from typing import Any
@@ -106,6 +107,26 @@ class VerdictInfo(ctypes.Structure):
         return self.advice.decode(errors="replace")
 
 
+class RestartPlan(ctypes.Structure):
+    """struct gpugate_private_restart"""
+
+    _fields_ = (
+        ("arguments", POINTER(c_char_p)),
+        ("environment", POINTER(c_char_p)),
+        ("folder", c_char_p),
+        ("streams", c_int * 3),
+    )
+
+    @classmethod
+    def of(
+        cls, arguments: list[str], variables: list[str], folder: str, streams: list[int]
+    ) -> RestartPlan:
+        def array(words: list[str]) -> object:
+            return (c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+
+        return cls(array(arguments), array(variables), os.fsencode(folder), tuple(streams))
+
+
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "last_error": (c_char_p, []),
     "private_begin_run": (c_uint64, []),
@@ -122,6 +143,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_next": (c_int, [POINTER(c_int64)]),
     "private_plan_add": (c_int, [c_int64, c_bool, c_bool, c_char_p, c_char_p, c_size_t]),
     "private_plan_seal": (c_int, []),
+    "private_restart": (c_int, [POINTER(RestartPlan)]),
+    "private_restart_on_death": (None, [POINTER(RestartPlan)]),
 }
 
 
@@ -231,3 +254,10 @@ class Library:
 
     def seal_plan(self) -> None:
         self._call("plan_seal")
+
+    def restart(self, plan: RestartPlan) -> None:
+        self._call("restart", byref(plan))
+
+    def restart_on_death(self, plan: RestartPlan | None) -> None:
+        """The caller keeps the plan alive until it has called this with None."""
+        self._functions["private_restart_on_death"](plan and byref(plan))

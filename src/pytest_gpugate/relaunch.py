@@ -1,7 +1,7 @@
-"""Replaces the process by its own command line. PYTEST_DONT_REWRITE
+"""`pytest --gpugate`: the process replaces itself by `gpugate run -- <its own command line>`.
 
-`pytest --gpugate` puts `gpugate run --` before that. The gate has to be loaded before any GPU
-library, so it cannot be added to a running process.
+The gate has to be loaded before any GPU library, so it cannot be added to a running process.
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def _pytest_is_the_program(config: pytest.Config) -> bool:
     return _pytest_is_main() and list(config.invocation_params.args) == sys.argv[1:]
 
 
-def _command_line() -> list[str]:
+def command_line() -> list[str]:
     """Reads the command line from /proc, because sys.argv lacks the interpreter's own options."""
     arguments = Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1]
     return [sys.executable, *map(os.fsdecode, arguments)]
@@ -67,27 +67,7 @@ def _command_line() -> list[str]:
 def was_started_plainly() -> bool:
     """True of `pytest ...` and `python -m pytest ...`, with no option for the interpreter."""
     plain = (sys.argv, ["-m", "pytest", *sys.argv[1:]])
-    return _pytest_is_main() and _command_line()[1:] in plain
-
-
-class Restart:
-    """Starts pytest again as it was when this was made, with some more variables."""
-
-    def __init__(self, variables: dict[str, str]) -> None:
-        self._command = _command_line()
-        self._environment = {**os.environ, **variables}
-        self._folder = os.getcwd()
-        self._streams = [os.dup(stream) for stream in range(3)]
-
-    def __call__(self) -> None:
-        for stream, saved in enumerate(self._streams):
-            os.dup2(saved, stream)
-        os.chdir(self._folder)
-        os.execve(self._command[0], self._command, self._environment)
-
-    def close(self) -> None:
-        for saved in self._streams:
-            os.close(saved)
+    return _pytest_is_main() and command_line()[1:] in plain
 
 
 def _relaunch() -> None:
@@ -95,7 +75,7 @@ def _relaunch() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     try:
-        os.execv(program, [program, "run", "--", *_command_line()])
+        os.execv(program, [program, "run", "--", *command_line()])
     except OSError as error:
         raise pytest.UsageError(f"gpugate: cannot run {program}: {error.strerror}") from None
 

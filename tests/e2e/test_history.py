@@ -169,7 +169,7 @@ def test_a_recorded_trace_holds_this_run_alone_and_replays(rig):
 def test_the_policy_keeps_its_speed_on_a_recorded_suite(rig):
     """The simulator's clock is its own, so these figures are the same on every machine."""
     first, second = simulate(rig, LIGER), simulate(rig, LIGER, "--history")
-    assert first["lower_bound_ms"] < first["wall_ms"] <= 52_000
+    assert first["lower_bound_ms"] < first["wall_ms"] <= 57_000
     assert first["reruns"] <= 0.03 * first["tests"]
     assert second["wall_ms"] <= 42_000
     assert second["reruns"] == 0

@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from .. import imports, relaunch
-from . import modules, suite_files, variables
+from . import modules, restart, suite_files, variables
 from .forks import Forked, ParentLink
 from .held import Held, Mismatch
 from .history import History, Made, NotAhead
@@ -28,7 +28,6 @@ from .walk import Batch
 from .watch import Watch
 from .worker import IMPORTS_MADE
 
-_RESTARTED = "GPUGATE_RESTARTED"
 _NOTES_MAX = 3
 _PACKAGES_MAX = 4
 # The loader, the C library, the interpreter and coverage.py read these as a process starts.
@@ -100,7 +99,8 @@ class Forking:
         self._mismatch_path = ""
         self._forked = 0
         self._refusal = "" if variables.gate_is_loaded() else "the gate is not loaded"
-        may_be_parent = not os.environ.pop(_RESTARTED, None) and not self._refusal
+        self._has_restarted = restart.has_happened()
+        may_be_parent = not self._has_restarted and not self._refusal
         if may_be_parent and relaunch.was_started_plainly() and _has_loaded_only_pytest():
             self._watch = Watch(self._shared)
 
@@ -112,6 +112,9 @@ class Forking:
     def _load_history(self, config: pytest.Config) -> History:
         if self._history is None:
             self._history = History(str(config.rootpath), self._measured)
+            if self._has_restarted:
+                files = filter(None, (*suite_files.initial_conftests(config), config.inipath))
+                self._history.add([NotAhead(tuple(map(str, files)))])
             config.add_cleanup(self._close)
         return self._history
 
@@ -136,27 +139,22 @@ class Forking:
             self._start_parent(early_config).tell(self._early_batch(early_config))
 
     def _fork_parent(self, config: pytest.Config) -> None:
-        history = self._load_history(config)
-        start_again = relaunch.Restart({_RESTARTED: "1"})
+        start_again = restart.Restart()
         config.add_cleanup(start_again.close)
 
-        batch = self._early_batch(config)
-
-        def leave(mismatch: Mismatch) -> None:
-            # The libraries may yet suit the workers, if they are imported later.
-            files = filter(None, (*batch.files, config.inipath))
-            history.add([NotAhead(mismatch.reason, tuple(map(str, files)))])
+        def leave(_: Mismatch) -> None:
+            """The library may yet suit the workers, so the mismatch itself teaches nothing."""
             self._close()
             atexit._run_exitfuncs()
-            start_again()
+            start_again.now()
 
         plugins = set(self._shared.imported)
         self._conditions = _start_conditions()
         ours, theirs = Link.pair()
         self._parent = ParentLink(ours)
-        parent = Parent(theirs, self._shared, history, self._measured)
-        if not parent.fork_from_controller(ours, batch):
-            leave(Mismatch("an import did not end", []))
+        parent = Parent(theirs, self._shared, self._load_history(config), self._measured)
+        with start_again.instead_of_dying():
+            parent.fork_from_controller(self._early_batch(config), [ours, start_again])
         self._shared.remember_process()
         self._held = Held(self._shared, self._shared.imported.keys() - plugins, leave)
         self._held.unwinds = True

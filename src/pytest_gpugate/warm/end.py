@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import gc
 import io
+import itertools
 import os
 import sys
 import threading
@@ -20,23 +21,28 @@ class _Marker:
 
 
 class End:
-    """Made right after the fork, when every object of the parent's is frozen."""
+    """Made right after the fork. The parent's objects are frozen, and hold no file to close."""
 
     def __init__(self) -> None:
-        self._marker = _Marker()
+        gc.freeze()
+        self._last_frozen = _Marker()
+        gc.freeze()
+        self._first_own = _Marker()
 
     def _own_objects(self) -> list[Any]:
         objects = gc.get_objects()
-        if not any(each is self._marker for each in objects):  # the suite has frozen some too
-            gc.unfreeze()
-            objects = gc.get_objects()
-        return objects
+        if any(each is self._first_own for each in objects):
+            return objects
+        # The suite has frozen objects too. The collector keeps them behind the parent's.
+        gc.unfreeze()
+        thawed = reversed(gc.get_objects(generation=2))
+        return [*itertools.takewhile(lambda each: each is not self._last_frozen, thawed), *objects]
 
     def _finalize(self) -> None:
         """Flushes open files, and calls __del__, which removes a temporary file, for example."""
         objects = self._own_objects()
         kinds = {k for k in set(map(type, objects)) if any("__del__" in vars(b) for b in k.__mro__)}
-        objects = [each for each in reversed(objects) if type(each) in kinds]
+        objects = [each for each in objects if type(each) in kinds]
         files = [each for each in objects if issubclass(type(each), _BUFFERS)]
         # A wrapper such as GzipFile writes to its file as it is closed.
         wrappers = [each for each in objects if type(each).__module__ != "_io"]

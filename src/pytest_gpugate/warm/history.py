@@ -46,7 +46,6 @@ class Skipped(NamedTuple):
 class NotAhead(NamedTuple):
     """The controller must not import libraries before its conftests do."""
 
-    reason: str
     files: tuple[str, ...]
 
 
@@ -88,11 +87,12 @@ class History:
         document = json.loads(self._path.read_bytes())
         current = {file for file, was in document["files"].items() if was == self._digest_of(file)}
         entries: list[Entry] = []
-        for kind, name, *detail, files in document["entries"]:
-            if kind == "Made":
-                detail = [int(detail[0])]
+        for kind, *fields, files in document["entries"]:
+            entry = _KINDS[kind](*fields, tuple(files))
+            if isinstance(entry, Made):
+                entry = Made(str(entry.module), int(entry.line), entry.files)
             if current.issuperset(files):
-                entries.append(_KINDS[kind](str(name), *detail, tuple(files)))
+                entries.append(entry)
         return entries
 
     def add(self, entries: Iterable[Entry]) -> None:

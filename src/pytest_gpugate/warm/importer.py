@@ -28,28 +28,18 @@ _IMPORT_LIMIT_SECONDS = int(os.environ.get("GPUGATE_TIMER_IMPORT", 300_000)) / 1
 class Unfit(Exception):
     """This process has made an import that cannot be shared, and a snapshot has taken over."""
 
-    def __init__(self, watch: Watch, was_interrupted: bool) -> None:
+    def __init__(self, watch: Watch) -> None:
         self.watch = watch
-        self.was_interrupted = was_interrupted
-
-
-class _TookTooLong(BaseException):
-    pass
 
 
 @contextlib.contextmanager
 def _time_limit() -> Iterator[None]:
-    def interrupt(*_: object) -> None:
-        raise _TookTooLong
-
-    previous = signal.signal(signal.SIGALRM, interrupt)
+    """The alarm ends the process, which is then replaced as after a crash."""
     signal.setitimer(signal.ITIMER_REAL, _IMPORT_LIMIT_SECONDS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        if signal.getsignal(signal.SIGALRM) is interrupt:
-            signal.signal(signal.SIGALRM, previous)
 
 
 @contextlib.contextmanager
@@ -172,7 +162,7 @@ class Importer:
         if lesson:
             self.history.add(lesson)
             self.snapshot.hand_over(lesson)
-            raise Unfit(watch, isinstance(error, _TookTooLong))
+            raise Unfit(watch)
         for imported in watch.outermost:
             if imported.modules:
                 self.shared.expected[imported.name] = place, statement.target

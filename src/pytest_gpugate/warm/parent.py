@@ -13,7 +13,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from .. import imports
 from . import frameworks, resources, variables, worker
@@ -53,34 +53,33 @@ class Refusal(NamedTuple):
     reason: str
 
 
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
 class Parent:
     def __init__(
         self, link: Link, shared: Shared, history: History, measured: Measured | None
     ) -> None:
         self._link = link
         self._shared = shared
-        self._controllers_link: Link | None = None  # set while this process is the controller
+        self._controllers_own: list[Closable] = []  # empty unless this process is the controller
         self._resources: set[resources.Resource] = set()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._importer = Importer(
             shared, history, measured, in_copy=self._detach, before_each=self._exit_if_alone
         )
 
-    def fork_from_controller(self, controllers_link: Link, batch: Batch) -> bool:
-        """Imports in the controller, where alone this returns. False if an import was cut off."""
-        self._controllers_link = controllers_link
-        try:
-            with self._never_returning_in_parent():
-                self._importer.run(batch)
-                if self._controllers_link and self._importer.snapshot.take() is None:
-                    self._importer.snapshot.hand_over([])
-                else:
-                    self._serve()
-        except Unfit as unfit:
-            return not unfit.was_interrupted
-        finally:
-            self._link.close()
-        return True
+    def fork_from_controller(self, batch: Batch, controllers_own: list[Closable]) -> None:
+        """Imports in the controller, as far as that is safe. Returns only in the controller."""
+        self._controllers_own = controllers_own
+        with contextlib.suppress(Unfit), self._never_returning_in_parent():
+            self._importer.run(batch)
+            if self._controllers_own and self._importer.snapshot.take() is None:
+                self._importer.snapshot.hand_over([])
+            else:
+                self._serve()
+        self._link.close()
 
     def run(self) -> None:
         with self._never_returning_in_parent():
@@ -91,24 +90,24 @@ class Parent:
         try:
             yield
         except Unfit as unfit:
-            if self._controllers_link:
+            if self._controllers_own:
                 raise
             unfit.watch.clean_up()
         except Exception as error:
-            if self._controllers_link:
+            if self._controllers_own:
                 raise
             with contextlib.suppress(OSError):
                 self._link.send(Refusal(f"the parent failed: {error!r}"))
         finally:
-            if not self._controllers_link:
+            if not self._controllers_own:
                 os._exit(0)
 
     def _detach(self) -> None:
         """Gives up what a fork of the controller has and a new interpreter would lack."""
-        if not self._controllers_link:
+        if not self._controllers_own:
             return
-        self._controllers_link.close()
-        self._controllers_link = None
+        while self._controllers_own:
+            self._controllers_own.pop().close()
         nothing = os.open(os.devnull, os.O_RDWR)
         for descriptor in range(3):
             os.dup2(nothing, descriptor)

@@ -49,6 +49,7 @@ class Controller:
         self._summary = summary
         self._launcher = launcher
         self._assignments: assignments.Assignments | None = None
+        self._source: Source | None = None
         self._serials = itertools.count(1)
 
     @pytest.hookimpl(tryfirst=True)
@@ -73,8 +74,14 @@ class Controller:
         with contextlib.suppress(GateError):  # on an error, each worker probes for itself
             os.environ.update(self._library.list_gpus())
         config.pluginmanager.register(self._crashes, "gpugate-crashes")
+        self._source = Source(config)
         if self._launcher:
-            stack.enter_context(Source(config).launching_with(self._launcher))
+            stack.enter_context(self._source.launching_with(self._launcher))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        if self._source:
+            self._source.await_released()
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[SERIAL] = next(self._serials)
@@ -82,8 +89,8 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler | None:
-        if not self._assignments:
+        if not self._assignments or not self._source:
             return None
-        scheduler = Scheduler(config, Source(config), self._assignments, self._crashes)
+        scheduler = Scheduler(config, self._source, self._assignments, self._crashes)
         self._summary.sources.append(scheduler.notes)
         return scheduler

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import subprocess
+import time
 from collections.abc import Iterator
 from typing import IO, Any, Protocol
 
@@ -13,7 +14,8 @@ from execnet import gateway_io
 
 from .. import imports
 
-_EXIT_TIMEOUT_SECONDS = 30
+_EXIT_TIMEOUT_SECONDS = 10  # as in xdist
+_STATUS_TIMEOUT_SECONDS = 30
 
 
 class Process(Protocol):
@@ -54,6 +56,7 @@ class Source:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._session: Any = config.pluginmanager.get_plugin("dsession")
+        self._released: list[Process] = []
 
     @contextlib.contextmanager
     def launching_with(self, launcher: Launcher) -> Iterator[None]:
@@ -95,6 +98,17 @@ class Source:
         """Lets a worker that is done exit, which frees its floor."""
         self._session._active_nodes.discard(node)
         node.ensure_teardown()
+        self._released = [each for each in self._released if each.poll() is None]
+        self._released.append(_process_of(node))
+
+    def await_released(self) -> None:
+        """xdist waits for the exit handlers only of the workers that it has ended itself."""
+        deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
+        for process in self._released:
+            try:
+                process.wait(max(0, deadline - time.monotonic()))
+            except subprocess.TimeoutExpired:
+                process.kill()
 
     def dismiss(self, node: Any, *, has_session: bool) -> None:
         """Ends a worker. One whose session has begun is interrupted, so that its clean-up runs."""
@@ -110,5 +124,5 @@ class Source:
     def left_during_imports(self, node: Any) -> bool:
         """Waits for the exit of a worker whose channel has closed."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return _process_of(node).wait(_EXIT_TIMEOUT_SECONDS) == imports.EXIT_STATUS
+            return _process_of(node).wait(_STATUS_TIMEOUT_SECONDS) == imports.EXIT_STATUS
         return False
