@@ -190,6 +190,20 @@ def test_a_worker_waits_for_its_threads_and_runs_the_exit_handlers_of_c(rig):
     assert (rig.work / "gw1.thread").exists()
 
 
+def test_a_forked_workers_stack_is_no_deeper(rig):
+    write_libraries(rig, lib="")
+    body = """
+        assert sys.exc_info()[1] is None and not hasattr(sys, "last_value")
+        pathlib.Path("depth").write_text(str(len(inspect.stack(0))))
+    """
+    write_check(rig, body, "import inspect, sys, lib")
+    depths = []
+    for options in ([], ["--no-fork"]):
+        run_check(rig, options=options)
+        depths.append((rig.work / "depth").read_text())
+    assert depths[0] == depths[1]
+
+
 @pytest.mark.parametrize("start", ["-p", "pytest.main", "-O"])
 def test_a_controller_that_is_not_fit_to_be_forked_gets_a_parent_of_its_own(rig, start):
     write_libraries(rig, heavy="", plugin="WORKER = os.environ.get('PYTEST_XDIST_WORKER')")

@@ -97,7 +97,7 @@ def test_the_number_of_workers_their_variables_and_the_runs_id_are_the_users(rig
     [
         (["--tx", f"2*popen//python={PYTHON}"], "not forked, because --tx sets their interpreter"),
         (
-            ["--px", "id=p//popen", "--tx", "2*popen//via=p"],
+            ["--px", "id=p//popen//execmodel=thread", "--tx", "2*popen//via=p"],
             f"{NOT_ORDERED}some workers are remote",
         ),
     ],

@@ -87,6 +87,7 @@ class Forking:
     """Made as pytest loads this plugin, so that it sees the later plugins being imported."""
 
     def __init__(self) -> None:
+        self._pid = os.getpid()
         self._shared = Shared()
         self._watch: Watch | None = None
         self._history: History | None = None
@@ -251,6 +252,8 @@ class Forking:
         return [f"{self._forked} workers forked after one import of {names}", *notes[:_NOTES_MAX]]
 
     def _close(self) -> None:
+        if os.getpid() != self._pid:  # the parent is leaving the controller's stack
+            return
         if self._parent:
             self._parent.close()
         if self._history:

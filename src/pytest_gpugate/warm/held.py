@@ -106,11 +106,12 @@ class Held:
         if not found:
             return None
         place = modules.importing_place(sys._getframe())
-        lesson: list[Entry] = [
-            Unshared(imported.name, reason, (imported.file, place.file))
-            for imported, reason in (*found, (self._held[name], found[0][1]))
-        ]
-        return Mismatch(f"{place} imports {name}, and {found[0][1]}", lesson)
+        reason = found[0][1]
+        # The line's further imports would most likely fail the same check, each in a run of its own.
+        further = (n for n, (at, _) in self._shared.expected.items() if at == place)
+        found += [(self._held[n], reason) for n in (name, *further) if n in self._held]
+        lesson: list[Entry] = [Unshared(i.name, why, (i.file, place.file)) for i, why in found]
+        return Mismatch(f"{place} imports {name}, and {reason}", lesson)
 
     # Giving out
 

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn, Protocol
 
-from .. import imports
+from .. import caches, imports
 from . import frameworks, resources, variables, worker
 from .end import End
 from .held import Held, Mismatch
@@ -53,6 +53,10 @@ class Refusal(NamedTuple):
     reason: str
 
 
+class _Unwind(BaseException):
+    pass
+
+
 class Closable(Protocol):
     def close(self) -> None: ...
 
@@ -66,6 +70,7 @@ class Parent:
         self._controllers_own: list[Closable] = []  # empty unless this process is the controller
         self._resources: set[resources.Resource] = set()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
+        self._excepthook = sys.excepthook
         self._importer = Importer(
             shared, history, measured, in_copy=self._detach, before_each=self._exit_if_alone
         )
@@ -73,34 +78,45 @@ class Parent:
     def fork_from_controller(self, batch: Batch, controllers_own: list[Closable]) -> None:
         """Imports in the controller, as far as that is safe. Returns only in the controller."""
         self._controllers_own = controllers_own
-        with contextlib.suppress(Unfit), self._never_returning_in_parent():
+        with contextlib.suppress(Unfit), self._exiting_on_error():
             self._importer.run(batch)
             if self._controllers_own and self._importer.snapshot.take() is None:
                 self._importer.snapshot.hand_over([])
-            else:
-                self._serve()
-        self._link.close()
+        if self._controllers_own:
+            self._link.close()
+            return
+        # A test can tell how deep the stack is. The hook runs once the controller's has unwound.
+        self._excepthook, sys.excepthook = sys.excepthook, self.run
+        raise _Unwind
 
-    def run(self) -> None:
-        with self._never_returning_in_parent():
-            self._serve()
+    def run(self, *_: object) -> NoReturn:
+        """Serves the controller. In each fork it then does as `python -c` with execnet's command."""
+        sys.excepthook = self._excepthook
+        caches.drop_locals()
+        with self._exiting_on_error():
+            end = self._serve_until_forked()
+        status = 0
+        try:
+            exec(eval(sys.stdin.readline()), vars(sys.modules["__main__"]))
+        except BaseException:
+            status = 1
+            traceback.print_exc()
+        end.exit(status)
 
     @contextlib.contextmanager
-    def _never_returning_in_parent(self) -> Iterator[None]:
+    def _exiting_on_error(self) -> Iterator[None]:
+        """The parent must not run the libraries' exit handlers, nor go on as a second controller."""
         try:
             yield
-        except Unfit as unfit:
+        except BaseException as error:
             if self._controllers_own:
                 raise
-            unfit.watch.clean_up()
-        except Exception as error:
-            if self._controllers_own:
-                raise
-            with contextlib.suppress(OSError):
-                self._link.send(Refusal(f"the parent failed: {error!r}"))
-        finally:
-            if not self._controllers_own:
-                os._exit(0)
+            with contextlib.suppress(BaseException):
+                if isinstance(error, Unfit):
+                    error.watch.clean_up()
+                elif isinstance(error, Exception):
+                    self._link.send(Refusal(f"the parent failed: {error!r}"))
+            os._exit(1)
 
     def _detach(self) -> None:
         """Gives up what a fork of the controller has and a new interpreter would lack."""
@@ -121,14 +137,16 @@ class Parent:
         if self._link.other_side_has_gone():
             raise SystemExit
 
-    def _serve(self) -> None:
+    def _serve_until_forked(self) -> End:
         while True:
-            try:
-                request = self._link.receive()
-            except EOFError:
-                return
+            request = self._link.receive()
             if isinstance(request, Fork):
-                self._link.send(self._fork(request))
+                answer = self._fork()
+                if answer == 0:
+                    return self._become_worker(request)
+                for stream in self._link.descriptors:
+                    os.close(stream)
+                self._link.send(answer)
             elif isinstance(request, Poll):
                 pid, status = os.waitpid(request.pid, os.WNOHANG)
                 self._link.send(os.waitstatus_to_exitcode(status) if pid else None)
@@ -143,9 +161,6 @@ class Parent:
             if variable := shared.changed_variable(imported, batch.environment):
                 return Refusal(f"{variable} was set after {imported.name} had read it")
         walk = self._importer.run(batch)
-        sys.meta_path[:] = [
-            f for f in sys.meta_path if type(f).__name__ != "AssertionRewritingHook"
-        ]
         shared.remember_process()
         gc.freeze()
         self._resources = resources.everything()
@@ -155,21 +170,14 @@ class Parent:
         learned = self._importer.history.entries()
         return Ready(packages, list(walk.notes.values()), walk.visited, learned)
 
-    def _fork(self, request: Fork) -> int | Refusal:
-        streams = self._link.descriptors
-        own = {resources.Resource("fd", str(stream)) for stream in streams}
-        gained = resources.gained_since(self._resources | own)
-        answer: int | Refusal
-        if unsafe := [resource for resource in gained if resource.kind != "child"]:
-            answer = Refusal(f"a library's fork handler {unsafe[0].describe()}")
-        elif (answer := resources.fork()) == 0:
-            self._become_worker(request, streams)
-        for stream in streams:
-            os.close(stream)
-        return answer
+    def _fork(self) -> int | Refusal:
+        streams = {resources.Resource("fd", str(stream)) for stream in self._link.descriptors}
+        for resource in resources.gained_since(self._resources | streams):
+            if resource.kind != "child":
+                return Refusal(f"a library's fork handler {resource.describe()}")
+        return resources.fork()
 
-    def _become_worker(self, request: Fork, streams: list[int]) -> NoReturn:
-        """Does what `python -u -c` does with execnet's command."""
+    def _become_worker(self, request: Fork) -> End:
         end = End()
 
         def leave(mismatch: Mismatch) -> None:
@@ -178,22 +186,16 @@ class Parent:
             imports.kill_descendants(os.getpid())
             end.exit(imports.EXIT_STATUS)
 
-        status = 0
-        try:
-            self._link.close()
-            _adopt_streams(streams)
-            signal.signal(signal.SIGINT, self._on_interrupt)
-            variables.replace_all(request.environment)
-            tempfile.tempdir = None
-            frameworks.seed_generators()
-            for generator in self._shared.unseeded:
-                generator.seed()
-            worker.held = Held(self._shared, self._shared.imported, leave)
-            exec(eval(sys.stdin.readline()), vars(sys.modules["__main__"]))
-        except BaseException:
-            status = 1
-            traceback.print_exc()
-        end.exit(status)
+        self._link.close()
+        _adopt_streams(self._link.descriptors)
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        variables.replace_all(request.environment)
+        tempfile.tempdir = None
+        frameworks.seed_generators()
+        for generator in self._shared.unseeded:
+            generator.seed()
+        worker.held = Held(self._shared, self._shared.imported, leave)
+        return end
 
 
 def _adopt_streams(streams: list[int]) -> None:
