@@ -15,12 +15,16 @@ with open("imports", "a") as _file:
 """
 
 
-def write_libraries(rig, **sources):
+def write_libraries(rig, folder="site", /, **sources):
     """`a__b` is the module b in the package a."""
     for name, source in sources.items():
         path = name.replace("__", "/") + ("/__init__" if f"{name}__" in " ".join(sources) else "")
-        rig.write(f"site/{path}.py", _HEAD + textwrap.dedent(source))
-    rig.env["PYTHONPATH"] += f":{rig.work / 'site'}"
+        rig.write(f"{folder}/{path}.py", _HEAD + textwrap.dedent(source))
+    rig.env["PYTHONPATH"] += f":{rig.work / folder}"
+
+
+def write_installed(rig, **sources):
+    write_libraries(rig, "site-packages", **sources)
 
 
 def write_conftest(rig, source):

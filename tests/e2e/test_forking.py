@@ -1,11 +1,20 @@
 """Workers come from a parent that has imported their libraries, and behave as under xdist."""
 
+import json
 import os
+import re
 import signal
 import sys
 
 import pytest
-from libraries import WORKERS, run_check, write_check, write_conftest, write_libraries
+from libraries import (
+    WORKERS,
+    run_check,
+    write_check,
+    write_conftest,
+    write_installed,
+    write_libraries,
+)
 from rig import is_alive, wait_for
 from suite import PYTHON, assert_passed, notes, pytest_command, retired, run_gated, write_suite
 
@@ -77,7 +86,8 @@ def test_each_library_has_the_environment_that_it_would_have_had(rig):
         assert (early.SEEN, constant.SEEN, computed.SEEN) == (None, "1", "2")
         assert (own.SEEN, in_module.SEEN) == (worker_id, "3")
         """,
-        "import os, early, constant, computed, own\nos.environ['IN_MODULE'] = '3'\nimport in_module",
+        "import os, early, constant, computed, own\n"
+        "os.environ['IN_MODULE'] = '3'\nimport in_module",
     )
     result = run_check(rig)
     assert FORKED in result.stdout
@@ -104,7 +114,9 @@ def test_a_library_takes_effect_only_when_the_suite_imports_it(rig):
             import logging, sys, warnings
             os.environ["SET_BY_LIBRARY"] = "1"
             sys.path.append("/added")
-            warnings.warn("imported late", FutureWarning)
+            sys.path.insert(0, "/first")
+            warnings.warn("imported late", FutureWarning, stacklevel=2)
+            warnings.filterwarnings("ignore", "imported late")
             handler = logging.StreamHandler()
             """,
     )
@@ -114,12 +126,97 @@ def test_a_library_takes_effect_only_when_the_suite_imports_it(rig):
         assert "SET_BY_LIBRARY" not in os.environ and "/added" not in sys.path
         from pkg import part
         assert sys.modules["pkg.part"] is part and os.environ["SET_BY_LIBRARY"]
-        assert "/added" in sys.path and part.handler.stream.fileno() == sys.stderr.fileno()
+        assert (sys.path[0], sys.path[-1]) == ("/first", "/added")
+        assert part.handler.stream.fileno() == sys.stderr.fileno()
     """
     write_check(rig, "pass", head)
     result = run_check(rig)
     assert result.imports == {"pkg": 1, "pkg.part": 1}
-    assert "FutureWarning: imported late" in result.stdout
+    assert "test_suite.py:5: FutureWarning: imported late" in result.stdout
+
+
+def test_what_a_library_keeps_is_as_good_as_the_workers_own(rig):
+    write_installed(
+        rig, source="import random\nseeded, restored = random.Random(), random.Random()"
+    )
+    seeder = """
+        import random, source
+        from os import urandom
+        source.seeded.seed(a=1)
+        source.restored.setstate(source.seeded.getstate())
+    """
+    lazy = """
+        def __getattr__(name):
+            if name != "single":
+                raise AttributeError(name)
+            from .part import Kind
+            return globals().setdefault(name, Kind())
+    """
+    write_libraries(rig, seeder=seeder, user="from lazy import single")
+    write_installed(rig, lazy=lazy, lazy__part="class Kind: pass")
+    body = """
+        assert source.seeded.random() == source.restored.random() == random.Random(1).random()
+        assert pickle.loads(pickle.dumps(seeder.urandom)) is os.urandom
+        assert user.single is single
+    """
+    write_check(
+        rig, body, "import pickle, random, source, seeder\nfrom lazy import single\nimport user"
+    )
+    assert set(run_check(rig).imports.values()) == {1}
+
+
+def test_an_import_error_reads_as_it_does_without_forks(rig):
+    write_libraries(rig, heavy="", broken="import heavy\nraise ValueError('no good')")
+    rig.write("test_a.py", "import heavy\nimport broken")
+    rig.write("test_b.py", "import heavy\nimport missing")
+    texts = [
+        rig.run(rig.gated(pytest_command("-n", "1"), *options)).stdout
+        for options in ([], ["--no-fork"])
+    ]
+    assert "1 workers forked" in texts[0]
+    forked, spawned = (re.search("= ERRORS =(.*?)generated xml", text, re.S)[1] for text in texts)
+    assert "no good" in forked == spawned
+
+
+def test_a_library_cannot_read_the_runs_input_which_may_be_closed(rig):
+    write_libraries(rig, lib="INPUT = os.read(0, 9)")
+    write_conftest(rig, "import lib\nassert not lib.INPUT")
+    write_check(rig, "pass")
+    for script in ('echo typed | "$@"', 'exec "$@" <&-'):
+        result = run_check(rig, command=["sh", "-c", script, "sh", *pytest_command("-n", WORKERS)])
+        assert FORKED in result.stdout
+
+
+def test_a_worker_that_xdist_fails_in_is_ended_at_once(rig):
+    conftest = """
+        import atexit, os
+
+        def note(word):
+            with open("notes", "a") as file:
+                print(word, file=file)
+
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            atexit.register(note, "exit")
+            raise SystemError
+
+        def pytest_testnodedown():
+            note("down")
+    """
+    write_conftest(rig, conftest)
+    write_suite(rig, "def test_it(): pass")
+    run_gated(rig, "-n", "1", "--max-worker-restart", "0")
+    assert notes(rig) == ["exit", "down"]
+
+
+def test_a_parent_that_is_stuck_in_an_import_ends_with_the_controller(rig):
+    write_libraries(rig, stuck="import time\nprint(PID, file=open('notes', 'a'))\ntime.sleep(600)")
+    write_conftest(rig, "import os\nprint(os.getpid(), file=open('notes', 'a'))")
+    write_check(rig, "pass", "import stuck")
+    rig.start(rig.gated(pytest_command("-n", "1")))
+    wait_for(lambda: len(notes(rig)) == 2)
+    controller, parent = map(int, notes(rig))
+    os.kill(controller, signal.SIGKILL)
+    wait_for(lambda: not is_alive(parent), "the parent to end")
 
 
 OWN_STATE = """
@@ -238,8 +335,10 @@ def test_edited_code_is_never_stale_and_a_damaged_history_costs_nothing(rig):
     write_check(rig, "assert lib.VALUE == 22", "import lib")
     assert run_check(rig).imports["lib"] == 1
     (history,) = (rig.folder / "state/imports").iterdir()
-    history.write_bytes(history.read_bytes()[:-9])
-    assert run_check(rig).imports["lib"] == 1
+    wrong = {"files": {}, "entries": [["Unshared", "lib", None, []], ["Made", "lib", 1e999, []]]}
+    for damaged in (history.read_text()[:-9], json.dumps(wrong)):
+        history.write_text(damaged)
+        assert run_check(rig).imports["lib"] == 1
 
 
 def test_the_run_goes_on_without_its_parent(rig):

@@ -1,7 +1,14 @@
 """Libraries that a fork would not carry over, and suites that a shared library would not suit."""
 
 import pytest
-from libraries import WORKERS, run_check, write_check, write_conftest, write_libraries
+from libraries import (
+    WORKERS,
+    run_check,
+    write_check,
+    write_conftest,
+    write_installed,
+    write_libraries,
+)
 
 GETENV = "import ctypes\nctypes.CDLL(None).getenv(b'PYTEST_XDIST_WORKER')"
 PORT = """
@@ -30,11 +37,25 @@ UNSAFE = {
     "pid_folder": ("os.mkdir(f'made-{PID}')", ":6 makes a temporary"),
     "port": (PORT, ":10 chooses a port"),
     "number": ("import random\nNUMBER = random.random()", " draws a random number"),
-    "own_number": ("import random\nNUMBER = random.Random().random()", ":7 draws a random number"),
+    "own_number": ("import random\nNUMBER = random.Random().random()", " draws a random number"),
     "unique": ("import uuid\nNAME = uuid.uuid4()", ":7 draws a random number"),
     "seeder": ("import random\nrandom.seed(1)", " seeds"),
     "mapping": ("import mmap\nKEPT = mmap.mmap(-1, 8)", " maps shared memory"),
-    "stream": ("import sys\nsys.stdout = sys.stderr", " replaces a standard stream"),
+    "stream": ("import sys\nsys.stdout = sys.stderr", " changes a standard stream"),
+    "umask": ("os.umask(0o27)", " changes the umask"),
+    "logger": ("import logging\nlogging.basicConfig()", " changes the root logger"),
+    "method": (
+        "import multiprocessing\nmultiprocessing.set_start_method('spawn')",
+        " changes multiprocessing's start method",
+    ),
+    "handler": ("import signal\nsignal.signal(signal.SIGUSR1, print)", " changes a signal handler"),
+    "shower": ("import logging\nlogging.captureWarnings(True)", " changes how warnings are shown"),
+    "scratch": ("import tempfile\ntempfile.tempdir = '.'", " changes the temporary folder"),
+    "pid_name": ("NAMES = [f'/dev/shm/{PID}']", " has its process's id in NAMES"),
+    "finalized": (
+        "class Owner:\n    def __del__(self): pass\nKEPT = Owner()",
+        " has an object with __del__ in KEPT",
+    ),
 }
 BATCHES = [list(UNSAFE)[at : at + 3] for at in range(0, len(UNSAFE), 3)]
 
@@ -117,10 +138,55 @@ PREPARATIONS = {
         "from shutil import which\nSEEN = which('nothing')",
         "shutil.which is changed",
     ),
+    "entry": (
+        "import base; base.TABLE['modes'].append('prepared')",
+        "import base\nSEEN = base.TABLE['modes'][-1]",
+        "base.TABLE is changed",
+    ),
+    "attribute": (
+        "import base; base.options.mode = 'prepared'",
+        "import base\nSEEN = base.options.mode",
+        "base.options is changed",
+    ),
+    "installed entry": (
+        "import installed; installed.TABLE['mode'] = 'prepared'",
+        "import installed\nSEEN = installed.TABLE.get('mode')",
+        "installed.TABLE is changed",
+    ),
+    "flag": (
+        "sys._called_from_test = 'prepared'",
+        "import sys\nSEEN = getattr(sys, '_called_from_test', None)",
+        "sys._called_from_test is set",
+    ),
     "stand-in": (
-        "sys.modules['base'] = type(sys)('base'); sys.modules['base']._mode = 'prepared'",
-        "import base\nSEEN = base._mode",
-        "base._mode is changed",
+        "sys.modules['base'] = type(sys)('base')",
+        "import base\nSEEN = hasattr(base, '_mode') or 'prepared'",
+        "sys.modules already has another base",
+    ),
+    "standard stand-in": (
+        "sys.modules['wave'] = type(sys)('wave')",
+        "import wave\nSEEN = hasattr(wave, 'open') or 'prepared'",
+        "sys.modules['wave'] is changed",
+    ),
+    "lookup": (
+        "sys.path.append('extra')",
+        "from importlib.util import find_spec\nSEEN = find_spec('optional') and 'prepared'",
+        "sys.path leads to another optional",
+    ),
+    "new file": (
+        "open('extra/new', 'w').close()",
+        "SEEN = os.path.exists('extra/new') and 'prepared'",
+        "extra/new is written before lib reads it",
+    ),
+    "missing file": (
+        "open('extra/new', 'w').close()",
+        "try:\n    SEEN = open('extra/new') and 'prepared'\nexcept OSError:\n    SEEN = None",
+        "extra/new is written before lib reads it",
+    ),
+    "listing": (
+        "open('extra/new', 'w').close()",
+        "import glob\nSEEN = glob.glob('extra/n*') and 'prepared'",
+        "extra is written before lib reads it",
     ),
     "path": (
         "sys.path.append('extra')",
@@ -146,10 +212,22 @@ PREPARATIONS = {
 }
 
 
+BASE = """
+class Options:
+    mode = None
+
+_mode, options, TABLE = None, Options(), {"modes": [None]}
+
+def configure():
+    global _mode
+    _mode = "prepared"
+"""
+
+
 def write_prepared(rig, kind):
     preparation, source, _ = PREPARATIONS[kind]
-    base = "_mode = None\ndef configure():\n    global _mode\n    _mode = 'prepared'"
-    write_libraries(rig, lib=source, base=base, heavy="")
+    write_libraries(rig, lib=source, base=BASE, heavy="")
+    write_installed(rig, installed="TABLE = {}")
     rig.write("extra/optional.py", "SEEN = 'prepared'")
     rig.write("settings", "old")
     return f"import os, sys, tempfile, warnings, pytest, heavy\n{preparation}\nimport lib\n"
@@ -179,3 +257,43 @@ def test_a_library_that_the_suite_never_imports_has_no_effect(rig):
     write_check(rig, "import json; assert not hasattr(json, 'patched')", "import heavy")
     assert "sub/test_left_out_too.py:1 did not import patcher" in run_check(rig).stdout
     assert run_check(rig).imports == {"heavy": 1}
+
+
+def test_a_library_fills_anothers_registry_only_once_the_suite_imports_it(rig):
+    write_libraries(rig, registry="NAMES = []", member="import registry\nregistry.NAMES.append(1)")
+    head = "import registry\nBEFORE = list(registry.NAMES)\nimport member"
+    write_check(rig, "assert (BEFORE, registry.NAMES) == ([], [1])", head)
+    result = run_check(rig)
+    assert "site/member.py changes registry.NAMES" in result.stdout
+    assert result.imports["registry"] == 1
+
+
+def test_a_change_that_an_import_takes_back_leaves_no_trace(rig):
+    lib = """
+        import sys, warnings
+        folder = os.getcwd()
+        sys.path.insert(0, f"{folder}/vendored")
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            os.chdir("vendored")
+            import inner
+            os.chdir(folder)
+        del sys.path[0]
+    """
+    write_libraries(rig, lib=lib)
+    rig.write("vendored/inner.py", "")
+    head = "import sys, warnings, lib\nwarnings.warn('harmless')"
+    write_check(rig, "assert not any('vendored' in path for path in sys.path)", head)
+    assert run_check(rig).imports == {"lib": 1}
+
+
+@pytest.mark.parametrize(
+    "setting", ["os.environ.update(NEW)", "patch.dict(os.environ, NEW).start()"]
+)
+def test_no_library_is_imported_before_variables_that_the_source_does_not_show(rig, setting):
+    write_libraries(rig, lib="open('seen', 'a').write(os.environ.get('MODE', 'none') + ' ')")
+    head = "import os\nfrom unittest.mock import patch\nNEW = {'MODE': 'set'}"
+    write_conftest(rig, f"{head}\n{setting}\nimport lib")
+    write_check(rig, "pass")
+    run_check(rig)
+    assert set((rig.work / "seen").read_text().split()) == {"set"}

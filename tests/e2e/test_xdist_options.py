@@ -1,4 +1,4 @@
-"""Each of xdist's options works as it does without gpugate, or the summary says that it does not."""
+"""Each of xdist's options works as it does without gpugate, or the summary says otherwise."""
 
 import re
 

@@ -10,8 +10,9 @@ the check exits before it has run a test, and its place is taken by one that imp
 
     suite_files, scan, walk   which libraries will be imported, from the source and `history`
     importer, snapshot        import them, and undo an import that turns out to be unsafe
-    watch, resources, ...     what an import did, which `shared` keeps
-    held                      hands the libraries to a worker, and checks each
+    watch                     what an import did, which `shared` keeps
+    leftovers, generators     whether a fork carries that over; `local` is stricter
+    held                      hands the libraries to a worker, with `comparison` and `effects`
     parent, link              the parent's process, and the requests that it serves
     controller, worker, end   the plugins at either end, and a forked worker's exit
 

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import os
 import pickle
-import resource
 import sys
 import tempfile
 from collections.abc import Generator
@@ -16,7 +15,7 @@ from typing import Any
 import pytest
 
 from .. import imports, relaunch
-from . import modules, restart, suite_files, variables
+from . import modules, process, restart, suite_files, variables
 from .forks import Forked, ParentLink
 from .held import Held, Mismatch
 from .history import History, Made, NotAhead
@@ -30,29 +29,6 @@ from .worker import IMPORTS_MADE
 
 _NOTES_MAX = 3
 _PACKAGES_MAX = 4
-# The loader, the C library, the interpreter and coverage.py read these as a process starts.
-_START_VARIABLES = (
-    *("LD_", "GLIBC_", "MALLOC_", "LANG", "LC_", "TZ", "ASAN_", "PYTHON"),
-    *("COVERAGE_PROCESS_", "COV_CORE_"),
-)
-
-
-def _start_conditions() -> dict[str, object]:
-    """What a process takes from the one that starts it, and cannot be given later."""
-    conditions: dict[str, object] = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_START_VARIABLES) and name != "PYTHONPATH"  # xdist sets sys.path
-    }
-    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
-    status = Path("/proc/self/status").read_bytes().splitlines()
-    return conditions | {
-        "the working folder": os.getcwd(),
-        "a resource limit": [resource.getrlimit(limit) for limit in limits],
-        "the CPU affinity": os.sched_getaffinity(0),
-        "the priority": os.getpriority(os.PRIO_PROCESS, 0),
-        "the umask": [line for line in status if line.startswith(b"Umask")],
-    }
 
 
 def _has_loaded_only_pytest() -> bool:
@@ -93,7 +69,7 @@ class Forking:
         self._history: History | None = None
         self._measured: Measured | None = None
         self._parent: ParentLink | None = None
-        self._conditions: dict[str, object] = {}
+        self._conditions: process.Settings = {}
         self._held: Held | None = None
         self._ready: Ready | None = None
         self._files: list[Path] = []
@@ -101,7 +77,7 @@ class Forking:
         self._forked = 0
         self._refusal = "" if variables.gate_is_loaded() else "the gate is not loaded"
         self._has_restarted = restart.has_happened()
-        may_be_parent = not self._has_restarted and not self._refusal
+        may_be_parent = restart.is_possible() and not self._has_restarted and not self._refusal
         if may_be_parent and relaunch.was_started_plainly() and _has_loaded_only_pytest():
             self._watch = Watch(self._shared)
 
@@ -150,7 +126,7 @@ class Forking:
             start_again.now()
 
         plugins = set(self._shared.imported)
-        self._conditions = _start_conditions()
+        self._conditions = process.start_conditions()
         ours, theirs = Link.pair()
         self._parent = ParentLink(ours)
         parent = Parent(theirs, self._shared, self._load_history(config), self._measured)
@@ -164,7 +140,7 @@ class Forking:
     def _start_parent(self, config: pytest.Config) -> ParentLink:
         if self._parent:
             self._parent.close()
-        self._conditions = _start_conditions()
+        self._conditions = process.start_conditions()
         self._parent = ParentLink.to_new_interpreter(self._load_history(config), self._measured)
         return self._parent
 
@@ -178,13 +154,7 @@ class Forking:
             self._parent.close()
 
     def _changed_condition(self) -> str | None:
-        now = _start_conditions()
-        changed = (
-            name
-            for name in (*now, *self._conditions)
-            if now.get(name) != self._conditions.get(name)
-        )
-        return next(changed, None)
+        return next(process.differences(self._conditions, process.start_conditions()), None)
 
     def _prepare(self, config: pytest.Config) -> None:
         """Has the test modules' libraries imported, now that the workers' environment is known."""

@@ -79,7 +79,7 @@ class ParentLink:
         return Forked(self, answer, our_output, our_input)
 
     def close(self) -> None:
-        """The parent exits on this, at the latest when its present import has ended."""
+        """The parent exits on this, even in the middle of an import."""
         self._link.hang_up()
         self._link.close()
 

@@ -73,7 +73,7 @@ class History:
         self.not_ahead: set[NotAhead] = set()
         self._path = _folder() / f"{_digest(repr((sys.executable, key)).encode())}.json"
         self._digests: dict[str, str] = {}
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        with contextlib.suppress(Exception):
             self.add(self._read())
 
     def _digest_of(self, file: str) -> str:
@@ -89,9 +89,8 @@ class History:
         entries: list[Entry] = []
         for kind, *fields, files in document["entries"]:
             entry = _KINDS[kind](*fields, tuple(files))
-            if isinstance(entry, Made):
-                entry = Made(str(entry.module), int(entry.line), entry.files)
-            if current.issuperset(files):
+            types = [str, int] if isinstance(entry, Made) else [str] * len(fields)
+            if list(map(type, fields)) == types and files and current.issuperset(files):
                 entries.append(entry)
         return entries
 

@@ -10,16 +10,17 @@ import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
-from typing import Callable
 
 from . import modules, resources, scan, variables
+from .faults import Fault
 from .history import Entry, History, Skipped, Unshared
+from .leftovers import Leftovers
 from .measured import Measured
 from .modules import Place, replaced
 from .shared import Shared, Stream
 from .snapshot import Snapshot
 from .walk import Batch, Walk
-from .watch import Excluded, Fault, Watch
+from .watch import Excluded, Watch
 
 # An import may wait for something that the suite would have done before it.
 _IMPORT_LIMIT_SECONDS = int(os.environ.get("GPUGATE_TIMER_IMPORT", 300_000)) / 1000
@@ -28,8 +29,8 @@ _IMPORT_LIMIT_SECONDS = int(os.environ.get("GPUGATE_TIMER_IMPORT", 300_000)) / 1
 class Unfit(Exception):
     """This process has made an import that cannot be shared, and a snapshot has taken over."""
 
-    def __init__(self, watch: Watch) -> None:
-        self.watch = watch
+    def __init__(self, leftovers: Leftovers) -> None:
+        self.leftovers = leftovers
 
 
 @contextlib.contextmanager
@@ -43,21 +44,30 @@ def _time_limit() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _redirected(descriptor: int) -> Iterator[int]:
+    """To an empty file. pytest, too, keeps an import away from the terminal."""
+    saved, file = os.dup(descriptor), resources.memory_file()
+    os.dup2(file, descriptor)
+    try:
+        yield file
+    finally:
+        os.dup2(saved, descriptor)
+        os.close(saved)
+        os.close(file)
+
+
+@contextlib.contextmanager
 def _captured(descriptor: int, name: str, texts: list[str]) -> Iterator[None]:
     stream = getattr(sys, name)
     stream.flush()
-    saved, file = os.dup(descriptor), resources.memory_file()
-    os.dup2(file, descriptor)
-    setattr(sys, name, Stream(name))
-    try:
-        yield
-    finally:
-        stream.flush()
-        setattr(sys, name, stream)
-        os.dup2(saved, descriptor)
-        os.close(saved)
-        texts.append(os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace"))
-        os.close(file)
+    with _redirected(descriptor) as file:
+        setattr(sys, name, Stream(name))
+        try:
+            yield
+        finally:
+            stream.flush()
+            setattr(sys, name, stream)
+            texts.append(os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace"))
 
 
 def _is_loaded(statement: scan.Import) -> bool:
@@ -67,31 +77,29 @@ def _is_loaded(statement: scan.Import) -> bool:
     return not statement.member or statement.member in namespace
 
 
-def _execute(statement: scan.Import) -> None:
+def _execute(statement: scan.Import, watch: Watch, shared: Shared) -> None:
     __import__(statement.module)
-    if not _is_loaded(statement):
-        module = __import__(statement.module, fromlist=[statement.member])
-        getattr(module, statement.member)
-        # A package that loads a member lazily keeps it, and a worker would then make no import.
-        if statement.target not in sys.modules:
-            vars(module).pop(statement.member, None)
+    if _is_loaded(statement):
+        return
+    module = __import__(statement.module, fromlist=[statement.member])
+    member = getattr(module, statement.member)
+    if statement.target in sys.modules or not _is_loaded(statement):
+        return
+    # The package has loaded the member lazily and kept it, so a worker would make no import.
+    if modules.is_definition(member):
+        del vars(module)[statement.member]
+    elif package := shared.imported.get(statement.module):  # loading it again would make another
+        package.needs.update(imported.name for imported in watch.outermost)
 
 
 class Importer:
     def __init__(
-        self,
-        shared: Shared,
-        history: History,
-        measured: Measured | None,
-        *,
-        in_copy: Callable[[], None],
-        before_each: Callable[[], None],
+        self, shared: Shared, history: History, measured: Measured | None, snapshot: Snapshot
     ) -> None:
         self.shared = shared
         self.history = history
-        self.snapshot = Snapshot(in_copy)
+        self.snapshot = snapshot
         self._measured = measured
-        self._before_each = before_each
         self._done: set[str] = set()
 
     def run(self, batch: Batch) -> Walk:
@@ -143,7 +151,6 @@ class Importer:
         self._stop_at_unshared(statement, place, differing)
         while self.snapshot.is_due():
             self.history.add(self.snapshot.take() or ())
-        self._before_each()
         skip = Skipped(statement.target, (place.file,))
         if skip in self.history.skipped:
             return False
@@ -162,7 +169,7 @@ class Importer:
         if lesson:
             self.history.add(lesson)
             self.snapshot.hand_over(lesson)
-            raise Unfit(watch)
+            raise Unfit(watch.leftovers)
         for imported in watch.outermost:
             if imported.modules:
                 self.shared.expected[imported.name] = place, statement.target
@@ -176,11 +183,11 @@ class Importer:
     ) -> tuple[Watch, list[Fault], BaseException | None]:
         error: BaseException | None = None
         output: list[str] = []
-        with _captured(2, "stderr", output), _captured(1, "stdout", output):
+        with _redirected(0), _captured(2, "stderr", output), _captured(1, "stdout", output):
             watch = Watch(self.shared, self._reason_to_exclude, differing)
             try:
                 with _time_limit(), replaced(warnings, "showwarning", watch.on_warning):
-                    _execute(statement)
+                    _execute(statement, watch, self.shared)
             except KeyboardInterrupt:
                 raise
             except BaseException as raised:

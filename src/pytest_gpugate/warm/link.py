@@ -52,10 +52,12 @@ class Link:
             for descriptor in self.descriptors:
                 os.set_inheritable(descriptor, False)
 
-    def other_side_has_gone(self) -> bool:
+    def ends_before_news_on(self, other: Link) -> bool:
+        """Waits until this link's other side has gone, or `other` can be read."""
         poll = select.poll()
         poll.register(self._socket, select.POLLRDHUP)
-        return bool(poll.poll(0))
+        poll.register(other._socket, select.POLLIN)
+        return self.fileno() in dict(poll.poll())
 
     def hang_up(self) -> None:
         """The other side sees the end, even if a fork of this process still has the socket."""

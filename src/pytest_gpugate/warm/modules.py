@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Callable, NamedTuple, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -31,8 +31,8 @@ def is_installed(path: str) -> bool:
 
 
 def _list_standard_library() -> frozenset[str]:
-    home = os.path.dirname(os.__file__)
-    folders = [path for path in sys.path if path.startswith(home) and not is_installed(path)]
+    top = os.path.dirname(os.__file__)
+    folders = [path for path in sys.path if path.startswith(top) and not is_installed(path)]
     files = [file for folder in filter(os.path.isdir, folders) for file in os.listdir(folder)]
     # Suites often have a package called `test`, which hides the standard library's.
     return frozenset(package_of(name) for name in (*sys.builtin_module_names, *files)) - {"test"}
@@ -55,6 +55,15 @@ def location(spec: ModuleSpec | None) -> str:
     if spec is None:
         return ""
     return spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+
+
+def home(location: str) -> str:
+    """A package's folder, or another module's file."""
+    return location.removesuffix("/__init__.py")
+
+
+def is_definition(value: object) -> bool:
+    return issubclass(type(value), (type, FunctionType))
 
 
 def locate(package: str, path: Sequence[str] | None = None) -> str:

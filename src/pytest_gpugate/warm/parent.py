@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, NoReturn, Protocol
 
 from .. import caches, imports
-from . import frameworks, resources, variables, worker
+from . import generators, resources, variables, worker
 from .end import End
 from .held import Held, Mismatch
 from .history import Entry, History
@@ -24,6 +24,7 @@ from .importer import Importer, Unfit
 from .link import Link
 from .measured import Measured
 from .shared import Shared
+from .snapshot import Snapshot
 from .walk import Batch
 
 
@@ -71,9 +72,7 @@ class Parent:
         self._resources: set[resources.Resource] = set()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._excepthook = sys.excepthook
-        self._importer = Importer(
-            shared, history, measured, in_copy=self._detach, before_each=self._exit_if_alone
-        )
+        self._importer = Importer(shared, history, measured, Snapshot(link, self._detach))
 
     def fork_from_controller(self, batch: Batch, controllers_own: list[Closable]) -> None:
         """Imports in the controller, as far as that is safe. Returns only in the controller."""
@@ -90,7 +89,7 @@ class Parent:
         raise _Unwind
 
     def run(self, *_: object) -> NoReturn:
-        """Serves the controller. In each fork it then does as `python -c` with execnet's command."""
+        """Serves the controller. Each fork then does as `python -c` with execnet's command."""
         sys.excepthook = self._excepthook
         caches.drop_locals()
         with self._exiting_on_error():
@@ -105,7 +104,7 @@ class Parent:
 
     @contextlib.contextmanager
     def _exiting_on_error(self) -> Iterator[None]:
-        """The parent must not run the libraries' exit handlers, nor go on as a second controller."""
+        """The parent must neither run the libraries' exit handlers nor go on as the controller."""
         try:
             yield
         except BaseException as error:
@@ -113,15 +112,15 @@ class Parent:
                 raise
             with contextlib.suppress(BaseException):
                 if isinstance(error, Unfit):
-                    error.watch.clean_up()
+                    error.leftovers.clean_up()
                 elif isinstance(error, Exception):
                     self._link.send(Refusal(f"the parent failed: {error!r}"))
             os._exit(1)
 
-    def _detach(self) -> None:
-        """Gives up what a fork of the controller has and a new interpreter would lack."""
+    def _detach(self) -> bool:
+        """Tells whether this is a fork of the controller, and if so makes it a plain process."""
         if not self._controllers_own:
-            return
+            return False
         while self._controllers_own:
             self._controllers_own.pop().close()
         nothing = os.open(os.devnull, os.O_RDWR)
@@ -132,10 +131,7 @@ class Parent:
         main = sys.modules["__main__"]
         main.__spec__ = None
         vars(main).pop("__file__", None)
-
-    def _exit_if_alone(self) -> None:
-        if self._link.other_side_has_gone():
-            raise SystemExit
+        return True
 
     def _serve_until_forked(self) -> End:
         while True:
@@ -191,9 +187,7 @@ class Parent:
         signal.signal(signal.SIGINT, self._on_interrupt)
         variables.replace_all(request.environment)
         tempfile.tempdir = None
-        frameworks.seed_generators()
-        for generator in self._shared.unseeded:
-            generator.seed()
+        generators.seed_anew(self._shared.unseeded)
         worker.held = Held(self._shared, self._shared.imported, leave)
         return end
 

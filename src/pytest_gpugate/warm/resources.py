@@ -67,7 +67,9 @@ def everything() -> set[Resource]:
 
 def memory_file() -> int:
     """Many builds of Python lack os.memfd_create."""
-    descriptor: int = ctypes.CDLL(None).memfd_create(b"gpugate", _MFD_CLOEXEC)
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"gpugate", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 
 from .. import relaunch
@@ -16,6 +17,11 @@ _VARIABLE = "GPUGATE_RESTARTED"
 def has_happened() -> bool:
     """Answers only once, so that the processes which this one starts are not taken for it."""
     return bool(os.environ.pop(_VARIABLE, None))
+
+
+def is_possible() -> bool:
+    """A standard stream that was closed could not be restored."""
+    return None not in (sys.__stdin__, sys.__stdout__, sys.__stderr__)
 
 
 class Restart:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Union
 
 _IMPORT_CALLS = ("importorskip", "import_module")
 _ENDING_CALLS = ("skip", "exit")
+_SETTING_CALLS = ("load_dotenv", "putenv", "setenv")
 _WORKER_IDENTITY = re.compile(rb"PYTEST_XDIST_|workerinput|worker_id")
 _LAST_OF_INTEREST = re.compile(
     rb"(?s:.*)^(?:import |from |try:|[^\s#].*(?:importorskip|import_module|environ))", re.MULTILINE
@@ -33,8 +34,8 @@ class Import(NamedTuple):
 
 class SetVariable(NamedTuple):
     line: int
-    name: str
-    value: str | None  # None if only running the module would tell
+    name: str  # empty if only running the module would tell
+    value: str | None  # and this is None then, or if the value is computed
     keeps_old: bool = False
 
 
@@ -87,7 +88,7 @@ def _statements(node: ast.stmt, package: str, group: int) -> Iterator[Statement]
         if node.name.startswith("pytest_"):
             yield from (SetVariable(_AFTER_LAST_LINE, v.name, None) for v in _all_variables(node))
     elif isinstance(node, (ast.Assign, ast.Expr)):
-        yield from _variables(node if isinstance(node, ast.Assign) else node.value)
+        yield from _all_variables(node)
         yield from _imports_by_name(node, group)
     elif not isinstance(node, (ast.ClassDef, ast.AsyncFunctionDef)):
         yield from (SetVariable(line, each.name, None) for each in _all_variables(node))
@@ -148,8 +149,16 @@ def _variables(node: ast.AST) -> Iterator[SetVariable]:
             for mapping in node.args:
                 if isinstance(mapping, ast.Dict):
                     pairs += zip(map(_text, mapping.keys), mapping.values)
+                else:
+                    pairs.append((None, None))
+    elif isinstance(node, ast.Call) and _sets_any_variable(node):
+        pairs = [(None, None)]
+    line = getattr(node, "lineno", 0)
     for name, value in pairs:
-        if name:
-            yield SetVariable(
-                getattr(node, "lineno", 0), name, _text(value), method == "setdefault"
-            )
+        yield SetVariable(line, name or "", _text(value) if name else None, method == "setdefault")
+
+
+def _sets_any_variable(call: ast.Call) -> bool:
+    if isinstance(call.func, ast.Attribute) and call.func.attr == "dict":  # as in mock.patch.dict
+        return any("environ" in ast.dump(argument) for argument in call.args)
+    return _last_name(call.func) in _SETTING_CALLS

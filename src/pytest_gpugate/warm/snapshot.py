@@ -18,7 +18,9 @@ _FREE_SECONDS = 0.1
 
 
 class Snapshot:
-    def __init__(self, in_copy: Callable[[], None]) -> None:
+    def __init__(self, controller: Link, in_copy: Callable[[], bool]) -> None:
+        """`in_copy` is called first in each copy, and tells whether it copies the controller."""
+        self._controller = controller
         self._in_copy = in_copy
         self._copy: tuple[int, Link] | None = None
         self._is_current = False
@@ -32,9 +34,10 @@ class Snapshot:
         return self._copy is None or (not self._is_current and self._credit_seconds > 0)
 
     def take(self) -> list[Entry] | None:
-        """Returns None at once. If the copy is needed, returns there too, with the latest lesson."""
+        """Returns None at once, and the latest lesson in the copy if that takes over."""
         began = time.monotonic()
         self.discard()
+        original = os.getpid()
         ours, theirs = Link.pair()
         pid = resources.fork()
         if pid:
@@ -43,12 +46,20 @@ class Snapshot:
             self._credit_seconds -= time.monotonic() - began
             return None
         ours.close()
-        self._in_copy()
+        with contextlib.closing(theirs):
+            return self._stand_by(theirs, None if self._in_copy() else original)
+
+    def _stand_by(self, original: Link, pid: int | None) -> list[Entry]:
+        """If the controller goes, this ends the original too, whose import may never return."""
         lesson: list[Entry] = []
-        with contextlib.suppress(EOFError), contextlib.closing(theirs):
-            while True:
-                lesson = theirs.receive()
-        return lesson
+        while not self._controller.ends_before_news_on(original):
+            try:
+                lesson = original.receive()
+            except EOFError:
+                return lesson
+        if os.getppid() == pid:
+            os.kill(os.getppid(), signal.SIGKILL)
+        os._exit(1)
 
     def tell(self, lesson: list[Entry]) -> None:
         """Says what the copy is to learn if it takes over, which it does if this process dies."""

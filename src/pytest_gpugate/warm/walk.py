@@ -53,8 +53,7 @@ def _packages_above(file: Path) -> list[Path]:
 
 def _source_of(name: str, package_location: str) -> str | None:
     """The source file of a module in the top-level package at `package_location`."""
-    top = package_location.removesuffix("/__init__.py")
-    base = os.path.join(top, *name.split(".")[1:])
+    base = os.path.join(modules.home(package_location), *name.split(".")[1:])
     for file in (f"{base}/__init__.py", f"{base}.py", base):
         if file.endswith(tuple(SOURCE_SUFFIXES)) and os.path.isfile(file):
             return file
@@ -100,7 +99,8 @@ class Walk:
             elif isinstance(statement, scan.MayEnd):
                 failed_groups.add(0)
             elif statement in known or failed_groups.isdisjoint((0, statement.group)):
-                if not self._import(statement, Place(file, statement.line)):
+                succeeded = self._import(statement, Place(file, statement.line))
+                if not succeeded:
                     failed_groups.add(statement.group)
 
     def _set_variable(self, statement: scan.SetVariable, file: str, by_worker: bool) -> None:
@@ -120,7 +120,7 @@ class Walk:
         """Returns the package's location, and whether it is a part of the suite."""
         if package not in self._locations:
             found = modules.locate(package, [*self._added_path, *sys.path])
-            home = Path(found.removesuffix("/__init__.py"))
+            home = Path(modules.home(found))
             is_suites = bool(found) and (
                 found != modules.locate(package)
                 or home in self._above_tests

@@ -123,6 +123,7 @@ class Source:
 
     def left_during_imports(self, node: Any) -> bool:
         """Waits for the exit of a worker whose channel has closed."""
+        node.ensure_teardown()  # after an error in xdist's own code, the process waits for this
         with contextlib.suppress(subprocess.TimeoutExpired):
             return _process_of(node).wait(_STATUS_TIMEOUT_SECONDS) == imports.EXIT_STATUS
         return False
