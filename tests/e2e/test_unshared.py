@@ -1,5 +1,7 @@
 """Libraries that a fork would not carry over, and suites that a shared library would not suit."""
 
+import textwrap
+
 import pytest
 from libraries import (
     WORKERS,
@@ -297,3 +299,42 @@ def test_no_library_is_imported_before_variables_that_the_source_does_not_show(r
     write_check(rig, "pass")
     run_check(rig)
     assert set((rig.work / "seen").read_text().split()) == {"set"}
+
+
+def test_a_library_that_needs_an_unsafe_one_does_not_have_it_tried_again(rig):
+    users = {f"user{number}": "import unsafe" for number in range(3)}
+    write_libraries(rig, unsafe=UNSAFE["listener"][0], **users)
+    write_check(rig, "pass", f"import {', '.join(users)}")
+    assert run_check(rig).imports["unsafe"] == WORKERS + 1
+
+
+def test_one_run_learns_of_every_library_that_a_patch_is_in_the_way_of(rig):
+    write_libraries(rig, heavy="", one="import shutil", two="import shutil")
+    write_check(rig, "pass", "import heavy, shutil\nshutil.which = print\nimport one\nimport two")
+    assert "not forked" in run_check(rig).stdout
+    assert run_check(rig).imports == {"heavy": 1, "one": WORKERS, "two": WORKERS}
+
+
+def test_a_build_folder_counts_as_installed_and_the_standard_library_is_no_fault(rig):
+    write_libraries(rig, built=UNSAFE["unique"][0], built__part="", plain="import multiprocessing")
+    rig.write("site/built/lib/_native.so", "")
+    write_check(rig, "pass", "import plain, built")
+    assert run_check(rig).imports == {"built": 1, "plain": 1}
+
+
+def test_an_editable_install_with_an_import_hook_is_shared(rig):
+    hook = """
+        import importlib.machinery, sys
+
+        class Finder:
+            def find_spec(name, path, target=None):
+                return importlib.machinery.PathFinder.find_spec(name, ["checkout"])
+
+        sys.meta_path.append(Finder)
+    """
+    write_libraries(rig, "checkout", built=UNSAFE["unique"][0], built__part="")
+    rig.write("checkout/built/_native.so", "")
+    rig.write("start/sitecustomize.py", textwrap.dedent(hook))
+    rig.env["PYTHONPATH"] = str(rig.work / "start")
+    write_check(rig, "pass", "import built")
+    assert run_check(rig).imports == {"built": 1}

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from suite import PYTHON, assert_passed, notes, run_gated, write_suite
+from rig import wait_for
+from suite import PYTHON, assert_passed, notes, pytest_command, run_gated, write_suite
 
 NOT_ORDERED = "tests were gated, but not ordered and no worker was retired, because "
 FOUR_TESTS = "@pytest.mark.parametrize('c', range(4))\ndef test_it(c):\n    torch.empty(14)"
@@ -109,6 +110,25 @@ def test_other_kinds_of_worker_are_still_gated(rig, arguments, note):
     result = run_gated(rig, "-d", *arguments)
     assert_passed(rig, result, 4)
     assert note in result.stdout
+
+
+@pytest.mark.slow
+def test_looponfail_runs_the_edited_library_and_is_gated(rig):
+    library = rig.write("lib/values.py", "VALUE = 1")
+    test = """
+        import values
+        def test_it():
+            torch.empty(1)
+            note(f"{values.VALUE} {'GPUGATE_RUN' in os.environ}")
+            assert values.VALUE == 22
+    """
+    write_suite(rig, test)
+    rig.env["PYTHONPATH"] += f":{library.parent}"
+    rig.start(rig.gated(pytest_command("-n", "1", "--looponfail")))
+    wait_for(lambda: notes(rig))
+    library.write_text("VALUE = 22")
+    wait_for(lambda: "22 True" in notes(rig), "the second run")
+    assert notes(rig)[0] == "1 True"
 
 
 @pytest.mark.parametrize(

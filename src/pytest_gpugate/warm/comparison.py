@@ -41,8 +41,8 @@ class Comparison:
         for package, location in imported.looked_up.items():
             if modules.locate(package, self._path) != location:
                 return f"sys.path leads to another {package}"
-        if changed := imported.needs & self._changed.keys():
-            return f"{self._changed[min(changed)]} is changed before {name} is imported"
+        if difference := self.changed_need(imported):
+            return difference
         if not imported.modules:
             return None
         if imported.is_local and (difference := self._local_difference(imported)):
@@ -53,6 +53,11 @@ class Comparison:
             return f"an import hook claims {name}"
         if any(map(effects.is_error, imported.warnings)):
             return f"a warning of {name} may be an error"
+        return None
+
+    def changed_need(self, imported: Imported) -> str | None:
+        if changed := imported.needs & self._changed.keys():
+            return f"{self._changed[min(changed)]} is changed before {imported.name} is imported"
         return None
 
     def _local_difference(self, imported: Imported) -> str | None:

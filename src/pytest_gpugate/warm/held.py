@@ -101,7 +101,8 @@ class Held:
             return None
         place = modules.importing_place(sys._getframe())
         reason = found[0][1]
-        # The line's further imports would most likely fail too, each in a run of its own.
+        # These would most likely fail too, each in a run of its own.
+        found += [(i, why) for i in self._held.values() if (why := comparison.changed_need(i))]
         further = (n for n, (at, _) in self._shared.expected.items() if at == place)
         found += [(self._held[n], reason) for n in (name, *further) if n in self._held]
         lesson: list[Entry] = [Unshared(i.name, why, (i.file, place.file)) for i, why in found]

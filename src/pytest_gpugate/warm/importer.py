@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
+from typing import Callable
 
 from . import modules, resources, scan, variables
 from .faults import Fault
@@ -94,12 +96,18 @@ def _execute(statement: scan.Import, watch: Watch, shared: Shared) -> None:
 
 class Importer:
     def __init__(
-        self, shared: Shared, history: History, measured: Measured | None, snapshot: Snapshot
+        self,
+        shared: Shared,
+        history: History,
+        measured: Measured | None,
+        snapshot: Snapshot,
+        is_controller: Callable[[], bool],
     ) -> None:
         self.shared = shared
         self.history = history
         self.snapshot = snapshot
         self._measured = measured
+        self._is_controller = is_controller  # which keeps its imports, safe or not
         self._done: set[str] = set()
 
     def run(self, batch: Batch) -> Walk:
@@ -130,25 +138,17 @@ class Importer:
             return "coverage measures it"
         return None
 
-    def _stop_at_unshared(
-        self, statement: scan.Import, place: Place, differing: Collection[str]
-    ) -> None:
-        """The watch would find the same, but takes milliseconds to set up."""
-        parts = statement.target.split(".")
-        location = modules.locate(parts[0])
-        for depth in range(len(parts)):
-            name = ".".join(parts[: depth + 1])
-            if reason := self._reason_to_exclude(name, location):
-                if depth:
-                    self.share(
-                        scan.Import(statement.line, ".".join(parts[:depth])), place, differing
-                    )
-                raise Excluded(name, reason)
-
-    def share(self, statement: scan.Import, place: Place, differing: Collection[str]) -> bool:
+    def share(
+        self, statement: scan.Import, place: Place, location: str, differing: Collection[str]
+    ) -> bool:
         if _is_loaded(statement) or statement.target in self._done:
             return True
-        self._stop_at_unshared(statement, place, differing)
+        # The watch would find the same, but takes milliseconds to set up.
+        for name in itertools.accumulate(statement.target.split("."), "{}.{}".format):
+            if reason := self._reason_to_exclude(name, location):
+                if package := name.rpartition(".")[0]:
+                    self.share(scan.Import(statement.line, package), place, location, differing)
+                raise Excluded(name, reason)
         while self.snapshot.is_due():
             self.history.add(self.snapshot.take() or ())
         skip = Skipped(statement.target, (place.file,))
@@ -184,7 +184,9 @@ class Importer:
         error: BaseException | None = None
         output: list[str] = []
         with _redirected(0), _captured(2, "stderr", output), _captured(1, "stdout", output):
-            watch = Watch(self.shared, self._reason_to_exclude, differing)
+            watch = Watch(
+                self.shared, self._reason_to_exclude, differing, must_complete=self._is_controller()
+            )
             try:
                 with _time_limit(), replaced(warnings, "showwarning", watch.on_warning):
                     _execute(statement, watch, self.shared)

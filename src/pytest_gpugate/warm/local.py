@@ -1,4 +1,4 @@
-"""The stricter test of a local module, which is one outside site-packages.
+"""The stricter test of a local module, which is pure Python outside site-packages.
 
 Such a module may be a helper of the suite, which relies on running in each worker. Installed
 libraries draw random numbers, fill each other's registries and look at files without harm.
@@ -13,6 +13,7 @@ import os
 import random
 import re
 import socket
+import sys
 from collections.abc import Iterator
 from pathlib import PurePath
 from types import FunctionType
@@ -65,7 +66,12 @@ class LocalModules:
         return current is not None and current.is_local
 
     def _fault(self, what: str) -> Report:
-        return lambda *_, **__: self._faults.append(self._stack.act().fault(what))
+        def report(*_: object, **__: object) -> None:
+            # multiprocessing, for one, draws a key as it is imported.
+            if not modules.is_standard_file(modules.importing_place(sys._getframe()).file):
+                self._faults.append(self._stack.act().fault(what))
+
+        return report
 
     def _observe(self, probe: Probe, path: object) -> None:
         if isinstance(path, (str, os.PathLike)):

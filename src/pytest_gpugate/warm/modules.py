@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
+import posix
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -30,9 +32,30 @@ def is_installed(path: str) -> bool:
     return "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
 
 
+def _has_compiled_code(path: str) -> bool:
+    """Avoids the functions of `os`, which may be spied on."""
+    with contextlib.suppress(OSError), posix.scandir(path) as entries:
+        return any(
+            _has_compiled_code(each.path)
+            if each.is_dir(follow_symlinks=False)
+            else each.name.endswith(".so")
+            for each in entries
+        )
+    return path.endswith(".so")
+
+
+@functools.cache
+def is_local(location: str) -> bool:
+    """A package with compiled code is taken for a library wherever it is, as in a build folder."""
+    return not is_installed(location) and not _has_compiled_code(home(location))
+
+
+def is_standard_file(path: str) -> bool:
+    return path.startswith(os.path.dirname(os.__file__)) and not is_installed(path)
+
+
 def _list_standard_library() -> frozenset[str]:
-    top = os.path.dirname(os.__file__)
-    folders = [path for path in sys.path if path.startswith(top) and not is_installed(path)]
+    folders = filter(is_standard_file, sys.path)
     files = [file for folder in filter(os.path.isdir, folders) for file in os.listdir(folder)]
     # Suites often have a package called `test`, which hides the standard library's.
     return frozenset(package_of(name) for name in (*sys.builtin_module_names, *files)) - {"test"}

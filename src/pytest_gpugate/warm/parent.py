@@ -72,16 +72,20 @@ class Parent:
         self._resources: set[resources.Resource] = set()
         self._on_interrupt = signal.getsignal(signal.SIGINT)
         self._excepthook = sys.excepthook
-        self._importer = Importer(shared, history, measured, Snapshot(link, self._detach))
+        snapshot = Snapshot(link, self._detach)
+        self._importer = Importer(shared, history, measured, snapshot, self._is_controller)
+
+    def _is_controller(self) -> bool:
+        return bool(self._controllers_own)
 
     def fork_from_controller(self, batch: Batch, controllers_own: list[Closable]) -> None:
         """Imports in the controller, as far as that is safe. Returns only in the controller."""
         self._controllers_own = controllers_own
         with contextlib.suppress(Unfit), self._exiting_on_error():
             self._importer.run(batch)
-            if self._controllers_own and self._importer.snapshot.take() is None:
+            if self._is_controller() and self._importer.snapshot.take() is None:
                 self._importer.snapshot.hand_over([])
-        if self._controllers_own:
+        if self._is_controller():
             self._link.close()
             return
         # A test can tell how deep the stack is. The hook runs once the controller's has unwound.
@@ -108,7 +112,7 @@ class Parent:
         try:
             yield
         except BaseException as error:
-            if self._controllers_own:
+            if self._is_controller():
                 raise
             with contextlib.suppress(BaseException):
                 if isinstance(error, Unfit):
@@ -119,7 +123,7 @@ class Parent:
 
     def _detach(self) -> bool:
         """Tells whether this is a fork of the controller, and if so makes it a plain process."""
-        if not self._controllers_own:
+        if not self._is_controller():
             return False
         while self._controllers_own:
             self._controllers_own.pop().close()

@@ -40,8 +40,7 @@ class Imported:
 
     def __init__(self, name: str, location: str, environment: Environment) -> None:
         self.name = name
-        self.location = location  # of its top-level package
-        self.is_local = not modules.is_installed(location)
+        self._location = location
         self.order = 0  # in which the imports ended
         self.modules: dict[str, Any] = {}  # its entries in sys.modules
         self.attribute_count = 0  # of the module, when its import ended
@@ -60,6 +59,18 @@ class Imported:
         self.filters: list[Any] = []
         self.warnings: list[warnings.WarningMessage] = []
         self.output = ("", "")
+
+    @property
+    def location(self) -> str:
+        """Of its top-level package. One that an import hook finds has none until it runs."""
+        if not self._location:
+            package = sys.modules.get(package_of(self.name))
+            self._location = getattr(package, "__dict__", {}).get("__file__") or ""
+        return self._location
+
+    @property
+    def is_local(self) -> bool:
+        return modules.is_local(self.location)
 
     @property
     def module(self) -> Any:

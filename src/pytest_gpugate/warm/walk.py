@@ -33,7 +33,9 @@ class Batch(NamedTuple):
 class Importer(Protocol):
     history: History
 
-    def share(self, statement: scan.Import, place: Place, differing: Collection[str]) -> bool:
+    def share(
+        self, statement: scan.Import, place: Place, location: str, differing: Collection[str]
+    ) -> bool:
         """Tells whether the import succeeded, or raises Excluded."""
 
 
@@ -70,6 +72,7 @@ class Walk:
         self._test_folders = {file.parent for file in batch.files}
         self._above_tests = {above for folder in self._test_folders for above in folder.parents}
         self._added_path: list[str] = []  # as pytest adds to sys.path
+        self._unshared: set[str] = set()
         self._locations: dict[str, tuple[str, bool]] = {}
 
     def run(self) -> None:
@@ -132,7 +135,7 @@ class Walk:
         return self._locations[package]
 
     def _import(self, statement: scan.Import, place: Place) -> bool:
-        if modules.is_standard(statement.module):
+        if modules.is_standard(statement.module) or statement.target in self._unshared:
             return True
         first_unshared = modules.package_of(statement.module)
         location, is_suites = self._locate(first_unshared)
@@ -144,8 +147,9 @@ class Walk:
         target = statement.target
         if not is_suites:
             try:
-                return self._importer.share(statement, place, self._differing)
+                return self._importer.share(statement, place, location, self._differing)
             except Excluded as excluded:
+                self._unshared.add(target)
                 first_unshared = excluded.name
                 note = f"each worker imports {excluded.name} itself ({place}): {excluded.reason}"
                 self.notes.setdefault(excluded.reason, note)

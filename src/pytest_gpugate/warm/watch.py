@@ -26,7 +26,7 @@ WORKER_VARIABLES = ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_
 
 
 class Excluded(BaseException):
-    """Ends an outermost import before it has begun, because the module is not to be shared."""
+    """Ends an import before it has begun, because the module is not to be shared."""
 
     def __init__(self, name: str, reason: str) -> None:
         self.name = name
@@ -47,11 +47,15 @@ class Watch:
         shared: Shared,
         reason_to_exclude: Callable[[str, str], str | None] = lambda name, location: None,
         differing: Collection[str] = WORKER_VARIABLES,
+        *,
+        must_complete: bool = True,
     ) -> None:
+        """Unless they `must_complete`, the imports end as soon as they reach an excluded module."""
         self.outermost: list[Imported] = []
         self._shared = shared
         self._reason_to_exclude = reason_to_exclude
         self._differing = differing
+        self._must_complete = must_complete
         self._environment = dict(os.environ)
         self._locations: dict[str, str] = {}
         self._stack = Stack()
@@ -124,9 +128,10 @@ class Watch:
             self._locations[package] = modules.locate(package)
         location = self._locations[package]
         if reason := self._reason_to_exclude(name, location):
-            if not self._stack:
+            if self._stack:
+                self._faults.append(Fault(list(self._stack), reason))
+            if not (self._stack and self._must_complete):
                 raise Excluded(name, reason)
-            self._faults.append(Fault(list(self._stack), reason))
         imported = Imported(name, location, self._environment)
         self._settle(fully=_is_accountable([*self._stack, imported]))
         if not self._stack:
