@@ -309,8 +309,9 @@ def test_a_library_that_needs_an_unsafe_one_does_not_have_it_tried_again(rig):
 
 
 def test_one_run_learns_of_every_library_that_a_patch_is_in_the_way_of(rig):
-    write_libraries(rig, heavy="", one="import shutil", two="import shutil")
-    write_check(rig, "pass", "import heavy, shutil\nshutil.which = print\nimport one\nimport two")
+    write_libraries(rig, one="from shutil import which", two="from shutil import *")
+    write_libraries(rig, heavy="from shutil import copy")
+    write_check(rig, "pass", "import shutil\nshutil.which = print\nimport one\nimport two, heavy")
     assert "not forked" in run_check(rig).stdout
     assert run_check(rig).imports == {"heavy": 1, "one": WORKERS, "two": WORKERS}
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import sys
+from pathlib import Path
+from typing import NamedTuple
 
 from . import effects, frameworks, modules
 from .measured import Measured
@@ -11,6 +15,18 @@ from .shared import Imported, Shared
 
 # pytest puts hooks of its own into these, which no library's import depends on.
 _PATCHED_BY_PYTEST = ("sys", "warnings", "pdb", "threading")
+
+
+class _Change(NamedTuple):
+    what: str
+    mention: str = ""  # a pattern, if the change matters only to a source that has it
+
+
+def _source_has(imported: Imported, pattern: str) -> bool:
+    with contextlib.suppress(OSError):
+        if imported.file.endswith(".py"):
+            return bool(re.search(pattern.encode(), Path(imported.file).read_bytes()))
+    return False
 
 
 class Comparison:
@@ -56,8 +72,10 @@ class Comparison:
         return None
 
     def changed_need(self, imported: Imported) -> str | None:
-        if changed := imported.needs & self._changed.keys():
-            return f"{self._changed[min(changed)]} is changed before {imported.name} is imported"
+        for name in sorted(imported.needs & self._changed.keys()):
+            for change in self._changed[name]:
+                if not change.mention or _source_has(imported, change.mention):
+                    return f"{change.what} is changed before {imported.name} is imported"
         return None
 
     def _local_difference(self, imported: Imported) -> str | None:
@@ -68,19 +86,24 @@ class Comparison:
                 return f"{name}.{key} is set before {imported.name} is imported"
         return None
 
-    def _changed_in(self, name: str) -> str | None:
+    def _changed_in(self, name: str) -> list[_Change]:
         contents = self._shared.contents.get(name)
         if contents is None:
-            return None
+            return []
         if sys.modules[name] is not contents.module:
-            return f"sys.modules[{name!r}]"
+            return [_Change(f"sys.modules[{name!r}]")]
         if name in _PATCHED_BY_PYTEST:
-            return None
+            return []
         settings = self._shared.settings
         if name in settings and frameworks.settings().get(name) != settings[name]:
-            return f"a default of {name}"
-        key = contents.changed()
-        return key and f"{name}.{key}"
+            return [_Change(f"a default of {name}")]
+        if name in self._shared.local_contents:
+            return [_Change(f"{name}.{key}") for key in contents.changed()]
+        # Mere use changes an installed module, as when PyTorch starts CUDA or loads its compiler.
+        return [
+            _Change(f"{name}.{key}", rf"\b{re.escape(key)}\b|from {name} import \*")
+            for key in contents.changed()
+        ]
 
     def _is_claimed(self, imported: Imported) -> bool:
         """pytest's hook only improves the messages of asserts, which a library can do without."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -64,13 +64,13 @@ class Contents:
         return self
 
     @classmethod
-    def of_installed(cls, module: object, name: str) -> Contents:
-        """The public globals, and what a container or an object among them holds."""
+    def of_installed(cls, module: object) -> Contents:
+        """The public globals, and what a container among them holds."""
         self = cls(module)
         self._keys = [key for key in self._all if key[:1] != "_"]
         for key in self._keys:
             if not callable(self._all[key]):
-                self._add(key, self._all[key], (package_of(name),))
+                self._add(key, self._all[key], ())
         return self
 
     @classmethod
@@ -94,15 +94,14 @@ class Contents:
         self._holders.append(_Holder(key, live, tuple(live)))
         return self._holders[-1].copy
 
-    def changed(self) -> str | None:
-        """Names a global that has been replaced, or whose parts have."""
+    def changed(self) -> Iterator[str]:
+        """Names the globals that have been replaced, or whose parts have."""
         for key in self._keys:
             if self._namespace.get(key, self._all[key]) is not self._all[key]:
-                return key
+                yield key
         for key, live, copy in self._holders:
             if len(live) != len(copy) or not all(map(operator.is_, tuple(live), copy)):
-                return key
-        return None
+                yield key
 
     def added(self) -> str | None:
         """Names a new global, other than a submodule or a member that is loaded lazily."""

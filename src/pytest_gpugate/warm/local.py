@@ -118,7 +118,7 @@ class LocalModules:
     def finish(self, whole: Act) -> list[Fault]:
         earlier = self._shared.local_contents
         for name, contents in earlier.items():
-            if key := contents.changed() or contents.added():
+            if key := next(contents.changed(), None) or contents.added():
                 self._faults.append(whole.fault(f"changes {name}.{key}"))
         names = (*earlier, *(act.imports[-1].name for act in self._ended))
         packages = set(map(modules.package_of, names))

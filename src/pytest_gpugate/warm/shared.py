@@ -128,7 +128,7 @@ class Shared:
     def _contents_of(self, name: str) -> Contents:
         if modules.is_standard(name):
             return Contents.of_standard(sys.modules[name])
-        return self.local_contents.get(name) or Contents.of_installed(sys.modules[name], name)
+        return self.local_contents.get(name) or Contents.of_installed(sys.modules[name])
 
     def remember_process(self) -> None:
         needed = {name for imported in self.imported.values() for name in imported.needs}
