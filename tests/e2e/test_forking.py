@@ -142,6 +142,14 @@ def test_what_a_library_keeps_is_as_good_as_the_workers_own(rig):
     seeder = """
         import random, source
         from os import urandom
+        assert os.stat in os.supports_dir_fd
+        KEPT = [urandom]
+
+        class Own(random.Random):
+            def seed(self, a):
+                super().seed(a)
+
+        own = Own()
         source.seeded.seed(a=1)
         source.restored.setstate(source.seeded.getstate())
     """
@@ -156,7 +164,7 @@ def test_what_a_library_keeps_is_as_good_as_the_workers_own(rig):
     write_installed(rig, lazy=lazy, lazy__part="class Kind: pass")
     body = """
         assert source.seeded.random() == source.restored.random() == random.Random(1).random()
-        assert pickle.loads(pickle.dumps(seeder.urandom)) is os.urandom
+        assert pickle.loads(pickle.dumps(seeder.KEPT))[0] is seeder.urandom is os.urandom
         assert user.single is single
     """
     write_check(

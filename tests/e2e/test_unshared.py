@@ -1,5 +1,6 @@
 """Libraries that a fork would not carry over, and suites that a shared library would not suit."""
 
+import sys
 import textwrap
 
 import pytest
@@ -11,6 +12,7 @@ from libraries import (
     write_installed,
     write_libraries,
 )
+from suite import pytest_command
 
 GETENV = "import ctypes\nctypes.CDLL(None).getenv(b'PYTEST_XDIST_WORKER')"
 PORT = """
@@ -178,17 +180,17 @@ PREPARATIONS = {
     "new file": (
         "open('extra/new', 'w').close()",
         "SEEN = os.path.exists('extra/new') and 'prepared'",
-        "extra/new is written before lib reads it",
+        "extra/new is changed before lib is imported",
     ),
     "missing file": (
         "open('extra/new', 'w').close()",
         "try:\n    SEEN = open('extra/new') and 'prepared'\nexcept OSError:\n    SEEN = None",
-        "extra/new is written before lib reads it",
+        "extra/new is changed before lib is imported",
     ),
     "listing": (
         "open('extra/new', 'w').close()",
         "import glob\nSEEN = glob.glob('extra/n*') and 'prepared'",
-        "extra is written before lib reads it",
+        "extra is changed before lib is imported",
     ),
     "path": (
         "sys.path.append('extra')",
@@ -198,7 +200,12 @@ PREPARATIONS = {
     "file": (
         "os.replace(tempfile.mkstemp(dir='.')[1], 'settings')",
         "with open('settings') as file:\n    SEEN = file.read() or 'prepared'",
-        "settings is written before lib reads it",
+        "settings is changed before lib is imported",
+    ),
+    "removed folder": (
+        "import shutil; shutil.rmtree('cache', ignore_errors=True)",
+        "os.makedirs('cache', exist_ok=True)\nSEEN = 'prepared'",
+        "cache is changed before lib is imported",
     ),
     "rewriting": (
         "pytest.register_assert_rewrite('lib')",
@@ -339,3 +346,68 @@ def test_an_editable_install_with_an_import_hook_is_shared(rig):
     rig.env["PYTHONPATH"] = str(rig.work / "start")
     write_check(rig, "pass", "import built")
     assert run_check(rig).imports == {"built": 1}
+
+
+def test_libraries_may_change_their_own_state_between_imports(rig):
+    base = """
+        import _counter, functools
+        from sys import modules
+        started = False
+
+        def seed(): pass
+
+        def start():
+            global started, seed
+            started, seed = True, functools.wraps(seed)(lambda: None)
+            _counter.count += 1
+    """
+    local = """
+        import functools
+
+        class Card:
+            name = functools.cached_property(lambda self: "card")
+
+        class Proxy:
+            __dict__ = property(lambda self: 1 / 0)
+
+        card, proxy = Card(), Proxy()
+    """
+    lib = "import _counter, local\nfrom base import modules, seed\n_counter.count += 1"
+    write_installed(rig, _counter="count = 0", base=base, lib=lib)
+    write_libraries(rig, local=local)
+    head = "import base, copy, local\nbase.start(), copy.copy(local.card), local.card.name"
+    write_check(rig, "pass", f"{head}\nimport lib")
+    assert set(run_check(rig).imports.values()) == {1}
+
+
+def test_a_package_may_be_replaced_by_a_later_import(rig):
+    part = (
+        "import sys, pkg\nnew = sys.modules['pkg'] = type(sys)('pkg')\nvars(new).update(vars(pkg))"
+    )
+    write_installed(rig, pkg="", pkg__part=part, user="import pkg")
+    write_check(rig, "assert user.pkg is sys.modules['pkg']", "import sys, pkg.part, user")
+    assert set(run_check(rig).imports.values()) == {1}
+
+
+def test_a_file_that_was_there_before_is_never_taken_for_a_temporary_one(rig):
+    write_libraries(rig, lib="os.system(f'touch kept-{PID}')\nopen(f'kept-{PID}', 'a').close()")
+    write_check(rig, "assert os.path.exists(f'kept-{lib.PID}')", "import lib")
+    imports = run_check(rig).imports["lib"]
+    assert len(list(rig.work.glob("kept-*"))) == imports
+
+
+def test_a_library_that_sets_a_default_of_a_framework_does_so_in_its_turn(rig):
+    write_installed(rig, jax="class config:\n    jax_enable_x64 = False")
+    write_installed(rig, lib="import jax\njax.config.jax_enable_x64 = True")
+    head = "import jax\nBEFORE = jax.config.jax_enable_x64\nimport lib"
+    write_check(rig, "assert jax.config.jax_enable_x64 and not BEFORE", head)
+    assert "lib.py changes a default of jax" in run_check(rig).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("call", "imports"), [("seed(0)", WORKERS + 1), ("rand(5)", 1)])
+def test_the_first_library_to_use_numpys_generator_may_draw_but_not_seed(rig, call, imports):
+    write_installed(rig, lib=f"import numpy.random\nnumpy.random.{call}")
+    write_check(rig, f"assert differs(numpy.random.rand()) == {imports == 1}", "import lib, numpy")
+    command = [sys.executable, *pytest_command("-n", WORKERS)[1:]]
+    assert run_check(rig, command=command).imports == {"lib": imports}

@@ -49,7 +49,7 @@ class Comparison:
             return f"{name} reads {variable}, which is set for it"
         for (probe, path), result in imported.observed.items():
             if probe(path) != result:
-                return f"{modules.Place(path)} is written before {name} reads it"
+                return f"{modules.Place(path)} is changed before {name} is imported"
         if any(sys.modules.get(n, m) is not m for n, m in imported.modules.items()) or (
             name in sys.modules and not imported.modules
         ):
@@ -99,6 +99,8 @@ class Comparison:
             return [_Change(f"a default of {name}")]
         if name in self._shared.local_contents:
             return [_Change(f"{name}.{key}") for key in contents.changed()]
+        if name.startswith("_"):  # no suite's doing; hypothesis has its plugin count in one
+            return []
         # Mere use changes an installed module, as when PyTorch starts CUDA or loads its compiler.
         return [
             _Change(f"{name}.{key}", rf"\b{re.escape(key)}\b|from {name} import \*")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import functools
 import operator
-from collections.abc import Collection, Container, Iterator
+import sys
+from collections.abc import Container, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from .modules import package_of
+from .modules import attributes, package_of
 
 _OBJECTS_MAX = 2000
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
@@ -18,31 +19,39 @@ _HOMES_OF_NAMESPACES = ("types", "argparse")
 
 class _Holder(NamedTuple):
     key: str  # the global that leads to it
-    live: Collection[object]
+    live: Iterable[object]
     copy: tuple[object, ...]
 
 
-def _attributes(value: object) -> dict[str, Any]:
-    """Runs no code of the object's, which may be a proxy that loads something when it is used."""
-    base = type if issubclass(type(value), type) else object
-    with contextlib.suppress(AttributeError, TypeError):
-        found: dict[str, Any] = base.__getattribute__(value, "__dict__")
-        return found
-    return {}
+class _Attributes:
+    """A live view of an object's attributes, without those that merely using it adds."""
+
+    def __init__(self, value: object) -> None:
+        self._namespace = attributes(value)
+        members = (each for kind in type(value).__mro__ for each in attributes(kind).items())
+        self._cached = {key for key, each in members if type(each) is functools.cached_property}
+        self._cached |= {"__slotnames__", "__annotations__"}
+
+    def __iter__(self) -> Iterator[object]:
+        return (value for key, value in list(self._namespace.items()) if key not in self._cached)
 
 
-def _parts(value: Any, packages: Container[str]) -> Collection[object] | None:
+def _parts(value: Any, packages: Container[str]) -> Iterable[object] | None:
     """A live view of a container, or of a class or an object that `packages` define."""
     kind = type(value)
+    if value is sys.modules or issubclass(kind, ModuleType):
+        return None
     if issubclass(kind, dict):
         return dict.values(value)
     if kind in _SEQUENCES:
-        view: Collection[object] = value
+        view: Iterable[object] = value
         return view
-    home = package_of(str(_attributes(value if issubclass(kind, type) else kind).get("__module__")))
-    if (home in packages or home in _HOMES_OF_NAMESPACES) and not issubclass(kind, ModuleType):
-        return _attributes(value).values()
-    return None
+    home = package_of(str(attributes(value if issubclass(kind, type) else kind).get("__module__")))
+    return _Attributes(value) if home in packages or home in _HOMES_OF_NAMESPACES else None
+
+
+def _wraps(function: object, inner: object) -> bool:
+    return callable(inner) and attributes(function).get("__wrapped__") is inner
 
 
 class Contents:
@@ -50,9 +59,10 @@ class Contents:
 
     def __init__(self, module: object) -> None:
         self.module = module
-        self._namespace = _attributes(module)
+        self._namespace = attributes(module)
         self._all = dict(self._namespace)
         self._keys: list[str] = []
+        self._may_wrap = False  # a function that is wrapped counts as the same
         self._holders: list[_Holder] = []
         self.objects: list[tuple[str, object]] = []  # with the global that leads to each
 
@@ -68,6 +78,7 @@ class Contents:
         """The public globals, and what a container among them holds."""
         self = cls(module)
         self._keys = [key for key in self._all if key[:1] != "_"]
+        self._may_wrap = True  # as PyTorch's compiler does with manual_seed
         for key in self._keys:
             if not callable(self._all[key]):
                 self._add(key, self._all[key], ())
@@ -97,10 +108,13 @@ class Contents:
     def changed(self) -> Iterator[str]:
         """Names the globals that have been replaced, or whose parts have."""
         for key in self._keys:
-            if self._namespace.get(key, self._all[key]) is not self._all[key]:
+            was = self._all[key]
+            now = self._namespace.get(key, was)
+            if now is not was and not (self._may_wrap and _wraps(now, was)):
                 yield key
         for key, live, copy in self._holders:
-            if len(live) != len(copy) or not all(map(operator.is_, tuple(live), copy)):
+            parts = tuple(live)
+            if len(parts) != len(copy) or not all(map(operator.is_, parts, copy)):
                 yield key
 
     def added(self) -> str | None:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from .faults import Act, Fault
 from .spies import Spies
 
+_FRESH_POSITION = 300  # of 624
+
 Unseeded = dict[int, random.Random]  # by id
 
 
@@ -21,13 +23,22 @@ class _State(NamedTuple):
     position: object
 
 
-def _global_states(unfinished: Container[str]) -> dict[str, _State]:
-    """Leaves out the generators of the `unfinished` modules."""
+def _global_states(unfinished: Container[str], known: Container[str]) -> dict[str, _State]:
+    """Leaves out the generators of the `unfinished` modules.
+
+    A Mersenne Twister renews its words once they are used up, which looks like seeding. One that
+    is not `known` yet is therefore taken past that point.
+    """
+    while "random" not in known and random.getstate()[1][-1] > _FRESH_POSITION:
+        random.random()
     words = random.getstate()[1]
     states = {"random": _State(words[0], words[-1])}
-    with contextlib.suppress(KeyError, AttributeError, ValueError):
+    with contextlib.suppress(LookupError, AttributeError, ValueError):
         if "numpy.random" not in unfinished:
-            _, key, position, *_ = sys.modules["numpy.random"].get_state()
+            module = sys.modules["numpy.random"]
+            while "numpy.random" not in known and module.get_state()[2] > _FRESH_POSITION:
+                module.rand(8)
+            _, key, position, *_ = module.get_state()
             states["numpy.random"] = _State(int(key[0]), position)
     with contextlib.suppress(KeyError, AttributeError):
         if "torch" not in unfinished:
@@ -44,17 +55,16 @@ def seed_anew(unseeded: Unseeded) -> None:
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["torch"].default_generator.seed()
     for generator in unseeded.values():
-        generator.seed()
+        random.Random.seed(generator)
 
 
 class Generators:
     """Finds the imports that seed or draw, and keeps `unseeded` up to date."""
 
     def __init__(self, unseeded: Unseeded) -> None:
-        random.random()  # the first number drawn after seeding changes the whole state
         self._unseeded = unseeded
         self._own = {key: random.Random.getstate(each) for key, each in unseeded.items()}
-        self._global = _global_states(())
+        self._global = _global_states((), ())
 
     def patches(self, spies: Spies) -> Iterator[AbstractContextManager[None]]:
         yield spies.on(random.Random, "seed", after=self._on_seed)
@@ -78,7 +88,7 @@ class Generators:
             self._own,
             {k: random.Random.getstate(g) for k, g in self._unseeded.items()},
         )
-        before, self._global = self._global, _global_states(unfinished)
+        before, self._global = self._global, _global_states(unfinished, self._global)
         if not act.imports:
             return []
         drew = not self._own.items() <= own.items()

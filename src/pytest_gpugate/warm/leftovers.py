@@ -9,7 +9,7 @@ import shutil
 import socket
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager
 
 from . import process, resources
@@ -49,9 +49,10 @@ class Leftovers:
     def note_temporary(self, path: str) -> None:
         self._temporary[os.path.abspath(path)] = self._stack.act()
 
-    def settle(self, act: Act) -> None:
+    def settle(self, act: Act, unfinished: Container[str]) -> None:
         """Lays to `act` what has appeared since the last call."""
-        settings = process.contested_settings()
+        settings = process.contested_settings(unfinished)
+        self._settings = settings | self._settings  # a framework's appear as it is imported
         held = resources.files_and_threads(self._before) - self._before
         self._makers = {resource: self._makers.get(resource, act) for resource in held}
         if act.imports:

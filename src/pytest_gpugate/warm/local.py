@@ -53,7 +53,7 @@ class LocalModules:
                 spies.on(os, "stat", before=self._observer(file_stamp)),
                 spies.on(os, "listdir", before=self._observer(folder_entries)),
                 spies.on(os, "scandir", before=self._observer(folder_entries)),
-                spies.on(os, "mkdir", after=self._after_mkdir),
+                spies.on(os, "mkdir", before=self._before_making),
                 spies.on(os, "getpid", before=lambda: self._know_pid.add(self._stack[-1].name)),
                 spies.on(os, "urandom", before=self._fault("draws a random number")),
                 spies.on(random, "_urandom", before=self._fault("draws a random number")),
@@ -85,14 +85,15 @@ class LocalModules:
     def _before_open(self, file: object = None, mode: object = "r", *_: Any, **__: Any) -> None:
         if "r" in str(mode):
             self._observe(file_stamp, file)
+        else:
+            self._before_making(file)
 
-    def _after_open(self, opened: Any, file: object = None, *_: object, **__: object) -> None:
+    def _after_open(self, opened: Any, *_: object, **__: object) -> None:
         self._leftovers.note_descriptor(opened.fileno())
-        if opened.writable():
-            self._after_mkdir(None, file)
 
-    def _after_mkdir(self, _: None, path: object = None, *__: object, **___: object) -> None:
-        if isinstance(path, (str, PurePath)) and self._has_pid(self._stack[-1].name, path):
+    def _before_making(self, path: object = None, *_: object, **__: object) -> None:
+        self._observe(os.path.lexists, path)
+        if self._has_pid(self._stack[-1].name, path) and not os.path.lexists(str(path)):
             self._leftovers.note_temporary(str(path))
 
     def _has_pid(self, module: str, value: object) -> bool:

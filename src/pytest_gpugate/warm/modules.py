@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec, PathFinder
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, Callable, NamedTuple, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -83,6 +83,17 @@ def location(spec: ModuleSpec | None) -> str:
 def home(location: str) -> str:
     """A package's folder, or another module's file."""
     return location.removesuffix("/__init__.py")
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """Runs no Python code of the object's, which may be a proxy that loads something."""
+    for kind in type(value).__mro__:
+        descriptor = vars(kind).get("__dict__")
+        if isinstance(descriptor, (GetSetDescriptorType, MemberDescriptorType)):
+            with contextlib.suppress(Exception):
+                found: dict[str, Any] = descriptor.__get__(value)
+                return {} if found is None else found
+    return {}
 
 
 def is_definition(value: object) -> bool:

@@ -9,8 +9,10 @@ import signal
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
+
+from . import frameworks
 
 # The loader, the C library, the interpreter, tempfile and coverage.py read these once.
 _START_VARIABLES = (
@@ -50,11 +52,12 @@ def start_conditions() -> Settings:
     }
 
 
-def contested_settings() -> Settings:
+def contested_settings(unfinished: Container[str] = ()) -> Settings:
     """What pytest or the suite may set too, so that it matters whether a library comes first."""
     context = getattr(sys.modules.get("multiprocessing.context"), "_default_context", None)
     return {
         **_folder_and_umask(),
+        **frameworks.switches(unfinished),
         "a standard stream": [id(stream) for stream in (sys.stdin, sys.stdout, sys.stderr)],
         "a signal handler": [signal.getsignal(number) for number in _SIGNALS],
         "the root logger": (logging.root.level, list(logging.root.handlers)),

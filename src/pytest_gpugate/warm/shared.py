@@ -131,6 +131,11 @@ class Shared:
         return self.local_contents.get(name) or Contents.of_installed(sys.modules[name])
 
     def remember_process(self) -> None:
+        for name, imported in self.imported.items():
+            # A later import may have put another module in its place, as in transformers.
+            if name in imported.modules and imported.modules[name] is not sys.modules.get(name):
+                imported.modules[name] = sys.modules.get(name, imported.modules[name])
+                self.local_contents.pop(name, None)
         needed = {name for imported in self.imported.values() for name in imported.needs}
         self.contents = {name: self._contents_of(name) for name in needed & sys.modules.keys()}
         self.finders = list(sys.meta_path)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from types import MethodType
 from typing import Any, Callable
 
-from .modules import replaced
+from .modules import attributes, replaced
 
 Report = Callable[..., object]
 
 
 class _Spy:
-    """A library may keep this, so it binds and pickles as the original does."""
+    """A library may keep this, so it binds, compares and pickles as the original does."""
 
     def __init__(self, original: Callable[..., Any], call: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)
-        self._original = original
+        self.original = original
         self._call = call
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -26,11 +27,24 @@ class _Spy:
         return self._call(*arguments, **keywords)
 
     def __get__(self, instance: object, owner: object = None) -> object:
-        binds = instance is not None and hasattr(self._original, "__get__")
+        binds = instance is not None and hasattr(self.original, "__get__")
         return MethodType(self, instance) if binds else self
 
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.original
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
     def __reduce__(self) -> tuple[object, ...]:
-        return copy.copy, (self._original,)
+        return copy.copy, (self.original,)
+
+
+def remove_from(modules: Iterable[object]) -> None:
+    """For the sake of tools such as pyfakefs, which look for a function among the globals."""
+    for namespace in map(attributes, modules):
+        if _Spy in set(map(type, namespace.values())):
+            namespace.update({k: v.original for k, v in namespace.items() if type(v) is _Spy})
 
 
 class Spies:

@@ -13,14 +13,13 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Callable
 
-from . import modules, variables
+from . import modules, spies, variables
 from .faults import Act, Fault, Stack
 from .generators import Generators
 from .leftovers import Leftovers
 from .local import LocalModules
 from .modules import replaced
 from .shared import Imported, Shared
-from .spies import Spies
 
 WORKER_VARIABLES = ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID")
 
@@ -61,6 +60,7 @@ class Watch:
         self._stack = Stack()
         self._all: list[Imported] = []
         self._faults: list[Fault] = []
+        self._first_names = set(sys.modules)
         self._names = set(sys.modules)
         self._path = self._first_path = list(sys.path)
         self._filters = list(warnings.filters)
@@ -73,6 +73,7 @@ class Watch:
 
     def finish(self) -> list[Fault]:
         self._patches.close()
+        spies.remove_from(sys.modules[name] for name in sys.modules.keys() - self._first_names)
         self._claim_modules(self.outermost[-1] if self.outermost else None, sys.modules)
         whole = Act(self.outermost[-1:])
         faults = [*self.leftovers.finish(whole), *self._faults, *self._local.finish(whole)]
@@ -97,14 +98,14 @@ class Watch:
             self._on_statement(getattr(module, "__name__", "") if level else name, fromlist)
             return module
 
-        spies = Spies(self._stack.current)
+        while_importing = spies.Spies(self._stack.current)
         for patch in (
             modules.intercepted_imports(self._around_import),
             replaced(builtins, "__import__", import_statement),
-            spies.on(importlib.util, "_find_spec", before=self._on_lookup),
+            while_importing.on(importlib.util, "_find_spec", before=self._on_lookup),
             variables.python_access(self),
-            *self._generators.patches(spies),
-            *self.leftovers.patches(spies),
+            *self._generators.patches(while_importing),
+            *self.leftovers.patches(while_importing),
         ):
             self._patches.enter_context(patch)
 
@@ -133,7 +134,9 @@ class Watch:
             if not (self._stack and self._must_complete):
                 raise Excluded(name, reason)
         imported = Imported(name, location, self._environment)
-        self._settle(fully=_is_accountable([*self._stack, imported]))
+        self._settle()
+        if _is_accountable([*self._stack, imported]):
+            self._settle_process(self._stack)
         if not self._stack:
             self.outermost.append(imported)
         self._stack.append(imported)
@@ -144,7 +147,9 @@ class Watch:
         return imported
 
     def _end(self, imported: Imported) -> None:
-        self._settle(fully=_is_accountable(self._stack))
+        self._settle()
+        if _is_accountable(self._stack):
+            self._settle_process(self._stack[:-1])
         imported.order = next(self._shared.counter)
         if imported.name in sys.modules:
             imported.modules[imported.name] = sys.modules[imported.name]
@@ -156,7 +161,7 @@ class Watch:
         self._stack.pop()
         self._local.follow_stack()
 
-    def _settle(self, *, fully: bool) -> None:
+    def _settle(self) -> None:
         """What has changed since an import last began or ended is the current module's doing."""
         current = self._stack.current()
         for name in self._native_reads.take():
@@ -172,12 +177,15 @@ class Watch:
             if current:
                 current.filters += [rule for rule in warnings.filters if rule not in self._filters]
             self._filters = list(warnings.filters)
-        if fully:
-            imports = list(self._stack)
-            while imports and not _is_accountable(imports):
-                imports.pop()
-            self.leftovers.settle(Act(imports))
-            self._faults += self._generators.settle(Act(imports), [i.name for i in self._stack])
+
+    def _settle_process(self, unfinished: list[Imported]) -> None:
+        """The costlier part of the same."""
+        imports = list(self._stack)
+        while imports and not _is_accountable(imports):
+            imports.pop()
+        names = [imported.name for imported in unfinished]
+        self.leftovers.settle(Act(imports), names)
+        self._faults += self._generators.settle(Act(imports), names)
 
     def _claim_modules(self, imported: Imported | None, names: Iterable[str]) -> None:
         """Extensions and aliases get into sys.modules without an import of their own."""
