@@ -128,7 +128,7 @@ test-slow: $(VENV)/ready equipment
 	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 -m slow
 
 # The plugin's tests again, with the suites run by older versions of pytest and xdist.
-PLUGIN_TESTS := $(patsubst %,tests/e2e/test_%.py,workers pytest shards reruns loading)
+PLUGIN_TESTS := $(patsubst %,tests/e2e/test_%.py,workers pytest shards reruns loading xdist_options)
 
 .PHONY: test-pytest7 test-pytest8
 test-versions: test-pytest7 test-pytest8

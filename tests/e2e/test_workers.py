@@ -389,7 +389,7 @@ def test_workers_that_collect_different_tests_are_an_error(rig):
     write_suite(rig, "", "test_notes.py")
     rig.write("conftest.py", noting + "    report.failed and note('compared')")
     result = run_gated(rig, "-n", "2")
-    assert result.returncode != 0
+    assert result.returncode == 1
     assert "Different tests were collected" in result.stdout
 
 
@@ -446,3 +446,20 @@ def test_each_test_runs_once_across_a_daemon_kill(make_rig):
     assert_passed(rig, rig.finish(process), 20)
     assert sorted(map(int, notes(rig))) == list(range(20))
     assert rig.card.refusals == 0
+
+
+def test_a_collection_that_differs_is_an_error_even_after_the_last_test(rig):
+    write_suite(
+        rig,
+        """
+        if os.environ["PYTEST_XDIST_WORKER"] == "gw1":
+            until(lambda: "down" in notes())
+            def test_extra(): pass
+
+        def test_it(): pass
+        """,
+    )
+    rig.write("conftest.py", "def pytest_testnodedown(): print('down', file=open('notes', 'a'))")
+    result = run_gated(rig, "-n", "2")
+    assert result.returncode == 1
+    assert "Different tests were collected" in result.stdout

@@ -132,7 +132,7 @@ class Forking:
         parent = Parent(theirs, self._shared, self._load_history(config), self._measured)
         with start_again.instead_of_dying():
             parent.fork_from_controller(self._early_batch(config), [ours, start_again])
-        self._shared.remember_process()
+            self._shared.remember_process()
         self._held = Held(self._shared, self._shared.imported.keys() - plugins, leave)
         self._held.unwinds = True
         imports.check_during_start_up(config, self._held.leave_if_mismatched)

@@ -52,6 +52,10 @@ class Restart:
         try:
             with replaced(os, "_exit", exit_or_restart):
                 yield
+        except Exception:
+            if self._is_guarding:
+                self.now()
+            raise
         finally:
             self._stop_guarding()
 

@@ -11,10 +11,12 @@ from .. import private_names
 _OLDEST = (3, 1)
 _NAMES = {
     "xdist.dsession:DSession": "worker_workerfinished worker_errordown worker_collectreport "
-    "nodemanager queue shuttingdown terminal trdist _active_nodes _failed_nodes_count",
+    "nodemanager queue shuttingdown triggershutdown terminal trdist _active_nodes "
+    "_failed_nodes_count",
     "xdist.dsession:TerminalDistReporter": "rewrite _isatty",
     "xdist.workermanage:NodeManager": "setup_node specs",
-    "xdist.workermanage:WorkerController": "sendcommand ensure_teardown gateway workerinput",
+    "xdist.workermanage:WorkerController": "sendcommand ensure_teardown gateway workerinput "
+    "shutdown shutting_down",
     "xdist.remote:WorkerInteractor": "sendevent channel",
     "xdist.report": "report_collection_diff",
     "execnet.gateway_io": "create_io Popen2IO",

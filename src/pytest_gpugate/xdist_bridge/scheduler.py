@@ -40,6 +40,7 @@ class Scheduler:
         self._completed: set[int] = set()
         self._starting: dict[Any, float] = {}  # replacements yet to collect, and since when
         self._start_seconds: list[float] = []
+        self._collected: set[Any] = set()
         self._dismissed: set[Any] = set()
         self._xdist_on_finished = self._session.worker_workerfinished
         self._xdist_on_crashed = self._session.worker_errordown
@@ -59,15 +60,25 @@ class Scheduler:
 
     @property
     def tests_finished(self) -> bool:
-        finished = self.collection is not None and len(self._completed) == len(self.collection)
-        if finished or self._session.shuttingdown:
+        """Once this is true xdist ignores collections, and so would miss one that differs."""
+        if self._all_have_run or self._session.shuttingdown:
             self._dismiss_replacements()
-        return finished
+        if not self._all_have_run:
+            return False
+        for node in self._source.nodes & self._collected:  # the others may need its memory
+            if not node.shutting_down:
+                node.shutdown()
+        return self._source.nodes <= self._collected | self._dismissed
+
+    @property
+    def _all_have_run(self) -> bool:
+        return self.collection is not None and len(self._completed) == len(self.collection)
 
     def add_node(self, node: Any) -> None:
         self.nodes.append(node)
 
     def add_node_collection(self, node: Any, collection: Sequence[str], *_: object) -> None:
+        self._collected.add(node)
         if node in self._starting:
             self._start_seconds.append(time.monotonic() - self._starting.pop(node))
         if self.collection is None:
@@ -81,8 +92,8 @@ class Scheduler:
         if difference:
             report = pytest.CollectReport(node.gateway.id, "failed", difference, [])
             self.config.hook.pytest_collectreport(report=report)
-            self._session.shouldstop = "the workers collected different tests"
-        else:
+            self._session.triggershutdown()
+        elif not self._all_have_run:
             node.sendcommand("runtests_all")  # a gated worker takes this as its signal to start
 
     def schedule(self) -> None:
@@ -170,7 +181,7 @@ class Scheduler:
         self._source.release(node)
         order = node.workeroutput.get(LAST_ORDER)
         # Tests can be left over after a crash. A new worker offers them to the daemon again.
-        was_last = order == Order.PLAN_DONE and not self._source.has_any()
+        was_last = order == Order.PLAN_DONE and not self._source.nodes
         stopping = self._session.shuttingdown or self._session.shouldstop
         if (
             (order == Order.RETIRE or was_last)
@@ -185,7 +196,7 @@ class Scheduler:
     def _replace_quietly(self, node: Any) -> None:
         """Replaces a dead worker without reporting a crash to xdist."""
         self._forget(node)
-        if not self._session.shuttingdown:
+        if not self._session.shuttingdown and not self._all_have_run:
             self._replace(node, time.monotonic())
 
     def _dismiss_replacements(self) -> None:

@@ -82,8 +82,10 @@ class Source:
         """How many workers the user has asked for."""
         return len(self._session.nodemanager.specs)
 
-    def has_any(self) -> bool:
-        return bool(self._session._active_nodes)
+    @property
+    def nodes(self) -> set[Any]:
+        """The workers that have been started, and have not ended."""
+        return set(self._session._active_nodes)
 
     def replace(self, node: Any) -> Any:
         """Starts a worker in the node's place, which xdist does not count as a restart.
