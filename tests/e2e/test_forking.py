@@ -426,3 +426,11 @@ def test_lines_that_run_at_import_are_covered(rig, measures):
     assert "measured.py" in reports[0]
     assert reports[0] == reports[1]
     assert result.imports["heavy"] == 1 or not arguments
+
+
+def test_watching_imports_draws_no_random_number(rig):
+    rig.write("start/sitecustomize.py", "import random\nrandom.seed(7)")
+    rig.env["PYTHONPATH"] = str(rig.work / "start")
+    test = "def test_it():\n    assert random.random() == random.Random(7).random()"
+    rig.write("test_suite.py", f"import random\n{test}")
+    assert_passed(rig, run_gated(rig), 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _random
 import contextlib
 import random
 import sys
@@ -13,7 +14,8 @@ from typing import NamedTuple
 from .faults import Act, Fault
 from .spies import Spies
 
-_FRESH_POSITION = 300  # of 624
+_TWISTER_WORDS = 624
+_LAST_WORDS = 8
 
 Unseeded = dict[int, random.Random]  # by id
 
@@ -23,23 +25,28 @@ class _State(NamedTuple):
     position: object
 
 
-def _global_states(unfinished: Container[str], known: Container[str]) -> dict[str, _State]:
-    """Leaves out the generators of the `unfinished` modules.
+def _twister_state(words: tuple[int, ...]) -> _State:
+    """Takes a Mersenne Twister's words, with its position as the last.
 
-    A Mersenne Twister renews its words once they are used up, which looks like seeding. One that
-    is not `known` yet is therefore taken past that point.
+    The words are renewed once they are used up, which would look like seeding. Near that point
+    the next ones stand for the seed.
     """
-    while "random" not in known and random.getstate()[1][-1] > _FRESH_POSITION:
-        random.random()
-    words = random.getstate()[1]
-    states = {"random": _State(words[0], words[-1])}
+    position = words[-1]
+    if position > _TWISTER_WORDS - _LAST_WORDS:
+        copy = _random.Random()
+        copy.setstate(words)
+        copy.getrandbits(32 * _LAST_WORDS)
+        words = copy.getstate()
+    return _State(words[0], position)
+
+
+def _global_states(unfinished: Container[str]) -> dict[str, _State]:
+    """Leaves out the generators of the `unfinished` modules."""
+    states = {"random": _twister_state(random.getstate()[1])}
     with contextlib.suppress(LookupError, AttributeError, ValueError):
         if "numpy.random" not in unfinished:
-            module = sys.modules["numpy.random"]
-            while "numpy.random" not in known and module.get_state()[2] > _FRESH_POSITION:
-                module.rand(8)
-            _, key, position, *_ = module.get_state()
-            states["numpy.random"] = _State(int(key[0]), position)
+            _, key, position, *_ = sys.modules["numpy.random"].get_state()
+            states["numpy.random"] = _twister_state((*key.tolist(), position))
     with contextlib.suppress(KeyError, AttributeError):
         if "torch" not in unfinished:
             generator = sys.modules["torch"].default_generator
@@ -64,7 +71,7 @@ class Generators:
     def __init__(self, unseeded: Unseeded) -> None:
         self._unseeded = unseeded
         self._own = {key: random.Random.getstate(each) for key, each in unseeded.items()}
-        self._global = _global_states((), ())
+        self._global = _global_states(())
 
     def patches(self, spies: Spies) -> Iterator[AbstractContextManager[None]]:
         yield spies.on(random.Random, "seed", after=self._on_seed)
@@ -88,7 +95,7 @@ class Generators:
             self._own,
             {k: random.Random.getstate(g) for k, g in self._unseeded.items()},
         )
-        before, self._global = self._global, _global_states(unfinished, self._global)
+        before, self._global = self._global, _global_states(unfinished)
         if not act.imports:
             return []
         drew = not self._own.items() <= own.items()
