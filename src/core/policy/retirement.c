@@ -81,8 +81,7 @@ static struct core_lane *dispensable_worker(const struct core *core, int p)
     return plan && plan->sealed && plan->remaining ? lane : NULL;
 }
 
-/* Nobody knows how long the holders will take, so the wait may first cost what a new worker does.
- */
+/* The holders may end at any time, so the request first waits as long as a new worker takes. */
 struct core_lane *retirement_for_waiter(const struct core *core, int p)
 {
     const struct core_request *request = oldest_misfit(core, p);

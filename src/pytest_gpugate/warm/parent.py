@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, NoReturn, Protocol
 
 from .. import caches, imports
-from . import generators, resources, variables, worker
+from . import generators, modules, resources, variables, worker
 from .end import End
 from .held import Held, Mismatch
 from .history import Entry, History
@@ -166,7 +166,7 @@ class Parent:
         self._resources = resources.everything()
         # Ctrl-C is for the workers, whose exit statuses the controller still needs.
         self._on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        packages = list(dict.fromkeys(name.partition(".")[0] for name in shared.expected))
+        packages = list(dict.fromkeys(map(modules.package_of, shared.expected)))
         learned = self._importer.history.entries()
         return Ready(packages, list(walk.notes.values()), walk.visited, learned)
 
