@@ -260,7 +260,13 @@ def test_shared_fixtures_are_the_workers_floor(rig):
     )
     process = rig.start(rig.gated(pytest_command()))
     wait_for(lambda: notes(rig) == ["second"])
-    [share] = rig.status()["lanes"][0]["memory"]
+
+    def share_with_context():
+        """The context's part of the floor is estimated from a reading, which may lag."""
+        [share] = rig.status()["lanes"][0]["memory"]
+        return share["floor_bytes"] != 4 * GIB and share
+
+    share = wait_for(share_with_context, "a reading that shows the context")
     assert share["taken_bytes"] == GIB
     assert 4.25 * GIB < share["floor_bytes"] < 5 * GIB
     rig.write("notes", "seen\n")
