@@ -92,3 +92,18 @@ test-threads: all $(VENV)/ready
 chaos: equipment $(VENV)/ready
 	$(Q)CHAOS_SECONDS=$${CHAOS_SECONDS:-600} CHAOS_SEED=$${CHAOS_SEED:-$$$$} BUILD=$(BUILD) \
 		$(PYTEST) -s tests/e2e/test_chaos.py
+
+# Generated suites, in which each test must have the outcome that it has alone.
+# tests/outcomes/settings.py lists the other variables, such as OUTCOME_SEEDS.
+OUTCOME_JOBS ?= 4
+# In order: a dead child, the free-memory query, an endless retry, a fallback on a small card, a
+# status check above a floor, and a cached probe. A change to the kinds or the draws needs new seeds.
+OUTCOME_FIXED_SEEDS := 2,3,6,22,40,61
+
+.PHONY: test-outcomes test-outcomes-fixed
+
+test-outcomes-fixed: override OUTCOME_SEEDS := $(OUTCOME_FIXED_SEEDS)
+test-outcomes test-outcomes-fixed: $(BUILD)/pytest9/ready $(VENV)/ready equipment
+	$(call say,TEST,tests/outcomes)
+	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python OUTCOME_SEEDS=$(OUTCOME_SEEDS) \
+		$(PYTEST) -n $(OUTCOME_JOBS) tests/outcomes
