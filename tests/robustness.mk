@@ -96,9 +96,9 @@ chaos: equipment $(VENV)/ready
 # Generated suites, in which each test must have the outcome that it has alone.
 # tests/outcomes/settings.py lists the other variables, such as OUTCOME_SEEDS.
 OUTCOME_JOBS ?= 4
-# In order: a dead child, the free-memory query, an endless retry, a fallback on a small card, a
-# status check above a floor, and a cached probe. A change to the kinds or the draws needs new seeds.
-OUTCOME_FIXED_SEEDS := 2,3,6,22,40,61
+# In order: a dead child, the free-memory query, an endless retry, a status check above a floor, a
+# cached probe, and a fallback on a small card. A change to the kinds or the draws needs new seeds.
+OUTCOME_FIXED_SEEDS := 2,3,6,40,61,115
 
 .PHONY: test-outcomes test-outcomes-fixed
 
