@@ -108,6 +108,7 @@ static int run_test(struct command_spec *test, const struct shim_env *shim_env, 
     command[0] = program;
     test->arguments = command;
     test->keeps_visible_gpus = shim_env->has_resources;
+    test->leaves_server = shim_env->is_fixture;
     state_lock()->run = shim_env->run;
     state_unlock();
     output_open(&output, OUTPUT_WITHHELD, NULL);
@@ -140,7 +141,8 @@ static int end_like(const char *name, const struct supervise_result *result)
     if (result->denied && !result->end.timed_out)
         end_without_result(name, result->advice);
     if (*result->advice && shim_env_is_alone())
-        shim_env_note(name, "failed: %s", result->advice);
+        shim_env_note(name, "%s: %s", result->end.wait_status ? "failed" : "passed",
+                      result->advice);
     if (result->end.timed_out)
         child_die_by(SIGNAL_TIMED_OUT);
     if (WIFSIGNALED(result->end.wait_status))

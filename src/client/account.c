@@ -34,6 +34,7 @@ int account_find(struct state *state, const char *gpu, enum gpugate_heap heap)
     int rc = connection_open(state);
     const struct known_gpu *known = NULL;
 
+    state->task.missed_daemon |= rc == GPUGATE_EDAEMON;
     if (rc < 0)
         return rc;
     if (heap < GPUGATE_HEAP_VRAM || heap > GPUGATE_HEAP_GTT)
@@ -165,6 +166,8 @@ int account_error_of(int answer)
     case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER:
         return 0;
+    case WIRE_DEADLOCKED:
+        return GPUGATE_EVICTIM;
     case WIRE_VICTIM:
         return error_set(GPUGATE_EVICTIM, "%s", gpugate_strerror(GPUGATE_EVICTIM));
     case WIRE_INTERRUPTED:
@@ -205,6 +208,7 @@ static int request_memory(struct state *state, enum wire_kind kind,
     int answer = account_request(state, &call);
 
     state->is_retired |= answer == WIRE_RETIRE;
+    state->task.missed_daemon |= answer == GPUGATE_EDAEMON;
     for (size_t i = 0; answer_grants(answer) && kind == WIRE_KIND_ALLOCATION && i < count; i++)
         parts[i].account->granted_bytes += max64(parts[i].bytes, SLACK_BYTES);
     if (answer_grants(answer))
@@ -229,8 +233,10 @@ static int take(struct state *state, const struct account_amount *parts, size_t 
                      ? WIRE_GRANTED
                      : request_memory(state, WIRE_KIND_ALLOCATION, parts, count, flags, refusals);
 
-    for (size_t i = 0; i < count && answer_lets_pass(answer); i++)
+    for (size_t i = 0; i < count && answer_lets_pass(answer); i++) {
         parts[i].account->pending_bytes += parts[i].bytes;
+        parts[i].account->left_to_driver = answer != WIRE_GRANTED;
+    }
     return answer;
 }
 
@@ -267,7 +273,7 @@ void gpugate_private_close_context(int number)
     state_unlock();
 }
 
-int gpugate_private_free_memory(int number, int64_t *bytes)
+int gpugate_private_free_memory(int number, int64_t *free_bytes, int64_t *total_bytes)
 {
     struct state *state = state_lock();
     struct account *account = &state->accounts[number];
@@ -276,12 +282,19 @@ int gpugate_private_free_memory(int number, int64_t *bytes)
     if (account->reported_bytes != account->held_bytes)
         report(account, account->held_bytes, max64(account->granted_bytes, account->held_bytes),
                false);
-    wire_close_record(&call.frame, state_open_amount(account, &call.frame));
+
+    size_t record = state_open_amount(account, &call.frame);
+
+    wire_put_number(&call.frame, WIRE_TAG_DRIVER_BYTES, *free_bytes + 1);
+    wire_close_record(&call.frame, record);
 
     int rc = connection_call(state, &call);
 
     state_unlock();
-    *bytes = wire_number(call.reply, WIRE_TAG_BYTES);
+    if (rc == 0) {
+        *total_bytes = max64(*total_bytes, wire_number(call.reply, WIRE_TAG_TOTAL_BYTES));
+        *free_bytes = min64(wire_number(call.reply, WIRE_TAG_BYTES), *total_bytes);
+    }
     call_free(&call);
     return rc;
 }
@@ -338,6 +351,7 @@ static int settle_amounts(const struct gpugate_amount *amounts, size_t count, in
 {
     struct account_amount parts[WIRE_AMOUNTS_MAX];
     int merged = merge_amounts(state_lock(), amounts, count, parts);
+    bool was_refused = merged > 0 && !held_sign && parts[0].account->left_to_driver;
 
     for (int i = 0; i < merged; i++) {
         const struct account *account = parts[i].account;
@@ -349,6 +363,8 @@ static int settle_amounts(const struct gpugate_amount *amounts, size_t count, in
     for (int i = 0; i < merged; i++)
         settle(parts[i].account, -pending_sign * parts[i].bytes, held_sign * parts[i].bytes);
     state_unlock();
+    if (merged > 0 && was_refused)
+        gpugate_private_note(WIRE_FAILURE_OUT_OF_MEMORY);
     return merged < 0 ? merged : 0;
 }
 

@@ -165,6 +165,10 @@ static int open_socket(const char *path, bool listening)
     if (rc == 0 && listening) {
         rc = bind(fd, (struct sockaddr *)&name, sizeof name) < 0 ? -1 : listen(fd, SOMAXCONN);
     } else if (rc == 0) {
+        /* connect() waits while the backlog is full, as a stopped daemon's may be. */
+        struct timeval patience = {.tv_sec = 1};
+
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
         while ((rc = connect(fd, (struct sockaddr *)&name, sizeof name)) < 0 && errno == EINTR)
             continue;
     }

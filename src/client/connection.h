@@ -8,6 +8,7 @@ struct call {
     struct wire_buffer frame;
     struct wire_buffer storage;
     struct wire_view reply;
+    bool has_no_deadline; /* for a thread that nothing waits for */
 };
 
 static inline struct call call_begin(enum wire_type type)
@@ -23,9 +24,13 @@ int connection_open(struct state *state);
 
 /*
  * Sends the request and waits, with the lock released, for its reply. If the daemon restarts, asks
- * the new one. An error in the reply is returned as this call's own.
+ * the new one. An error in the reply is returned as this call's own. The call fails once the daemon
+ * has been gone or silent for 30 s.
  */
 int connection_call(struct state *state, struct call *call);
+
+/* Makes that 1 s, for a process that has signals or a clock to attend to, and requests nothing. */
+void connection_hurry(bool hurries);
 
 /* Sends a frame that has no reply. With no connection it is dropped; the next HELLO covers it. */
 void connection_post(struct wire_buffer *frame);

@@ -35,10 +35,23 @@ void gpugate_private_settle(int account, int64_t pending_bytes, int64_t held_cha
 int gpugate_private_open_context(int account, int refusals);
 void gpugate_private_close_context(int account);
 
-int gpugate_private_free_memory(int account, int64_t *bytes);
+/* Replaces the driver's figures by those that the task would get alone. */
+int gpugate_private_free_memory(int account, int64_t *free_bytes, int64_t *total_bytes);
 int64_t gpugate_private_held_bytes(void);
 
 /* Tasks and runs (session.c) */
+
+struct gpugate_private_task {
+    const char *name;
+    unsigned flags;        /* GPUGATE_TASK_* and enum wire_task_flag */
+    int64_t fixture_bytes; /* what the process holds already for fixtures that the task uses */
+};
+
+struct gpugate_private_attempt {
+    int number;         /* 0 for the first */
+    int runs_before;    /* the earlier attempts that got past their start */
+    bool ends_fixtures; /* the shared fixtures are to be torn down inside this attempt */
+};
 
 struct gpugate_private_result {
     enum gpugate_outcome outcome;
@@ -66,8 +79,9 @@ uint64_t gpugate_private_begin_run(void);
 /* Takes wire_lane_flag values. Gives 0 as the token if the process is inside another's task. */
 int gpugate_private_join(unsigned lane_flags, uint64_t *token);
 
-/* Returns how many attempts came before, or an error. gpugate_private_admit() has to follow. */
-int gpugate_private_task_begin(const char *name, unsigned task_flags);
+/* gpugate_private_admit() has to follow. `attempt` may be NULL. */
+int gpugate_private_task_begin(const struct gpugate_private_task *task,
+                               struct gpugate_private_attempt *attempt);
 
 /* Judges the attempt, and ends it if `end`. */
 int gpugate_private_task_judge(bool end, const struct gpugate_private_result *result,
@@ -77,8 +91,11 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_result *re
 int gpugate_private_autopsy(const char *name, const struct gpugate_private_result *result,
                             struct gpugate_private_verdict *info);
 
-/* Tells the daemon what the gate has seen the driver answer. */
+/* Tells the daemon of an error that the gate passes on to the program. */
 void gpugate_private_note(enum wire_failure_kind failure_kind);
+
+/* Takes back the note of a refusal, because the program makes the same allocation again. */
+void gpugate_private_note_retry(enum wire_failure_kind failure_kind);
 
 /* `refresh` is called before each task ends, to bring the held figures up to date. */
 void gpugate_private_before_task_end(void (*refresh)(void));

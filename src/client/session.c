@@ -63,7 +63,7 @@ int gpugate_private_join(unsigned lane_flags, uint64_t *token)
     return rc;
 }
 
-static int begin(struct state *state, const char *name, unsigned task_flags, struct call *call)
+static int begin(struct state *state, const struct gpugate_private_task *task, struct call *call)
 {
     char bounded[WIRE_NAME_MAX + 1];
     int rc = state->lane_flags & WIRE_LANE_OWNER ? 0 : join(state, WIRE_LANE_OWNER);
@@ -71,18 +71,21 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     if (rc < 0)
         return rc;
     account_report_exactly(state);
-    wire_bound_name(name, bounded);
+    wire_bound_name(task->name, bounded);
     wire_begin(&call->frame, WIRE_TASK_BEGIN);
     wire_put_text(&call->frame, WIRE_TAG_NAME, bounded);
-    wire_put_number(&call->frame, WIRE_TAG_FLAGS, task_flags);
+    wire_put_number(&call->frame, WIRE_TAG_FLAGS, task->flags);
+    if (task->fixture_bytes)
+        wire_put_number(&call->frame, WIRE_TAG_SHARED_BYTES, task->fixture_bytes);
     state_put_options(&call->frame);
     rc = connection_call(state, call);
     if (rc < 0)
         return rc;
     memcpy(state->task.name, bounded, strlen(bounded) + 1);
-    state->task.flags = task_flags;
+    state->task.flags = task->flags;
     state->task.attempt = (int)wire_number(call->reply, WIRE_TAG_ATTEMPT);
-    state->task.victim = false;
+    state->task.victim = state->task.missed_daemon = false;
+    state->task.refusals = 0;
     state->task.needs_start = wire_number(call->reply, WIRE_TAG_NEEDS_START);
     state->task.alone_flags = (unsigned)wire_number(call->reply, WIRE_TAG_FLAGS);
     state->task.alone_gpus = 0;
@@ -93,19 +96,23 @@ static int begin(struct state *state, const char *name, unsigned task_flags, str
     return 0;
 }
 
-int gpugate_private_task_begin(const char *name, unsigned task_flags)
+int gpugate_private_task_begin(const struct gpugate_private_task *task,
+                               struct gpugate_private_attempt *attempt)
 {
     struct call call = {0};
 
-    if (!name || !*name)
+    if (!task->name || !*task->name)
         return error_set(GPUGATE_EINVAL, "a task needs a name");
 
-    struct state *state = state_lock();
-    int rc = begin(state, name, task_flags, &call);
+    int rc = begin(state_lock(), task, &call);
 
-    if (rc == 0)
-        rc = state->task.attempt;
     state_unlock();
+    if (attempt)
+        *attempt = (struct gpugate_private_attempt){
+            .number = (int)wire_number(call.reply, WIRE_TAG_ATTEMPT),
+            .runs_before = (int)wire_number(call.reply, WIRE_TAG_COUNT),
+            .ends_fixtures = wire_number(call.reply, WIRE_TAG_LAST),
+        };
     call_free(&call);
     return rc;
 }
@@ -120,7 +127,7 @@ int gpugate_task_begin(const char *name, const char *vram, unsigned flags)
     int rc = vram ? size_parse(vram, &size) : 0;
 
     if (rc == 0)
-        rc = gpugate_private_task_begin(name, flags);
+        rc = gpugate_private_task_begin(&(struct gpugate_private_task){name, flags, 0}, NULL);
     return rc < 0 ? rc
                   : gpugate_private_admit(&(struct gpugate_private_request){.vram = vram}, NULL);
 }
@@ -192,11 +199,22 @@ int gpugate_private_task_judge(bool end, const struct gpugate_private_result *re
     int rc = state->task.name[0] ? connection_call(state, &call)
                                  : error_set(GPUGATE_EINVAL, "no task has begun");
 
+    bool missed_daemon = state->task.name[0] && state->task.missed_daemon;
+
     if (end)
         state->task.name[0] = '\0';
     state_unlock();
     take_verdict(&call, info);
-    return rc;
+    if (!missed_daemon || info->again)
+        return rc;
+    /* No daemon knows of that refusal, and the program may have answered it by doing less. */
+    if (result->outcome != GPUGATE_OUTCOME_PASSED)
+        info->verdict = GPUGATE_VERDICT_FAILED;
+    info->verdict_name = verdict_name(info->verdict);
+    info->denied = true;
+    snprintf(info->advice, sizeof info->advice,
+             "an allocation failed because the daemon could not be reached");
+    return 0;
 }
 
 int gpugate_private_autopsy(const char *name, const struct gpugate_private_result *result,
@@ -226,17 +244,29 @@ int gpugate_private_autopsy(const char *name, const struct gpugate_private_resul
     return rc;
 }
 
-/* The note waits for its reply, so that the daemon has it before the process can die. */
-void gpugate_private_note(enum wire_failure_kind failure_kind)
+/* A note waits for its reply, so that the daemon has it before the process can die. */
+static void send_note(enum wire_tag tag, enum wire_failure_kind failure_kind)
 {
     struct state *state = state_lock();
     struct call call = call_begin(WIRE_NOTE);
 
-    wire_put_number(&call.frame, WIRE_TAG_FAILURE_KIND, failure_kind);
+    wire_put_number(&call.frame, tag, failure_kind);
     if (connection_is_open())
         connection_call(state, &call);
+    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY)
+        state->task.refusals += tag == WIRE_TAG_RETRIED ? -1 : 1;
     state_unlock();
     call_free(&call);
+}
+
+void gpugate_private_note(enum wire_failure_kind failure_kind)
+{
+    send_note(WIRE_TAG_FAILURE_KIND, failure_kind);
+}
+
+void gpugate_private_note_retry(enum wire_failure_kind failure_kind)
+{
+    send_note(WIRE_TAG_RETRIED, failure_kind);
 }
 
 int gpugate_task_end(enum gpugate_outcome outcome, const char *failure,

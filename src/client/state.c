@@ -5,6 +5,7 @@
 
 #include "client/ancestry.h"
 #include "client/project.h"
+#include "util/clock.h"
 #include "util/environment.h"
 
 #define ANCESTORS_MAX 32
@@ -45,9 +46,12 @@ void state_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-void state_wait(void)
+void state_wait(int64_t at_most_ms)
 {
-    pthread_cond_wait(&changed, &lock);
+    int64_t until_ms = clock_wall_ms() + at_most_ms + 1;
+
+    pthread_cond_timedwait(&changed, &lock,
+                           &(struct timespec){until_ms / 1000, until_ms % 1000 * 1000000});
 }
 
 void state_wake_all(void)
@@ -176,6 +180,8 @@ void state_put_holdings(struct state *state, struct wire_buffer *frame)
         wire_put_number(frame, WIRE_TAG_FLAGS, state->task.flags);
         wire_put_number(frame, WIRE_TAG_ATTEMPT, state->task.attempt);
         wire_put_number(frame, WIRE_TAG_AGAIN, state->task.victim);
+        if (state->task.refusals > 0)
+            wire_put_number(frame, WIRE_TAG_REFUSALS, state->task.refusals);
         wire_close_record(frame, record);
     }
     for (int i = 0; i < state->account_count; i++) {

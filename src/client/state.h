@@ -27,6 +27,7 @@ struct account {
     int64_t reserved_bytes;  /* by this process, for its task */
     int64_t allowance_bytes; /* the task's reservation, inside which nobody need ask */
     unsigned exclusive_flags;
+    bool left_to_driver; /* the latest request, which had no room */
 };
 
 struct known_gpu {
@@ -67,6 +68,8 @@ struct state {
         unsigned flags;
         int attempt;
         bool victim;
+        bool missed_daemon; /* an allocation failed because no daemon answered */
+        int refusals;       /* by the driver, which the program did not try again */
         bool needs_start;
         unsigned alone_flags; /* not 0 if the task is to reserve whole GPUs */
         uint64_t alone_gpus;  /* the GPUs to reserve besides those that it requests */
@@ -88,7 +91,7 @@ struct state *state_lock(void);
 void state_unlock(void);
 
 /* For the connection, which waits with the lock released. */
-void state_wait(void);
+void state_wait(int64_t at_most_ms);
 void state_wake_all(void);
 
 /* `forget` runs in the child of a fork, where the lock is new and the state is empty. */

@@ -63,11 +63,11 @@ static void start_task(struct core *core, const struct core_request *request)
     task->gpus |= request_gpus(core, request);
 
     /* Foreign use that has outlasted one rerun's wait is not waited for by the next. */
-    EACH_AMOUNT (amount, request) {
-        struct core_pool *pool = &core->pools[amount->pool];
-
-        if (task->origin.met_foreign)
-            pool->foreign_accepted_bytes = pool->foreign_bytes;
+    if (task->origin.foreign_reruns) {
+        EACH_AMOUNT (amount, request)
+            core->pools[amount->pool].foreign_accepted_bytes =
+                core->pools[amount->pool].foreign_bytes;
+        task->evidence.beside_foreign = false;
     }
 }
 
@@ -85,8 +85,8 @@ static void start(struct core *core, const struct core_request *request)
     if (client->nested)
         return;
     if (spec->flags & WIRE_REQUEST_PLACES)
-        lane->placement =
-            (struct lane_placement){spec->choice.gpus, spec->choice.count, ++core->serial};
+        lane->placement = (struct lane_placement){spec->choice.gpus, spec->choice.count,
+                                                  ++core->serial, lane->run->avoided_gpus};
     if (!lane_is_worker(lane) || !lane_in_task(lane))
         lane_follow_pool(core, lane, spec->amounts[0].pool);
     if (lane_in_task(lane))
@@ -124,6 +124,8 @@ void answer_grant(struct core *core, struct core_request *request, enum wire_ans
     EACH_AMOUNT (amount, request)
         if (takes_memory)
             claims_cover(core, lane, amount->pool, 0);
+    if (request_is_start(request))
+        usage_note_company(core);
     usage_observe(core, lane);
     request_drop(request);
 }

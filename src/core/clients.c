@@ -38,6 +38,10 @@ static struct core_lane *open_lane(struct core *core, struct core_run *run,
     lane->run = run;
     lane->project = xstrdup(identity->project);
     lane->options = identity->options;
+    /* The process was started by a test that has ended since. */
+    lane->runs_tests = map_get(&run->ended_lanes, lane->token) != NULL;
+    if (lane->runs_tests)
+        lane->kind = LANE_ORPHANED;
     run->references++;
     list_init(&lane->clients);
     list_append(&core->lanes, &lane->link);
@@ -99,7 +103,9 @@ static struct core_lane *choose_lane(struct core *core, struct core_client *clie
 static void remove_owner(struct core *core, struct core_lane *lane)
 {
     task_lose(core, lane);
-    dispatch_return_group(lane);
+    dispatch_release(lane);
+    if (lane->runs_tests && lane->token)
+        xalloc_check(map_put(&lane->run->ended_lanes, lane->token, lane->run));
     if (lane->run->planner == lane->owner)
         lane->run->planner = NULL;
     lane_drop_claims(core, lane);
@@ -165,6 +171,16 @@ static void follow_owner(struct core_lane *lane)
     runs_release(former_run);
 }
 
+/* A process that is back after a restart names only its lane. */
+static void note_ancestry(struct core_client *client, const struct core_identity *identity)
+{
+    if (identity->lane_count && identity->lanes[0] == identity->own_lane)
+        return;
+    client->token = identity->own_lane;
+    for (size_t i = 0; i < ANCESTORS_KEPT; i++)
+        client->ancestors[i] = i < identity->lane_count ? identity->lanes[i] : 0;
+}
+
 void core_client_join(struct core *core, struct core_client *client,
                       const struct core_identity *identity)
 {
@@ -182,6 +198,7 @@ void core_client_join(struct core *core, struct core_client *client,
 
     struct core_lane *emptied = leave_lane(core, client);
 
+    note_ancestry(client, identity);
     client->lane = choose_lane(core, client, identity);
     free_lane(emptied);
     list_append(&client->lane->clients, &client->link);

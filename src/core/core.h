@@ -100,17 +100,20 @@ void core_usage(struct core *core, struct core_client *client, int pool, int64_t
                 int64_t grant_change_bytes);
 void core_context_closed(struct core *core, struct core_client *client, int pool);
 
-/* What the task could get if it were alone, less what it holds. */
-int64_t core_free_memory(struct core *core, const struct core_client *client, int pool);
+/* free_memory.c. `driver_bytes` is the driver's own answer, or negative if that is not known. */
+struct core_free_memory core_free_memory(struct core *core, const struct core_client *client,
+                                         int pool, int64_t driver_bytes);
 
 /* Tasks: task.c */
 
+/* The options hold from the next task on. */
+void core_set_options(struct core_client *client, const struct core_task_options *options);
 struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
                                   unsigned flags, const struct core_footprint *history);
-void core_set_options(struct core_client *client, const struct core_task_options *options);
 
-/* The gate has seen a call fail in this way. */
+/* The gate has seen a call fail in this way; or has seen that call made again, after a refusal. */
 void core_task_note(struct core_client *client, enum wire_failure_kind failure_kind);
+void core_task_note_retry(struct core_client *client, enum wire_failure_kind failure_kind);
 
 /* The verdict that the task would get if it ended now. */
 struct core_verdict_info core_task_check(const struct core *core, const struct core_client *client,
@@ -120,8 +123,8 @@ struct core_verdict_info core_task_end(struct core *core, struct core_client *cl
 
 /*
  * Judges a task whose process has died, for any client of its run. The name "" means the latest
- * such task, and NULL a compile step. A task that the core never knew is taken to have been on
- * `gpu`.
+ * such task, or the latest that was refused memory, and NULL a compile step. A task that the core
+ * never knew is taken to have been on `gpu`.
  */
 struct core_verdict_info core_judge_lost_task(struct core *core, const struct core_client *client,
                                               const char *name, int gpu,
@@ -137,7 +140,7 @@ void core_add_verdict_note(const struct core_client *client, const char *task,
 void core_nested_restore(struct core_client *client);
 void core_slot_restore(struct core *core, struct core_client *client);
 void core_task_restore(struct core *core, struct core_client *client, const char *name,
-                       unsigned flags, int attempt, bool victim);
+                       unsigned flags, int attempt, bool victim, int refusals);
 void core_placement_restore(struct core *core, struct core_client *client,
                             const struct core_choice *choice, int gpu);
 void core_account_restore(struct core *core, struct core_client *client, int pool,

@@ -12,6 +12,7 @@
 #include "core/remedy.h"
 #include "core/retire.h"
 #include "core/slots.h"
+#include "core/task.h"
 #include "core/usage.h"
 #include "util/xalloc.h"
 
@@ -23,6 +24,7 @@ const struct core_times core_default_times = {
     .context_settle_ms = 10000,
     .unreadable_ms = 30000,
     .foreign_ms = 30000,
+    .unwind_ms = 2000,
 };
 
 struct core *core_create(const struct core_pool_spec *specs, int pool_count,
@@ -84,6 +86,7 @@ void core_decide(struct core *core)
     totals_refresh(core);
     claims_relax(core);
     health_pass(core);
+    task_pass(core);
     do {
         memory_pass(core);
         retire_pass(core);

@@ -4,12 +4,14 @@
 
 #include "core/answer.h"
 #include "core/core.h"
+#include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/plan.h"
 #include "core/policy/test_order.h"
 #include "core/task.h"
 
-void dispatch_return_group(struct core_lane *lane)
+/* Puts the lane's group back in the plan, with what any rerun of it must know. */
+static void return_group(struct core_lane *lane)
 {
     struct test_group *group = lane->worker.group;
 
@@ -21,18 +23,30 @@ void dispatch_return_group(struct core_lane *lane)
     lane->worker.group = NULL;
 }
 
+void dispatch_release(struct core_lane *lane)
+{
+    return_group(lane);
+    free(lane->worker.finished);
+    lane->worker.finished = NULL;
+}
+
 /* A group goes back only now, because until now the worker had not let go of its tests. */
 static void end_group(struct core_lane *lane)
 {
     struct lane_worker *worker = &lane->worker;
 
     if (worker->returns_group)
-        dispatch_return_group(lane);
+        return_group(lane);
     if (worker->group)
         worker->locality = worker->group->spec.locality;
-    free(worker->group);
+    if (worker->group_has_begun) {
+        free(worker->finished);
+        worker->finished = worker->group;
+    } else {
+        free(worker->group);
+    }
     worker->group = NULL;
-    worker->returns_group = false;
+    worker->returns_group = worker->group_has_begun = false;
 }
 
 void core_next(struct core *core, struct core_client *client, uint32_t id)
@@ -47,6 +61,7 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
     }
     task_abandon(core, lane);
     if (lane->state == LANE_IMPORTING) {
+        lane->runs_tests = true;
         run->import_bytes = max64(run->import_bytes, lane->accounts[lane->main_pool].floor_bytes);
         run->worker_start_ms = core->now_ms - lane->worker.joined_ms;
     }
@@ -87,7 +102,6 @@ static void request_plan(struct core *core, struct core_lane *lane)
 static void hand_out(struct core *core, struct core_lane *lane, const struct test_choice *choice)
 {
     struct test_group *group = choice->group;
-    struct lane_account *account = &lane->accounts[lane->main_pool];
 
     if (choice->adds_worker)
         core->pools[lane->main_pool].workers_changed_ms = core->now_ms;
@@ -96,8 +110,7 @@ static void hand_out(struct core *core, struct core_lane *lane, const struct tes
     lane->worker.group = group;
     lane->worker.has_seen_plan = true;
     lane->retry = group->retry;
-    account->claim_bytes = group->spec.footprint.peak_bytes;
-    account->mean_bytes = group->spec.footprint.mean_bytes;
+    claims_follow_group(lane);
     answer_worker(core, lane, WIRE_RUN_GROUP, group->spec.index);
 }
 

@@ -6,5 +6,5 @@
 /* Gives idle workers their next group, if one fits. */
 void dispatch_pass(struct core *core);
 
-/* Puts the lane's group back in the plan, with what any rerun of it must know. */
-void dispatch_return_group(struct core_lane *lane);
+/* The worker has gone, and its group goes back into the plan. */
+void dispatch_release(struct core_lane *lane);

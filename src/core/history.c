@@ -83,6 +83,7 @@ static void log_attempt(struct core *core, const struct core_lane *lane, struct 
                                      .lane = lane->token,
                                      .in_worker = !lane_is_one_shot(lane),
                                      .discarded = discarded,
+                                     .is_teardown = task->is_teardown,
                                      .began_ms = task->began_ms,
                                      .ended_ms = core->now_ms,
                                      .waited_ms = task->usage.waited_ms,
@@ -94,16 +95,24 @@ static void log_attempt(struct core *core, const struct core_lane *lane, struct 
 void history_add(struct core *core, const struct core_lane *lane,
                  const struct core_verdict_info *info, const struct core_task_result *result)
 {
-    if (core->logs_attempts)
+    const struct core_task *task = &lane->task;
+    bool changes_result = !task->is_teardown || info->verdict != GPUGATE_VERDICT_PASSED;
+
+    if (core->logs_attempts && changes_result && !(task->never_ran && info->again))
         log_attempt(core, lane, record_of(lane, info->verdict, result), info->again);
 
     /* An attempt that was cut short, or that this daemon saw only in part, would teach too little.
      */
-    if (info->again || lane->state == LANE_ABORTING || lane->task.restored)
+    if (info->again || lane->state == LANE_ABORTING || task->restored || task->is_teardown)
         return;
 
     struct core_record *record = record_of(lane, info->verdict, result);
 
+    /* The record that let the task into a deadlock is raised, as a victim's claim is. */
+    if (lane->refusal == WIRE_DEADLOCKED)
+        record->footprint.peak_bytes =
+            clamp64(core->pools[lane->main_pool].reclaimable_bytes, task->usage.wanted_bytes,
+                    scale64(task->usage.wanted_bytes, CLAIM_RAISE_PERCENT, 100));
     list_append(&core->history, &record->link);
     if (info->verdict == GPUGATE_VERDICT_PASSED)
         claims_learn(lane->run, claims_family(record->name), &record->footprint);

@@ -22,6 +22,20 @@ static void discard(struct core_lane *lane)
     free(lane);
 }
 
+/* Of a script's programs, one that was refused memory is the likeliest to need a verdict. */
+static bool was_refused(const struct core_lane *lane)
+{
+    return lane->task.evidence.refusals || lane->refusal == WIRE_DEADLOCKED;
+}
+
+static struct core_lane *least_needed(const struct list *lost_lanes)
+{
+    LIST_EACH (struct core_lane, lane, lost_lanes)
+        if (!was_refused(lane) && lane->link.next != lost_lanes)
+            return lane;
+    return CONTAINER_OF(lost_lanes->next, struct core_lane, link);
+}
+
 void lost_task_keep(const struct core *core, const struct core_lane *lane)
 {
     struct core_run *run = lane->run;
@@ -33,7 +47,7 @@ void lost_task_keep(const struct core *core, const struct core_lane *lane)
     LIST_EACH (struct core_lane, lost_lanes, &run->lost_lanes)
         count++;
     if (count > LOST_LANES_KEPT)
-        discard(CONTAINER_OF(run->lost_lanes.next, struct core_lane, link));
+        discard(least_needed(&run->lost_lanes));
 }
 
 /* Living lanes count too: the news of a death can overtake the closing of the connection. */
@@ -45,18 +59,24 @@ static struct core_lane *find(const struct core *core, struct core_run *run, con
     for (size_t i = 0; i < COUNT_OF(places); i++)
         LIST_EACH (struct core_lane, lane, places[i])
             if (lane->run == run && lane_in_task(lane) &&
-                (!*name || strcmp(lane->task.name, name) == 0))
+                (*name ? strcmp(lane->task.name, name) == 0
+                       : !latest || was_refused(lane) || !was_refused(latest)))
                 latest = lane;
     return latest;
 }
 
-static void plan_rerun(struct core_run *run, const struct retry *retry)
+void lost_task_keep_retry(struct core_run *run, const struct retry *retry)
 {
     struct retry *kept = xcalloc(1, sizeof *kept);
 
     *kept = *retry;
     free(map_remove(&run->retries, retry->key));
     xalloc_check(map_put(&run->retries, retry->key, kept));
+}
+
+static void plan_rerun(struct core_run *run, const struct retry *retry)
+{
+    lost_task_keep_retry(run, retry);
     for (; run; run = run->outer) {
         run->stats.tasks--;
         run->stats.reruns++;
@@ -72,7 +92,7 @@ struct core_verdict_info core_judge_lost_task(struct core *core, const struct co
     struct retry retry;
 
     if (!found) {
-
+        lane->run = client->run;
         lane->main_pool = core->gpus[gpu].pool;
         lane->task.evidence.start_serial = core->serial;
     }

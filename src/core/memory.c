@@ -10,6 +10,7 @@
 #include "core/policy/admission.h"
 #include "core/policy/blocker.h"
 #include "core/policy/placement.h"
+#include "core/retire.h"
 #include "core/usage.h"
 #include "util/xalloc.h"
 
@@ -83,20 +84,6 @@ void core_context_closed(struct core *core, struct core_client *client, int pool
     ledger_close_context(core, client, pool);
 }
 
-int64_t core_free_memory(struct core *core, const struct core_client *client, int pool)
-{
-    const struct core_lane *lane = client->lane;
-    const struct lane_account *account = &lane->accounts[pool];
-
-    totals_refresh(core);
-
-    int64_t own_bytes =
-        account->held_bytes + account->context_count * core->pools[pool].context_each_bytes;
-
-    return clamp64(ledger_capacity_bytes(core, pool) - own_bytes, 0,
-                   lane_limit_bytes(core, lane, pool) - task_held_bytes(lane, pool));
-}
-
 static void keep_room_for(struct core *core, const struct core_request *request)
 {
     EACH_AMOUNT (amount, request) {
@@ -122,20 +109,38 @@ static enum wire_answer leave_quarantine(struct core *core, const struct core_re
     return WIRE_VICTIM;
 }
 
+/* Each test of the worker would inherit the refusal, so the worker starts again on a larger GPU. */
+static bool import_needs_larger_gpu(const struct core *core, const struct core_request *request,
+                                    uint64_t *too_small)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_amount *amount = &request->spec.amounts[0];
+
+    *too_small =
+        placement_too_small(core, lane, lane->accounts[amount->pool].held_bytes + amount->bytes);
+    return (request->spec.flags & WIRE_REQUEST_IMPORTS) && lane->state == LANE_IMPORTING &&
+           amount->pool == lane->main_pool && (*too_small & ~lane->placement.avoided) &&
+           placement_has_other(core, lane, *too_small | lane->run->avoided_gpus);
+}
+
 static void refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                    const struct core_amount *amount)
 {
     struct core_lane *lane = request->client->lane;
     struct evidence *evidence = &lane->task.evidence;
+    uint64_t too_small;
 
+    if (answer == WIRE_ASK_DRIVER && import_needs_larger_gpu(core, request, &too_small)) {
+        lane->run->avoided_gpus |= too_small;
+        retire_import(core, request);
+        return;
+    }
     if (answer == WIRE_QUARANTINED) {
         answer = leave_quarantine(core, request, core->pools[amount->pool].gpu);
     } else if (answer == WIRE_OVER_LIMIT) {
         evidence->over_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {
-        /* The worker's own floor does not count, because a fresh process would be without it. */
         task_leave_to_driver(lane, amount);
-        evidence->impossible = evidence->refused_bytes > ledger_capacity_bytes(core, amount->pool);
     }
     answer_refuse(core, request, answer, amount);
 }

@@ -6,6 +6,7 @@
 #include "core/ledger/request.h"
 #include "core/policy/deadlock.h"
 #include "core/policy/import_memory.h"
+#include "core/policy/leftovers.h"
 #include "core/policy/placement.h"
 #include "core/policy/retirement.h"
 #include "core/policy/stall.h"
@@ -103,6 +104,27 @@ static bool evict_worker(struct core *core, const struct waiter *waiter)
     return import || idle || victim;
 }
 
+/* The wait starts afresh, so that their supervisor has the time to end them. */
+static bool end_leftovers(struct core *core, const struct waiter *waiter)
+{
+    if (!leftovers_are_in_the_way(core, waiter->request, waiter->p, waiter->short_bytes))
+        return false;
+
+    bool any = false;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        LIST_EACH (struct core_client, client, &lane->clients) {
+            if (!leftovers_includes(client, waiter->lane, waiter->p))
+                continue;
+            any = client->must_end = true;
+            for (struct core_run *run = lane->run; run; run = run->outer)
+                run->stats.leftovers_ended++;
+            core->pools[waiter->p].progress_ms = core->now_ms;
+        }
+    }
+    return any;
+}
+
 static bool move_to_other_gpu(struct core *core, const struct waiter *waiter)
 {
     if (!placement_can_move_for_room(core, waiter->request))
@@ -176,6 +198,18 @@ static bool leave_to_driver(struct core *core, const struct waiter *waiter)
         return false;
     task_leave_to_driver(waiter->lane, waiter->amount);
     answer_grant(core, waiter->request, WIRE_GRANTED_WITHOUT_ROOM);
+    return true;
+}
+
+/* The loser's later requests do not wait either, because frameworks retry a failed allocation. */
+static bool fail_holder(struct core *core, const struct waiter *waiter)
+{
+    struct core_lane *loser = victims_loser(core, waiter->request, waiter->p, waiter->short_bytes);
+
+    if (!loser)
+        return false;
+    loser->refusal = WIRE_DEADLOCKED;
+    core->pools[waiter->p].progress_ms = core->now_ms;
     return true;
 }
 

@@ -24,7 +24,7 @@ void core_slot_restore(struct core *core, struct core_client *client)
 }
 
 void core_task_restore(struct core *core, struct core_client *client, const char *name,
-                       unsigned flags, int attempt, bool victim)
+                       unsigned flags, int attempt, bool victim, int refusals)
 {
     struct core_task *task = &client->lane->task;
 
@@ -36,8 +36,9 @@ void core_task_restore(struct core *core, struct core_client *client, const char
     free(task->name);
     task->name = xstrdup(name);
     task->origin.key = task_key(name);
-    task->origin.attempt = attempt;
-    task->rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
+    task->origin.attempt = task->origin.runs = attempt;
+    task_set_flags(client->lane, flags);
+    task->evidence.refusals += refusals;
     task->restored = true;
     task->evidence.crowded = true; /* for all that this daemon knows */
     if (victim)

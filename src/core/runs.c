@@ -20,6 +20,8 @@ static struct core_run *reference(struct core *core, uint32_t uid, uint64_t toke
     struct core_run *run = xcalloc(1, sizeof *run);
 
     *run = (struct core_run){.token = token, .uid = uid, .began_ms = core->now_ms, .references = 1};
+    EACH_GPU (gpu, core)
+        run->foreign_bytes[gpu] = BYTES_MAX;
     list_init(&run->lost_lanes);
     list_append(&core->runs, &run->link);
     return run;
@@ -50,6 +52,7 @@ static void free_run(struct core_run *run)
         free(run->notes[i].advice);
     }
     free(run->notes);
+    map_clear(&run->ended_lanes, NULL);
     lost_task_forget(run);
     claims_forget(run);
     plan_destroy(run->plan);

@@ -8,14 +8,18 @@
 #include "core/health.h"
 #include "core/history.h"
 #include "core/leaks.h"
+#include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/ledger.h"
+#include "core/ledger/plan.h"
 #include "core/ledger/request.h"
 #include "core/ledger/totals.h"
 #include "core/lost_task.h"
 #include "core/nested_suite.h"
 #include "core/policy/access.h"
+#include "core/policy/final_tests.h"
 #include "core/policy/verdict.h"
+#include "core/policy/void_attempt.h"
 #include "core/usage.h"
 #include "util/hash.h"
 #include "util/xalloc.h"
@@ -30,11 +34,10 @@ static struct retry take_retry(struct core *core, struct core_lane *lane, const 
 {
     struct retry retry = {.key = task_key(name), .age = request_new_age(core, lane)};
 
+    lost_task_take_retry(lane->run, &retry);
     if (lane->retry.key == retry.key) {
         retry = lane->retry;
         lane->retry.key = 0;
-    } else {
-        lost_task_take_retry(lane->run, &retry);
     }
     return retry;
 }
@@ -44,6 +47,8 @@ static struct core_start start_for(const struct core *core, const struct core_la
     const struct retry *origin = &lane->task.origin;
     struct core_start start = {
         .attempt = origin->attempt,
+        .runs_before = origin->runs,
+        .ends_fixtures = origin->ends_fixtures,
         .needs_start = access_may_be_blocked(core, lane) || task_bypasses_gate(lane),
         .alone = origin->isolation != ISOLATION_NONE,
         .alone_flags = WIRE_REQUEST_OR_LESS,
@@ -51,6 +56,8 @@ static struct core_start start_for(const struct core *core, const struct core_la
 
     if (origin->isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
+    if (origin->met_untracked)
+        start.alone_flags |= WIRE_REQUEST_EXCLUSIVE;
     /* The last attempt's GPUs mean nothing to a rerun that is in a worker on another. */
     if (origin->alone_gpus & gpu_bit(lane_gpu(core, lane)))
         start.alone_gpus = origin->alone_gpus;
@@ -71,8 +78,14 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
 
     struct retry origin = take_retry(core, lane, name);
 
-    EACH_POOL (p, core)
-        lane->accounts[p].fullest_bytes = 0;
+    EACH_POOL (p, core) {
+        struct lane_account *account = &lane->accounts[p];
+
+        account->fullest_bytes = 0;
+        account->figure.is_fixed = false;
+        if (!lane->tasks_run)
+            account->first_floor_bytes = account->floor_bytes;
+    }
     if (lane_is_one_shot(lane))
         lane->placement.candidates = 0; /* each of its tasks is placed anew, or not at all */
     lane->refusal = WIRE_GRANTED;
@@ -82,10 +95,18 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         .history = *history,
         .began_ms = core->now_ms,
         .floor_before_bytes = lane_allocated_floor_bytes(core, lane),
-        .rerunnable = flags & GPUGATE_TASK_RERUNNABLE,
+        .in_exit = (flags & WIRE_TASK_TEARDOWN) && lane->state == LANE_EXITING,
         .dispatched = lane->accounts[lane->main_pool].claim_bytes > 0,
         .evidence.start_serial = ++core->serial,
     };
+    task_set_flags(lane, flags);
+    if (lane->task.is_teardown) {
+        lane->task.history = (struct core_footprint){0};
+        lane->task.dispatched = false;
+        lane_drop_claims(core, lane);
+    } else {
+        lane->worker.group_has_begun = true;
+    }
     lane_set_state(core, lane, LANE_RUNNING);
     lane_follow_requests(core, lane);
     usage_note_neighbours(core, lane);
@@ -96,6 +117,11 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         lane->task.runs_unplaced = !start.needs_start;
         lane->task.evidence.beside_foreign =
             ledger_has_new_foreign_use(&core->pools[lane->main_pool]);
+        usage_note_company(core);
+    }
+    if (final_tests_need_new_worker(core, lane)) {
+        lane->task.never_ran = start.needs_start = true;
+        lane_abort(core, lane);
     }
     return start;
 }
@@ -114,14 +140,52 @@ void core_task_note(struct core_client *client, enum wire_failure_kind failure_k
     /* A fault spoils the worker even between tasks, where a fixture may meet one. */
     if (failure_kind == WIRE_FAILURE_FAULT)
         lane_retire_later(lane);
-    if (lane_in_task(lane) && evidence->gate_saw != WIRE_FAILURE_FAULT)
+    if (!lane_in_task(lane))
+        return;
+    if (failure_kind == WIRE_FAILURE_CACHE_FLUSH) {
+        evidence->flushes++;
+        return;
+    }
+    if (evidence->gate_saw != WIRE_FAILURE_FAULT)
         evidence->gate_saw = failure_kind;
+    if (failure_kind != WIRE_FAILURE_OUT_OF_MEMORY)
+        return;
+    evidence->refusals++;
 
-    /* The smallest refusal is the need, since a task may ask for more while it reports the first.
-     */
-    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY &&
-        (!evidence->need_bytes || evidence->refused_bytes < evidence->need_bytes))
+    /* The least refusal is the need, since a task may ask for more while it reports the first. */
+    if (!evidence->need_bytes || evidence->refused_bytes < evidence->need_bytes)
         evidence->need_bytes = evidence->refused_bytes;
+}
+
+void core_task_note_retry(struct core_client *client, enum wire_failure_kind failure_kind)
+{
+    struct evidence *evidence = &client->lane->task.evidence;
+
+    if (failure_kind == WIRE_FAILURE_CACHE_FLUSH && evidence->flushes)
+        evidence->flushes--;
+    if (failure_kind != WIRE_FAILURE_OUT_OF_MEMORY || !evidence->refusals || --evidence->refusals)
+        return;
+    evidence->left_to_driver = false;
+    evidence->need_bytes = evidence->refused_bytes = 0;
+}
+
+/* An attempt that would be discarded even if it passed is given up, once no retry has come. */
+void task_pass(struct core *core)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        struct core_task *task = &lane->task;
+        struct retry retry;
+        bool is_void = lane->state == LANE_ABORTING ||
+                       ((task->evidence.refusals || task->evidence.flushes) &&
+                        verdict_judge(core, lane, &(struct core_task_result){0}, &retry).again);
+
+        if (!is_void)
+            task->void_ms = 0;
+        else if (!task->void_ms)
+            task->void_ms = core->now_ms;
+        else if (void_attempt_is_overdue(core, lane))
+            lane_abort(core, lane);
+    }
 }
 
 struct core_verdict_info core_task_check(const struct core *core, const struct core_client *client,
@@ -136,17 +200,22 @@ struct core_verdict_info core_task_check(const struct core *core, const struct c
     return verdict_judge(core, lane, result, &retry);
 }
 
+/* A void teardown takes its test's result with it, and any other is not counted at all. */
 static void count_attempt(struct core *core, const struct core_lane *lane,
                           const struct core_verdict_info *info)
 {
-    bool waited = lane->task.usage.waited_ms > 0 || lane->task.origin.attempt > 0;
+    const struct core_task *task = &lane->task;
+    bool waited = task->usage.waited_ms > 0 || task->origin.attempt > 0;
+    bool is_rerun = info->again && !task->never_ran;
+    bool is_result = !info->again && !task->is_teardown;
 
-    core->totals.reruns += info->again;
-    core->totals.verdicts[info->verdict] += !info->again;
+    core->totals.reruns += is_rerun;
+    core->totals.verdicts[info->verdict] += is_result;
     for (struct core_run *run = lane->run; run; run = run->outer) {
-        run->stats.reruns += info->again;
-        run->stats.tasks += !info->again;
-        run->stats.tasks_waited += !info->again && waited;
+        run->stats.reruns += is_rerun;
+        run->stats.reruns_in_process += is_rerun && !info->move && !lane_is_one_shot(lane);
+        run->stats.tasks += is_result - (info->again && task->is_teardown);
+        run->stats.tasks_waited += is_result && waited;
         run->stats.too_large += info->verdict == GPUGATE_VERDICT_TOO_LARGE;
         run->stats.judged += info->verdict != GPUGATE_VERDICT_UNKNOWN;
     }
@@ -175,7 +244,8 @@ static void finish(struct core *core, struct core_lane *lane, const struct core_
             info->verdict != GPUGATE_VERDICT_UNKNOWN || lane_is_worker(lane);
     history_add(core, lane, info, result);
     count_attempt(core, lane, info);
-    usage_add_to_recent(core, lane);
+    if (!lane->task.is_teardown)
+        usage_add_to_recent(core, lane);
     release_task_memory(core, lane);
 
     struct core_task ended = lane->task;
@@ -183,13 +253,17 @@ static void finish(struct core *core, struct core_lane *lane, const struct core_
     lane->task = (struct core_task){0};
     lane->refusal = WIRE_GRANTED;
     lane_set_state(core, lane, LANE_READY);
+    if (ended.in_exit)
+        lane_set_state(core, lane, LANE_EXITING);
+    if (ended.is_teardown)
+        claims_follow_group(lane);
     totals_refresh(core);
 
     /* A leak is not noted if the rerun is in another worker, which would name the test again. */
-    if (!info->again || !lane->worker.must_retire)
+    if (!ended.is_teardown && (!info->again || !lane->worker.must_retire))
         leaks_after_task(core, lane, ended.name,
                          lane_allocated_floor_bytes(core, lane) - ended.floor_before_bytes, result);
-    lane->tasks_run++;
+    lane->tasks_run += !ended.is_teardown;
     free(ended.usage.samples);
     free(ended.name);
 }
@@ -201,6 +275,22 @@ static bool leaked_after_oom(const struct core *core, const struct core_lane *la
     return (info->again || info->verdict == GPUGATE_VERDICT_TOO_LARGE) &&
            task_held_bytes(lane, lane->main_pool) >
                ledger_capacity_bytes(core, lane->main_pool) * LEAK_PERCENT / 100;
+}
+
+/* A teardown can come when the worker has gone on to its next group. */
+static void keep_retry(struct core_lane *lane, const struct retry *retry)
+{
+    struct lane_worker *worker = &lane->worker;
+
+    if (!lane->task.is_teardown || (worker->group && worker->group_has_begun)) {
+        lane->retry = *retry;
+    } else if (worker->finished) {
+        worker->finished->retry = *retry;
+        plan_return(lane->run->plan, worker->finished);
+        worker->finished = NULL;
+    } else {
+        lost_task_keep_retry(lane->run, retry);
+    }
 }
 
 struct core_verdict_info core_task_end(struct core *core, struct core_client *client,
@@ -215,17 +305,15 @@ struct core_verdict_info core_task_end(struct core *core, struct core_client *cl
 
     struct retry retry;
     struct core_verdict_info info = verdict_judge(core, lane, result, &retry);
-    bool needs_fresh_process = info.again && retry.isolation == ISOLATION_FRESH &&
-                               retry.avoided_gpus == lane->task.origin.avoided_gpus;
 
     health_note(core, lane, verdict_failure_kind(lane, result));
-    if (needs_fresh_process || lane->task.evidence.untracked_over_limit ||
+    if (info.spoils || lane->task.evidence.untracked_over_limit ||
         leaked_after_oom(core, lane, &info))
         lane_retire_later(lane);
     info.move |= lane->worker.must_retire && (info.again || lane->context_has_faulted);
     lane->worker.returns_group |= info.move;
     if (info.again)
-        lane->retry = retry;
+        keep_retry(lane, &retry);
     finish(core, lane, &info, result);
     return info;
 }
@@ -239,7 +327,13 @@ void task_abandon(struct core *core, struct core_lane *lane)
 
 void task_lose(struct core *core, struct core_lane *lane)
 {
+    struct retry retry;
+
     if (lane_in_task(lane))
         lost_task_keep(core, lane);
+    /* The group of a worker that was killed as void goes back at once, and needs its retry. */
+    if (lane_is_worker(lane) && lane->state == LANE_ABORTING &&
+        verdict_judge(core, lane, &(struct core_task_result){0}, &retry).again)
+        keep_retry(lane, &retry);
     task_abandon(core, lane);
 }

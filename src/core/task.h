@@ -6,6 +6,10 @@
 /* What a task's attempts have in common. */
 uint64_t task_key(const char *name);
 
+/* Notes since when each attempt has been void, and makes a victim of one that goes on regardless.
+ */
+void task_pass(struct core *core);
+
 /* Ends the lane's task, if it has one, with no word of how that went. */
 void task_abandon(struct core *core, struct core_lane *lane);
 

@@ -50,6 +50,7 @@ struct core_times {
     int64_t context_settle_ms;  /* a context has then reached its full size */
     int64_t unreadable_ms;      /* a request waits this long for a GPU that cannot be read */
     int64_t foreign_ms;         /* a rerun waits this long for foreign use to go */
+    int64_t unwind_ms;          /* a void attempt that has not ended by then is interrupted */
 };
 
 /* What the machine offers to job steps. */
@@ -65,11 +66,12 @@ enum core_health {
     CORE_QUARANTINED,
 };
 
-/* What the user has set for a lane's tasks. */
+/* What the user has set for a lane's tasks, and what their runner knows of the next one. */
 struct core_task_options {
     int64_t max_wait_ms;
     struct size limit;       /* zero for none */
     int64_t workspace_bytes; /* that each process is expected to keep beside its context */
+    int64_t fixture_bytes;   /* the part of the floor that the task uses, and would build alone */
 };
 
 /* What a process says of itself when it joins. Runs and lanes are named by tokens. */
@@ -145,6 +147,7 @@ enum blocker {
     BLOCKER_RUNNING_TASKS, /* the request is exclusive, and other tasks have yet to end */
     BLOCKER_PROCESSES,     /* the GPU has as many as it may */
     BLOCKER_FOREIGN_RERUN, /* the last attempt met foreign use, which may yet go */
+    BLOCKER_FINAL_TESTS,   /* see final_tests.h */
 
     /* The core does not know how much room there is. */
     BLOCKER_RESTART,
@@ -193,6 +196,8 @@ struct core_group_spec {
 /* What a task must request before it starts. */
 struct core_start {
     int attempt;          /* 0 for the first */
+    int runs_before;      /* the earlier attempts that got past their start */
+    bool ends_fixtures;   /* the shared fixtures are to be torn down inside the attempt */
     bool needs_start;     /* a start, even if it reserves nothing */
     bool alone;           /* all the memory there is... */
     unsigned alone_flags; /* ...with these request flags... */
@@ -212,9 +217,15 @@ struct core_task_result {
 
 enum core_cause {
     CAUSE_NONE,
+
+    /* The attempt would have had more memory alone. */
     CAUSE_CROWD,
     CAUSE_FLOORS,
+    CAUSE_OWN_FLOOR, /* what earlier tasks left in a process that could not be replaced */
+    CAUSE_SMALL_GPU,
     CAUSE_FOREIGN,
+    CAUSE_DEADLOCK,
+
     CAUSE_DEADLINE,
     CAUSE_NEED,
     CAUSE_UNTRACKED_NEED, /* the gate did not see the allocation that failed */
@@ -227,12 +238,14 @@ enum core_cause {
     CAUSE_SHARED_RESET,
     CAUSE_KERNEL,
     CAUSE_TARGET,
+    CAUSE_RERUN, /* not known, but a discarded attempt may have left something behind */
 };
 
 struct core_verdict_info {
     enum gpugate_verdict verdict;
     bool again;  /* the attempt is discarded */
     bool move;   /* the worker gives its group back */
+    bool spoils; /* what the attempt was told may live on in its process, so a worker is replaced */
     bool denied; /* the gate kept memory from the task that a plain run might have had */
     int64_t waited_ms, peak_bytes;
 
@@ -241,6 +254,19 @@ struct core_verdict_info {
     int gpu;
     int64_t need_bytes, limit_bytes;
     int64_t fullest_bytes[CORE_HEAPS]; /* the GPU's highest use during the attempt */
+};
+
+/* The answer to a query for free memory. */
+struct core_free_memory {
+    int64_t free_bytes;
+    int64_t total_bytes; /* 0 unless the figures are those of a larger GPU */
+};
+
+/* What a supervisor is to do to a process. */
+enum core_order {
+    ORDER_NONE,
+    ORDER_INTERRUPT, /* its attempt is void, and is to unwind */
+    ORDER_KILL,      /* with its descendants */
 };
 
 struct core_sample {
@@ -273,6 +299,7 @@ struct core_attempt {
     struct core_record *record;
     uint64_t lane;
     bool in_worker, discarded;
+    bool is_teardown; /* see WIRE_TASK_TEARDOWN; its verdict replaces that of its test */
     int64_t began_ms, ended_ms, waited_ms;
     struct core_span waits[CORE_WAITS_KEPT];
     int wait_count;
@@ -281,9 +308,11 @@ struct core_attempt {
 /* Of a run and the runs inside it. */
 struct core_stats {
     int64_t requests, tasks, tasks_waited, reruns, too_large, retired;
-    int64_t judged;    /* tasks that their supervisor ended */
-    int64_t waited_ms; /* summed over tasks */
-    int64_t queued_ms; /* the time during which anything waited */
+    int64_t reruns_in_process; /* the reruns that got no fresh process */
+    int64_t leftovers_ended;   /* processes that had outlived their test, and were in the way */
+    int64_t judged;            /* tasks that their supervisor ended */
+    int64_t waited_ms;         /* summed over tasks */
+    int64_t queued_ms;         /* the time during which anything waited */
     int64_t peak_bytes, peak_workers;
     int peak_pool;
 };

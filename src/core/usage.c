@@ -4,6 +4,7 @@
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/nested_suite.h"
+#include "core/policy/exclusive.h"
 #include "util/xalloc.h"
 
 bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane)
@@ -24,6 +25,16 @@ void usage_note_neighbours(const struct core *core, struct core_lane *lane)
             continue;
         evidence->crowded |= pool->holder_count > (lane->accounts[p].holding_bytes > 0);
         evidence->beside_floors |= pool->floor_bytes > lane_floor_bytes(core, lane, p);
+    }
+}
+
+void usage_note_company(const struct core *core)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        bool *beside_tasks = &lane->task.evidence.beside_tasks;
+
+        if (lane_in_task(lane) && lane->state != LANE_QUEUED && !*beside_tasks)
+            *beside_tasks = exclusive_has_company(core, lane, lane_gpu(core, lane));
     }
 }
 

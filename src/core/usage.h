@@ -9,6 +9,9 @@ void usage_observe(struct core *core, struct core_lane *lane);
 /* Takes note of the tasks and floors that are beside the lane's task. */
 void usage_note_neighbours(const struct core *core, struct core_lane *lane);
 
+/* Takes note of the tasks that run beside each task, whatever they hold. Call it as one starts. */
+void usage_note_company(const struct core *core);
+
 /* False for a command that has yet to request anything, on a machine with several GPUs. */
 bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane);
 

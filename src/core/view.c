@@ -8,6 +8,7 @@
 #include "core/policy/access.h"
 #include "core/policy/blocker.h"
 #include "core/policy/cpu_slots.h"
+#include "core/policy/void_attempt.h"
 #include "core/policy/worker_count.h"
 
 #define NEXT(type, head, item) \
@@ -143,7 +144,8 @@ struct lane_view view_lane(const struct core *core, const struct core_lane *lane
         .attempt = lane->task.origin.attempt,
         .began_ms = lane->task.began_ms,
         .waited_ms = lane->task.usage.waited_ms,
-        .untracked_over_limit = lane->task.evidence.untracked_over_limit,
+        .order =
+            lane->task.evidence.untracked_over_limit ? ORDER_KILL : void_attempt_order(core, lane),
     };
 }
 
@@ -185,6 +187,8 @@ struct client_view view_client(const struct core_client *client)
         .nested = client->nested,
         .is_owner = client->lane && client->lane->owner == client,
         .exclusive_gpus = client->exclusive_gpus,
+        .token = client->token,
+        .must_end = client->must_end,
     };
 }
 

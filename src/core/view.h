@@ -66,7 +66,7 @@ struct lane_view {
     const char *task; /* NULL between tasks */
     int attempt;
     int64_t began_ms, waited_ms;
-    bool untracked_over_limit;
+    enum core_order order; /* for its owner */
 };
 
 /* A lane's part of one pool. */
@@ -86,6 +86,8 @@ struct client_view {
     bool nested;                  /* it supervises a task inside another process's task */
     bool is_owner;
     uint64_t exclusive_gpus;
+    uint64_t token;
+    bool must_end; /* it has outlived its test, and is in the way of another */
 };
 
 struct request_view {

@@ -11,6 +11,7 @@
 #include "ctest/shadow_tree.h"
 #include "supervise/child.h"
 #include "supervise/scope.h"
+#include "supervise/watch.h"
 #include "util/descriptors.h"
 #include "util/error.h"
 #include "util/files.h"
@@ -47,9 +48,10 @@ static void add_option(struct argv *command, const char *name, const char *value
 
 static int run_command(const struct argv *command, int *wait_status)
 {
-    struct child_watch watch = {.on_interrupt = scope_end_waits};
+    struct child_watch watch = {.on_interrupt = scope_end_waits, .on_tick = watch_run};
     struct child_end end = {.wait_status = W_EXITCODE(0, stop_signal)};
-    int rc = stop_signal ? 0 : child_run(command->items, &watch, &end);
+    struct command_spec spec = {.role = SUPERVISE_COMMAND, .arguments = command->items};
+    int rc = stop_signal ? 0 : scope_run_child(&spec, &watch, &end);
 
     /* The tests are ended here, because a killed ctest leaves them running. */
     if (end.interrupted || WIFSIGNALED(end.wait_status))

@@ -23,7 +23,7 @@
 #define ENV_ALOUD "GPUGATE_CTEST_ALOUD"
 #define ENV_CTEST_RUN "GPUGATE_CTEST_RUN"
 
-/* For one test. The name of a task option, NAME or AFTER_MATCH follows. */
+/* For one test. The name of a task option, NAME, FIXTURE or AFTER_MATCH follows. */
 #define ENV_TEST_PREFIX "GPUGATE_TEST_"
 
 /* ctest's own. With a resource file, a test that has no RESOURCE_GROUPS gets 0. */
@@ -86,14 +86,17 @@ static int apply(struct task_options *options, enum task_option option, const ch
 
 int shim_env_take(struct shim_env *shim_env, struct task_options *options)
 {
+    char *fixture = take_variable("fixture");
     int rc = 0;
 
     *shim_env = (struct shim_env){
+        .is_fixture = fixture != NULL,
         .name = take_variable("name"),
         .after_match = decode_hex(take_variable("after-match")),
         .has_resources = leading_number(getenv(ENV_GROUP_COUNT)) > 0,
         .run = environment_text(ENV_RUN) ? 0 : leading_number(getenv(ENV_CTEST_RUN)),
         .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
+    free(fixture);
     if (!options->timeout_ms)
         options->timeout_ms = max64(shim_env_parse_ms(getenv(ENV_DEFAULT_TIMEOUT)), 0);
     for (enum task_option option = 0; rc == 0 && option < TASK_OPTION_COUNT; option++)

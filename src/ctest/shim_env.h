@@ -10,6 +10,7 @@ struct shim_env {
     char *option_texts[TASK_OPTION_COUNT];
     uint64_t run;       /* the token that makes plain ctest's tests one run; 0 inside another run */
     int tries;          /* how often the test may time out, for --repeat after-timeout */
+    bool is_fixture;    /* the test has FIXTURES_SETUP */
     bool has_resources; /* ctest has given the test resources, which may be GPUs by ordinal */
 };
 

@@ -36,6 +36,54 @@ static void write_heaps(FILE *out, const struct daemon *daemon,
         fprintf(out, ". Make it smaller, or use a larger GPU");
 }
 
+/* The attempt may have passed or skipped, by doing less than it would have done alone. */
+static void write_shortage(FILE *out, const struct daemon *daemon,
+                           const struct core_verdict_info *info)
+{
+    const char *gpu = daemon_gpu(daemon, info->gpu)->id;
+
+    if (info->verdict == GPUGATE_VERDICT_CROWDED_OUT)
+        fprintf(out, "it ran out of memory ");
+    else
+        fprintf(out, "its outcome may not be the one that it has alone: it was short of memory ");
+    switch (info->cause) {
+    case CAUSE_CROWD:
+        fprintf(out,
+                "while other tasks held some on GPU %s. Declare its need with --vram, or let it be "
+                "rerun",
+                gpu);
+        break;
+    case CAUSE_FLOORS:
+        fprintf(out,
+                "beside what other workers keep on GPU %s. Declare its need in its marker, or let "
+                "it be rerun",
+                gpu);
+        break;
+    case CAUSE_OWN_FLOOR:
+        fprintf(out,
+                "beside what earlier tests left in its process on GPU %s. Only a test that can be "
+                "rerun, under pytest -n 1 or more, gets a fresh process",
+                gpu);
+        break;
+    case CAUSE_SMALL_GPU:
+        fprintf(out,
+                "on GPU %s, which is not the largest. Declare its need with --vram, or let it be "
+                "rerun",
+                gpu);
+        break;
+    case CAUSE_DEADLOCK:
+        fprintf(out,
+                "on GPU %s, where it and other tasks had outgrown their history and waited for "
+                "each other. None could be rerun, which --rerun allows. The history is corrected",
+                gpu);
+        break;
+    default:
+        fprintf(out, "on GPU %s, which ", gpu);
+        write_capacity(out, daemon_vram(daemon, info->gpu));
+        fprintf(out, ". Declare its need with --vram, which waits for them");
+    }
+}
+
 static void write_memory_advice(FILE *out, const struct daemon *daemon,
                                 const struct core_verdict_info *info)
 {
@@ -43,24 +91,6 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
     const char *gpu = daemon_gpu(daemon, info->gpu)->id;
 
     switch (info->cause) {
-    case CAUSE_CROWD:
-        fprintf(out,
-                "it ran out of memory while other tasks held some on GPU %s. Declare its need with "
-                "--vram, or let it be rerun",
-                gpu);
-        break;
-    case CAUSE_FLOORS:
-        fprintf(
-            out,
-            "it ran out of memory beside what other workers keep on GPU %s. Declare its need in "
-            "its marker, or let it be rerun",
-            gpu);
-        break;
-    case CAUSE_FOREIGN:
-        fprintf(out, "it ran out of memory on GPU %s, which ", gpu);
-        write_capacity(out, vram);
-        fprintf(out, ". Declare its need with --vram, which waits for them");
-        break;
     case CAUSE_NEED:
         fprintf(out, "it needs at least %s beside its context, and GPU %s ",
                 size_text(info->need_bytes).text, gpu);
@@ -71,8 +101,11 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
         fprintf(out, "it went past its limit of %s. Look for a leak, or raise --limit",
                 size_text(info->limit_bytes).text);
         break;
-    default:
+    case CAUSE_UNTRACKED_NEED:
         write_heaps(out, daemon, info);
+        break;
+    default:
+        write_shortage(out, daemon, info);
     }
 }
 
@@ -122,6 +155,10 @@ static void write_advice(FILE *out, const struct daemon *daemon,
                 "GPU %s hung or was reset, perhaps by another task on it. Let it be rerun, which "
                 "tells whose fault it was",
                 gpu->id);
+        break;
+    case CAUSE_RERUN:
+        fprintf(out, "it ran more than once, and the side effects of a discarded attempt remain. "
+                     "If those made it fail, forbid reruns with --no-rerun");
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "

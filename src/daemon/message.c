@@ -21,6 +21,7 @@ struct core_task_options message_options(const struct message *message)
     struct core_task_options options = {
         .max_wait_ms = max_wait_ms > 0 ? max_wait_ms : message->daemon->config.max_wait_ms,
         .workspace_bytes = message_bytes(message->fields, WIRE_TAG_WORKSPACE_BYTES),
+        .fixture_bytes = message_bytes(message->fields, WIRE_TAG_SHARED_BYTES),
     };
 
     WIRE_EACH (limit, message->fields, WIRE_TAG_LIMIT)

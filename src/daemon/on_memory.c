@@ -130,9 +130,31 @@ int on_memory_available(struct message *message)
 
     if (pool < 0)
         return pool;
-    wire_put_number(&message->reply, WIRE_TAG_BYTES,
-                    core_free_memory(message->core, message->client, pool));
+
+    struct core_free_memory answer = core_free_memory(
+        message->core, message->client, pool, message_bytes(amount, WIRE_TAG_DRIVER_BYTES) - 1);
+
+    wire_put_number(&message->reply, WIRE_TAG_BYTES, answer.free_bytes);
+    if (answer.total_bytes)
+        wire_put_number(&message->reply, WIRE_TAG_TOTAL_BYTES, answer.total_bytes);
     return 0;
+}
+
+/* A command is left to its own supervisor, which must outlive it. */
+static void put_orders(struct message *message, const struct core_lane *each)
+{
+    struct lane_view lane = view_lane(message->core, each);
+    bool is_anothers = lane.is_one_shot && lane.owner && lane.owner != message->client;
+
+    if (!view_run_is_within(lane.run, view_client(message->client).run) || is_anothers)
+        return;
+    if (lane.order)
+        wire_put_number(&message->reply,
+                        lane.order == ORDER_KILL ? WIRE_TAG_LANE : WIRE_TAG_INTERRUPT,
+                        (int64_t)lane.token);
+    VIEW_EACH (client, client, each)
+        if (view_client(client).must_end)
+            wire_put_number(&message->reply, WIRE_TAG_LANE, (int64_t)view_client(client).token);
 }
 
 int on_memory_watch(struct message *message)
@@ -150,12 +172,8 @@ int on_memory_watch(struct message *message)
     if (view_client(client).is_owner)
         VIEW_EACH_POOL (p, core)
             core_tree_reading(core, client, p, used_bytes[p]);
-    VIEW_EACH (lane, each, core) {
-        struct lane_view lane = view_lane(core, each);
-
-        if (lane.untracked_over_limit && view_run_is_within(lane.run, view_client(client).run))
-            wire_put_number(&message->reply, WIRE_TAG_LANE, (int64_t)lane.token);
-    }
+    VIEW_EACH (lane, each, core)
+        put_orders(message, each);
     return 0;
 }
 

@@ -220,6 +220,7 @@ static struct core_times policy_times(void)
         .context_settle_ms = TIMER_MS(CONTEXT_SETTLE, usual->context_settle_ms),
         .unreadable_ms = TIMER_MS(UNREADABLE, usual->unreadable_ms),
         .foreign_ms = TIMER_MS(FOREIGN, usual->foreign_ms),
+        .unwind_ms = TIMER_MS(UNWIND, usual->unwind_ms),
     };
 }
 

@@ -87,6 +87,7 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
 
     switch (decision->answer) {
     case WIRE_EXPIRED:
+    case WIRE_DEADLOCKED:
     case WIRE_TOO_LARGE:
     case WIRE_QUARANTINED:
     case WIRE_OVER_LIMIT:
@@ -176,6 +177,8 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
     write_holders(out, daemon, decision);
     if (decision->answer == WIRE_EXPIRED)
         fprintf(out, ". Free some, or raise --max-wait");
+    else if (decision->answer == WIRE_DEADLOCKED)
+        fprintf(out, ". These wait for each other, and none has --rerun, so this one fails");
 }
 
 static char *text_of(const struct daemon *daemon, const struct core_decision *decision)

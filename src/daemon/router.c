@@ -215,7 +215,7 @@ static const struct handler {
     [WIRE_PLAN] = {on_plan, IN_LANE},
     [WIRE_NEXT] = {on_next, IN_LANE},
     [WIRE_SLOT] = {on_slot, IN_LANE},
-    [WIRE_NOTE] = {tasks_on_note, IN_LANE},
+    [WIRE_NOTE] = {tasks_on_note, GREETED},
     [WIRE_JUDGE_LOST_TASK] = {tasks_on_lost_task, GREETED},
     [WIRE_WATCH] = {on_memory_watch, GREETED},
     [WIRE_AWAIT_NOTICE] = {notices_on_await, GREETED},

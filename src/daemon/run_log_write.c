@@ -194,6 +194,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_attempt *l
                         (json_int_t)logged->waited_ms, "waits", waits, "lane",
                         (json_int_t)logged->lane, "in_worker", logged->in_worker, "verdict",
                         verdict_name(attempt->verdict), "discarded", logged->discarded));
+    if (logged->is_teardown)
+        json_object_set_new(line, "teardown", json_true());
     return line;
 }
 

@@ -29,6 +29,7 @@ static const struct {
     [BLOCKER_RUNNING_TASKS] = {"company", "the running tasks have to end first"},
     [BLOCKER_PROCESSES] = {"processes", "it has as many processes as max_processes_per_gpu allows"},
     [BLOCKER_FOREIGN_RERUN] = {"foreign", "programs outside gpugate are using it"},
+    [BLOCKER_FINAL_TESTS] = {"company", "tests that cannot be rerun take turns on it"},
     [BLOCKER_RESTART] = {"restart"},
     [BLOCKER_READING] = {"reading"},
     [BLOCKER_FOREIGN] = {"foreign"},

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "util/json_get.h"
 #include "util/text.h"
 #include "util/units.h"
 #include "util/xalloc.h"
@@ -46,6 +47,14 @@ static void write_use(FILE *out, const struct core *core, const struct run_view 
     if (stats->peak_workers)
         fprintf(out, "up to %" PRId64 " worker%s on the GPU; %" PRId64 " retired and replaced\n",
                 stats->peak_workers, plural(stats->peak_workers), stats->retired);
+    if (stats->reruns_in_process)
+        fprintf(out,
+                "%" PRId64 " rerun%s stayed in the same process, where the discarded attempt may "
+                "have left something behind\n",
+                stats->reruns_in_process, plural(stats->reruns_in_process));
+    if (stats->leftovers_ended)
+        fprintf(out, "killed %" PRId64 " process%s that a test had left holding memory\n",
+                stats->leftovers_ended, stats->leftovers_ended == 1 ? "" : "es");
     if (run->leak_count)
         write_leaks(out, run);
 }
@@ -87,6 +96,7 @@ static char *json_of(const struct run_view *run)
                                 "peak_bytes", (json_int_t)stats->peak_bytes, "verdict_count",
                                 (json_int_t)run->notes_seen, "verdicts", verdicts, "leaks", leaks);
 
+    json_put_number(summary, "reruns_in_process", stats->reruns_in_process);
     return text_from_json(summary, JSON_INDENT(2));
 }
 

@@ -28,7 +28,8 @@ void tasks_restore(struct message *message)
             core_task_restore(message->core, client, wire_text(task, WIRE_TAG_NAME),
                               (unsigned)wire_number(task, WIRE_TAG_FLAGS),
                               (int)clamp64(wire_number(task, WIRE_TAG_ATTEMPT), 0, 1000),
-                              wire_number(task, WIRE_TAG_AGAIN));
+                              wire_number(task, WIRE_TAG_AGAIN),
+                              (int)clamp64(wire_number(task, WIRE_TAG_REFUSALS), 0, 1000));
 }
 
 int tasks_on_begin(struct message *message)
@@ -44,10 +45,14 @@ int tasks_on_begin(struct message *message)
 
     struct core_task_options options = message_options(message);
     struct core_footprint history = history_recall(message, name);
-    struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
 
     core_set_options(client, &options);
+
+    struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
+
     wire_put_number(&message->reply, WIRE_TAG_ATTEMPT, start.attempt);
+    wire_put_number(&message->reply, WIRE_TAG_COUNT, start.runs_before);
+    wire_put_number(&message->reply, WIRE_TAG_LAST, start.ends_fixtures);
     wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, start.needs_start);
     if (!start.alone)
         return 0;
@@ -126,12 +131,22 @@ int tasks_on_end(struct message *message)
     return 0;
 }
 
+static bool is_refusal(int64_t failure_kind)
+{
+    return failure_kind == WIRE_FAILURE_OUT_OF_MEMORY || failure_kind == WIRE_FAILURE_CACHE_FLUSH;
+}
+
 int tasks_on_note(struct message *message)
 {
     int64_t failure_kind = wire_number(message->fields, WIRE_TAG_FAILURE_KIND);
+    int64_t retried_kind = wire_number(message->fields, WIRE_TAG_RETRIED);
 
-    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY || failure_kind == WIRE_FAILURE_FAULT)
+    if (!view_client(message->client).lane)
+        return 0;
+    if (is_refusal(failure_kind) || failure_kind == WIRE_FAILURE_FAULT)
         core_task_note(message->client, (enum wire_failure_kind)failure_kind);
+    if (is_refusal(retried_kind))
+        core_task_note_retry(message->client, (enum wire_failure_kind)retried_kind);
     return 0;
 }
 

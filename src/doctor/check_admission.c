@@ -128,7 +128,7 @@ static json_t *block(const void *data)
     const struct self_test *test = data;
 
     use_scratch_daemon(test);
-    if (gpugate_private_task_begin("blocker", 0) < 0)
+    if (gpugate_private_task_begin(&(struct gpugate_private_task){.name = "blocker"}, NULL) < 0)
         return NULL;
     return request(test->id, WIRE_KIND_RESERVATION, 0, BLOCKED_BYTES);
 }

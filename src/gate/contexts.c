@@ -149,15 +149,17 @@ HOOK_BODY(context_destroy)
 HOOK_BODY(memory_info)
 {
     struct gated_call call = context_call(hook, gated_call_current_ordinal(hook));
-    int64_t alone_bytes;
 
     FORWARD_GATED(memory_info, &call);
     if (call.gpu && call.status == STATUS_SUCCESS && available) {
+        int64_t free_bytes = bytes_from(*available);
+        int64_t total_bytes = total ? bytes_from(*total) : BYTES_MAX;
+
         stream_pools_refresh_all();
-        if (gpugate_private_free_memory(call.gpu->account - 1, &alone_bytes) == 0)
-            *available = (size_t)max64(alone_bytes, bytes_from(*available));
-        if (total && *available > *total)
-            *available = *total;
+        gpugate_private_free_memory(call.gpu->account - 1, &free_bytes, &total_bytes);
+        *available = (size_t)free_bytes;
+        if (total)
+            *total = (size_t)total_bytes;
     }
     return gated_call_end(&call, 0);
 }

@@ -15,8 +15,33 @@
 
 #define CALLERS_EXAMINED 16
 
-/* Set when the gate fails an allocation to make the caller empty its cache, until the retry. */
-static _Thread_local bool cache_flush_forced;
+/* The refusal that this thread's latest allocation ended with, if the daemon has a note of it. */
+static _Thread_local struct refusal {
+    enum wire_failure_kind kind;
+    int64_t bytes, held_bytes;
+} last_refusal;
+
+static void note_refusal(const struct gated_call *call, enum wire_failure_kind kind)
+{
+    gpugate_private_note(kind);
+    last_refusal = (struct refusal){kind, call->bytes, gpugate_private_held_bytes()};
+}
+
+/*
+ * An allocator that empties its cache and asks for the same again has kept the refusal from the
+ * program, so only the answer to the retry counts. True if the gate had refused for that purpose.
+ */
+static bool take_back_refusal(const struct gated_call *call)
+{
+    struct refusal refusal = last_refusal;
+    bool was_forced = refusal.kind == WIRE_FAILURE_CACHE_FLUSH;
+
+    last_refusal.kind = WIRE_FAILURE_NONE;
+    if (refusal.kind && refusal.bytes == call->bytes &&
+        (was_forced || gpugate_private_held_bytes() < refusal.held_bytes))
+        gpugate_private_note_retry(refusal.kind);
+    return was_forced;
+}
 
 /* A message is not printed twice in a row, because frameworks retry and tests loop. */
 static void tell_user(void)
@@ -111,16 +136,18 @@ static bool caller_has_cache(void)
  */
 static int take_memory(const struct gated_call *call, int account, int refusals)
 {
-    bool may_force_cache_flush = call->caller_may_retry && !cache_flush_forced && !refusals;
+    bool has_flushed = take_back_refusal(call);
+    bool may_force_cache_flush = call->caller_may_retry && !has_flushed && !refusals;
     unsigned flags = may_force_cache_flush || alloc_table.pool_count ? WIRE_REQUEST_NO_WAIT : 0;
     int answer = gpugate_private_take(account, call->bytes, flags, refusals);
 
-    cache_flush_forced = false;
     if (answer != WIRE_WOULD_WAIT)
         return answer;
     stream_pools_trim_all();
-    cache_flush_forced = may_force_cache_flush && caller_has_cache();
-    return cache_flush_forced ? answer : gpugate_private_take(account, call->bytes, 0, refusals);
+    if (!may_force_cache_flush || !caller_has_cache())
+        return gpugate_private_take(account, call->bytes, 0, refusals);
+    note_refusal(call, WIRE_FAILURE_CACHE_FLUSH);
+    return answer;
 }
 
 static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
@@ -186,7 +213,7 @@ bool gated_call_next(struct gated_call *call)
         gated_call_note_fault(call->status);
         if (refused && call->last_try) {
             tell_user();
-            gpugate_private_note(WIRE_FAILURE_OUT_OF_MEMORY);
+            note_refusal(call, WIRE_FAILURE_OUT_OF_MEMORY);
         }
         if (!refused || call->last_try || (call->context_only && !call->opened_context))
             return false;

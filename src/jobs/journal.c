@@ -89,6 +89,25 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
     return true;
 }
 
+size_t journal_count_jobs(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char *text = NULL;
+    size_t size = 0;
+    int64_t count = 0;
+
+    while (file && getline(&text, &size, file) > 0) {
+        json_t *line = json_loads(text, 0, NULL);
+
+        count = max64(count, json_get_number(line, "job"));
+        json_decref(line);
+    }
+    if (file)
+        fclose(file);
+    free(text);
+    return (size_t)count;
+}
+
 static bool apply_line(struct journal *journal, const json_t *line, size_t *job)
 {
     struct job_result result;

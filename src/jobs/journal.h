@@ -75,6 +75,9 @@ static inline size_t journal_failures(const struct journal *journal)
 int journal_open(struct journal *journal, const char *path, size_t job_count);
 void journal_close(struct journal *journal);
 
+/* The highest number of any job that the journal at `path` tells of. */
+size_t journal_count_jobs(const char *path);
+
 /* False if the line is no result. The detail points into it. */
 bool journal_parse(const json_t *line, size_t *job, struct job_result *result);
 

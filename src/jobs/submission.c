@@ -122,6 +122,7 @@ static void write_header(FILE *out, const void *data)
     json_t *header = json_pack("{si sb ss*}", "version", FORMAT_VERSION, "fail_fast",
                                submission->fail_fast, "shard", submission->shard);
 
+    json_put_number(header, "jobs", (json_int_t)submission->graph.count);
     if (slurm->shard_count)
         json_object_set_new(header, "slurm",
                             json_pack("{si sb ss* ss*}", "shards", slurm->shard_count, "is_command",
@@ -191,13 +192,14 @@ static struct submission_slurm read_slurm(const json_t *object)
     };
 }
 
-static int read_header(struct submission *submission)
+static int read_header(struct submission *submission, size_t *job_count)
 {
     struct path path = submission_path(submission, "submission.json");
     json_t *header = json_load_file(path.text, 0, NULL);
     json_int_t version = json_get_number(header, "version");
     int rc = 0;
 
+    *job_count = (size_t)json_get_number(header, "jobs");
     submission->fail_fast = json_get_flag(header, "fail_fast");
     submission->shard = copy_text(header, "shard");
     submission->slurm = read_slurm(json_object_get(header, "slurm"));
@@ -209,10 +211,23 @@ static int read_header(struct submission *submission)
     return rc;
 }
 
+/* Version 0.1.0 stored no count. Its journal still names each job that has begun or ended. */
+static int check_job_count(const struct submission *submission, size_t job_count)
+{
+    if (!job_count)
+        job_count = journal_count_jobs(submission_path(submission, "journal.jsonl").text);
+    if (submission->graph.count >= job_count)
+        return 0;
+    return error_set(GPUGATE_ESTORE, "%s was cut short: it has %zu of the %zu jobs submitted",
+                     submission_path(submission, "jobs.jsonl").text, submission->graph.count,
+                     job_count);
+}
+
 static int read_folder(struct submission *submission)
 {
     struct path link = submission_path(submission, "cwd");
-    int rc = read_header(submission);
+    size_t job_count;
+    int rc = read_header(submission, &job_count);
 
     submission->junit = target_of(submission_path(submission, "junit").text);
     submission->graph.may_be_empty = submission->shard;
@@ -220,6 +235,8 @@ static int read_folder(struct submission *submission)
         rc = error_system("cannot read %s", link.text);
     if (rc == 0)
         rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);
+    if (rc == 0)
+        rc = check_job_count(submission, job_count);
     return rc < 0 ? rc : submission_open_journal(submission);
 }
 

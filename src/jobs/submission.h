@@ -1,7 +1,7 @@
 /*
  * A submission is a numbered folder in its user's state folder, which nobody else may read:
  *
- *     submission.json  the format's version, and the options that hold for all the jobs
+ *     submission.json  the format's version, the number of jobs, and the options for them all
  *     cwd              a link to the folder that it was submitted from
  *     junit            a link to where the JUnit is to go, if anywhere
  *     jobs.jsonl       the jobs, one on each line

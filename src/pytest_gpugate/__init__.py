@@ -119,6 +119,8 @@ def pytest_configure(config: pytest.Config) -> None:
         stops_early=bool(config.getoption("maxfail", 0)),
     )
     plugins.register(attempts, "gpugate-attempts")
+    plugins.register(attempts.fixtures, "gpugate-shared-fixtures")
+    plugins.register(attempts.interruption, "gpugate-interruption")
     plugins.register(summary, "gpugate-summary")
     timeouts = Timeouts.for_config(config, attempts)
     if timeouts is not None:

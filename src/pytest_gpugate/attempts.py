@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import os
 import subprocess
 import unittest
 from collections.abc import Generator, Iterator
@@ -12,9 +13,11 @@ from typing import Any, Callable
 
 import pytest
 
-from . import caches, pytest_private, report_buffer, verdicts
-from .libgpugate import GateError, Library, Outcome, VerdictInfo
+from . import caches, processes, pytest_private, report_buffer, verdicts
+from .interruption import Interruption
+from .libgpugate import AttemptInfo, GateError, Library, Outcome, Task, VerdictInfo
 from .marks import Marks, allows_rerun
+from .shared_fixtures import SharedFixtures
 
 _FAILURE_TEXT_MAX = 1 << 16
 
@@ -24,6 +27,9 @@ class _Attempt:
     calls: list[report_buffer.Call] = dataclasses.field(default_factory=list)
     errors: list[BaseException] = dataclasses.field(default_factory=list)
     failure: str = ""
+    info: AttemptInfo = dataclasses.field(default_factory=AttemptInfo)
+    # The processes that start from now on are the test's own, and no shared fixture's.
+    own_since_ticks: int = dataclasses.field(default_factory=processes.now_ticks)
     start_error: GateError | None = None  # why the test must not start
     stale_fixtures: list[tuple[Any, Any]] = dataclasses.field(default_factory=list)
     fixtures_peak_bytes: int = 0  # the peak when the last shared fixture was ready
@@ -43,7 +49,7 @@ class _Attempt:
             self.reported = Outcome.SKIPPED
 
 
-def _failure_text(item: pytest.Item, error: BaseException) -> str:
+def failure_text(item: pytest.Item, error: BaseException) -> str:
     """Returns stderr and the messages, but no traceback: quoted source may mention any error."""
     parts = pytest_private.captured_stderr(item)
     for cause in caches.causes(error):
@@ -63,12 +69,33 @@ class Attempts:
         self._framework_measured = False  # the daemon has been told what the framework holds
         self._waited_ms = 0  # summed over the current test's attempts in this process
         self._is_last_attempt = False
+        self._runs_here = 0  # the current test's attempts in this process, this one included
         self._current: _Attempt | None = None
+        self._last = _Attempt()
+        self.fixtures = SharedFixtures(library)
+        self.interruption = Interruption(self._is_void)
+        self.in_group = False  # an xdist worker sets this for a test that --dist keeps with others
         # An xdist worker replaces `publish`, to delay a test's last report until the next is known.
         self.publish: Callable[[list[report_buffer.Call]], None] = report_buffer.replay
-        # These two describe the latest attempt in this process.
-        self.last_verdict = VerdictInfo()
-        self.skipped_without_gpu = False  # and the daemon wants the test tried on a larger GPU
+
+    @property
+    def last_verdict(self) -> VerdictInfo:
+        """On the latest attempt in this process."""
+        return self._last.verdict
+
+    @property
+    def last_was_reported(self) -> bool:
+        return self._last.is_final
+
+    @property
+    def skipped_without_gpu(self) -> bool:
+        """True if that attempt skipped, and the daemon wants the test tried on a larger GPU."""
+        verdict = self._last.verdict
+        return self._last.outcome == Outcome.SKIPPED and verdict.again and not verdict.peak_bytes
+
+    def kill_children(self) -> None:
+        """Kills what the latest attempt started, and was kept from cleaning up."""
+        processes.kill_descendants(os.getpid(), self._last.own_since_ticks)
 
     def may_rerun(self, item: pytest.Item) -> bool:
         """Only functions are rerun, because a run uses up a doctest or another kind of item."""
@@ -79,6 +106,11 @@ class Attempts:
         with contextlib.suppress(GateError):
             return self._library.judge(Outcome.PASSED).waited_ms / 1000
         return 0
+
+    def _is_void(self) -> bool:
+        with contextlib.suppress(GateError):
+            return self._library.judge(Outcome.PASSED).again
+        return False
 
     def _judge(self, attempt: _Attempt) -> VerdictInfo:
         with contextlib.suppress(GateError):
@@ -136,22 +168,47 @@ class Attempts:
             calls, attempt.calls = attempt.calls, []
             report_buffer.replay(calls)
 
-    @contextlib.contextmanager
-    def _attempt(self, item: pytest.Item) -> Iterator[_Attempt]:
-        attempt = self._current = _Attempt()
-        buffer = functools.partial(self._buffer, attempt)
-        properties = list(item.user_properties)
-        floor_bytes = self._library.held_bytes()
-        earlier_attempts = 0
+    def _begin(self, item: pytest.Item) -> _Attempt:
+        attempt = self._current = self._last = _Attempt()
+        self._runs_here += 1
+        self.interruption.has_happened = False
+        task = Task.for_test(
+            item.nodeid,
+            self.fixtures.bytes_used_by(item),
+            rerunnable=self.may_rerun(item) and not self._is_last_attempt,
+            in_group=self.in_group,
+        )
         try:
-            rerunnable = self.may_rerun(item) and not self._is_last_attempt
-            earlier_attempts = self._library.begin_task(item.nodeid, rerunnable=rerunnable)
+            attempt.info = self._library.begin_task(task)
         except GateError as error:
             attempt.start_error = error
+        return attempt
+
+    def _runs(self, attempt: _Attempt) -> int:
+        """How often the test has run, in any process."""
+        return max(attempt.info.runs_before + 1, self._runs_here)
+
+    def _publish(self, attempt: _Attempt) -> None:
+        verdict = attempt.verdict
+        added: list[tuple[str, object]] = [
+            ("gpugate_peak_bytes", verdict.peak_bytes),
+            ("gpugate_waited_ms", self._waited_ms),
+        ]
+        added += verdicts.rerun_properties(self._runs(attempt), in_process=self._runs_here > 1)
+        if verdict.advice:
+            added += verdicts.properties(verdict)
+        verdicts.add_to_junit((call.report for call in attempt.calls), added)
+        self.publish(attempt.calls)
+
+    @contextlib.contextmanager
+    def _attempt(self, item: pytest.Item) -> Iterator[_Attempt]:
+        properties = list(item.user_properties)
+        floor_bytes = self._library.held_bytes()
+        attempt = self._begin(item)
+        buffer = functools.partial(self._buffer, attempt)
+        is_first = not attempt.info.number and self._runs_here == 1
         try:
-            with report_buffer.buffering(
-                item.session, buffer, announce=not (earlier_attempts or self._is_last_attempt)
-            ):
+            with report_buffer.buffering(item.session, buffer, announce=is_first):
                 yield attempt
         finally:
             self._current = None
@@ -161,6 +218,8 @@ class Attempts:
             was_reset = attempt.outcome != Outcome.PASSED and self._will_rerun(attempt)
             if was_reset:
                 pytest_private.reset_for_rerun(item, attempt.stale_fixtures)
+            if self.interruption.has_happened:
+                self.kill_children()
             caches.release(self._library, floor_bytes)
             self._take_reported_outcome(attempt, item.config)
             self._end(attempt, floor_bytes)
@@ -170,9 +229,7 @@ class Attempts:
                     pytest_private.reset_for_rerun(item, attempt.stale_fixtures)
                     caches.release(self._library, floor_bytes)
             else:
-                reports = (call.report for call in attempt.calls)
-                verdicts.add_figures(reports, attempt.verdict.peak_bytes, self._waited_ms)
-                self.publish(attempt.calls)
+                self._publish(attempt)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
@@ -182,7 +239,7 @@ class Attempts:
         if self._current is not None:
             yield
             return
-        self._waited_ms, self._is_last_attempt = 0, False
+        self._waited_ms, self._runs_here, self._is_last_attempt = 0, 0, False
         with self._attempt(item) as attempt:
             result = yield
         try:
@@ -193,12 +250,6 @@ class Attempts:
             if not hasattr(result, "force_exception"):  # pluggy before 1.1 lets a wrapper raise
                 raise
             result.force_exception(error)
-        self.last_verdict = attempt.verdict
-        self.skipped_without_gpu = (
-            attempt.outcome == Outcome.SKIPPED
-            and self.last_verdict.again
-            and not self.last_verdict.peak_bytes
-        )
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Waits for admission, after the skip marks are evaluated and before any fixture."""
@@ -220,10 +271,17 @@ class Attempts:
             return
         verdict = self._judge(attempt)
         attempt.fixtures_peak_bytes = verdict.peak_bytes
+        if not result.excinfo and not verdict.again:
+            attempt.own_since_ticks = processes.now_ticks() + 1
         # A rerun rebuilds a shared fixture that failed or was refused memory, because a refused
         # fixture may have made do with less.
         if result.excinfo or (verdict.again and not attempt.is_final):
             attempt.stale_fixtures.append((fixturedef, request))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if self._current and self._current.info.ends_fixtures:
+            pytest_private.tear_down_all(item.session)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -237,11 +295,15 @@ class Attempts:
                 skipped = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
                 attempt.outcome = Outcome.SKIPPED if skipped else Outcome.FAILED
             attempt.errors.append(error)
-            attempt.failure += _failure_text(item, error)
+            attempt.failure += failure_text(item, error)
             verdict = self._judge(attempt)
             attempt.error_hidden |= verdict.again and not attempt.is_final
             if attempt.error_hidden:
                 pytest_private.hide_error(item, call)
         result = yield
-        if not result.excinfo:
-            verdicts.annotate(item, result.get_result(), verdict)
+        if result.excinfo:
+            return
+        report = result.get_result()
+        verdicts.annotate(item, report, verdict)
+        if attempt and self._runs(attempt) > 1:
+            verdicts.label_rerun(report, self._runs(attempt), in_process=self._runs_here > 1)

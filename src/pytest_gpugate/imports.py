@@ -6,37 +6,21 @@ exits from a hook and not from the import, so that the suite's code has released
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import os
-import signal
-from pathlib import Path
 from typing import Callable
 
 import pytest
 
+from . import processes
 from .libgpugate import Library
 
 EXIT_STATUS = 183
 
 
-def kill_descendants(ancestor: int) -> None:
-    """Kills a worker's forks, which would keep its GPU memory and hide its exit from xdist."""
-    children = collections.defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children[parent].append(int(stat.parent.name))
-    descendants = children.pop(ancestor, [])
-    for pid in descendants:
-        descendants.extend(children.pop(pid, ()))
-        with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
-
-
 def exit_if_retired(library: Library) -> None:
     if library.is_retired():
-        kill_descendants(os.getpid())
+        # The worker's forks would keep its GPU memory, and hide its exit from xdist.
+        processes.kill_descendants(os.getpid())
         os._exit(EXIT_STATUS)
 
 

@@ -14,6 +14,8 @@ from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c
 from typing import Any
 
 _GPUGATE_TASK_RERUNNABLE = 1
+_WIRE_TASK_IN_GROUP = 256
+_WIRE_TASK_TEARDOWN = 512
 _WIRE_LANE_OWNER = 2
 _WIRE_LANE_WORKER = 8
 _WIRE_REQUEST_OR_LESS = 2
@@ -61,6 +63,31 @@ class AdmitRequest(ctypes.Structure):
         if exclusive:
             flags |= _WIRE_REQUEST_EXCLUSIVE | (_WIRE_REQUEST_PAUSE_CPU if pause_cpu else 0)
         return cls(vram=None if vram is None else encode(vram), gpu_count=gpu_count, flags=flags)
+
+
+class Task(ctypes.Structure):
+    """struct gpugate_private_task"""
+
+    _fields_ = (("name", c_char_p), ("flags", c_uint), ("fixture_bytes", c_int64))
+
+    @classmethod
+    def for_test(cls, name: str, fixture_bytes: int, *, rerunnable: bool, in_group: bool) -> Task:
+        flags = _GPUGATE_TASK_RERUNNABLE if rerunnable else 0
+        return cls(encode(name), flags | (_WIRE_TASK_IN_GROUP if in_group else 0), fixture_bytes)
+
+    @classmethod
+    def for_teardown(cls, name: str, fixture_bytes: int, *, rerunnable: bool) -> Task:
+        flags = _GPUGATE_TASK_RERUNNABLE if rerunnable else 0
+        return cls(encode(name), flags | _WIRE_TASK_TEARDOWN, fixture_bytes)
+
+
+class AttemptInfo(ctypes.Structure):
+    """struct gpugate_private_attempt"""
+
+    _fields_ = (("number", c_int), ("runs_before", c_int), ("ends_fixtures", c_bool))
+    number: int
+    runs_before: int
+    ends_fixtures: bool
 
 
 class _TaskResult(ctypes.Structure):
@@ -131,7 +158,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "last_error": (c_char_p, []),
     "private_begin_run": (c_uint64, []),
     "private_join": (c_int, [c_uint, POINTER(c_uint64)]),
-    "private_task_begin": (c_int, [c_char_p, c_uint]),
+    "private_task_begin": (c_int, [POINTER(Task), POINTER(AttemptInfo)]),
     "private_admit": (c_int, [POINTER(AdmitRequest), POINTER(c_char_p)]),
     "private_survey": (c_int, [POINTER(c_char_p)]),
     "private_task_judge": (c_int, [c_bool, POINTER(_TaskResult), POINTER(VerdictInfo)]),
@@ -198,9 +225,10 @@ class Library:
         """Returns variables that make the GPU chosen for this worker the first that it sees."""
         return self._call_for_variables("admit", byref(AdmitRequest(flags=_WIRE_REQUEST_PLACES)))
 
-    def begin_task(self, name: str, *, rerunnable: bool) -> int:
-        """Returns how many attempts came before."""
-        return self._call("task_begin", encode(name), _GPUGATE_TASK_RERUNNABLE if rerunnable else 0)
+    def begin_task(self, task: Task) -> AttemptInfo:
+        attempt = AttemptInfo()
+        self._call("task_begin", byref(task), byref(attempt))
+        return attempt
 
     def admit(self, request: AdmitRequest) -> None:
         """Waits until the task may start."""

@@ -104,7 +104,15 @@ def _timed(item: pytest.Item) -> Iterator[None]:
         item.config.hook.pytest_timeout_cancel_timer(item=item)
 
 
-def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pytest.TestReport:
+def tear_down_all(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
+
+
+def tear_down_before(
+    previous: pytest.Item,
+    upcoming: pytest.Item | None,
+    around: contextlib.AbstractContextManager[None],
+) -> pytest.CallInfo[None]:
     """Ends the fixtures that `upcoming` does not share, as a part of `previous`'s teardown."""
     config = previous.config
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
@@ -116,15 +124,14 @@ def tear_down_before(previous: pytest.Item, upcoming: pytest.Item | None) -> pyt
         stack.enter_context(_timed(previous))
         resolve("_pytest.runner:_update_current_test_var")(previous, "teardown")
         stack.callback(os.environ.pop, "PYTEST_CURRENT_TEST", None)
-        call = pytest.CallInfo.from_call(
-            lambda: previous.session._setupstate.teardown_exact(upcoming),
-            when="teardown",
-            reraise=(pytest.exit.Exception, KeyboardInterrupt),
+
+        def tear_down() -> None:
+            with around:
+                previous.session._setupstate.teardown_exact(upcoming)
+
+        return pytest.CallInfo.from_call(
+            tear_down, when="teardown", reraise=(pytest.exit.Exception, KeyboardInterrupt)
         )
-    if call.excinfo is None:
-        return pytest.TestReport.from_item_and_call(previous, call)
-    report: pytest.TestReport = previous.ihook.pytest_runtest_makereport(item=previous, call=call)
-    return report
 
 
 def use_own_temporary_folder(config: Any, suffix: str) -> None:

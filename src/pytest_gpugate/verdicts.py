@@ -32,13 +32,33 @@ def annotate(item: pytest.Item, report: pytest.TestReport, verdict: VerdictInfo)
         add_section("gpugate", f"{verdict.name}: {verdict.advice_text}")
 
 
-def add_figures(
-    reports: Iterable[pytest.TestReport | None], peak_bytes: int, waited_ms: int
+def label_rerun(report: pytest.TestReport, runs: int, *, in_process: bool) -> None:
+    """Says in a failure that its test has run before, since that may be the cause."""
+    if not report.failed:
+        return
+    where = ", in this same process" if in_process else ""
+    text = (
+        f"this test ran {'twice' if runs == 2 else f'{runs} times'}{where}: gpugate discarded an "
+        "attempt, whose side effects remain. If those made it fail, mark it with "
+        "@pytest.mark.gpugate(rerun=False)"
+    )
+    add_section = getattr(report.longrepr, "addsection", None)
+    if add_section:
+        add_section("gpugate", text)
+    else:
+        report.longrepr = f"{report.longrepr}\ngpugate: {text}"
+
+
+def rerun_properties(runs: int, *, in_process: bool) -> list[tuple[str, object]]:
+    process = "same" if in_process else "other"
+    return [("gpugate_attempts", runs), ("gpugate_rerun_process", process)] if runs > 1 else []
+
+
+def add_to_junit(
+    reports: Iterable[pytest.TestReport | None], added: list[tuple[str, object]]
 ) -> None:
-    """Adds the figures to the teardown's report, from which JUnit takes a test's properties."""
+    """Adds to the teardown's report, from which JUnit takes a test's properties."""
     for report in reports:
         if report and report.when == "teardown":
-            report.user_properties += [
-                ("gpugate_peak_bytes", peak_bytes),
-                ("gpugate_waited_ms", waited_ms),
-            ]
+            names = {name for name, _ in report.user_properties}
+            report.user_properties += [each for each in added if each[0] not in names]

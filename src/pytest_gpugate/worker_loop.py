@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from . import caches, groups, pytest_private, report_buffer
+from . import groups, pytest_private, report_buffer, teardowns
 from .assignments import UNASSIGNED, Assignments
 from .attempts import Attempts
 from .libgpugate import GateError, Library, Order
@@ -26,6 +26,26 @@ class Link(Protocol):
     def told_to_stop(self) -> bool: ...
     def attribute_reports(self, index: int) -> None: ...
     def announce_done(self, index: int, seconds: float) -> None: ...
+
+
+def _last_teardown(calls: list[report_buffer.Call]) -> int:
+    """The place of the last teardown's report, or else the end."""
+    places = [i for i, call in enumerate(calls) if call.report and call.report.when == "teardown"]
+    return places[-1] if places else len(calls)
+
+
+def _merge_teardown(calls: list[report_buffer.Call], shared: pytest.TestReport) -> None:
+    """Adds the teardown of shared fixtures to the report of the test's own, unless that failed."""
+    own = next((call.report for call in calls[_last_teardown(calls) :]), None)
+    if own is None or own.failed:
+        return
+    own.sections = shared.sections
+    if not shared.passed:
+        vars(own).pop("wasxfail", None)
+        added = [each for each in shared.user_properties if each not in own.user_properties]
+        properties = own.user_properties + added
+        duration = own.duration + shared.duration
+        vars(own).update(vars(shared), duration=duration, user_properties=properties)
 
 
 class WorkerLoop:
@@ -46,7 +66,8 @@ class WorkerLoop:
         # The latest test's teardown goes on until it is known which fixtures the next one shares.
         self._unfinished: tuple[int, float] | None = None
         self._last_calls: list[report_buffer.Call] = []
-        attempts.publish = self._publish_all_but_teardown
+        self._latest_index = 0
+        attempts.publish = self._publish_what_is_settled
 
     def run(self, mode: str) -> Order:
         """Returns the order that ended the loop."""
@@ -59,13 +80,15 @@ class WorkerLoop:
                 if order == Order.SEND_PLAN:
                     self._send(plan, mode)
                 elif order == Order.RUN_GROUP:
-                    self._run_group(plan[index])
+                    self._run_group(plan[index], mode)
                 else:
                     break
         except GateError as error:
             self._session.shouldfail = f"gpugate: {error}"
         finally:
             self._finish_previous(None)
+        if order == Order.RETIRE and self._attempts.last_verdict.again:
+            self._attempts.kill_children()
         if order == Order.INTERRUPTED:
             raise KeyboardInterrupt
         return order
@@ -92,17 +115,17 @@ class WorkerLoop:
                 )
         self._library.seal_plan()
 
-    def _run_group(self, group: list[int]) -> None:
+    def _run_group(self, group: list[int], mode: str) -> None:
         has_begun = False
         for index in group:
             item = self._session.items[index]
-            self._finish_previous(item)
-            if self._should_stop():
+            if not self._finish_previous(item) or self._should_stop():
                 return
             if not self._assignments.take(index, self._link.serial):
                 continue
-            began = time.perf_counter()
+            began, self._latest_index = time.perf_counter(), index
             self._link.attribute_reports(index)
+            self._attempts.in_group = groups.GROUPINGS[mode](item) is not None
             # The next test is not known yet. A copy of this one keeps all shared fixtures alive.
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))
             if self._attempts.last_verdict.again:
@@ -116,25 +139,37 @@ class WorkerLoop:
                 return
             has_begun = True
 
-    def _publish_all_but_teardown(self, calls: list[report_buffer.Call]) -> None:
-        whens = [call.report.when if call.report else None for call in calls]
-        cut = len(whens) - 1 - whens[::-1].index("teardown") if "teardown" in whens else len(whens)
+    def _publish_what_is_settled(self, calls: list[report_buffer.Call]) -> None:
+        """The teardown of a shared fixture may yet make the whole attempt void."""
+        cut = 0 if self._attempts.fixtures.any_alive else _last_teardown(calls)
         self._last_calls = calls[cut:]
         report_buffer.replay(calls[:cut])
 
-    def _finish_previous(self, upcoming: pytest.Item | None) -> None:
+    def _finish_previous(self, upcoming: pytest.Item | None) -> bool:
+        """Returns false if the teardown was void, and has cost the previous test its attempt."""
         calls, self._last_calls = self._last_calls, []
         unfinished, self._unfinished = self._unfinished, None
         if pytest_private.has_teardown_before(self._session, upcoming):
-            previous = self._session.items[unfinished[0]] if unfinished else self._session.items[0]
-            report = pytest_private.tear_down_before(previous, upcoming)
-            first = calls[0].report if calls else None
-            if first and not first.failed:
-                first.sections = report.sections
-                if not report.passed:
-                    vars(first).pop("wasxfail", None)
-                    vars(first).update(vars(report), duration=first.duration + report.duration)
-            caches.release(self._library, self._library.held_bytes())
+            previous = self._session.items[unfinished[0] if unfinished else self._latest_index]
+            rerunnable = (
+                unfinished is not None
+                and self._attempts.may_rerun(previous)
+                and not self._attempts.last_was_reported
+                and not self._should_stop()
+            )
+            try:
+                report = teardowns.tear_down(
+                    self._library, self._attempts, previous, upcoming, rerunnable=rerunnable
+                )
+            except BaseException:
+                report_buffer.replay(calls)
+                raise
+            if report is None:
+                if unfinished:
+                    self._assignments.put_back(unfinished[0])
+                return False
+            _merge_teardown(calls, report)
         report_buffer.replay(calls)
         if unfinished:
             self._link.announce_done(*unfinished)
+        return True

@@ -67,6 +67,20 @@ static void read_test(struct reader *reader, const char *text, const json_t *lin
         trace_add(reader->trace, &record);
 }
 
+/* The teardown of shared fixtures counts for the test before it. */
+static void read_teardown(struct reader *reader, const json_t *line)
+{
+    for (size_t i = json_array_size(reader->tests); i-- > 0;) {
+        json_t *test = json_array_get(reader->tests, i);
+
+        if (strcmp(json_get_text(test, "name"), json_get_text(line, "test")) != 0)
+            continue;
+        json_object_set(test, "verdict", json_object_get(line, "verdict"));
+        json_object_set(test, "discarded", json_object_get(line, "discarded"));
+        return;
+    }
+}
+
 static int compare_starts(const void *a, const void *b)
 {
     return compare64((*(struct lane *const *)a)->from_ms, (*(struct lane *const *)b)->from_ms);
@@ -176,6 +190,8 @@ static void read_line(struct reader *reader, const char *text)
 
     if (json_object_get(line, "sample"))
         read_sample(reader, json_object_get(line, "sample"));
+    else if (json_get_flag(line, "teardown"))
+        read_teardown(reader, line);
     else if (*json_get_text(line, "test"))
         read_test(reader, text, line);
     else if (json_get_flag(line, "cut_short"))

@@ -247,8 +247,13 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
 
     do {
         if (watch->on_tick && clock_now_ms() >= tick_ms) {
-            int64_t pause_ms = watch->on_tick() ? 0 : (clock_now_ms() - began_ms) / 10;
+            enum child_tick tick = watch->on_tick();
+            int64_t pause_ms = tick == CHILD_TICK_SOON ? 0 : (clock_now_ms() - began_ms) / 10;
 
+            if (tick == CHILD_TICK_END) {
+                end->wait_status = W_EXITCODE(0, SIGKILL);
+                return false;
+            }
             tick_ms = clock_now_ms() + clamp64(pause_ms, TICK_MS, TICK_SLOWEST_MS);
         }
         end->timed_out = has_run_out(&clock, watch);

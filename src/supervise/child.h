@@ -5,6 +5,12 @@
 
 #include "supervise/output.h"
 
+enum child_tick {
+    CHILD_TICK_SOON,  /* in a tenth of a second */
+    CHILD_TICK_LATER, /* in up to a second, as the command grows older */
+    CHILD_TICK_END,   /* end the command's whole tree, and report the command as killed */
+};
+
 struct child_watch {
     int64_t timeout_ms;    /* 0 for none */
     struct output *output; /* NULL leaves the command this process's own descriptors */
@@ -18,8 +24,8 @@ struct child_watch {
      */
     void (*on_interrupt)(void);
 
-    /* Called ten times a second, and less often while the result is false. May be NULL. */
-    bool (*on_tick)(void);
+    /* Says when to call it next. May be NULL. */
+    enum child_tick (*on_tick)(void);
 };
 
 struct child_end {

@@ -61,11 +61,32 @@ void scope_end_waits(void)
     wire_free(&frame);
 }
 
+static void hurry(bool hurries)
+{
+    state_lock();
+    connection_hurry(hurries);
+    state_unlock();
+}
+
+int scope_run_child(const struct command_spec *spec, const struct child_watch *watch,
+                    struct child_end *end)
+{
+    hurry(true);
+
+    int rc = child_run(spec->arguments, watch, end);
+
+    /* Whoever has cut the command short is not kept waiting for a silent daemon afterwards. */
+    hurry(spec->role != SUPERVISE_STEP &&
+          (end->interrupted || (end->timed_out && spec->role == SUPERVISE_COMMAND)));
+    return rc;
+}
+
 static void *print_notices(void *unused)
 {
     for (int rc = 0; rc == 0; clock_sleep_ms(NOTICE_PAUSE_MS)) {
         struct call call = call_begin(WIRE_AWAIT_NOTICE);
 
+        call.has_no_deadline = true;
         rc = connection_call(state_lock(), &call);
         state_unlock();
         if (rc == 0)

@@ -29,6 +29,10 @@ int64_t scope_queued_ms(void);
 
 void scope_end_waits(void);
 
+/* child_run(), such that the command's signals and timeout do not wait for the daemon. */
+int scope_run_child(const struct command_spec *spec, const struct child_watch *watch,
+                    struct child_end *end);
+
 /* Starts a thread that prints what the run is waiting for, whenever a wait is long. */
 void scope_print_notices(void);
 

@@ -18,6 +18,7 @@ struct command_spec {
     struct task_options options;
     struct output *output;      /* may be NULL */
     bool keeps_visible_gpus;    /* the command has set *_VISIBLE_DEVICES, and relies on ordinals */
+    bool leaves_server;         /* what a test leaves running is meant for later tests */
     int64_t compile_ms;         /* of a step's job, for its history */
     void (*before_rerun)(void); /* may be NULL */
 };

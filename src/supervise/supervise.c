@@ -1,18 +1,20 @@
 #include "supervise/supervise.h"
 
 #include "client/connection.h"
-#include "supervise/limit_watch.h"
 #include "supervise/preload_check.h"
 #include "supervise/scope.h"
+#include "supervise/watch.h"
 #include "util/environment.h"
 #include "util/log.h"
 
-static void judge_lost_task(const char *name, const struct output *output,
+static void judge_lost_task(const char *name, const struct output *output, bool passed,
                             struct supervise_result *result)
 {
-    char *text = output ? output_text(output) : NULL;
-    struct gpugate_private_result attempt = {
-        .outcome = GPUGATE_OUTCOME_FAILED, .failure = text, .is_final = true};
+    char *text = output && !passed ? output_text(output) : NULL;
+    struct gpugate_private_result attempt = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
+                                                               : GPUGATE_OUTCOME_FAILED,
+                                             .failure = text,
+                                             .is_final = true};
     struct gpugate_private_verdict info;
 
     if (gpugate_private_autopsy(name, &attempt, &info) == 0)
@@ -23,7 +25,7 @@ static void judge_lost_task(const char *name, const struct output *output,
 void supervise_judge_compile(const struct output *output, struct supervise_result *result)
 {
     if (!environment_flag(ENV_DISABLE))
-        judge_lost_task(NULL, output, result);
+        judge_lost_task(NULL, output, false, result);
 }
 
 static int open_run(const struct task_options *options)
@@ -94,11 +96,11 @@ static int run_scope(const struct command_spec *spec, struct child_watch *watch,
     const struct task_options *options = &spec->options;
     int rc = options->exclusive || options->gpu_count ? admit_scope(spec) : 0;
 
-    watch->on_tick = options->limit ? limit_watch_run : NULL;
+    watch->on_tick = watch_run;
     if (rc == 0)
-        rc = child_run(spec->arguments, watch, &result->end);
-    if (rc == 0 && result->end.wait_status && result->end.started && !result->end.interrupted)
-        judge_lost_task("", spec->output, result);
+        rc = scope_run_child(spec, watch, &result->end);
+    if (rc == 0 && result->end.started && !result->end.interrupted && !result->end.timed_out)
+        judge_lost_task("", spec->output, !result->end.wait_status, result);
     return rc;
 }
 

@@ -3,9 +3,9 @@
 #include "client/ancestry.h"
 #include "client/private.h"
 #include "supervise/child_env.h"
-#include "supervise/limit_watch.h"
 #include "supervise/preload_check.h"
 #include "supervise/scope.h"
+#include "supervise/watch.h"
 #include "util/environment.h"
 #include "wire/names.h"
 
@@ -35,7 +35,7 @@ static struct child_watch watch_for(const struct command_spec *spec)
                                 .output = spec->output,
                                 .queued_ms = command ? scope_queued_ms : task_queued_ms,
                                 .on_interrupt = command ? scope_end_waits : NULL,
-                                .on_tick = limit_watch_task};
+                                .on_tick = watch_task};
 }
 
 /* True if the attempt is discarded. */
@@ -67,12 +67,14 @@ static int run_attempt(const struct command_spec *spec, const struct admission *
     struct child_watch watch = watch_for(spec);
     struct child_env_undo pin = {0};
     char cause[ERROR_MESSAGE_MAX];
-    int rc = gpugate_private_task_begin(admission->name, admission->task_flags);
+    int rc = gpugate_private_task_begin(
+        &(struct gpugate_private_task){.name = admission->name, .flags = admission->task_flags},
+        NULL);
 
     if (rc >= 0 && admission->has_gpus)
         rc = scope_admit(spec, &admission->request, &pin);
     if (rc >= 0)
-        rc = child_run(spec->arguments, &watch, &result->end);
+        rc = scope_run_child(spec, &watch, &result->end);
     memcpy(cause, error_message(), sizeof cause);
     child_env_revert(&pin);
 
@@ -117,6 +119,8 @@ static int prepare(const struct command_spec *spec, struct admission *admission)
         ancestry_command_name(spec->arguments, admission->name, sizeof admission->name);
     if (options->rerun || (!command && !environment_flag(ENV_NO_RERUN)))
         admission->task_flags = GPUGATE_TASK_RERUNNABLE;
+    if (spec->leaves_server)
+        admission->task_flags |= WIRE_TASK_LEAVES_SERVER;
     if (lane && declared)
         child_env_put_number(ENV_LANE, lane);
     if (spec->role == SUPERVISE_TEST)

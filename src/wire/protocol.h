@@ -28,8 +28,10 @@ enum wire_type {
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the task
      * options: MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_*), the task options -> ATTEMPT, NEEDS_START; for a rerun alone,
-     * FLAGS (for reserving everything) and GPU... (where the last attempt ran) */
+    /* NAME, FLAGS (GPUGATE_TASK_* and wire_task_flag), SHARED_BYTES, the task options -> ATTEMPT,
+     * COUNT (of the earlier attempts that ran), LAST (the attempt is to end all shared fixtures),
+     * NEEDS_START; for a rerun alone, FLAGS (for reserving everything) and GPU... (where the last
+     * attempt ran) */
     WIRE_TASK_BEGIN = 4,
     /* OUTCOME, TEXT (of the failure), FINAL -> the verdict if the attempt ended at once: VERDICT,
      * AGAIN, MOVE, DENIED, WAITED_MS, BYTES (the peak), TEXT (advice) */
@@ -42,7 +44,8 @@ enum wire_type {
     WIRE_ACQUIRE = 7,
     /* AMOUNT with HELD_BYTES, BYTES (the change in the grant) and CONTEXT (-1 if closed) */
     WIRE_USAGE = 8,
-    /* AMOUNT -> BYTES (what the task could get alone, less what it holds) */
+    /* AMOUNT with DRIVER_BYTES -> BYTES (what the task could get alone, less what it holds),
+     * TOTAL_BYTES (if that is of a larger GPU) */
     WIRE_FREE_MEMORY = 9,
     /* -> JSON */
     WIRE_STATUS = 10,
@@ -65,14 +68,15 @@ enum wire_type {
     /* FLAGS (wire_slot_flag), PRIORITY, INDEX (its rank in the submission), COUNT (of the CPUs that
      * the submitter may use) -> ANSWER. Whatever slot the client had is given up first. */
     WIRE_SLOT = 18,
-    /* FAILURE_KIND (that the gate has seen) -> */
+    /* FAILURE_KIND (that the gate has seen) or RETRIED -> . With neither, it is a ping. */
     WIRE_NOTE = 19,
     /* Judges the task of a dead process of the client's run. NAME (of the task, or "" for the
      * latest; absent for a compile), TEXT, FINAL, GPU (the first that the process saw) -> the
      * verdict, or NEEDS_START, which tells the client to ask again with GPU */
     WIRE_JUDGE_LOST_TASK = 20,
-    /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (those
-     * in the run that are past their limit, and have to be ended) */
+    /* AMOUNT... with HELD_BYTES (what DRM charges to the client's process tree) -> LANE... (the
+     * processes of the run to kill, with their descendants), INTERRUPT... (those whose attempt is
+     * void, and has not ended by itself) */
     WIRE_WATCH = 21,
     /* -> TEXT, once something in the client's run has waited for some seconds */
     WIRE_AWAIT_NOTICE = 22,
@@ -98,7 +102,7 @@ enum wire_tag {
     WIRE_TAG_NAME = 12,
     WIRE_TAG_PROJECT = 13,
     WIRE_TAG_MAX_WAIT_MS = 14,
-    WIRE_TAG_TASK = 15,   /* a record: NAME, FLAGS, ATTEMPT, AGAIN */
+    WIRE_TAG_TASK = 15,   /* a record: NAME, FLAGS, ATTEMPT, AGAIN, REFUSALS */
     WIRE_TAG_AMOUNT = 16, /* a record: GPU, HEAP, and the numbers that the message needs */
     WIRE_TAG_GPU = 17,    /* a PCI address, such as 0000:03:00.0 */
     WIRE_TAG_HEAP = 18,
@@ -138,9 +142,22 @@ enum wire_tag {
     WIRE_TAG_FINAL = 50,       /* the attempt, or a group's first, cannot be discarded */
     WIRE_TAG_FRAMEWORK_BYTES = 51, /* what the framework's allocator holds, plus 1; 0 if unknown */
     WIRE_TAG_AMD = 52,
-    WIRE_TAG_COMPILE_MS = 53,   /* of the job whose run step the task is */
-    WIRE_TAG_DENIED = 54,       /* an expired wait, a limit or a quarantine cut the attempt short */
-    WIRE_TAG_SHARED_BYTES = 55, /* how much of the peak may serve other tasks too */
+    WIRE_TAG_COMPILE_MS = 53, /* of the job whose run step the task is */
+    WIRE_TAG_DENIED = 54,     /* an expired wait, a limit or a quarantine cut the attempt short */
+    /* At a task's end, how much of its peak may serve other tasks too. At its beginning, how much
+     * of the floor is fixtures that it uses. */
+    WIRE_TAG_SHARED_BYTES = 55,
+    WIRE_TAG_DRIVER_BYTES = 56, /* what the driver reports as free, plus 1; 0 if unknown */
+    WIRE_TAG_TOTAL_BYTES = 57,
+    WIRE_TAG_INTERRUPT = 58, /* a process's token */
+    WIRE_TAG_RETRIED = 59,   /* the kind of a refusal that no longer counts, as a retry has come */
+};
+
+/* These share a field with GPUGATE_TASK_*. */
+enum wire_task_flag {
+    WIRE_TASK_IN_GROUP = 256,      /* the test shares its process with its group, by request */
+    WIRE_TASK_TEARDOWN = 512,      /* of the shared fixtures of the named test, which has ended */
+    WIRE_TASK_LEAVES_SERVER = 1024 /* processes that outlive the task may serve later ones */
 };
 
 enum wire_lane_flag {
@@ -183,7 +200,8 @@ enum wire_failure_kind {
     WIRE_FAILURE_RESET = 3, /* the GPU hung or was reset, which any process on it may have caused */
     WIRE_FAILURE_KERNEL_LIMIT = 4,
     WIRE_FAILURE_WRONG_TARGET = 5,
-    WIRE_FAILURE_DEADLINE = 6, /* a timer of the task's own ran out; such timers ignore waits */
+    WIRE_FAILURE_DEADLINE = 6,    /* a timer of the task's own ran out; such timers ignore waits */
+    WIRE_FAILURE_CACHE_FLUSH = 7, /* the gate refused, so that an allocator empties its cache */
 };
 
 enum wire_answer {
@@ -201,4 +219,5 @@ enum wire_answer {
     WIRE_GRANTED_WITHOUT_ROOM = 11, /* the driver's answer is final */
     WIRE_OVER_LIMIT = 12,
     WIRE_QUARANTINED = 13,
+    WIRE_DEADLOCKED = 14, /* with other tasks, none of which can be rerun */
 };

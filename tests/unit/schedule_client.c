@@ -148,7 +148,7 @@ void process_reconnect(struct schedule *schedule, struct process *process)
     if (task)
         core_task_restore(core, process->client, task->name,
                           task->rerunnable && process->role != ROLE_UNSUPERVISED, process->attempt,
-                          process->is_victim);
+                          process->is_victim, 0);
     if (process->placed_gpu >= 0)
         core_placement_restore(core, process->client,
                                &(struct core_choice){.count = 1, .gpus = all_gpus(schedule)},

@@ -229,8 +229,9 @@ static void use_memory(struct schedule *schedule, struct process *process, const
 
     if (!has_contexts(schedule, process, gpus))
         return;
-    log_free_memory(schedule->now_ms, number_of(schedule, process),
-                    core_free_memory(schedule->core, process->client, __builtin_ctzll(gpus)));
+    log_free_memory(
+        schedule->now_ms, number_of(schedule, process),
+        core_free_memory(schedule->core, process->client, __builtin_ctzll(gpus), -1).free_bytes);
     if (step->bytes > 0) {
         process_request_memory(schedule, process, WIRE_KIND_ALLOCATION, gpus, step->bytes);
         return;

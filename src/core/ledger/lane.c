@@ -12,7 +12,7 @@
  * a group, and when its owner goes.
  */
 static const unsigned successors[] = {
-    [LANE_READY] = STATE(IMPORTING) | STATE(IDLE) | STATE(RUNNING),
+    [LANE_READY] = STATE(IMPORTING) | STATE(IDLE) | STATE(RUNNING) | STATE(EXITING),
     [LANE_IMPORTING] = STATE(READY) | STATE(IDLE) | STATE(RUNNING) | STATE(EXITING),
     [LANE_IDLE] = STATE(READY) | STATE(EXITING),
     [LANE_EXITING] = STATE(READY) | STATE(IDLE) | STATE(RUNNING),
@@ -79,8 +79,18 @@ void lane_retire_later(struct core_lane *lane)
     lane->worker.must_retire = lane_is_worker(lane);
 }
 
+void task_set_flags(struct core_lane *lane, unsigned flags)
+{
+    lane->task.rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
+    lane->task.in_group = flags & WIRE_TASK_IN_GROUP;
+    lane->task.is_teardown = (flags & WIRE_TASK_TEARDOWN) && lane_is_worker(lane);
+    lane->runs_tests = lane_is_worker(lane) ||
+                       (lane->kind == LANE_TEST_COMMAND && !(flags & WIRE_TASK_LEAVES_SERVER));
+}
+
 void lane_abort(const struct core *core, struct core_lane *lane)
 {
+    lane->task.never_ran |= lane->state == LANE_QUEUED;
     lane_set_state(core, lane, LANE_ABORTING);
 }
 
@@ -93,6 +103,7 @@ void lane_follow_pool(const struct core *core, struct core_lane *lane, int p)
 void task_leave_to_driver(struct core_lane *lane, const struct core_amount *amount)
 {
     lane->task.evidence.left_to_driver = true;
+    /* The worker's own floor does not count, because a fresh process would be without it. */
     lane->task.evidence.refused_bytes = task_held_bytes(lane, amount->pool) + amount->bytes;
 }
 
@@ -102,10 +113,29 @@ void lane_drop_claims(const struct core *core, struct core_lane *lane)
         lane->accounts[p].claim_bytes = lane->accounts[p].mean_bytes = 0;
 }
 
+int64_t task_inherited_bytes(const struct core_lane *lane, int p)
+{
+    const struct lane_account *account = &lane->accounts[p];
+    int64_t fixture_bytes = p == lane->main_pool ? lane->options.fixture_bytes : 0;
+
+    if (!lane->tasks_run || lane_is_one_shot(lane))
+        return 0;
+    return max64(0, account->floor_bytes - account->first_floor_bytes - fixture_bytes);
+}
+
+static bool is_ancestor(const struct core_client *ancestor, const struct core_client *client)
+{
+    for (size_t i = 0; i < ANCESTORS_KEPT && ancestor->token; i++)
+        if (client->ancestors[i] == ancestor->token)
+            return true;
+    return ancestor == client->lane->owner;
+}
+
 static bool client_waits(const struct core *core, const struct core_client *client)
 {
     LIST_EACH (struct core_request, request, &core->requests)
-        if (request->client == client)
+        if (request->client == client ||
+            (request->client->lane == client->lane && is_ancestor(client, request->client)))
             return true;
     return false;
 }

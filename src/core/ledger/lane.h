@@ -22,6 +22,9 @@ void lane_follow_requests(const struct core *core, struct core_lane *lane);
 /* A worker is retired when it next asks for a group. No other lane can be replaced. */
 void lane_retire_later(struct core_lane *lane);
 
+/* Takes GPUGATE_TASK_* and enum wire_task_flag. */
+void task_set_flags(struct core_lane *lane, unsigned flags);
+
 /* Makes the lane's task a victim. */
 void lane_abort(const struct core *core, struct core_lane *lane);
 
@@ -43,10 +46,15 @@ static inline bool lane_is_worker(const struct core_lane *lane)
     return lane->kind == LANE_WORKER;
 }
 
+static inline bool lane_is_exiting(const struct core_lane *lane)
+{
+    return lane->state == LANE_EXITING || lane->task.in_exit;
+}
+
 /* A worker that has not been told to exit. */
 static inline bool lane_is_staying_worker(const struct core_lane *lane)
 {
-    return lane_is_worker(lane) && lane->state != LANE_EXITING;
+    return lane_is_worker(lane) && !lane_is_exiting(lane);
 }
 
 static inline bool lane_in_task(const struct core_lane *lane)
@@ -91,7 +99,13 @@ static inline int64_t lane_floor_bytes(const struct core *core, const struct cor
     return account->floor_bytes + contexts * core->pools[p].context_each_bytes;
 }
 
-/* True if no process of the lane waits, or if one that holds memory does not. */
+/* The part of the floor that the task would not have alone, in a fresh process. */
+int64_t task_inherited_bytes(const struct core_lane *lane, int p);
+
+/*
+ * True if no process of the lane waits, or if one that holds memory does not. A process is taken to
+ * wait when one of its descendants does.
+ */
 bool lane_runs(const struct core *core, const struct core_lane *lane);
 
 /* The floors of all pools, without their contexts. */

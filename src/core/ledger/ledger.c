@@ -40,6 +40,16 @@ int64_t ledger_capacity_bytes(const struct core *core, int p)
     return pool->spec.total_bytes - min64(pool->foreign_bytes, pool->foreign_at_start_bytes);
 }
 
+int64_t ledger_lasting_capacity_bytes(const struct core *core, const struct core_run *run, int gpu)
+{
+    const struct core_pool *pool = gpu_vram(core, gpu);
+    int64_t foreign_bytes = min64(pool->foreign_bytes, pool->foreign_at_start_bytes);
+
+    if (run)
+        foreign_bytes = min64(foreign_bytes, run_outermost(run)->foreign_bytes[gpu]);
+    return pool->spec.total_bytes - max64(foreign_bytes, pool->foreign_accepted_bytes);
+}
+
 bool ledger_has_new_foreign_use(const struct core_pool *pool)
 {
     return pool->foreign_bytes > pool->foreign_accepted_bytes + ledger_noise_bytes(pool);
@@ -335,4 +345,8 @@ void ledger_take_reading(struct core *core, int p, int64_t used_bytes, bool busy
     settle_grown_contexts(core, p);
     totals_refresh_pool(core, p);
     pool->foreign_accepted_bytes = min64(pool->foreign_accepted_bytes, pool->foreign_bytes);
+    if (pool->spec.heap == GPUGATE_HEAP_VRAM)
+        LIST_EACH (struct core_run, run, &core->runs)
+            run->foreign_bytes[pool->gpu] =
+                min64(run->foreign_bytes[pool->gpu], pool->foreign_bytes);
 }

@@ -11,6 +11,9 @@ bool ledger_exact(const struct core *core, int p);
 /* The pool less what is surely foreign: what one process could have with no other client there. */
 int64_t ledger_capacity_bytes(const struct core *core, int p);
 
+/* The same, but without the foreign use that has come since the run began, and may yet go. */
+int64_t ledger_lasting_capacity_bytes(const struct core *core, const struct core_run *run, int gpu);
+
 static inline int64_t ledger_noise_bytes(const struct core_pool *pool)
 {
     return pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;

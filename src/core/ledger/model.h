@@ -74,8 +74,9 @@ struct core_pool {
     int64_t room_bytes;        /* what can be granted now */
     int64_t reclaimable_bytes; /* the room once every task has ended */
     int64_t floor_bytes, context_each_bytes;
-    int64_t load_bytes; /* the tasks' expected holdings, averaged over time */
-    int64_t need_bytes; /* all that the tasks may still request */
+    int64_t context_seen_bytes; /* the part of context_each_bytes that a reading has shown */
+    int64_t load_bytes;         /* the tasks' expected holdings, averaged over time */
+    int64_t need_bytes;         /* all that the tasks may still request */
     int context_count, holder_count, waiting_count;
 
     /* Set by each pass of admission: the room that newcomers must leave for those ahead of them. */
@@ -110,14 +111,26 @@ struct core_client {
     struct core_run *run;
     struct core_lane *lane;
     bool nested; /* the client supervises a task inside another process's task */
+    uint64_t token, ancestors[ANCESTORS_KEPT]; /* of the processes; 0 if not known */
+    bool must_end;                             /* see leftovers.h */
     uint64_t exclusive_gpus;
     bool pauses_cpu;
     struct core_client *next_exclusive; /* a total */
     struct client_account accounts[];
 };
 
+/* What a task's first query for free memory fixes. See free_memory.c. */
+struct free_figure {
+    bool is_fixed;
+    int64_t empty_bytes; /* the figure, if the lane held nothing and had no context */
+    int64_t context_bytes, total_bytes;
+    int64_t untracked_bytes, unexplained_bytes; /* at that query */
+};
+
 struct lane_account {
-    int64_t floor_bytes; /* the allocated part of the floor; contexts come on top */
+    int64_t floor_bytes;       /* the allocated part of the floor; contexts come on top */
+    int64_t first_floor_bytes; /* that part before the first task, which each task has alone too */
+    struct free_figure figure;
     int64_t claim_bytes, mean_bytes;
     int64_t fullest_bytes; /* the pool's highest use during the task */
 
@@ -143,29 +156,49 @@ struct retry {
     uint64_t key; /* the hash of the task's name, or 0 if no attempt is due */
     uint64_t age; /* lower is older */
     int attempt;
+    int runs; /* the earlier attempts that got past their start */
     enum isolation isolation;
+    bool needs_new_process;
+    bool ends_fixtures; /* their teardown was void, and is to be a part of this attempt */
     uint64_t alone_gpus;
-    uint64_t avoided_gpus;       /* that will not do for the task */
-    bool met_foreign, met_reset; /* the task has been rerun for that */
+    uint64_t avoided_gpus; /* that will not do for the task */
     int64_t claim_bytes;
+    int64_t need_bytes; /* that an earlier attempt was refused, or 0 */
+
+    /* What the task has been rerun for */
+    int foreign_reruns;
+    bool met_reset;
+    bool met_untracked; /* it now waits for every other task to end, whatever that holds */
+    bool met_drift;     /* it is now given the driver's own figures for free memory */
 };
 
 /* What the core has seen of an attempt. The verdict follows from this and from the result. */
 struct evidence {
     bool crowded;              /* another task held memory beside it */
+    bool beside_tasks;         /* another task ran beside it, perhaps with untracked memory */
     bool beside_floors;        /* another worker had a floor */
     bool beside_foreign;       /* see ledger_has_new_foreign_use() */
     bool over_limit;           /* its latest request would have passed its limit */
     bool untracked_over_limit; /* its untracked memory has passed that limit */
     bool refused_quarantine;   /* it needed a quarantined GPU, and could not move */
-    bool left_to_driver;       /* a request went to the driver with no room left... */
-    bool impossible;           /* ...and was for more than the task could ever have */
+    bool left_to_driver;       /* a request went to the driver with no room left */
     bool suite_is_judged;      /* it last ran a suite, whose tests have had their own verdicts */
     int64_t refused_bytes; /* what it would have held, at the latest request left to the driver */
     int64_t need_bytes;    /* the least of those that the driver did refuse */
     uint64_t refused_gpu;  /* the bit of the GPU that last had no room for it */
     enum wire_failure_kind gate_saw;
     uint64_t start_serial; /* a reset after this may have hit it */
+
+    /* The refusals that reached the program, and have had no retry */
+    int refusals; /* the driver's */
+    int flushes;  /* the gate's; see WIRE_FAILURE_CACHE_FLUSH */
+
+    /* Of the figures for free memory that it was given */
+    bool figure_estimated;        /* one came from the ledger, and may be a little too high */
+    bool figure_borrowed;         /* one was that of a larger GPU */
+    bool figure_drifted;          /* between two, the driver's moved for no known reason */
+    enum core_cause figure_cut;   /* one was lowered by this, since no rerun could follow */
+    int64_t figure_foreign_bytes; /* one was lowered by this much foreign use, which may yet go */
 };
 
 /* What an attempt has held, and how it has spent its time. */
@@ -190,7 +223,13 @@ struct core_task {
     int64_t began_ms, grew_ms;
     int64_t floor_before_bytes;
 
+    int64_t void_ms; /* since when no outcome could make the attempt count, or 0 */
+
     bool rerunnable;
+    bool in_group;      /* see WIRE_TASK_IN_GROUP */
+    bool is_teardown;   /* see WIRE_TASK_TEARDOWN */
+    bool in_exit;       /* the teardown is that of a worker that has been told to exit */
+    bool never_ran;     /* the task was made a victim before it started */
     bool dispatched;    /* the task's load was counted when its group was handed out */
     bool provisional;   /* see WIRE_REQUEST_PROVISIONAL */
     bool restored;      /* the task began under an earlier daemon, so its usage is incomplete */
@@ -232,12 +271,15 @@ struct lane_placement {
     uint64_t candidates; /* the GPUs that the lane was placed among, or 0... */
     int gpu_count;       /* ...and on how many of them */
     uint64_t serial;     /* when that was */
+    uint64_t avoided;    /* the GPUs that its run was avoiding then */
 };
 
 struct lane_worker {
     uint32_t next_id; /* of the core_next() that an idle worker waits on */
     int64_t joined_ms;
     struct test_group *group;
+    struct test_group *finished; /* the group of its latest test, if that is not `group` */
+    bool group_has_begun;
     uint64_t locality; /* of its latest group */
 
     bool has_seen_plan; /* while the plan had work in it */
@@ -282,6 +324,7 @@ struct core_lane {
     struct lane_worker worker;
     struct lane_leaks leaks;
     bool context_has_faulted; /* the owner's, which is of no more use */
+    bool runs_tests;          /* its processes are not meant to outlive it; see leftovers.h */
 
     struct core_task task;
     struct retry retry; /* for the next attempt in this lane */
@@ -304,6 +347,11 @@ struct core_run {
     int64_t began_ms;
     int references;         /* by clients, lanes and inner runs */
     uint64_t served_serial; /* when the run was last given a CPU slot */
+
+    /* By GPU: the least foreign use that the run has seen. Any more has come since it began. */
+    int64_t foreign_bytes[CORE_GPUS_MAX];
+    uint64_t avoided_gpus;  /* too small for its workers' imports */
+    struct map ended_lanes; /* those that ran tests; see leftovers.h */
 
     struct map families;     /* of struct siblings */
     int64_t import_bytes;    /* the most that a worker has kept of its imports */

@@ -9,6 +9,8 @@ static void sum_lane_account(struct core *core, struct core_lane *lane, int p)
     struct lane_account *sum = &lane->accounts[p];
 
     *sum = (struct lane_account){.floor_bytes = sum->floor_bytes,
+                                 .first_floor_bytes = sum->first_floor_bytes,
+                                 .figure = sum->figure,
                                  .claim_bytes = sum->claim_bytes,
                                  .mean_bytes = sum->mean_bytes,
                                  .fullest_bytes = sum->fullest_bytes};
@@ -57,6 +59,8 @@ static void attribute_ungated(struct core_pool *pool, int64_t reserved_unused_by
 
     pool->context_each_bytes =
         clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
+    pool->context_seen_bytes =
+        min64(pool->context_each_bytes, ours_bytes / max64(pool->context_count, 1));
 }
 
 /* A task counts from its first grant, or from being handed out if its footprint is known. */

@@ -4,6 +4,7 @@
 #include "core/ledger/ledger.h"
 #include "core/ledger/request.h"
 #include "core/policy/exclusive.h"
+#include "core/policy/final_tests.h"
 #include "core/policy/stall.h"
 
 /* A test with no context may start despite a quarantine, because it may need no GPU at all. */
@@ -34,13 +35,23 @@ static bool exceeds_process_cap(const struct core *core, const struct core_reque
            !stall_waives(core, request, state->pool, WAIVE_PROCESS_CAP);
 }
 
-static bool rerun_awaits_foreign(const struct core *core, const struct core_lane *lane, int gpu)
+/* A rerun waits for foreign use to go. So does an import, whose result all tests would inherit. */
+static bool awaits_foreign(const struct core *core, const struct core_request *request, int gpu)
 {
+    const struct core_lane *lane = request->client->lane;
+    const struct core_pool *vram = gpu_vram(core, gpu);
     int64_t patience_ms = min64(core->times.foreign_ms, lane->options.max_wait_ms / 2);
 
-    return lane->task.origin.met_foreign && !lane->task.holder &&
-           ledger_has_new_foreign_use(gpu_vram(core, gpu)) &&
-           core->now_ms - lane->task.began_ms < patience_ms;
+    if (lane->state != LANE_IMPORTING)
+        return lane->task.origin.foreign_reruns && !lane->task.holder &&
+               ledger_has_new_foreign_use(vram) && core->now_ms - lane->task.began_ms < patience_ms;
+
+    int64_t lasting_bytes = ledger_lasting_capacity_bytes(core, lane->run, gpu);
+
+    return vram->spec.total_bytes - vram->foreign_bytes + ledger_noise_bytes(vram) <
+               lasting_bytes &&
+           request->spec.amounts[0].bytes < lasting_bytes && request_misfit(core, request) &&
+           core->now_ms - lane->worker.joined_ms < patience_ms;
 }
 
 enum blocker access_to_gpu(const struct core *core, const struct core_request *request, int gpu)
@@ -55,8 +66,10 @@ enum blocker access_to_gpu(const struct core *core, const struct core_request *r
         return BLOCKER_RUNNING_TASKS;
     if (exceeds_process_cap(core, request, gpu))
         return BLOCKER_PROCESSES;
-    if (rerun_awaits_foreign(core, request->client->lane, gpu))
+    if (awaits_foreign(core, request, gpu))
         return BLOCKER_FOREIGN_RERUN;
+    if (final_tests_keep_off(core, request, gpu))
+        return BLOCKER_FINAL_TESTS;
     return BLOCKER_NONE;
 }
 
@@ -84,7 +97,8 @@ bool access_may_be_blocked(const struct core *core, const struct core_lane *lane
     EACH_GPU (gpu, core)
         if (core->gpus[gpu].health != CORE_HEALTHY)
             return true;
-    return core->exclusive_holders || core->exclusive_requests || lane->task.origin.met_foreign;
+    return core->exclusive_holders || core->exclusive_requests ||
+           lane->task.origin.foreign_reruns || final_tests_must_ask(lane);
 }
 
 bool access_pauses_cpu(const struct core *core, const struct core_lane *lane)

@@ -4,6 +4,7 @@
 #include "core/ledger/ledger.h"
 #include "core/policy/access.h"
 #include "core/policy/blocker.h"
+#include "core/policy/void_attempt.h"
 
 /* The amount that the lane could not have even with the GPU to itself, or NULL. */
 static const struct core_amount *hopeless_amount(const struct core *core,
@@ -49,7 +50,7 @@ struct admission admission_choose(const struct core *core, const struct core_req
 
     if (blocker)
         access_blocker(core, request, &amount);
-    if (lane->state == LANE_ABORTING)
+    if (lane->state == LANE_ABORTING && (blocker || !void_attempt_cannot_be_ended(core, lane)))
         return answer_now(WIRE_VICTIM, amount);
     if (hopeless && request->spec.kind == WIRE_KIND_RESERVATION)
         return answer_now(WIRE_TOO_LARGE, hopeless);
@@ -57,7 +58,7 @@ struct admission admission_choose(const struct core *core, const struct core_req
         return answer_now(WIRE_OVER_LIMIT, amount);
     if (blocker == BLOCKER_QUARANTINE)
         return answer_now(WIRE_QUARANTINED, amount);
-    if (hopeless)
+    if (hopeless && blocker != BLOCKER_FOREIGN_RERUN)
         return answer_now(WIRE_ASK_DRIVER, hopeless);
     if (request->spec.refusals > REFUSALS_MAX)
         return answer_now(WIRE_GRANTED_WITHOUT_ROOM, amount);

@@ -18,7 +18,7 @@ bool deadlock_is_assumed(const struct core *core, const struct core_request *req
 
 static bool will_free(const struct core *core, const struct core_lane *lane, int p)
 {
-    bool will_exit = lane->state == LANE_EXITING || lane->worker.must_retire;
+    bool will_exit = lane_is_exiting(lane) || lane->worker.must_retire;
 
     return lane->accounts[p].holding_bytes > 0 ||
            (will_exit && lane_floor_bytes(core, lane, p) > 0);

@@ -1,6 +1,7 @@
 #include "core/policy/exclusive.h"
 
 #include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
 #include "core/ledger/request.h"
 #include "core/policy/stall.h"
 
@@ -108,7 +109,7 @@ static bool waits_to_be_alone(const struct core *core, const struct core_lane *l
  * Neither the lane's own launcher counts, nor a task that waits to be alone itself. Two tasks that
  * each start an exclusive one would otherwise wait for each other.
  */
-static bool others_run_on_gpu(const struct core *core, const struct core_lane *own, int gpu)
+bool exclusive_has_company(const struct core *core, const struct core_lane *own, int gpu)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         bool is_launcher = own->launcher && lane->token == own->launcher && lane->uid == own->uid;
@@ -131,13 +132,21 @@ static bool others_run_on_cpu(const struct core *core, const struct core_lane *o
     return false;
 }
 
+/* A rerun need only be without the others' memory, and they may be waiting for it to run. */
+static bool company_is_waived(const struct core *core, const struct core_request *request, int gpu)
+{
+    return request->client->lane->task.origin.met_untracked &&
+           !ledger_has_new_foreign_use(gpu_vram(core, gpu)) &&
+           stall_waives(core, request, core->gpus[gpu].pool, WAIVE_RERUN_COMPANY);
+}
+
 bool exclusive_awaits_tasks(const struct core *core, const struct core_request *request, int gpu)
 {
     const struct core_lane *own = request->client->lane;
     unsigned flags = request->spec.flags;
 
     return (flags & WIRE_REQUEST_EXCLUSIVE) &&
-           (others_run_on_gpu(core, own, gpu) ||
+           ((exclusive_has_company(core, own, gpu) && !company_is_waived(core, request, gpu)) ||
             ((flags & WIRE_REQUEST_PAUSE_CPU) && others_run_on_cpu(core, own)));
 }
 
@@ -146,7 +155,7 @@ bool exclusive_pause_is_waived(const struct core *core, const struct core_reques
     EACH_GPU (gpu, core)
         if (contends_for(core, request, gpu) &&
             stall_waives(core, request, core->gpus[gpu].pool, WAIVE_CPU_PAUSE) &&
-            others_run_on_gpu(core, request->client->lane, gpu))
+            exclusive_has_company(core, request->client->lane, gpu))
             return true;
     return false;
 }

@@ -16,6 +16,9 @@
 /* True if an exclusive task, running or waiting, keeps the request off the GPU. */
 bool exclusive_keeps_off(const struct core *core, const struct core_request *request, int gpu);
 
+/* True if another task runs on the GPU, whether or not it is known to hold memory. */
+bool exclusive_has_company(const struct core *core, const struct core_lane *own, int gpu);
+
 /* True if the request is exclusive, and other tasks on the GPU or the CPU have yet to end. */
 bool exclusive_awaits_tasks(const struct core *core, const struct core_request *request, int gpu);
 

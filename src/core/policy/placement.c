@@ -58,12 +58,41 @@ static bool suits_plan(const struct core *core, struct plan *plan, int gpu)
                capacity_of(core, gpu);
 }
 
+/* The GPUs that will not do for the first rerun that only a new worker can take. */
+static uint64_t avoided_by_new_worker(const struct plan *plan)
+{
+    if (plan)
+        LIST_EACH (struct test_group, group, &plan->returned)
+            if (group->retry.key && group->retry.needs_new_process)
+                return group->retry.avoided_gpus;
+    return 0;
+}
+
 static bool run_has_other_lane_on(const struct core *core, const struct core_lane *own, int gpu)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
         if (lane != own && lane->run == own->run && lane_is_active_on(core, lane, gpu))
             return true;
     return false;
+}
+
+static bool has_larger(const struct core *core, uint64_t gpus, int gpu)
+{
+    EACH_GPU (other, core)
+        if ((gpus & gpu_bit(other)) &&
+            capacity_of(core, other) >
+                capacity_of(core, gpu) + ledger_noise_bytes(gpu_vram(core, gpu)))
+            return true;
+    return false;
+}
+
+/* A task with an unknown need and no second try has to go to one of the largest GPUs. */
+static bool is_blind(const struct core_request *request)
+{
+    const struct core_lane *lane = request->client->lane;
+
+    return request->spec.kind == WIRE_KIND_START && lane_in_task(lane) && !lane->task.rerunnable &&
+           !lane->task.history.peak_bytes;
 }
 
 static bool is_ill_suited(const struct core *core, const struct core_request *request, int gpu)
@@ -74,7 +103,10 @@ static bool is_ill_suited(const struct core *core, const struct core_request *re
     if (is_integrated(core, gpus, gpu) || (lane->task.origin.avoided_gpus & gpu_bit(gpu)))
         return true;
     if (!lane_is_worker(lane))
-        return lane->task.history.peak_bytes > capacity_of(core, gpu);
+        return lane->task.history.peak_bytes > capacity_of(core, gpu) ||
+               (is_blind(request) && has_larger(core, gpus, gpu));
+    if ((lane->run->avoided_gpus | avoided_by_new_worker(lane->run->plan)) & gpu_bit(gpu))
+        return true;
     if (suits_plan(core, lane->run->plan, gpu))
         return false;
     /* A GPU that cannot take every test will do, once a worker is on one that can. */
@@ -167,27 +199,54 @@ void placement_aim(const struct core *core, struct core_request *request)
     request->settled = !left;
 }
 
-uint64_t placement_too_small(const struct core *core, int gpu, int64_t bytes)
+uint64_t placement_too_small(const struct core *core, const struct core_lane *lane, int64_t bytes)
 {
-    int64_t least_bytes =
-        max64(bytes, capacity_of(core, gpu) + ledger_noise_bytes(gpu_vram(core, gpu)));
+    int gpu = lane_gpu(core, lane);
+    int64_t least_bytes = max64(bytes, ledger_lasting_capacity_bytes(core, lane->run, gpu) +
+                                           ledger_noise_bytes(gpu_vram(core, gpu)));
     uint64_t gpus = 0;
 
     EACH_GPU (other, core)
-        if (capacity_of(core, other) < least_bytes)
+        if (ledger_lasting_capacity_bytes(core, lane->run, other) < least_bytes)
             gpus |= gpu_bit(other);
     return gpus | gpu_bit(gpu);
 }
 
-bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided)
+static uint64_t usable_gpus(const struct core *core, const struct core_lane *lane, uint64_t avoided)
 {
-    int count = 0;
+    uint64_t gpus = 0;
 
     EACH_GPU (gpu, core)
-        count += (lane->placement.candidates & ~avoided & gpu_bit(gpu)) &&
-                 core->gpus[gpu].health != CORE_QUARANTINED && gpu_vram(core, gpu)->readable &&
-                 !is_integrated(core, lane->placement.candidates, gpu);
-    return count >= max64(lane->placement.gpu_count, 1);
+        if ((lane->placement.candidates & ~avoided & gpu_bit(gpu)) &&
+            core->gpus[gpu].health != CORE_QUARANTINED && gpu_vram(core, gpu)->readable &&
+            !is_integrated(core, lane->placement.candidates, gpu))
+            gpus |= gpu_bit(gpu);
+    return gpus;
+}
+
+bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided)
+{
+    return __builtin_popcountll(usable_gpus(core, lane, avoided)) >=
+           max64(lane->placement.gpu_count, 1);
+}
+
+int placement_largest(const struct core *core, const struct core_lane *lane)
+{
+    int largest = lane_gpu(core, lane);
+    uint64_t avoided = placement_too_small(core, lane, 0) | lane->task.origin.avoided_gpus;
+
+    /* A task that is back on a GPU that it left is there by its suite's own choice. */
+    if ((lane->task.origin.avoided_gpus & gpu_bit(largest)) ||
+        !placement_has_other(core, lane, avoided))
+        return largest;
+
+    uint64_t gpus = usable_gpus(core, lane, avoided);
+
+    EACH_GPU (gpu, core)
+        if ((gpus & gpu_bit(gpu)) && ledger_lasting_capacity_bytes(core, lane->run, gpu) >
+                                         ledger_lasting_capacity_bytes(core, lane->run, largest))
+            largest = gpu;
+    return largest;
 }
 
 int64_t placement_ceiling_bytes(const struct core *core, const struct core_lane *lane)
@@ -195,7 +254,7 @@ int64_t placement_ceiling_bytes(const struct core *core, const struct core_lane 
     int p = lane->main_pool;
 
     if (!lane->placement.candidates ||
-        !placement_has_other(core, lane, placement_too_small(core, lane_gpu(core, lane), 0)))
+        !placement_has_other(core, lane, placement_too_small(core, lane, 0)))
         return INT64_MAX;
     return ledger_capacity_bytes(core, p) - lane_context_bytes(core, lane, p);
 }

@@ -5,8 +5,11 @@
 /* Points a request that leaves the choice of GPUs open at those that suit it best now. */
 void placement_aim(const struct core *core, struct core_request *request);
 
-/* The GPUs that are no larger than this one, or too small for `bytes`. */
-uint64_t placement_too_small(const struct core *core, int gpu, int64_t bytes);
+/* The GPUs that are no larger than the lane's own, or too small for `bytes`. */
+uint64_t placement_too_small(const struct core *core, const struct core_lane *lane, int64_t bytes);
+
+/* The largest GPU that the lane's task could be moved to, or else its own. */
+int placement_largest(const struct core *core, const struct core_lane *lane);
 
 /* True if the lane's task could be placed anew on healthy GPUs that are not in `avoided`. */
 bool placement_has_other(const struct core *core, const struct core_lane *lane, uint64_t avoided);

@@ -29,18 +29,13 @@ struct core_lane *retirement_largest_floor(const struct core *core, int p)
     return largest_floor(core, p, false);
 }
 
-static int64_t floors_in_state_bytes(const struct core *core, int p, enum lane_state state)
+int64_t retirement_idle_floors_bytes(const struct core *core, int p)
 {
     int64_t bytes = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        bytes += lane->state == state ? lane_floor_bytes(core, lane, p) : 0;
+        bytes += lane->state == LANE_IDLE ? lane_floor_bytes(core, lane, p) : 0;
     return bytes;
-}
-
-int64_t retirement_idle_floors_bytes(const struct core *core, int p)
-{
-    return floors_in_state_bytes(core, p, LANE_IDLE);
 }
 
 static const struct core_request *oldest_misfit(const struct core *core, int p)
@@ -57,8 +52,11 @@ static const struct core_request *oldest_misfit(const struct core *core, int p)
 static int64_t cost_beyond_exits_bytes(const struct core *core, const struct core_request *request,
                                        int p)
 {
-    return request_cost_bytes(core, request, request_misfit(core, request)) -
-           floors_in_state_bytes(core, p, LANE_EXITING);
+    int64_t bytes = request_cost_bytes(core, request, request_misfit(core, request));
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        bytes -= lane_is_exiting(lane) ? lane_floor_bytes(core, lane, p) : 0;
+    return bytes;
 }
 
 int64_t retirement_blocking_floor_bytes(const struct core *core, int p)

@@ -12,6 +12,8 @@ static int64_t patience_ms(const struct core *core, const struct core_lane *lane
     switch (patience) {
     case PATIENCE_NONE:
         break;
+    case PATIENCE_BRIEF:
+        return patience_ms(core, lane, p, PATIENCE_BY_LOAD) / 2;
     case PATIENCE_SHORT:
         return core->times.stall_idle_ms;
     case PATIENCE_BY_LOAD:

@@ -5,6 +5,7 @@
 
 enum patience {
     PATIENCE_NONE,
+    PATIENCE_BRIEF,     /* half of PATIENCE_BY_LOAD */
     PATIENCE_SHORT,     /* stall_idle_ms */
     PATIENCE_BY_LOAD,   /* stall_idle_ms, or stall_busy_ms if the GPU is busy */
     PATIENCE_HALF_WAIT, /* stall_busy_ms, or half of the request's longest wait if that is less */

@@ -110,7 +110,7 @@ static struct test_group *first_fitting(struct plan *plan, enum plan_order order
 
 static bool needs_fresh_process(const struct test_group *group)
 {
-    return group->retry.key && group->retry.isolation == ISOLATION_FRESH;
+    return group->retry.key && group->retry.needs_new_process;
 }
 
 static bool belongs_elsewhere(const struct core *core, const struct core_lane *lane,

@@ -1,8 +1,11 @@
 #include "core/policy/victims.h"
 
 #include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
+#include "core/policy/stall.h"
+#include "core/policy/void_attempt.h"
 
 static bool is_waiting_holder(const struct core_lane *lane, int p)
 {
@@ -41,12 +44,35 @@ struct core_lane *victims_holder(const struct core *core, struct core_lane *wait
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (lane == waiter)
             continue;
-        others_wait |= is_waiting_holder(lane, p);
+        others_wait |= is_waiting_holder(lane, p) || (lane->accounts[p].holding_bytes &&
+                                                      void_attempt_cannot_be_ended(core, lane));
         if (can_be_victim(lane, p) && (!best || is_better(lane, best, p, short_bytes)))
             best = lane;
     }
     if (!best && others_wait && waiter->task.holder && task_can_be_aborted(waiter))
         return waiter;
+    return best;
+}
+
+struct core_lane *victims_loser(const struct core *core, const struct core_request *request, int p,
+                                int64_t short_bytes)
+{
+    const struct core_pool *pool = &core->pools[p];
+    bool foreign_may_go = ledger_has_new_foreign_use(pool) && short_bytes <= pool->foreign_bytes;
+    struct core_lane *best = NULL;
+
+    if (pool->holder_count < 2 || short_bytes <= 0 ||
+        (foreign_may_go && !gpu_is_stalled(core, request, p, PATIENCE_HALF_WAIT)))
+        return NULL;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!lane->accounts[p].holding_bytes)
+            continue;
+        if (lane->can_progress || lane->task.rerunnable || lane->refusal != WIRE_GRANTED ||
+            !lane->oldest_request || lane->oldest_request->stuck != STUCK_ON_HOLDERS)
+            return NULL;
+        if (!best || is_better(lane, best, p, short_bytes))
+            best = lane;
+    }
     return best;
 }
 

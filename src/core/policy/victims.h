@@ -7,6 +7,10 @@
 struct core_lane *victims_holder(const struct core *core, struct core_lane *waiter, int p,
                                  int64_t short_bytes);
 
+/* The holder that has to fail, because all wait for each other and none can be rerun; or NULL. */
+struct core_lane *victims_loser(const struct core *core, const struct core_request *request, int p,
+                                int64_t short_bytes);
+
 /* Another worker with a floor in the pool, whose test waits and holds nothing; or NULL. */
 struct core_lane *victims_worker(const struct core *core, const struct core_lane *waiter, int p);
 

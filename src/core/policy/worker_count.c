@@ -42,7 +42,7 @@ int worker_count_exiting(const struct core *core, int p)
     int count = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        count += lane->state == LANE_EXITING && lane->accounts[p].context_count;
+        count += lane_is_exiting(lane) && lane->accounts[p].context_count;
     return count;
 }
 

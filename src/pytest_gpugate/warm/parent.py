@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn, Protocol
 
-from .. import caches, imports
+from .. import caches, imports, processes
 from . import generators, modules, resources, variables, worker
 from .end import End
 from .held import Held, Mismatch
@@ -183,7 +183,7 @@ class Parent:
         def leave(mismatch: Mismatch) -> None:
             with open(request.mismatch_path, "ab", buffering=0) as file:
                 file.write(pickle.dumps(mismatch))
-            imports.kill_descendants(os.getpid())
+            processes.kill_descendants(os.getpid())
             end.exit(imports.EXIT_STATUS)
 
         self._link.close()

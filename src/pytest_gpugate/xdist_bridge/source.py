@@ -12,7 +12,7 @@ from typing import IO, Any, Protocol
 import pytest
 from execnet import gateway_io
 
-from .. import imports
+from .. import imports, processes
 
 _EXIT_TIMEOUT_SECONDS = 10  # as in xdist
 _STATUS_TIMEOUT_SECONDS = 30
@@ -120,7 +120,7 @@ class Source:
                 process.send_signal(signal.SIGINT)
             elif process.poll() is None:
                 process.send_signal(signal.SIGSTOP)
-                imports.kill_descendants(process.pid)
+                processes.kill_descendants(process.pid)
                 process.kill()
 
     def left_during_imports(self, node: Any) -> bool:

@@ -1,4 +1,4 @@
-#include "supervise/limit_watch.h"
+#include "supervise/watch.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -23,8 +23,8 @@ static void kill_from(pid_t root)
         tree_signal(SIGKILL);
 }
 
-/* A lane is found by its token, because the daemon may be in another PID namespace. */
-static void kill_lane(uint64_t token)
+/* A process is found by its token, because the daemon may be in another PID namespace. */
+static pid_t find_process(uint64_t token)
 {
     static pid_t pids[PIDS_MAX];
     size_t count = tree_list(getpid(), pids, PIDS_MAX);
@@ -32,11 +32,34 @@ static void kill_lane(uint64_t token)
 
     for (size_t i = 0; i < count; i++)
         if (ancestry_read(pids[i], &process) && ancestry_token(pids[i], &process) == token)
-            kill_from(pids[i]);
+            return pids[i];
+    return 0;
+}
+
+/* Returns true if the supervisor's own attempt is to end. */
+static bool carry_out_orders(struct wire_view reply)
+{
+    bool ends_own = false;
+
+    WIRE_EACH (token, reply, WIRE_TAG_LANE) {
+        pid_t pid = find_process((uint64_t)wire_as_number(token));
+
+        if (pid)
+            kill_from(pid);
+    }
+    WIRE_EACH (token, reply, WIRE_TAG_INTERRUPT) {
+        pid_t pid = find_process((uint64_t)wire_as_number(token));
+
+        /* pytest's plugin turns this signal into an exception. By default it is ignored. */
+        if (pid && pid != getpid())
+            kill(pid, SIGURG);
+        ends_own |= pid == getpid();
+    }
+    return ends_own;
 }
 
 /* Nothing is sent while the daemon is away, so that the command's signals and clock go on. */
-static void report(const struct fdinfo_use *uses, size_t count)
+static enum child_tick report(const struct fdinfo_use *uses, size_t count)
 {
     struct state *state = state_lock();
     struct call call = call_begin(WIRE_WATCH);
@@ -54,15 +77,18 @@ static void report(const struct fdinfo_use *uses, size_t count)
     if (connection_is_open())
         connection_call(state, &call);
     state_unlock();
-    WIRE_EACH (lane, call.reply, WIRE_TAG_LANE)
-        kill_lane((uint64_t)wire_as_number(lane));
+
+    bool ends_own = carry_out_orders(call.reply);
+
     call_free(&call);
+    if (ends_own)
+        return CHILD_TICK_END;
+    return count || environment_text(ENV_LIMIT) ? CHILD_TICK_SOON : CHILD_TICK_LATER;
 }
 
-bool limit_watch_run(void)
+enum child_tick watch_run(void)
 {
-    report(NULL, 0);
-    return true;
+    return report(NULL, 0);
 }
 
 static bool has_amd_gpu(void)
@@ -76,19 +102,15 @@ static bool has_amd_gpu(void)
     return has;
 }
 
-bool limit_watch_task(void)
+enum child_tick watch_task(void)
 {
     static pid_t pids[PIDS_MAX];
     static struct fdinfo_use uses[GPUS_MAX];
-    static bool reported_some;
     size_t count = 0;
 
     /* The supervisor's own descriptors are left out, because they are not the task's. */
     if (has_amd_gpu())
         count =
             fdinfo_read("/proc", pids + 1, tree_list(getpid(), pids, PIDS_MAX) - 1, uses, GPUS_MAX);
-    if (count || reported_some || environment_text(ENV_LIMIT))
-        report(uses, count);
-    reported_some = count > 0;
-    return reported_some || environment_text(ENV_LIMIT);
+    return report(uses, count);
 }

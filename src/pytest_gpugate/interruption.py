@@ -1,0 +1,68 @@
+"""Interrupts a test whose attempt is void, and which does not end by itself.
+
+Such a test waits for a child that died of a refusal, or swallows the error and asks again. The
+supervisor then keeps sending SIGURG, which is ignored wherever nobody handles it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import signal
+import threading
+import time
+from collections.abc import Generator, Iterator
+from typing import Any, Callable
+
+import pytest
+
+_UNWIND_SECONDS = 2  # that clean-up code may take before it is interrupted in turn
+
+# A test may replace the clock, so the real one is kept in an object that freezegun does not search.
+_now = functools.partial(time.monotonic)
+
+
+class Interruption:
+    """A plugin whose wrappers are the innermost, so that only the suite's code is interrupted."""
+
+    def __init__(self, is_void: Callable[[], bool]) -> None:
+        self._is_void = is_void
+        self._spared_until = 0.0
+        self.has_happened = False
+
+    def _on_signal(self, *_: object) -> None:
+        if _now() < self._spared_until or not self._is_void():
+            return
+        self._spared_until = _now() + _UNWIND_SECONDS
+        self.has_happened = True
+        pytest.fail("gpugate: this attempt was refused memory, and did not end", pytrace=False)
+
+    @contextlib.contextmanager
+    def allowed(self, *, is_teardown: bool) -> Iterator[None]:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if not in_main_thread or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+            yield
+            return
+        self._spared_until = _now() + _UNWIND_SECONDS if is_teardown else 0
+        signal.signal(signal.SIGURG, self._on_signal)
+        try:
+            yield
+        finally:
+            self._spared_until = float("inf")
+            if signal.getsignal(signal.SIGURG) == self._on_signal:
+                signal.signal(signal.SIGURG, signal.SIG_DFL)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_setup(self) -> Generator[None, Any, None]:
+        with self.allowed(is_teardown=False):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        with self.allowed(is_teardown=False):
+            yield
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None, Any, None]:
+        with self.allowed(is_teardown=True):
+            yield

@@ -1,0 +1,38 @@
+"""Ends the processes that a worker or a test has started."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import os
+import signal
+import time
+from pathlib import Path
+
+_PARENT_FIELD, _START_FIELD = 1, 19  # of /proc/PID/stat, counted from the one after the name
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+# A test may replace the clock, so the real one is kept in an object that freezegun does not search.
+_uptime = functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+
+
+def now_ticks() -> int:
+    """The time on the clock by which the kernel says when a process started."""
+    return int(_uptime() * _TICKS_PER_SECOND)
+
+
+def kill_descendants(ancestor: int, since_ticks: int = 0) -> None:
+    """Kills the children that started at that time or later, and all that those have started."""
+    children = collections.defaultdict(list)
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            fields = stat.read_bytes().rpartition(b")")[2].split()
+            parent = int(fields[_PARENT_FIELD])
+            if parent != ancestor or int(fields[_START_FIELD]) >= since_ticks:
+                children[parent].append(int(stat.parent.name))
+    descendants = children.pop(ancestor, [])
+    for pid in descendants:
+        descendants.extend(children.pop(pid, ()))
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
