@@ -122,9 +122,12 @@ static void fix_figure(const struct core *core, struct core_lane *lane, int p, i
     }
     evidence->figure_estimated |= !is_exact;
     evidence->figure_borrowed |= gpu != pool->gpu;
-    if (pool->spec.total_bytes - capacity_bytes >
-        pool->foreign_accepted_bytes + ledger_noise_bytes(pool))
-        evidence->figure_foreign_bytes = pool->spec.total_bytes - capacity_bytes;
+
+    int64_t foreign_bytes =
+        is_exact ? ledger_suspect_bytes(core, lane, p) : pool->spec.total_bytes - capacity_bytes;
+
+    if (ledger_is_new_foreign_use(pool, foreign_bytes))
+        evidence->figure_foreign_bytes = foreign_bytes;
 }
 
 /* Untracked memory shows late, so only a change that is larger than any context's growth counts. */

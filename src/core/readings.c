@@ -31,7 +31,8 @@ void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy)
 
         account->fullest_bytes = max64(account->fullest_bytes, used_bytes);
         lane->task.evidence.beside_foreign |=
-            lane->main_pool == pool && ledger_has_new_foreign_use(&core->pools[pool]);
+            lane->main_pool == pool &&
+            ledger_is_new_foreign_use(&core->pools[pool], ledger_suspect_bytes(core, lane, pool));
     }
 }
 

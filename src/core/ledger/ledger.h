@@ -19,8 +19,19 @@ static inline int64_t ledger_noise_bytes(const struct core_pool *pool)
     return pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;
 }
 
-/* True if there is foreign use worth waiting for: more than has outlasted a wait before. */
+/* True if this much foreign use is worth waiting for: more than has outlasted a wait before. */
+static inline bool ledger_is_new_foreign_use(const struct core_pool *pool, int64_t bytes)
+{
+    return bytes > pool->foreign_accepted_bytes + ledger_noise_bytes(pool);
+}
+
 bool ledger_has_new_foreign_use(const struct core_pool *pool);
+
+/*
+ * The use that may be foreign, as the lane's task has to judge it. A rerun alone reserves the whole
+ * GPU, and so any use that appears meanwhile is booked as its own, whosever it is.
+ */
+int64_t ledger_suspect_bytes(const struct core *core, const struct core_lane *lane, int p);
 
 /* Lets the pending frees age, as the time moves on to `now_ms`. */
 void ledger_age(struct core *core, int64_t now_ms);

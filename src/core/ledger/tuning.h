@@ -28,7 +28,7 @@
 /* Placement and verdicts */
 /* A GPU below this size gets no work beside one that is 4 times as large. */
 #define INTEGRATED_GPU_BYTES (4 * GIB)
-#define FOREIGN_RERUNS_MAX 3
+#define FOREIGN_RERUNS_MAX 3         /* a task's own untracked memory can look foreign each time */
 #define DRIFT_BYTES (16 * MIB)       /* the driver's figure and the ledger round differently */
 #define BLOCK_NOTICED_MS 50          /* a shorter wait is not blamed for a task's own deadline */
 #define LIMIT_SLACK_BYTES (16 * MIB) /* clients request small amounts in larger steps */

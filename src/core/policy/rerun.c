@@ -121,12 +121,9 @@ bool rerun_need_is_impossible(const struct judgement *judgement)
                                                                        refusing_gpu(judgement));
 }
 
-/* A task's own untracked memory can look foreign, and then would on each attempt. */
 static bool rerun_after_foreign(struct judgement *judgement)
 {
-    int most = judgement->seen->refusals ? FOREIGN_RERUNS_MAX : 1;
-
-    if (!judgement->may_rerun || judgement->retry.foreign_reruns >= most)
+    if (!judgement->may_rerun || judgement->retry.foreign_reruns >= FOREIGN_RERUNS_MAX)
         return false;
     judgement->retry.foreign_reruns++;
     return discard_and_isolate(judgement);
