@@ -60,6 +60,7 @@ void core_acquire(struct core *core, struct core_client *client,
         request->spec.choice.size.bytes = lane->task.history.peak_bytes;
     }
     placement_aim(core, request);
+    request->claim_before_bytes = lane->accounts[request->spec.amounts[0].pool].claim_bytes;
     request_enqueue(core, request);
     totals_refresh(core);
     if (!request_is_start(request))
@@ -123,6 +124,15 @@ static bool import_needs_larger_gpu(const struct core *core, const struct core_r
            placement_has_other(core, lane, *too_small | lane->run->avoided_gpus);
 }
 
+/* The caller empties its cache and asks again, and may well need less then. */
+static void forget_need(const struct core_request *request)
+{
+    struct core_lane *lane = request->client->lane;
+
+    if (request->spec.kind == WIRE_KIND_ALLOCATION && request->claim_before_bytes)
+        lane->accounts[request->spec.amounts[0].pool].claim_bytes = request->claim_before_bytes;
+}
+
 static void refuse(struct core *core, struct core_request *request, enum wire_answer answer,
                    const struct core_amount *amount)
 {
@@ -137,6 +147,8 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
     }
     if (answer == WIRE_QUARANTINED) {
         answer = leave_quarantine(core, request, core->pools[amount->pool].gpu);
+    } else if (answer == WIRE_WOULD_WAIT) {
+        forget_need(request);
     } else if (answer == WIRE_OVER_LIMIT) {
         evidence->over_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {

@@ -388,6 +388,7 @@ struct core_request {
     struct core_request_spec spec;
     uint64_t age;
     int64_t since_ms;
+    int64_t claim_before_bytes;          /* its task's, on its first pool */
     bool settled;                        /* placement no longer chooses its amounts afresh */
     enum blocker blocker;                /* as the latest pass of admission found it */
     enum stuck stuck;                    /* set by deadlock_survey() */
