@@ -29,7 +29,8 @@ static void note_refusal(const struct gated_call *call, enum wire_failure_kind k
 
 /*
  * An allocator that empties its cache and asks for the same again has kept the refusal from the
- * program, so only the answer to the retry counts. True if the gate had refused for that purpose.
+ * program, so only the answer to the retry counts. Returns true after any refusal, since an
+ * allocator that has emptied its cache does not try a third time.
  */
 static bool take_back_refusal(const struct gated_call *call)
 {
@@ -40,7 +41,7 @@ static bool take_back_refusal(const struct gated_call *call)
     if (refusal.kind && refusal.bytes == call->bytes &&
         (was_forced || gpugate_private_held_bytes() < refusal.held_bytes))
         gpugate_private_note_retry(refusal.kind);
-    return was_forced;
+    return refusal.kind != WIRE_FAILURE_NONE;
 }
 
 /* A message is not printed twice in a row, because frameworks retry and tests loop. */

@@ -36,10 +36,11 @@ def meet(name, count):
     until(lambda: notes().count(name) >= count)
 '''
 
-# Passes alone. Beside the rival of run_into_deadlock() it is the victim.
+# Passes alone. Beside the rival of run_into_deadlock() it is the victim. A large first allocation
+# would be taken for the start of a larger test, which is let in only after a stall.
 GROW = """
 def grow():
-    first = torch.empty(8)
+    first = torch.empty(0.01), torch.empty(8)
     note("holding")
     return first, torch.empty(8)
 """
@@ -65,6 +66,13 @@ def outcomes(rig):
         tags = [child.tag for child in case if child.tag in ("failure", "error", "skipped")]
         found[case.get("name")].append("+".join(tags) or "passed")
     return {name: " and ".join(results) for name, results in found.items()}
+
+
+def junit_properties(rig):
+    cases = ElementTree.parse(rig.work / "report.xml").iter("testcase")
+    return {
+        c.get("name"): {p.get("name"): p.get("value") for p in c.iter("property")} for c in cases
+    }
 
 
 def figure(result, pattern):

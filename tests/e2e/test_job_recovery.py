@@ -216,3 +216,17 @@ def test_jobs_outlive_a_daemon_restart(make_rig):
     release(rig, "a")
     release(rig, "b")
     assert (states(rig), notes(rig)) == ({"a": "passed", "b": "passed"}, ["a", "b"])
+
+
+@pytest.mark.parametrize("stores_count", [True, False], ids=["current", "0.1.0"])
+def test_a_submission_whose_jobs_were_cut_short_is_an_error(rig, stores_count):
+    rig.write("jobs.jsonl", '{"name": "a", "run": "true"}\n{"name": "b", "run": "false"}\n')
+    assert rig.gpugate("submit", "--wait", "jobs.jsonl").returncode == 1
+    folder = rig.folder / "state/submissions/1"
+    stored = folder / "jobs.jsonl"
+    stored.write_text(stored.read_text().splitlines(keepends=True)[0])
+    if not stores_count:
+        (folder / "submission.json").write_text(json.dumps({"version": 1}))
+    for command in (["wait", "1"], ["submit", "--resume", "1"]):
+        result = rig.gpugate(*command)
+        assert (result.returncode != 0, "has 1 of the 2 jobs" in result.stderr) == (True, True)

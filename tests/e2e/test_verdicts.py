@@ -3,13 +3,21 @@
 import json
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from jobs import await_cpu, noting, release, results, run_jobs, states, submit, until, write_jobs
 from machine import GIB, Card
 from rig import wait_for
-from suite import notes, outcomes, pytest_command, reruns, run_bare, run_gated, write_suite
+from suite import (
+    junit_properties,
+    notes,
+    outcomes,
+    pytest_command,
+    reruns,
+    run_bare,
+    run_gated,
+    write_suite,
+)
 
 native = pytest.mark.native
 
@@ -42,13 +50,6 @@ SIGNATURES = {
     "our own ECC counter says: uncorrectable": ("GPU fault", "a kernel faulted"),
     "VK_ERROR_INITIALIZATION_FAILED in vkCreateInstance": ("failed", ""),
 }
-
-
-def junit_properties(rig):
-    cases = ElementTree.parse(rig.work / "report.xml").iter("testcase")
-    return {
-        c.get("name"): {p.get("name"): p.get("value") for p in c.iter("property")} for c in cases
-    }
 
 
 def dying(message):

@@ -17,7 +17,7 @@ int main(void)
         {"devices", add_devices_tests}, {"property", add_property_tests},
         {"sharing", add_sharing_tests}, {"host", add_host_tests},
         {"stalls", add_stall_tests},    {"remedies", add_remedy_tests},
-        {"traces", add_trace_tests},
+        {"traces", add_trace_tests},    {"void", add_void_attempt_tests},
     };
     Suite *suite = suite_create("gpugate");
 

@@ -40,6 +40,52 @@ START_TEST(the_only_holder_may_use_the_headroom)
 }
 END_TEST
 
+START_TEST(a_holder_gets_the_headroom_before_another_is_aborted)
+{
+    struct actor *older = actor_in_task("older", 10, true);
+    struct actor *younger = actor_in_task("younger", 10, true);
+
+    core_configure_pool(
+        machine.core, 0,
+        &(struct core_pool_spec){.total_bytes = 24 * GIB, .headroom_bytes = 2 * GIB});
+    actor_allocate(older, 10);
+    actor_allocate(younger, 10);
+    ck_assert_int_eq(actor_allocate(older, 3), WAITING);
+    ck_assert_int_eq(actor_allocate(younger, 3), WAITING);
+    ck_assert_int_eq(older->answer, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(a_claim_is_not_raised_by_a_request_that_only_empties_a_cache)
+{
+    struct actor *task = actor_in_task("t", 10, true);
+
+    actor_allocate(actor_in_task("other", 10, true), 10);
+    actor_allocate(task, 9);
+    ck_assert_int_eq(actor_request(task, (struct core_request_spec){.flags = WIRE_REQUEST_NO_WAIT,
+                                                                    .amounts = {{0, 6 * GIB}},
+                                                                    .amount_count = 1}),
+                     WIRE_WOULD_WAIT);
+    ck_assert_int_eq(task->client->lane->accounts[0].claim_bytes, 10 * GIB);
+}
+END_TEST
+
+/* In round 1 the parent is not the lane's owner, but a program that the owner started. */
+START_TEST(a_parent_that_holds_memory_waits_when_its_child_does)
+{
+    struct actor *older = actor_in_task("older", 10, true);
+    struct actor *owner = actor_in_task("younger", 10, true);
+    struct actor *parent = _i ? actor_join_under(owner, 0) : owner;
+    struct actor *child = actor_join_under(owner, 0);
+
+    child->client->ancestors[1] = parent->client->token;
+    actor_allocate(older, 10);
+    ck_assert_int_eq(actor_allocate(parent, 10), WIRE_GRANTED);
+    ck_assert_int_eq(actor_allocate(older, 8), WAITING);
+    ck_assert_int_eq(actor_allocate(child, 8), WIRE_VICTIM);
+}
+END_TEST
+
 START_TEST(a_worker_whose_test_waits_gives_up_its_floor_for_the_only_holder)
 {
     struct actor *worker = with_floor(WIRE_LANE_WORKER, 6);
@@ -126,6 +172,9 @@ void add_remedy_tests(TCase *tests)
     tcase_add_test(tests, the_only_holder_is_left_to_the_driver_when_no_floor_can_go);
     tcase_add_test(tests, a_nested_run_that_outgrows_its_reservation_does_not_wait_for_itself);
     tcase_add_test(tests, the_only_holder_may_use_the_headroom);
+    tcase_add_test(tests, a_holder_gets_the_headroom_before_another_is_aborted);
+    tcase_add_test(tests, a_claim_is_not_raised_by_a_request_that_only_empties_a_cache);
+    tcase_add_loop_test(tests, a_parent_that_holds_memory_waits_when_its_child_does, 0, 2);
     tcase_add_test(tests, a_worker_whose_test_waits_gives_up_its_floor_for_the_only_holder);
     tcase_add_test(tests, memory_that_is_on_its_way_back_is_awaited_before_a_holder_is_aborted);
     tcase_add_test(tests, tasks_whose_memory_came_with_no_grant_are_holders_in_a_deadlock);

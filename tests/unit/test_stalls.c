@@ -212,9 +212,97 @@ START_TEST(a_task_moves_from_a_full_gpu_to_one_with_room)
 }
 END_TEST
 
+/* In round 1 the GPU is busy. */
+START_TEST(of_holders_that_wait_for_each_other_and_cannot_be_rerun_one_fails)
+{
+    struct actor *older = holder("older", 9, 9, false);
+
+    machine_pass(1000);
+
+    struct actor *younger = holder("younger", 9, 9, false);
+
+    machine.busy = _i;
+    actor_allocate(older, 9);
+    actor_allocate(younger, 9);
+    expect_after(younger, machine.busy ? 30000 : 5000, WIRE_DEADLOCKED);
+    ck_assert_int_eq(actor_end(younger, true).cause, CAUSE_DEADLOCK);
+    ck_assert_int_eq(older->answer, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(no_holder_fails_while_another_runs)
+{
+    struct actor *waiter = holder("waiter", 9, 9, false);
+
+    holder("runs", 9, 9, false);
+    actor_allocate(waiter, 9);
+    expect_after(waiter, machine.max_wait_ms, WIRE_EXPIRED);
+}
+END_TEST
+
+START_TEST(a_process_that_a_test_left_behind_is_ended_for_one_that_needs_its_memory)
+{
+    struct actor *command = actor_join(WIRE_LANE_ONE_SHOT | WIRE_LANE_USES_CPU);
+
+    actor_begin(command, "leaves a child", 0, true);
+
+    struct actor *child = actor_join_under(command, 0);
+
+    actor_ask(child, WIRE_KIND_CONTEXT, 1, 0);
+    actor_allocate(child, 12);
+    actor_end(command, false);
+    actor_exit(command);
+
+    struct actor *large = holder("large", 0, 8, true);
+
+    machine_pass(60000);
+    ck_assert_int_eq(actor_allocate(large, 12), WAITING);
+    machine_pass(5000 - MARGIN_MS);
+    ck_assert(!child->client->must_end);
+    machine_pass(2 * MARGIN_MS);
+    ck_assert(child->client->must_end);
+    actor_exit(child);
+    ck_assert_int_eq(large->answer, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(tests_that_cannot_be_rerun_start_together_after_a_stall)
+{
+    struct actor *workers[] = {actor_join(WIRE_LANE_WORKER), actor_join(WIRE_LANE_WORKER)};
+
+    for (int i = 0; i < 2; i++) {
+        actor_begin(workers[i], i ? "client" : "server", 0, false);
+        actor_ask(workers[i], WIRE_KIND_CONTEXT, 1, 0);
+    }
+    ck_assert_int_eq(workers[0]->answer, WIRE_GRANTED);
+    expect_after(workers[1], 60000, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(a_rerun_alone_stops_waiting_for_a_task_that_shows_no_use)
+{
+    struct actor *task = actor_in_task("t", 0, true);
+
+    actor_in_task("waits for it", 0, true);
+    ck_assert(actor_end(task, true).again);
+
+    struct core_start start = core_task_begin(machine.core, task->client, "t",
+                                              GPUGATE_TASK_RERUNNABLE, &(struct core_footprint){0});
+
+    actor_request(task, start_on(1, start.alone_flags));
+    expect_after(task, 10000, WIRE_GRANTED);
+}
+END_TEST
+
 void add_stall_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
+    tcase_add_loop_test(tests, of_holders_that_wait_for_each_other_and_cannot_be_rerun_one_fails, 0,
+                        2);
+    tcase_add_test(tests, no_holder_fails_while_another_runs);
+    tcase_add_test(tests, a_process_that_a_test_left_behind_is_ended_for_one_that_needs_its_memory);
+    tcase_add_test(tests, tests_that_cannot_be_rerun_start_together_after_a_stall);
+    tcase_add_test(tests, a_rerun_alone_stops_waiting_for_a_task_that_shows_no_use);
     tcase_add_loop_test(tests, what_fits_is_granted_when_the_holders_do_not_move, 0, 2);
     tcase_add_test(tests, waiting_holders_are_deadlocked_when_the_running_one_does_not_move);
     tcase_add_loop_test(tests, a_holder_is_aborted_in_case_its_run_waits_for_its_lock, 0, 2);

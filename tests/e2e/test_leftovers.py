@@ -1,0 +1,55 @@
+"""Processes that outlive the test that started them."""
+
+import pytest
+from ctest_trees import Tree, verdicts
+from rig import is_alive
+from suite import assert_passed, notes, run_gated, write_suite
+
+native = pytest.mark.native
+
+
+def test_a_child_that_a_test_left_behind_makes_way_for_a_later_test(make_rig):
+    rig = make_rig().set_timers(stall_idle=1).start_daemon()
+    source = """
+        import subprocess
+
+        def test_leaves_a_child():
+            actor = os.environ["EMULATED_GPU_LIBRARIES"] + "/actor"
+            child = subprocess.Popen([actor, "linear 12288", "sleep 600000"], stdout=subprocess.PIPE)
+            child.stdout.readline()
+            note(child.pid)
+
+        def test_fits_beside_it():
+            torch.empty(8)
+            os.kill(int(notes()[0]), 0)
+
+        def test_large(): torch.empty(20)
+    """
+    write_suite(rig, source)
+    result = run_gated(rig, "-n", "1")
+    assert_passed(rig, result, 3)
+    assert "killed 1 process that a test had left holding memory" in result.stdout
+    assert not is_alive(int(notes(rig)[0]))
+
+
+@native
+@pytest.mark.parametrize("is_fixture", [False, True])
+def test_what_a_ctest_test_leaves_running_is_ended_unless_it_is_a_fixture(make_rig, is_fixture):
+    rig = make_rig().set_timers(stall_idle=1).start_daemon()
+    rig.write(
+        "build/leave.sh",
+        """
+        $ACTOR 'linear 12288' 'sleep 600000' >out 2>&1 &
+        echo $! >../notes
+        until test -s out; do sleep 0.05; done
+        """,
+    )
+    tests = f'add_test(leaves sh leave.sh)\nadd_test(large "{rig.program()[0]}" "linear 20480")\n'
+    if is_fixture:
+        tests += "set_tests_properties(leaves PROPERTIES FIXTURES_SETUP server)\n"
+    process = Tree(rig).write_tests(tests).start()
+    rig.on_close(lambda: rig.kill(process))
+    found = verdicts(rig.finish(process))
+    assert (found["large"], is_alive(int(notes(rig)[0]))) == (
+        ("Failed", True) if is_fixture else ("Passed", False)
+    )

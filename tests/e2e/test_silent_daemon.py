@@ -1,0 +1,56 @@
+"""A daemon that is stopped keeps its connections open, and answers none."""
+
+import signal
+
+import pytest
+from rig import GPUGATE, wait_for
+
+pytestmark = pytest.mark.native
+
+
+def start_sleeper(rig, *options):
+    process = rig.start(rig.gated(["sh", "-c", "touch begun; exec sleep 1000"], *options))
+    wait_for((rig.work / "begun").exists)
+    return process
+
+
+@pytest.mark.parametrize("options", [[], ["--vram", "1G"]])
+def test_a_run_keeps_its_timeout(rig, options):
+    rig.set_timers(daemon_return=1000)
+    process = start_sleeper(rig, "--timeout", "2s", *options)
+    with rig.daemon_stopped():
+        assert rig.finish(process, patience=60).returncode == 124
+
+
+@pytest.mark.parametrize("options", [[], ["--vram", "1G"]])
+def test_a_run_ends_on_an_interrupt(rig, options):
+    rig.set_timers(daemon_return=1000)
+    process = start_sleeper(rig, "--timeout", "1h", *options)
+    with rig.daemon_stopped():
+        process.send_signal(signal.SIGINT)
+        assert rig.finish(process, patience=60).returncode == -signal.SIGINT
+
+
+def test_each_wait_for_the_daemon_ends_with_its_cause(rig):
+    rig.holder(14)
+    rig.set_timers(daemon_return=2)
+    waiter, finisher = rig.actor(), rig.actor("--vram", "1G")
+    waiter.queue("linear 14336")
+    assert finisher.do("linear 1") == 0
+    with rig.daemon_stopped():
+        status = rig.start([GPUGATE, "status"])
+        assert waiter.answer() != 0
+        assert "is it stopped?" in waiter.finish()
+        finisher.finish()
+        assert finisher.process.returncode == 0
+        assert "is it stopped?" in rig.finish(status).stderr
+    assert rig.run(rig.gated(rig.program("linear 1"), "--vram", "1G")).returncode == 0
+
+
+def test_a_wait_outlasts_the_deadline_while_the_daemon_answers(rig):
+    holder = rig.holder(14)
+    waiter = rig.set_timers(daemon_return=2).actor()
+    waiter.queue("linear 14336")
+    wait_for(lambda: any(lane["waited_ms"] > 4500 for lane in rig.status()["lanes"]))
+    holder.finish()
+    assert waiter.answer() == 0
