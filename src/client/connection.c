@@ -447,6 +447,16 @@ void connection_watch(void)
         self.watched = spawn_thread(watch);
 }
 
+int64_t connection_silent_ms(void)
+{
+    return self.silent_since_ms ? clock_now_ms() - self.silent_since_ms : 0;
+}
+
+bool connection_is_given_up(void)
+{
+    return connection_silent_ms() >= daemon_wait_ms();
+}
+
 bool connection_is_open(void)
 {
     return self.open;

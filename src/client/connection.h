@@ -40,6 +40,10 @@ void connection_watch(void);
 
 bool connection_is_open(void);
 
+/* How long the daemon has been gone or silent, and whether calls have stopped waiting for it. */
+int64_t connection_silent_ms(void);
+bool connection_is_given_up(void);
+
 /* True if some earlier daemon has been lost, and with it its counts. */
 bool connection_was_restored(void);
 

@@ -58,6 +58,7 @@ struct gpugate_private_result {
     const char *failure; /* may be NULL */
     bool is_final;       /* the attempt has been reported, and cannot be discarded */
     bool framework_known;
+    bool built_fixture;      /* a shared one, just now; its processes may serve other tests */
     int64_t framework_bytes; /* what the framework's allocator holds */
     int64_t compile_ms;      /* of the job whose run step this is */
     int64_t shared_bytes;    /* of its peak, for fixtures that other tests use too */

@@ -70,6 +70,9 @@ static int begin(struct state *state, const struct gpugate_private_task *task, s
 
     if (rc < 0)
         return rc;
+    /* An older daemon would take the teardown for a run of its test, and record that. */
+    if ((task->flags & WIRE_TASK_TEARDOWN) && !state->daemon_knows_teardowns)
+        return error_set(GPUGATE_EPROTOCOL, "the daemon is too old to know of teardowns");
     account_report_exactly(state);
     wire_bound_name(task->name, bounded);
     wire_begin(&call->frame, WIRE_TASK_BEGIN);
@@ -81,6 +84,8 @@ static int begin(struct state *state, const struct gpugate_private_task *task, s
     rc = connection_call(state, call);
     if (rc < 0)
         return rc;
+    WIRE_EACH (count, call->reply, WIRE_TAG_COUNT) /* which came with the same version */
+        state->daemon_knows_teardowns = true;
     memcpy(state->task.name, bounded, strlen(bounded) + 1);
     state->task.flags = task->flags;
     state->task.attempt = (int)wire_number(call->reply, WIRE_TAG_ATTEMPT);
@@ -158,6 +163,8 @@ static void put_result(struct wire_buffer *frame, const struct gpugate_private_r
 {
     wire_put_number(frame, WIRE_TAG_OUTCOME, result->outcome);
     wire_put_number(frame, WIRE_TAG_FINAL, result->is_final);
+    if (result->built_fixture)
+        wire_put_number(frame, WIRE_TAG_FLAGS, WIRE_TASK_LEAVES_SERVER);
     if (result->framework_known)
         wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, result->framework_bytes + 1);
     if (result->compile_ms)

@@ -60,6 +60,7 @@ struct state {
     uint64_t lane;
     bool nested;
     bool has_slot;
+    bool daemon_knows_teardowns;
     bool has_imported; /* the worker has requested its first test */
     bool is_retired;   /* the worker was retired during its imports */
 

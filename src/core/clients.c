@@ -199,6 +199,7 @@ void core_client_join(struct core *core, struct core_client *client,
     struct core_lane *emptied = leave_lane(core, client);
 
     note_ancestry(client, identity);
+    client->joined_serial = ++core->serial;
     client->lane = choose_lane(core, client, identity);
     free_lane(emptied);
     list_append(&client->lane->clients, &client->link);

@@ -115,6 +115,9 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
 void core_task_note(struct core_client *client, enum wire_failure_kind failure_kind);
 void core_task_note_retry(struct core_client *client, enum wire_failure_kind failure_kind);
 
+/* The processes that the task has brought to the gate so far are a shared fixture's. */
+void core_task_keep_servers(struct core_client *owner);
+
 /* The verdict that the task would get if it ended now. */
 struct core_verdict_info core_task_check(const struct core *core, const struct core_client *client,
                                          const struct core_task_result *result);

@@ -43,11 +43,15 @@ static int64_t capacity_for(const struct core *core, const struct core_lane *lan
 /* The floor that a fresh process would be without, if the task could be given one. */
 static int64_t floor_to_ignore_bytes(const struct core *core, struct core_lane *lane, int p)
 {
-    int64_t bytes = lane_in_task(lane) ? task_inherited_bytes(lane, p) : 0;
+    const struct lane_account *account = &lane->accounts[p];
 
+    if (!lane_in_task(lane) || !lane->tasks_run)
+        return 0;
+    /* Untracked memory shows late, so what has appeared by now may be the previous test's. */
     if (lane_is_worker(lane) && rerun_may_follow(lane))
-        return bytes;
-    if (bytes > lane_context_bytes(core, lane, p))
+        return task_inherited_bytes(lane, p) +
+               max64(0, account->untracked_bytes - account->untracked_before_bytes);
+    if (task_inherits_much(core, lane, p))
         lane->task.evidence.figure_cut = CAUSE_OWN_FLOOR;
     return 0;
 }
@@ -82,6 +86,21 @@ static bool driver_sees_lane_alone(const struct core *core, const struct core_la
            (!pool->pending_free_bytes && below_estimate_bytes <= pool->spec.context_bytes);
 }
 
+/* The floors that are still there in the last rerun, which has had all others taken away. */
+static int64_t lasting_floors_bytes(const struct core *core, struct core_lane *lane, int p)
+{
+    int64_t bytes = 0;
+
+    if (lane->task.origin.isolation != ISOLATION_FRESH)
+        return 0;
+    LIST_EACH (struct core_lane, other, &core->lanes)
+        if (other != lane && !other->runs_tests)
+            bytes += lane_floor_bytes(core, other, p);
+    if (bytes > lane_context_bytes(core, lane, p))
+        lane->task.evidence.figure_cut = CAUSE_FLOORS;
+    return bytes;
+}
+
 static void fix_figure(const struct core *core, struct core_lane *lane, int p, int64_t driver_bytes)
 {
     const struct core_pool *pool = &core->pools[p];
@@ -93,8 +112,8 @@ static void fix_figure(const struct core *core, struct core_lane *lane, int p, i
     bool may_be_high = rerun_may_follow(lane) && lane->task.origin.isolation != ISOLATION_FRESH;
     int64_t context_bytes = may_be_high ? pool->context_seen_bytes : pool->context_each_bytes;
     int64_t capacity_bytes = capacity_for(core, lane, p);
-    int64_t estimate_bytes =
-        capacity_bytes - own_bytes(account, context_bytes) - account->untracked_bytes;
+    int64_t estimate_bytes = capacity_bytes - own_bytes(account, context_bytes) -
+                             account->untracked_bytes - lasting_floors_bytes(core, lane, p);
     bool is_exact =
         driver_bytes >= 0 && driver_sees_lane_alone(core, lane, p, estimate_bytes - driver_bytes);
     int64_t free_bytes = is_exact ? driver_bytes : max64(estimate_bytes, driver_bytes);

@@ -25,7 +25,9 @@ static void discard(struct core_lane *lane)
 /* Of a script's programs, one that was refused memory is the likeliest to need a verdict. */
 static bool was_refused(const struct core_lane *lane)
 {
-    return lane->task.evidence.refusals || lane->refusal == WIRE_DEADLOCKED;
+    const struct evidence *seen = &lane->task.evidence;
+
+    return seen->refusals || seen->figure_foreign_bytes || lane->refusal != WIRE_GRANTED;
 }
 
 static struct core_lane *least_needed(const struct list *lost_lanes)

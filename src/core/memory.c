@@ -152,7 +152,7 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
     } else if (answer == WIRE_OVER_LIMIT) {
         evidence->over_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {
-        task_leave_to_driver(lane, amount);
+        task_leave_to_driver(core, lane, amount);
     }
     answer_refuse(core, request, answer, amount);
 }

@@ -196,7 +196,7 @@ static bool leave_to_driver(struct core *core, const struct waiter *waiter)
     if (waiter->request->spec.kind == WIRE_KIND_RESERVATION ||
         deadlock_floors_may_go(core, waiter->request, waiter->p))
         return false;
-    task_leave_to_driver(waiter->lane, waiter->amount);
+    task_leave_to_driver(core, waiter->lane, waiter->amount);
     answer_grant(core, waiter->request, WIRE_GRANTED_WITHOUT_ROOM);
     return true;
 }

@@ -83,6 +83,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
 
         account->fullest_bytes = 0;
         account->figure.is_fixed = false;
+        account->untracked_before_bytes = account->untracked_bytes;
         if (!lane->tasks_run)
             account->first_floor_bytes = account->floor_bytes;
     }
@@ -157,6 +158,12 @@ void core_task_note(struct core_client *client, enum wire_failure_kind failure_k
         evidence->need_bytes = evidence->refused_bytes;
 }
 
+void core_task_keep_servers(struct core_client *owner)
+{
+    LIST_EACH (struct core_client, client, &owner->lane->clients)
+        client->is_server |= client->joined_serial > owner->lane->task.evidence.start_serial;
+}
+
 void core_task_note_retry(struct core_client *client, enum wire_failure_kind failure_kind)
 {
     struct evidence *evidence = &client->lane->task.evidence;
@@ -165,7 +172,7 @@ void core_task_note_retry(struct core_client *client, enum wire_failure_kind fai
         evidence->flushes--;
     if (failure_kind != WIRE_FAILURE_OUT_OF_MEMORY || !evidence->refusals || --evidence->refusals)
         return;
-    evidence->left_to_driver = false;
+    evidence->left_to_driver = evidence->refused_beside_floors = false;
     evidence->need_bytes = evidence->refused_bytes = 0;
 }
 
@@ -185,6 +192,7 @@ void task_pass(struct core *core)
             task->void_ms = core->now_ms;
         else if (void_attempt_is_overdue(core, lane))
             lane_abort(core, lane);
+        task->goes_on = void_attempt_cannot_be_ended(core, lane);
     }
 }
 
@@ -278,13 +286,13 @@ static bool leaked_after_oom(const struct core *core, const struct core_lane *la
 }
 
 /* A teardown can come when the worker has gone on to its next group. */
-static void keep_retry(struct core_lane *lane, const struct retry *retry)
+static void keep_retry(struct core_lane *lane, const struct retry *retry, bool moves)
 {
     struct lane_worker *worker = &lane->worker;
 
     if (!lane->task.is_teardown || (worker->group && worker->group_has_begun)) {
         lane->retry = *retry;
-    } else if (worker->finished) {
+    } else if (worker->finished && moves) {
         worker->finished->retry = *retry;
         plan_return(lane->run->plan, worker->finished);
         worker->finished = NULL;
@@ -313,7 +321,7 @@ struct core_verdict_info core_task_end(struct core *core, struct core_client *cl
     info.move |= lane->worker.must_retire && (info.again || lane->context_has_faulted);
     lane->worker.returns_group |= info.move;
     if (info.again)
-        keep_retry(lane, &retry);
+        keep_retry(lane, &retry, info.move);
     finish(core, lane, &info, result);
     return info;
 }
@@ -334,6 +342,6 @@ void task_lose(struct core *core, struct core_lane *lane)
     /* The group of a worker that was killed as void goes back at once, and needs its retry. */
     if (lane_is_worker(lane) && lane->state == LANE_ABORTING &&
         verdict_judge(core, lane, &(struct core_task_result){0}, &retry).again)
-        keep_retry(lane, &retry);
+        keep_retry(lane, &retry, true);
     task_abandon(core, lane);
 }

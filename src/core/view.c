@@ -103,6 +103,10 @@ struct pool_view view_pool(const struct core *core, int pool)
 
 struct run_view view_run(const struct core *core, const struct core_run *run)
 {
+    struct core_stats stats = run->stats;
+
+    /* A result that was taken back for a rerun may have counted as one that waited. */
+    stats.tasks_waited = min64(stats.tasks_waited, stats.tasks);
     return (struct run_view){
         .token = run->token,
         .uid = run->uid,
@@ -110,7 +114,7 @@ struct run_view view_run(const struct core *core, const struct core_run *run)
         .outermost = run_outermost(run),
         .began_in_restart = run->began_ms < core->open_ms,
         .unsealed_groups = run->plan && !run->plan->sealed ? run->plan->remaining : 0,
-        .stats = run->stats,
+        .stats = stats,
         .leaks = run->leaks,
         .leak_count = run->leak_count,
         .leaks_seen = run->leaks_seen,

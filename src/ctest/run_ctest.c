@@ -48,7 +48,7 @@ static void add_option(struct argv *command, const char *name, const char *value
 
 static int run_command(const struct argv *command, int *wait_status)
 {
-    struct child_watch watch = {.on_interrupt = scope_end_waits, .on_tick = watch_run};
+    struct child_watch watch = {.on_interrupt = scope_end_waits, .on_tick = watch_ctest};
     struct child_end end = {.wait_status = W_EXITCODE(0, stop_signal)};
     struct command_spec spec = {.role = SUPERVISE_COMMAND, .arguments = command->items};
     int rc = stop_signal ? 0 : scope_run_child(&spec, &watch, &end);
@@ -57,6 +57,8 @@ static int run_command(const struct argv *command, int *wait_status)
     if (end.interrupted || WIFSIGNALED(end.wait_status))
         child_end_tree(NULL);
     *wait_status = end.wait_status;
+    if (rc == 0 && !end.interrupted && WIFSIGNALED(end.wait_status) && scope_daemon_is_given_up())
+        return error_set(GPUGATE_EDAEMON, "ctest was ended, because the daemon does not answer");
     return rc;
 }
 

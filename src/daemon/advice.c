@@ -55,8 +55,8 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_FLOORS:
         fprintf(out,
-                "beside what other workers keep on GPU %s. Declare its need in its marker, or let "
-                "it be rerun",
+                "beside what other processes keep between their tasks on GPU %s. Declare its need, "
+                "which then waits for them",
                 gpu);
         break;
     case CAUSE_OWN_FLOOR:
@@ -158,7 +158,8 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_RERUN:
         fprintf(out, "it ran more than once, and the side effects of a discarded attempt remain. "
-                     "If those made it fail, forbid reruns with --no-rerun");
+                     "If those made it fail, forbid reruns with --no-rerun, or for ctest "
+                     "--gpugate-no-rerun");
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "

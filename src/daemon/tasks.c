@@ -109,6 +109,8 @@ int tasks_on_check(struct message *message)
     struct core_task_result result = result_in(message);
     struct core_verdict_info info = core_task_check(message->core, client, &result);
 
+    if (wire_number(message->fields, WIRE_TAG_FLAGS) & WIRE_TASK_LEAVES_SERVER)
+        core_task_keep_servers(message->client);
     put_verdict(message, &info, NULL);
     return 0;
 }

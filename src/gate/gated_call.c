@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -166,6 +167,19 @@ static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
     return call->context_only ? answer : take_memory(call, gpu->account - 1, refusals);
 }
 
+/* A victim that keeps asking is sent SIGURG, which should not land in the gate's own call. */
+static void record_out_of_memory(enum runtime runtime)
+{
+    sigset_t urgent;
+    sigset_t before;
+
+    sigemptyset(&urgent);
+    sigaddset(&urgent, SIGURG);
+    pthread_sigmask(SIG_BLOCK, &urgent, &before);
+    runtime_record_out_of_memory(runtime);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static bool admit(struct gated_call *call)
 {
     bool exists;
@@ -186,7 +200,7 @@ static bool admit(struct gated_call *call)
     if (gpu)
         tell_user();
     if (!alloc_table.captures && answer != WIRE_WOULD_WAIT)
-        runtime_record_out_of_memory(call->runtime);
+        record_out_of_memory(call->runtime);
     call->status = STATUS_OUT_OF_MEMORY;
     return false;
 }

@@ -72,6 +72,7 @@ class Attempts:
         self._runs_here = 0  # the current test's attempts in this process, this one included
         self._current: _Attempt | None = None
         self._last = _Attempt()
+        self.runs_before_here = 0  # of the next test, if it is run again for a void teardown
         self.fixtures = SharedFixtures(library)
         self.interruption = Interruption(self._is_void)
         self.in_group = False  # an xdist worker sets this for a test that --dist keeps with others
@@ -112,9 +113,11 @@ class Attempts:
             return self._library.judge(Outcome.PASSED).again
         return False
 
-    def _judge(self, attempt: _Attempt) -> VerdictInfo:
+    def _judge(self, attempt: _Attempt, *, built_fixture: bool = False) -> VerdictInfo:
         with contextlib.suppress(GateError):
-            return self._library.judge(attempt.outcome, attempt.failure)
+            return self._library.judge(
+                attempt.outcome, attempt.failure, built_fixture=built_fixture
+            )
         return VerdictInfo()
 
     def _will_rerun(self, attempt: _Attempt) -> bool:
@@ -172,7 +175,7 @@ class Attempts:
         attempt = self._current = self._last = _Attempt()
         self._runs_here += 1
         self.interruption.has_happened = False
-        task = Task.for_test(
+        task = Task.of(
             item.nodeid,
             self.fixtures.bytes_used_by(item),
             rerunnable=self.may_rerun(item) and not self._is_last_attempt,
@@ -218,7 +221,10 @@ class Attempts:
             was_reset = attempt.outcome != Outcome.PASSED and self._will_rerun(attempt)
             if was_reset:
                 pytest_private.reset_for_rerun(item, attempt.stale_fixtures)
-            if self.interruption.has_happened:
+            if self.interruption.has_happened and self.fixtures.any_used_by(item):
+                # A shared fixture may have started a server for this test, and will use it again.
+                processes.kill_multiprocessing_children(attempt.own_since_ticks)
+            elif self.interruption.has_happened:
                 self.kill_children()
             caches.release(self._library, floor_bytes)
             self._take_reported_outcome(attempt, item.config)
@@ -239,7 +245,8 @@ class Attempts:
         if self._current is not None:
             yield
             return
-        self._waited_ms, self._runs_here, self._is_last_attempt = 0, 0, False
+        self._waited_ms, self._is_last_attempt = 0, False
+        self._runs_here, self.runs_before_here = self.runs_before_here, 0
         with self._attempt(item) as attempt:
             result = yield
         try:
@@ -269,7 +276,7 @@ class Attempts:
         attempt = self._current
         if not attempt or fixturedef.scope == "function":
             return
-        verdict = self._judge(attempt)
+        verdict = self._judge(attempt, built_fixture=not result.excinfo)
         attempt.fixtures_peak_bytes = verdict.peak_bytes
         if not result.excinfo and not verdict.again:
             attempt.own_since_ticks = processes.now_ticks() + 1

@@ -18,8 +18,11 @@ import pytest
 
 _UNWIND_SECONDS = 2  # that clean-up code may take before it is interrupted in turn
 
-# A test may replace the clock, so the real one is kept in an object that freezegun does not search.
+# A test may replace these, so the real ones are kept in objects that freezegun does not search.
 _now = functools.partial(time.monotonic)
+_thread_id = functools.partial(threading.get_ident)
+_get_handler = functools.partial(signal.getsignal, signal.SIGURG)
+_set_handler = functools.partial(signal.signal, signal.SIGURG)
 
 
 class Interruption:
@@ -27,6 +30,7 @@ class Interruption:
 
     def __init__(self, is_void: Callable[[], bool]) -> None:
         self._is_void = is_void
+        self._main_thread_id = threading.main_thread().ident
         self._spared_until = 0.0
         self.has_happened = False
 
@@ -39,18 +43,18 @@ class Interruption:
 
     @contextlib.contextmanager
     def allowed(self, *, is_teardown: bool) -> Iterator[None]:
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        if not in_main_thread or signal.getsignal(signal.SIGURG) != signal.SIG_DFL:
+        in_main_thread = _thread_id() == self._main_thread_id
+        if not in_main_thread or _get_handler() != signal.SIG_DFL:
             yield
             return
         self._spared_until = _now() + _UNWIND_SECONDS if is_teardown else 0
-        signal.signal(signal.SIGURG, self._on_signal)
+        _set_handler(self._on_signal)
         try:
             yield
         finally:
             self._spared_until = float("inf")
-            if signal.getsignal(signal.SIGURG) == self._on_signal:
-                signal.signal(signal.SIGURG, signal.SIG_DFL)
+            if _get_handler() == self._on_signal:
+                _set_handler(signal.SIG_DFL)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None, Any, None]:

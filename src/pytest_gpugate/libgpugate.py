@@ -71,14 +71,19 @@ class Task(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("flags", c_uint), ("fixture_bytes", c_int64))
 
     @classmethod
-    def for_test(cls, name: str, fixture_bytes: int, *, rerunnable: bool, in_group: bool) -> Task:
+    def of(
+        cls,
+        name: str,
+        fixture_bytes: int,
+        *,
+        rerunnable: bool,
+        in_group: bool,
+        is_teardown: bool = False,
+    ) -> Task:
         flags = _GPUGATE_TASK_RERUNNABLE if rerunnable else 0
-        return cls(encode(name), flags | (_WIRE_TASK_IN_GROUP if in_group else 0), fixture_bytes)
-
-    @classmethod
-    def for_teardown(cls, name: str, fixture_bytes: int, *, rerunnable: bool) -> Task:
-        flags = _GPUGATE_TASK_RERUNNABLE if rerunnable else 0
-        return cls(encode(name), flags | _WIRE_TASK_TEARDOWN, fixture_bytes)
+        flags |= _WIRE_TASK_IN_GROUP if in_group else 0
+        flags |= _WIRE_TASK_TEARDOWN if is_teardown else 0
+        return cls(encode(name), flags, fixture_bytes)
 
 
 class AttemptInfo(ctypes.Structure):
@@ -98,6 +103,7 @@ class _TaskResult(ctypes.Structure):
         ("failure", c_char_p),
         ("is_final", c_bool),
         ("framework_known", c_bool),
+        ("built_fixture", c_bool),
         ("framework_bytes", c_int64),
         ("compile_ms", c_int64),
         ("shared_bytes", c_int64),
@@ -234,8 +240,11 @@ class Library:
         """Waits until the task may start."""
         self._call("admit", byref(request), None)
 
-    def judge(self, outcome: Outcome, failure: str = "") -> VerdictInfo:
-        return self._call_for_verdict("task_judge", False, _TaskResult(outcome, encode(failure)))
+    def judge(
+        self, outcome: Outcome, failure: str = "", *, built_fixture: bool = False
+    ) -> VerdictInfo:
+        result = _TaskResult(outcome, encode(failure), built_fixture=built_fixture)
+        return self._call_for_verdict("task_judge", False, result)
 
     def end_task(
         self,

@@ -7,7 +7,9 @@ import contextlib
 import functools
 import os
 import signal
+import sys
 import time
+from collections.abc import Container
 from pathlib import Path
 
 _PARENT_FIELD, _START_FIELD = 1, 19  # of /proc/PID/stat, counted from the one after the name
@@ -22,7 +24,9 @@ def now_ticks() -> int:
     return int(_uptime() * _TICKS_PER_SECOND)
 
 
-def kill_descendants(ancestor: int, since_ticks: int = 0) -> None:
+def kill_descendants(
+    ancestor: int, since_ticks: int = 0, among: Container[int] | None = None
+) -> None:
     """Kills the children that started at that time or later, and all that those have started."""
     children = collections.defaultdict(list)
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -31,8 +35,16 @@ def kill_descendants(ancestor: int, since_ticks: int = 0) -> None:
             parent = int(fields[_PARENT_FIELD])
             if parent != ancestor or int(fields[_START_FIELD]) >= since_ticks:
                 children[parent].append(int(stat.parent.name))
-    descendants = children.pop(ancestor, [])
+    descendants = [pid for pid in children.pop(ancestor, []) if among is None or pid in among]
     for pid in descendants:
         descendants.extend(children.pop(pid, ()))
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
+
+
+def kill_multiprocessing_children(since_ticks: int) -> None:
+    """Python would wait for these at its exit."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing:
+        pids = {child.pid for child in multiprocessing.active_children()}
+        kill_descendants(os.getpid(), since_ticks, pids)

@@ -24,10 +24,16 @@ class SharedFixtures:
     def total_bytes(self) -> int:
         return sum(self._bytes.values())
 
+    def _sizes_for(self, item: pytest.Item) -> list[int]:
+        names = getattr(item, "fixturenames", ())
+        return [size for fixture, size in self._bytes.items() if fixture.argname in names]
+
+    def any_used_by(self, item: pytest.Item) -> bool:
+        return bool(self._sizes_for(item))
+
     def bytes_used_by(self, item: pytest.Item) -> int:
         """What the test would hold for them alone too, if it names them as arguments."""
-        names = getattr(item, "fixturenames", ())
-        return sum(size for fixture, size in self._bytes.items() if fixture.argname in names)
+        return sum(self._sizes_for(item))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:

@@ -22,10 +22,10 @@ def _report_of(item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestRep
     return report
 
 
-def _end_task(library: Library, item: pytest.Item, call: pytest.CallInfo[None]) -> VerdictInfo:
-    failure = failure_text(item, call.excinfo.value) if call.excinfo else ""
-    outcome = Outcome.FAILED if call.excinfo else Outcome.PASSED
+def _judge(library: Library, outcome: Outcome, failure: str, *, ends: bool) -> VerdictInfo:
     with contextlib.suppress(GateError):
+        if not ends:
+            return library.judge(outcome, failure)
         return library.end_task(
             outcome, failure, reported=False, framework_bytes=None, shared_bytes=0
         )
@@ -39,21 +39,33 @@ def tear_down(
     upcoming: pytest.Item | None,
     *,
     rerunnable: bool,
-) -> pytest.TestReport | None:
-    """Returns None if `previous` has to run again, and this worker has to be replaced."""
+) -> pytest.TestReport | VerdictInfo:
+    """Returns the verdict in place of a report, if `previous` has to run again."""
     is_task = attempts.fixtures.any_alive
     if is_task:
-        fixture_bytes = attempts.fixtures.bytes_used_by(previous)
+        task = Task.of(
+            previous.nodeid,
+            attempts.fixtures.bytes_used_by(previous),
+            rerunnable=rerunnable,
+            in_group=attempts.in_group,
+            is_teardown=True,
+        )
         with contextlib.suppress(GateError):
-            library.begin_task(
-                Task.for_teardown(previous.nodeid, fixture_bytes, rerunnable=rerunnable)
-            )
+            library.begin_task(task)
     around = attempts.interruption.allowed(is_teardown=True)
     call = pytest_private.tear_down_before(previous, upcoming, around)
-    caches.release(library, library.held_bytes())
-    verdict = _end_task(library, previous, call) if is_task else VerdictInfo()
+    errors = [call.excinfo.value] if call.excinfo else []
+    outcome = Outcome.FAILED if errors else Outcome.PASSED
+    failure = "".join(failure_text(previous, error) for error in errors)
+    # Nobody is told of a void error. Its memory is freed first, or it would count as a leak.
+    is_void = is_task and bool(errors) and _judge(library, outcome, failure, ends=False).again
+    report = None if is_void else _report_of(previous, call)
+    caches.drop_locals(errors)
+    caches.release(library, 0 if errors else library.held_bytes())
+    verdict = _judge(library, outcome, failure, ends=True) if is_task else VerdictInfo()
     if verdict.again:
-        return None
-    report = _report_of(previous, call)
+        pytest_private.reset_for_rerun(previous, [])
+        return verdict
+    report = report or _report_of(previous, call)
     verdicts.annotate(previous, report, verdict)
     return report

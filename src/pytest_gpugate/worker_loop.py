@@ -15,7 +15,7 @@ import pytest
 from . import groups, pytest_private, report_buffer, teardowns
 from .assignments import UNASSIGNED, Assignments
 from .attempts import Attempts
-from .libgpugate import GateError, Library, Order
+from .libgpugate import GateError, Library, Order, VerdictInfo
 
 
 class Link(Protocol):
@@ -35,9 +35,13 @@ def _last_teardown(calls: list[report_buffer.Call]) -> int:
 
 
 def _merge_teardown(calls: list[report_buffer.Call], shared: pytest.TestReport) -> None:
-    """Adds the teardown of shared fixtures to the report of the test's own, unless that failed."""
+    """Adds the teardown of shared fixtures to the report of the test's own."""
     own = next((call.report for call in calls[_last_teardown(calls) :]), None)
-    if own is None or own.failed:
+    if own is None:
+        return
+    if own.failed:
+        if shared.failed:
+            own.longrepr = f"{own.longrepr}\n\n{shared.longrepr}"
         return
     own.sections = shared.sections
     if not shared.passed:
@@ -123,21 +127,33 @@ class WorkerLoop:
                 return
             if not self._assignments.take(index, self._link.serial):
                 continue
-            began, self._latest_index = time.perf_counter(), index
-            self._link.attribute_reports(index)
             self._attempts.in_group = groups.GROUPINGS[mode](item) is not None
-            # The next test is not known yet. A copy of this one keeps all shared fixtures alive.
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))
-            if self._attempts.last_verdict.again:
-                self._assignments.put_back(index)
-            else:
-                self._unfinished = (index, time.perf_counter() - began)
+            self._run_test(index)
             # A skipped test is tried again on a larger GPU. If its group has begun, the rest stays
             # here although the daemon says to move, because the group's fixtures are built here.
             stays = has_begun and self._attempts.skipped_without_gpu
             if self._attempts.last_verdict.move and not stays:
                 return
             has_begun = True
+
+    def _run_test(self, index: int) -> None:
+        item = self._session.items[index]
+        began, self._latest_index = time.perf_counter(), index
+        self._link.attribute_reports(index)
+        # The next test is not known yet. A copy of this one keeps all shared fixtures alive.
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))
+        if self._attempts.last_verdict.again:
+            self._assignments.put_back(index)
+        else:
+            self._unfinished = (index, time.perf_counter() - began)
+
+    def _run_previous_again(self, verdict: VerdictInfo, upcoming: pytest.Item | None) -> bool:
+        if verdict.move:
+            self._assignments.put_back(self._latest_index)
+            return False
+        self._attempts.runs_before_here = 1
+        self._run_test(self._latest_index)
+        return self._finish_previous(upcoming) and not self._attempts.last_verdict.move
 
     def _publish_what_is_settled(self, calls: list[report_buffer.Call]) -> None:
         """The teardown of a shared fixture may yet make the whole attempt void."""
@@ -146,11 +162,11 @@ class WorkerLoop:
         report_buffer.replay(calls[:cut])
 
     def _finish_previous(self, upcoming: pytest.Item | None) -> bool:
-        """Returns false if the teardown was void, and has cost the previous test its attempt."""
+        """Returns false if the teardown was void, and this worker has to be replaced."""
         calls, self._last_calls = self._last_calls, []
         unfinished, self._unfinished = self._unfinished, None
         if pytest_private.has_teardown_before(self._session, upcoming):
-            previous = self._session.items[unfinished[0] if unfinished else self._latest_index]
+            previous = self._session.items[self._latest_index]
             rerunnable = (
                 unfinished is not None
                 and self._attempts.may_rerun(previous)
@@ -164,10 +180,8 @@ class WorkerLoop:
             except BaseException:
                 report_buffer.replay(calls)
                 raise
-            if report is None:
-                if unfinished:
-                    self._assignments.put_back(unfinished[0])
-                return False
+            if isinstance(report, VerdictInfo):
+                return self._run_previous_again(report, upcoming)
             _merge_teardown(calls, report)
         report_buffer.replay(calls)
         if unfinished:

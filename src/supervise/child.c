@@ -247,11 +247,11 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
 
     do {
         if (watch->on_tick && clock_now_ms() >= tick_ms) {
-            enum child_tick tick = watch->on_tick();
+            enum child_tick tick = watch->on_tick(end->interrupted);
             int64_t pause_ms = tick == CHILD_TICK_SOON ? 0 : (clock_now_ms() - began_ms) / 10;
 
             if (tick == CHILD_TICK_END) {
-                end->wait_status = W_EXITCODE(0, SIGKILL);
+                end->wait_status = W_EXITCODE(0, end->interrupted ? SIGINT : SIGKILL);
                 return false;
             }
             tick_ms = clock_now_ms() + clamp64(pause_ms, TICK_MS, TICK_SLOWEST_MS);

@@ -25,7 +25,7 @@ struct child_watch {
     void (*on_interrupt)(void);
 
     /* Says when to call it next. May be NULL. */
-    enum child_tick (*on_tick)(void);
+    enum child_tick (*on_tick)(bool interrupted);
 };
 
 struct child_end {

@@ -33,6 +33,16 @@ bool scope_is_connected(void)
     return connected;
 }
 
+bool scope_daemon_is_given_up(void)
+{
+    state_lock();
+
+    bool is_given_up = connection_is_given_up();
+
+    state_unlock();
+    return is_given_up;
+}
+
 void queue_time_update(struct queue_time *queued, int64_t reported_ms)
 {
     queued->total_ms +=

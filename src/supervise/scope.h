@@ -13,6 +13,7 @@ int scope_join(unsigned lane_flags, uint64_t *lane);
 
 /* Check this before an optional call: waiting for the daemon would stall signals and output. */
 bool scope_is_connected(void);
+bool scope_daemon_is_given_up(void);
 
 /* A number from the run's summary, or `fallback` if the daemon cannot say. */
 int64_t scope_figure(enum wire_tag tag, int64_t fallback);

@@ -6,10 +6,12 @@
 #include "client/ancestry.h"
 #include "client/connection.h"
 #include "supervise/fdinfo.h"
+#include "supervise/scope.h"
 #include "supervise/tree.h"
 #include "util/environment.h"
 
 #define PIDS_MAX 4096
+#define SILENCE_AFTER_INTERRUPT_MS 3000
 
 static void kill_from(pid_t root)
 {
@@ -59,7 +61,7 @@ static bool carry_out_orders(struct wire_view reply)
 }
 
 /* Nothing is sent while the daemon is away, so that the command's signals and clock go on. */
-static enum child_tick report(const struct fdinfo_use *uses, size_t count)
+static enum child_tick report(const struct fdinfo_use *uses, size_t count, bool interrupted)
 {
     struct state *state = state_lock();
     struct call call = call_begin(WIRE_WATCH);
@@ -76,19 +78,28 @@ static enum child_tick report(const struct fdinfo_use *uses, size_t count)
     }
     if (connection_is_open())
         connection_call(state, &call);
+
+    /* A program that waits for the daemon cannot act on the user's signal. */
+    bool is_wedged = interrupted && connection_silent_ms() >= SILENCE_AFTER_INTERRUPT_MS;
+
     state_unlock();
 
     bool ends_own = carry_out_orders(call.reply);
 
     call_free(&call);
-    if (ends_own)
+    if (ends_own || is_wedged)
         return CHILD_TICK_END;
     return count || environment_text(ENV_LIMIT) ? CHILD_TICK_SOON : CHILD_TICK_LATER;
 }
 
-enum child_tick watch_run(void)
+enum child_tick watch_run(bool interrupted)
 {
-    return report(NULL, 0);
+    return report(NULL, 0, interrupted);
+}
+
+enum child_tick watch_ctest(bool interrupted)
+{
+    return scope_daemon_is_given_up() ? CHILD_TICK_END : watch_run(interrupted);
 }
 
 static bool has_amd_gpu(void)
@@ -102,7 +113,7 @@ static bool has_amd_gpu(void)
     return has;
 }
 
-enum child_tick watch_task(void)
+enum child_tick watch_task(bool interrupted)
 {
     static pid_t pids[PIDS_MAX];
     static struct fdinfo_use uses[GPUS_MAX];
@@ -112,5 +123,5 @@ enum child_tick watch_task(void)
     if (has_amd_gpu())
         count =
             fdinfo_read("/proc", pids + 1, tree_list(getpid(), pids, PIDS_MAX) - 1, uses, GPUS_MAX);
-    return report(uses, count);
+    return report(uses, count, interrupted);
 }

@@ -7,7 +7,10 @@
 #include "supervise/child.h"
 
 /* For a run whose tasks have owners of their own. */
-enum child_tick watch_run(void);
+enum child_tick watch_run(bool interrupted);
+
+/* The same for ctest, which is ended if the daemon is, as each test would wait for it in turn. */
+enum child_tick watch_ctest(bool interrupted);
 
 /* For the supervisor's own task, whose DRM memory it reports too. */
-enum child_tick watch_task(void);
+enum child_tick watch_task(bool interrupted);

@@ -33,8 +33,9 @@ enum wire_type {
      * NEEDS_START; for a rerun alone, FLAGS (for reserving everything) and GPU... (where the last
      * attempt ran) */
     WIRE_TASK_BEGIN = 4,
-    /* OUTCOME, TEXT (of the failure), FINAL -> the verdict if the attempt ended at once: VERDICT,
-     * AGAIN, MOVE, DENIED, WAITED_MS, BYTES (the peak), TEXT (advice) */
+    /* OUTCOME, TEXT (of the failure), FINAL, FLAGS (WIRE_TASK_LEAVES_SERVER, of the processes so
+     * far) -> the verdict if the attempt ended at once: VERDICT, AGAIN, MOVE, DENIED, WAITED_MS,
+     * BYTES (the peak), TEXT (advice) */
     WIRE_TASK_CHECK = 5,
     /* The fields of TASK_CHECK, FRAMEWORK_BYTES, COMPILE_MS, SHARED_BYTES -> the verdict */
     WIRE_TASK_END = 6,

@@ -83,6 +83,13 @@ def test_foreign_use_counts_only_if_it_was_there_when_the_run_began(rig):
 
 
 @native
+def test_a_command_that_skips_beside_foreign_use_gets_a_warning(rig):
+    rig.machine.use_foreign(8 * GIB)
+    result = rig.run(rig.gated(["sh", "-c", "$0 info; exit 77", *rig.program()]))
+    assert (result.returncode, "programs outside gpugate use" in result.stderr) == (77, True)
+
+
+@native
 def test_the_figure_stays_within_a_limit(rig):
     assert rig.run(rig.gated(rig.program("info"), "--limit", "4G")).stdout == "0 4096\n"
 

@@ -3,7 +3,7 @@
 import pytest
 from ctest_trees import Tree, verdicts
 from rig import is_alive
-from suite import assert_passed, notes, run_gated, write_suite
+from suite import assert_passed, notes, outcomes, pytest_command, run_gated, write_suite
 
 native = pytest.mark.native
 
@@ -15,7 +15,8 @@ def test_a_child_that_a_test_left_behind_makes_way_for_a_later_test(make_rig):
 
         def test_leaves_a_child():
             actor = os.environ["EMULATED_GPU_LIBRARIES"] + "/actor"
-            child = subprocess.Popen([actor, "linear 12288", "sleep 600000"], stdout=subprocess.PIPE)
+            steps = ["linear 12288", "sleep 600000"]
+            child = subprocess.Popen([actor, *steps], stdout=subprocess.PIPE)
             child.stdout.readline()
             note(child.pid)
 
@@ -30,6 +31,32 @@ def test_a_child_that_a_test_left_behind_makes_way_for_a_later_test(make_rig):
     assert_passed(rig, result, 3)
     assert "killed 1 process that a test had left holding memory" in result.stdout
     assert not is_alive(int(notes(rig)[0]))
+
+
+def test_a_server_that_a_shared_fixture_started_is_never_killed(make_rig):
+    rig = make_rig().set_timers(stall_idle=0.5).start_daemon()
+    source = """
+        import subprocess
+
+        @pytest.fixture(scope="session")
+        def server():
+            if not notes():
+                actor = os.environ["EMULATED_GPU_LIBRARIES"] + "/actor"
+                steps = ["linear 12288", "sleep 600000"]
+                child = subprocess.Popen([actor, *steps], stdout=subprocess.PIPE)
+                child.stdout.readline()
+                note(child.pid)
+            return int(notes()[0])
+
+        def test_starts_it(server): pass
+        def test_large(): torch.empty(20)
+        def test_uses_it(server): assert pathlib.Path(f"/proc/{server}/cmdline").read_text()
+    """
+    write_suite(rig, source)
+    process = rig.start(rig.gated(pytest_command("-n", "1")))
+    rig.on_close(lambda: rig.kill(process))
+    assert "beside what other processes keep" in rig.finish(process).stdout
+    assert list(outcomes(rig).values()) == ["passed", "failure", "passed"]
 
 
 @native

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from ctest_trees import Tree
 from rig import GPUGATE, wait_for
 
 pytestmark = pytest.mark.native
@@ -29,6 +30,24 @@ def test_a_run_ends_on_an_interrupt(rig, options):
     with rig.daemon_stopped():
         process.send_signal(signal.SIGINT)
         assert rig.finish(process, patience=60).returncode == -signal.SIGINT
+
+
+def test_an_interrupt_ends_a_command_that_cannot_act_on_it(rig):
+    rig.set_timers(daemon_return=1000)
+    process = rig.start(rig.gated(["sh", "-c", "trap '' INT; touch begun; exec sleep 1000"]))
+    wait_for((rig.work / "begun").exists)
+    with rig.daemon_stopped():
+        process.send_signal(signal.SIGINT)
+        assert rig.finish(process, patience=60).returncode == -signal.SIGINT
+
+
+def test_ctest_does_not_wait_for_each_test_in_turn(rig):
+    tests = "".join(f'add_test(t{i} sh -c "touch ../begun; sleep 1")\n' for i in range(1000))
+    process = Tree(rig.set_timers(daemon_return=2)).write_tests(tests).start()
+    wait_for((rig.work / "begun").exists)
+    with rig.daemon_stopped():
+        result = rig.finish(process, patience=60)
+    assert (result.returncode, "the daemon does not answer" in result.stderr) == (125, True)
 
 
 def test_each_wait_for_the_daemon_ends_with_its_cause(rig):

@@ -1,6 +1,7 @@
 """An attempt that got an answer which it would not get alone is void, whatever it reports."""
 
 import json
+import textwrap
 
 import pytest
 from ctest_trees import Tree, verdicts
@@ -131,6 +132,35 @@ def test_really_fails():
     write_suite(rig, FITS + source)
     result = run_gated(rig, "-n", "1")
     assert ("1 failed, 3 passed" in result.stdout, reruns(result)) == (True, 0)
+
+
+def test_a_refusal_beside_its_own_fixture_does_not_take_a_test_out_of_its_group(rig):
+    source = """
+@pytest.fixture(scope="module")
+def model(): return torch.empty(6)
+
+def test_first(model): pass
+def test_refused_alone_too(model): assert not fits(20)
+"""
+    write_suite(rig, FITS + source)
+    result = run_gated(rig, "-n", "1", "--dist", "loadfile")
+    assert ("2 passed" in result.stdout, reruns(result)) == (True, 0)
+
+
+def test_a_test_that_replaces_signal_sees_only_its_own_calls(rig):
+    source = """
+        import signal, unittest.mock
+
+        @pytest.fixture
+        def handlers():
+            with unittest.mock.patch("signal.signal") as replaced:
+                yield replaced
+            replaced.assert_not_called()
+
+        def test_it(handlers): pass
+    """
+    write_suite(rig, source)
+    assert_passed(rig, run_gated(rig), 1)
 
 
 def test_a_forced_flush_that_gets_no_retry_is_a_refusal(rig):
@@ -283,6 +313,39 @@ def test_two_shared_teardowns_that_do_not_fit_together_both_pass(rig):
     assert_passed(rig, result, 2)
     totals = json.loads(rig.gpugate("report", "--json").stdout)["totals"]
     assert (totals["tests"], totals["reruns"], reruns(result)) == (2, 1, 1)
+
+
+def test_a_void_teardown_in_a_group_is_rerun_in_the_groups_process(rig):
+    source = """
+        state = []
+
+        @pytest.fixture(scope="module")
+        def model():
+            yield torch.empty(0.01)
+            grow()
+
+        def test_first(model): state.append(1)
+        def test_last(model): assert state == [1]
+    """
+    write_suite(rig, GROW + textwrap.dedent(source))
+    result = run_into_deadlock(rig, rig.gated(pytest_command("-n", "1", "--dist", "loadfile")))
+    assert_passed(rig, result, 2)
+    assert junit_properties(rig)["test_last"]["gpugate_rerun_process"] == "same"
+
+
+def test_a_shared_teardowns_error_is_reported_beside_the_tests_own(rig):
+    source = """
+        @pytest.fixture(scope="session")
+        def shared():
+            yield
+            raise ValueError("of the " + "session")
+
+        def test_it(shared, request):
+            request.addfinalizer(lambda: 1 / 0)
+    """
+    write_suite(rig, source)
+    shown = run_gated(rig, "-n", "1").stdout
+    assert ("ZeroDivisionError" in shown, "of the session" in shown) == (True, True)
 
 
 def test_an_error_in_a_shared_teardown_is_in_the_report(rig):

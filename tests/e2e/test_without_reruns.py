@@ -45,7 +45,7 @@ def test_programs_that_outgrow_their_history_lose_one_and_pass_next_time(make_ri
     rig = make_rig().set_timers(stall_idle=0.4).start_daemon()
     # The names stay the same, since the steps come through a pipe.
     script = """
-        steps() { echo linear 9000; echo sleep 1; until test -e go; do sleep 0.05; done; echo linear $MORE; }
+        steps() { echo linear 9000; until test -e go; do sleep 0.05; done; echo linear $MORE; }
         for name in a b; do steps | (exec -a $name $0) >$name.out & done; wait
     """
 

@@ -100,11 +100,19 @@ void lane_follow_pool(const struct core *core, struct core_lane *lane, int p)
         lane->main_pool = core->gpus[core->pools[p].gpu].pool;
 }
 
-void task_leave_to_driver(struct core_lane *lane, const struct core_amount *amount)
+/* Untracked memory is left out, because it shows late and may be an earlier test's. */
+void task_leave_to_driver(const struct core *core, struct core_lane *lane,
+                          const struct core_amount *amount)
 {
-    lane->task.evidence.left_to_driver = true;
-    /* The worker's own floor does not count, because a fresh process would be without it. */
-    lane->task.evidence.refused_bytes = task_held_bytes(lane, amount->pool) + amount->bytes;
+    const struct lane_account *account = &lane->accounts[amount->pool];
+    struct evidence *evidence = &lane->task.evidence;
+    int64_t inherited_bytes = task_inherited_bytes(lane, amount->pool);
+
+    evidence->left_to_driver = true;
+    evidence->refused_bytes =
+        max64(0, account->held_bytes - account->untracked_bytes - inherited_bytes) + amount->bytes;
+    evidence->refused_beside_floors |=
+        core->pools[amount->pool].floor_bytes > lane_floor_bytes(core, lane, amount->pool);
 }
 
 void lane_drop_claims(const struct core *core, struct core_lane *lane)
@@ -121,6 +129,11 @@ int64_t task_inherited_bytes(const struct core_lane *lane, int p)
     if (!lane->tasks_run || lane_is_one_shot(lane))
         return 0;
     return max64(0, account->floor_bytes - account->first_floor_bytes - fixture_bytes);
+}
+
+bool task_inherits_much(const struct core *core, const struct core_lane *lane, int p)
+{
+    return task_inherited_bytes(lane, p) > lane_context_bytes(core, lane, p);
 }
 
 static bool is_ancestor(const struct core_client *ancestor, const struct core_client *client)
@@ -142,7 +155,7 @@ static bool client_waits(const struct core *core, const struct core_client *clie
 
 bool lane_runs(const struct core *core, const struct core_lane *lane)
 {
-    if (!lane->request_count || lane->state == LANE_ABORTING)
+    if (!lane->request_count || lane_is_refused(lane))
         return true;
     LIST_EACH (struct core_client, client, &lane->clients) {
         EACH_POOL (p, core) {

@@ -31,8 +31,9 @@ void lane_abort(const struct core *core, struct core_lane *lane);
 /* Makes this pool's GPU the lane's main one, unless the lane has a context on its present one. */
 void lane_follow_pool(const struct core *core, struct core_lane *lane, int p);
 
-/* Notes that the driver has the last word on this amount, and how much the task would then hold. */
-void task_leave_to_driver(struct core_lane *lane, const struct core_amount *amount);
+/* Notes that the driver has the last word on this amount, and what the task would hold alone. */
+void task_leave_to_driver(const struct core *core, struct core_lane *lane,
+                          const struct core_amount *amount);
 
 void lane_drop_claims(const struct core *core, struct core_lane *lane);
 
@@ -44,6 +45,12 @@ static inline bool lane_is_one_shot(const struct core_lane *lane)
 static inline bool lane_is_worker(const struct core_lane *lane)
 {
     return lane->kind == LANE_WORKER;
+}
+
+/* True while the lane's requests are refused, so that its task ends. */
+static inline bool lane_is_refused(const struct core_lane *lane)
+{
+    return lane->state == LANE_ABORTING && !lane->task.goes_on;
 }
 
 static inline bool lane_is_exiting(const struct core_lane *lane)
@@ -101,6 +108,9 @@ static inline int64_t lane_floor_bytes(const struct core *core, const struct cor
 
 /* The part of the floor that the task would not have alone, in a fresh process. */
 int64_t task_inherited_bytes(const struct core_lane *lane, int p);
+
+/* True if that is more than code and workspaces would account for. */
+bool task_inherits_much(const struct core *core, const struct core_lane *lane, int p);
 
 /*
  * True if no process of the lane waits, or if one that holds memory does not. A process is taken to

@@ -112,7 +112,9 @@ struct core_client {
     struct core_lane *lane;
     bool nested; /* the client supervises a task inside another process's task */
     uint64_t token, ancestors[ANCESTORS_KEPT]; /* of the processes; 0 if not known */
-    bool must_end;                             /* see leftovers.h */
+    uint64_t joined_serial;
+    bool is_server; /* a shared fixture has started it */
+    bool must_end;  /* see leftovers.h */
     uint64_t exclusive_gpus;
     bool pauses_cpu;
     struct core_client *next_exclusive; /* a total */
@@ -130,6 +132,7 @@ struct free_figure {
 struct lane_account {
     int64_t floor_bytes;       /* the allocated part of the floor; contexts come on top */
     int64_t first_floor_bytes; /* that part before the first task, which each task has alone too */
+    int64_t untracked_before_bytes; /* when the task began */
     struct free_figure figure;
     int64_t claim_bytes, mean_bytes;
     int64_t fullest_bytes; /* the pool's highest use during the task */
@@ -148,7 +151,7 @@ struct lane_account {
 enum isolation {
     ISOLATION_NONE,
     ISOLATION_ALONE, /* beside no other task */
-    ISOLATION_FRESH, /* in a new process, beside no other worker's floor */
+    ISOLATION_FRESH, /* and beside no other worker's floor */
 };
 
 /* What one attempt hands to the next. */
@@ -174,15 +177,16 @@ struct retry {
 
 /* What the core has seen of an attempt. The verdict follows from this and from the result. */
 struct evidence {
-    bool crowded;              /* another task held memory beside it */
-    bool beside_tasks;         /* another task ran beside it, perhaps with untracked memory */
-    bool beside_floors;        /* another worker had a floor */
-    bool beside_foreign;       /* see ledger_has_new_foreign_use() */
-    bool over_limit;           /* its latest request would have passed its limit */
-    bool untracked_over_limit; /* its untracked memory has passed that limit */
-    bool refused_quarantine;   /* it needed a quarantined GPU, and could not move */
-    bool left_to_driver;       /* a request went to the driver with no room left */
-    bool suite_is_judged;      /* it last ran a suite, whose tests have had their own verdicts */
+    bool crowded;               /* another task held memory beside it */
+    bool beside_tasks;          /* another task ran beside it, perhaps with untracked memory */
+    bool beside_floors;         /* another worker had a floor */
+    bool beside_foreign;        /* see ledger_has_new_foreign_use() */
+    bool over_limit;            /* its latest request would have passed its limit */
+    bool untracked_over_limit;  /* its untracked memory has passed that limit */
+    bool refused_quarantine;    /* it needed a quarantined GPU, and could not move */
+    bool left_to_driver;        /* a request went to the driver with no room left... */
+    bool refused_beside_floors; /* ...and another lane's floor was still there */
+    bool suite_is_judged;       /* it last ran a suite, whose tests have had their own verdicts */
     int64_t refused_bytes; /* what it would have held, at the latest request left to the driver */
     int64_t need_bytes;    /* the least of those that the driver did refuse */
     uint64_t refused_gpu;  /* the bit of the GPU that last had no room for it */
@@ -230,6 +234,7 @@ struct core_task {
     bool is_teardown;   /* see WIRE_TASK_TEARDOWN */
     bool in_exit;       /* the teardown is that of a worker that has been told to exit */
     bool never_ran;     /* the task was made a victim before it started */
+    bool goes_on;       /* the victim could not be ended, and its requests are served again */
     bool dispatched;    /* the task's load was counted when its group was handed out */
     bool provisional;   /* see WIRE_REQUEST_PROVISIONAL */
     bool restored;      /* the task began under an earlier daemon, so its usage is incomplete */

@@ -10,6 +10,7 @@ static void sum_lane_account(struct core *core, struct core_lane *lane, int p)
 
     *sum = (struct lane_account){.floor_bytes = sum->floor_bytes,
                                  .first_floor_bytes = sum->first_floor_bytes,
+                                 .untracked_before_bytes = sum->untracked_before_bytes,
                                  .figure = sum->figure,
                                  .claim_bytes = sum->claim_bytes,
                                  .mean_bytes = sum->mean_bytes,

@@ -4,7 +4,6 @@
 #include "core/ledger/ledger.h"
 #include "core/policy/access.h"
 #include "core/policy/blocker.h"
-#include "core/policy/void_attempt.h"
 
 /* The amount that the lane could not have even with the GPU to itself, or NULL. */
 static const struct core_amount *hopeless_amount(const struct core *core,
@@ -50,7 +49,7 @@ struct admission admission_choose(const struct core *core, const struct core_req
 
     if (blocker)
         access_blocker(core, request, &amount);
-    if (lane->state == LANE_ABORTING && (blocker || !void_attempt_cannot_be_ended(core, lane)))
+    if (lane_is_refused(lane))
         return answer_now(WIRE_VICTIM, amount);
     if (hopeless && request->spec.kind == WIRE_KIND_RESERVATION)
         return answer_now(WIRE_TOO_LARGE, hopeless);

@@ -119,9 +119,14 @@ bool deadlock_overtakes(const struct core *core, const struct core_request *requ
     return false;
 }
 
-/* A worker can be retired once its test ends. A lane with no owner runs to its end, and exits. */
-static bool may_give_up_floor(const struct core_lane *lane)
+/*
+ * A worker can be retired once its test ends. A lane with no owner runs to its end, and exits. So
+ * does a suite with no workers, but only a task that its floor has failed before waits for that.
+ */
+static bool may_give_up_floor(const struct core_lane *lane, const struct core_lane *waiter)
 {
+    if (lane->kind == LANE_SESSION && waiter->task.origin.isolation == ISOLATION_FRESH)
+        return (lane->tasks_run || lane_in_task(lane)) && !lane->request_count;
     return lane_is_worker(lane) ? !lane->request_count : !lane->owner;
 }
 
@@ -130,7 +135,7 @@ bool deadlock_floors_may_go(const struct core *core, const struct core_request *
     if (core->pools[p].pending_free_bytes > core->pools[p].spec.headroom_bytes)
         return true;
     LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other != request->client->lane && may_give_up_floor(other) &&
+        if (other != request->client->lane && may_give_up_floor(other, request->client->lane) &&
             lane_floor_bytes(core, other, p) > 0)
             return !deadlock_is_assumed(core, request);
     return false;

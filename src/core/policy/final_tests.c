@@ -70,7 +70,6 @@ bool final_tests_need_new_worker(const struct core *core, const struct core_lane
 {
     int p = lane->main_pool;
 
-    return is_final_test(lane) && !lane->task.in_group &&
-           task_inherited_bytes(lane, p) > lane_context_bytes(core, lane, p) &&
+    return is_final_test(lane) && !lane->task.in_group && task_inherits_much(core, lane, p) &&
            !fits(core, p, peak_bytes_of(lane, p), lane_floor_bytes(core, lane, p));
 }

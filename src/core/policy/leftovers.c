@@ -8,7 +8,7 @@ bool leftovers_includes(const struct core_client *client, const struct core_lane
     const struct core_lane *home = client->lane;
 
     return home->runs_tests && (home->kind == LANE_ORPHANED || home->state == LANE_EXITING) &&
-           client != home->owner && client->token && !client->must_end &&
+           client != home->owner && client->token && !client->is_server && !client->must_end &&
            client->accounts[p].context != CONTEXT_NONE &&
            run_outermost(home->run) == run_outermost(lane->run);
 }

@@ -2,6 +2,7 @@
  * A leftover is a process that a test started, and that has outlived the test's worker or command.
  * A later test would not meet it alone, so it is ended once it keeps a test of its own run from
  * memory that the test needs. Until then it is left alone, because it may serve other tests.
+ * What a shared fixture has started is meant to, and is never ended.
  */
 #pragma once
 

@@ -4,6 +4,18 @@
 #include "core/ledger/ledger.h"
 #include "core/policy/placement.h"
 
+/* True if a new process would be without something that may have been in the attempt's way. */
+static bool own_floor_is_suspect(const struct judgement *judgement)
+{
+    const struct core_lane *lane = judgement->lane;
+
+    if (!lane_is_worker(lane) || !lane->tasks_run)
+        return false;
+    /* A group's later tests may depend on this process, so a mere possibility is not enough. */
+    return !judgement->task->in_group || !judgement->seen->left_to_driver ||
+           task_inherits_much(judgement->core, lane, lane->main_pool);
+}
+
 /* A worker's test runs again in a new process, unless it has to stay with its group and can. */
 static void discard(struct judgement *judgement, bool leaves_group)
 {
@@ -21,7 +33,7 @@ static bool isolate(struct judgement *judgement, enum isolation isolation)
         return false;
     judgement->retry.isolation = isolation;
     judgement->retry.alone_gpus = task_gpus(judgement->core, judgement->lane);
-    discard(judgement, isolation == ISOLATION_FRESH);
+    discard(judgement, false);
     return true;
 }
 
@@ -29,7 +41,7 @@ static bool isolate(struct judgement *judgement, enum isolation isolation)
 static bool discard_and_isolate(struct judgement *judgement)
 {
     if (!isolate(judgement, ISOLATION_ALONE))
-        discard(judgement, judgement->retry.isolation == ISOLATION_FRESH);
+        discard(judgement, false);
     return true;
 }
 
@@ -65,7 +77,7 @@ void rerun_with_teardown(struct judgement *judgement)
 {
     judgement->retry.isolation = ISOLATION_FRESH;
     judgement->retry.ends_fixtures = true;
-    discard(judgement, true);
+    discard(judgement, judgement->info.move);
 }
 
 void rerun_victim(struct judgement *judgement)
@@ -77,7 +89,7 @@ void rerun_victim(struct judgement *judgement)
         retry->claim_bytes =
             scale64(max64(task->usage.wanted_bytes, retry->claim_bytes), CLAIM_RAISE_PERCENT, 100);
     if (!task->holder || retry->attempt < 2 || !rerun_alone(judgement))
-        discard(judgement, retry->isolation == ISOLATION_FRESH);
+        discard(judgement, false);
 }
 
 /*
@@ -142,16 +154,26 @@ static bool rerun_after_untracked(struct judgement *judgement)
     return discard_and_isolate(judgement);
 }
 
+/* The new process has no floor of its own, so this too happens only once. */
+static bool rerun_without_own_floor(struct judgement *judgement)
+{
+    if (!judgement->may_rerun || !own_floor_is_suspect(judgement) ||
+        (judgement->retry.isolation == ISOLATION_FRESH && judgement->retry.needs_new_process))
+        return false;
+    isolate(judgement, ISOLATION_FRESH);
+    discard(judgement, true);
+    return true;
+}
+
 static bool rerun_on_same_gpu(struct judgement *judgement)
 {
     const struct evidence *seen = judgement->seen;
-    const struct core_lane *lane = judgement->lane;
-    /* Before a request went to the driver, the other tasks and the idle workers had made way. */
+    /* Before a request went to the driver, the other tasks and most floors had made way. */
     bool crowd = seen->flushes || (seen->crowded && !seen->left_to_driver);
-    bool floors = lane_is_worker(lane) ? lane->tasks_run || seen->beside_floors
-                                       : seen->beside_floors && !seen->left_to_driver;
+    bool floors = seen->left_to_driver ? seen->refused_beside_floors : seen->beside_floors;
 
     return rerun_after_untracked(judgement) || (crowd && rerun_alone(judgement)) ||
+           rerun_without_own_floor(judgement) ||
            ((floors || seen->figure_estimated) && isolate(judgement, ISOLATION_FRESH));
 }
 
@@ -167,20 +189,24 @@ bool rerun_with_more_room(struct judgement *judgement)
             rerun_after_foreign(judgement));
 }
 
+bool rerun_figure_met_foreign(const struct judgement *judgement, bool passed)
+{
+    const struct core_pool *pool = &judgement->core->pools[judgement->lane->main_pool];
+    int64_t bytes = judgement->seen->figure_foreign_bytes;
+
+    return bytes && (!passed || pool->foreign_bytes + ledger_noise_bytes(pool) < bytes);
+}
+
 /* A figure that was as high as it is alone, or higher, is not suspected unless the attempt fails.
  */
 static bool rerun_for_figures(struct judgement *judgement, enum gpugate_outcome outcome)
 {
     const struct evidence *seen = judgement->seen;
-    const struct core_pool *pool = &judgement->core->pools[judgement->lane->main_pool];
     bool passed = outcome == GPUGATE_OUTCOME_PASSED;
-    bool foreign_has_gone =
-        pool->foreign_bytes + ledger_noise_bytes(pool) < seen->figure_foreign_bytes;
 
     if (seen->figure_borrowed && !passed && rerun_on_larger_gpu(judgement, 0))
         return true;
-    if (seen->figure_foreign_bytes && (foreign_has_gone || !passed) &&
-        rerun_after_foreign(judgement))
+    if (rerun_figure_met_foreign(judgement, passed) && rerun_after_foreign(judgement))
         return true;
     if (!judgement->may_rerun || !seen->figure_drifted || outcome != GPUGATE_OUTCOME_FAILED)
         return false;

@@ -23,6 +23,9 @@ int64_t rerun_need_bytes(const struct judgement *judgement);
 /* True if that is more than the GPU that refused it could give to a task alone. */
 bool rerun_need_is_impossible(const struct judgement *judgement);
 
+/* True if foreign use lowered a figure for free memory, and has gone or may be why it failed. */
+bool rerun_figure_met_foreign(const struct judgement *judgement, bool passed);
+
 /* True if the gate gave the attempt an answer that it might not get alone. */
 bool rerun_for_answers(struct judgement *judgement, enum gpugate_outcome outcome);
 

@@ -56,11 +56,9 @@ static enum core_cause cause_of_shortage(const struct judgement *judgement)
         return CAUSE_CROWD;
     if (is_final && is_possible && seen->beside_foreign)
         return CAUSE_FOREIGN;
-    if (is_possible && task_inherited_bytes(lane, lane->main_pool) >
-                           lane_context_bytes(core, lane, lane->main_pool))
+    if (is_possible && task_inherits_much(core, lane, lane->main_pool))
         return CAUSE_OWN_FLOOR;
-    if (is_final && is_possible && seen->left_to_driver && lane_is_worker(lane) &&
-        seen->beside_floors)
+    if (is_possible && seen->refused_beside_floors)
         return CAUSE_FLOORS;
     if (is_final && placement_has_other(
                         core, lane, placement_too_small(core, lane, rerun_need_bytes(judgement))))
@@ -191,6 +189,9 @@ static void note_doubt(struct judgement *judgement)
         info->cause = cause_of_shortage(judgement);
     if (!info->cause)
         info->cause = seen->figure_cut;
+    if (!info->cause && !judgement->task->rerunnable &&
+        rerun_figure_met_foreign(judgement, info->verdict == GPUGATE_VERDICT_PASSED))
+        info->cause = CAUSE_FOREIGN;
     info->spoils =
         info->cause >= CAUSE_CROWD && info->cause <= CAUSE_DEADLOCK && !judgement->task->in_group;
 }

@@ -5,7 +5,6 @@
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
 #include "core/policy/stall.h"
-#include "core/policy/void_attempt.h"
 
 static bool is_waiting_holder(const struct core_lane *lane, int p)
 {
@@ -44,8 +43,7 @@ struct core_lane *victims_holder(const struct core *core, struct core_lane *wait
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (lane == waiter)
             continue;
-        others_wait |= is_waiting_holder(lane, p) || (lane->accounts[p].holding_bytes &&
-                                                      void_attempt_cannot_be_ended(core, lane));
+        others_wait |= is_waiting_holder(lane, p);
         if (can_be_victim(lane, p) && (!best || is_better(lane, best, p, short_bytes)))
             best = lane;
     }

@@ -15,6 +15,6 @@ enum core_order void_attempt_order(const struct core *core, const struct core_la
 
 /*
  * True if it is long overdue, in a process that must not be killed because it runs all its tasks
- * itself. Such an attempt is given what it asks for once that fits, so that it can run to its end.
+ * itself. Such an attempt waits for its memory like any other, so that it can run to its end.
  */
 bool void_attempt_cannot_be_ended(const struct core *core, const struct core_lane *lane);

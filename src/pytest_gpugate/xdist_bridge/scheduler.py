@@ -78,6 +78,8 @@ class Scheduler:
         self.nodes.append(node)
 
     def add_node_collection(self, node: Any, collection: Sequence[str], *_: object) -> None:
+        if node in self._dismissed:  # its collection was interrupted
+            return
         self._collected.add(node)
         if node in self._starting:
             self._start_seconds.append(time.monotonic() - self._starting.pop(node))
