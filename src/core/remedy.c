@@ -54,8 +54,11 @@ static bool await_pending_frees(struct core *core, const struct waiter *waiter)
         return false;
 
     const struct core_pool *pool = &core->pools[misfit->pool];
+    /* A reservation can be cut by this much, which is often lasting use that was misread. */
+    int64_t negligible_bytes =
+        waiter->request->spec.kind == WIRE_KIND_RESERVATION ? pool->spec.headroom_bytes : 0;
 
-    return pool->pending_free_bytes > 0 &&
+    return pool->pending_free_bytes > negligible_bytes &&
            request_cost_bytes(core, waiter->request, misfit) <=
                pool->room_bytes + pool->pending_free_bytes + pool->spec.headroom_bytes;
 }
@@ -93,6 +96,7 @@ static bool evict_worker(struct core *core, const struct waiter *waiter)
     struct core_lane *idle = retirement_largest_floor(core, waiter->p);
     struct core_lane *victim = victims_worker(core, waiter->lane, waiter->p);
 
+    waiter->request->has_evicted |= import || idle || victim;
     if (import) {
         retire_import(core, import);
     } else if (idle) {

@@ -210,7 +210,7 @@ def test_an_idle_worker_keeps_no_cache(rig):
 
 
 def test_a_test_never_waits_for_its_own_cache(rig):
-    write_suite(rig, "def test_it():\n    torch.empty(8)\n    torch.empty(9)")
+    write_suite(rig, "def test_it():\n    for gib in 0.01, 8, 9:\n        torch.empty(gib)")
     rig.holder(10)
     result = rig.run(rig.gated(pytest_command(), "--max-wait", "20s"))
     assert_passed(rig, result, 1)

@@ -39,7 +39,8 @@ CASES = {
     "pdb": ("def test_it():\n    grow()", ["--pdb"], "passed"),
     "class": (
         "class TestIt:\n    def test_it(self):\n        assert not vars(self)\n"
-        "        self.first = torch.empty(8)\n        note('holding')\n        torch.empty(8)",
+        "        self.first = torch.empty(0.01), torch.empty(8)\n"
+        "        note('holding')\n        torch.empty(8)",
         [],
         "passed",
     ),

@@ -106,6 +106,7 @@ FAILURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "importer"),
     [(kind, "conftest.py") for kind in FAILURES] + [("error", "test_a.py"), ("abort", "test_a.py")],
@@ -242,6 +243,7 @@ def write_prepared(rig, kind):
     return f"import os, sys, tempfile, warnings, pytest, heavy\n{preparation}\nimport lib\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", PREPARATIONS)
 def test_a_worker_whose_own_import_would_differ_starts_again(rig, kind):
     write_check(rig, "assert lib.SEEN == 'prepared'", write_prepared(rig, kind))

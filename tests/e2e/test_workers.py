@@ -67,8 +67,9 @@ def test_a_test_that_fits_only_alone_runs_once_the_floors_are_gone(make_rig):
 def test_a_declared_need_gets_the_floors_of_tests_that_have_yet_to_start(make_rig):
     rig = make_rig(Card(context=2 * GIB), context_size="2G").start_daemon()
     source = """
+        torch.cuda.mem_get_info()
+
         def both_have_a_floor_and_a_test():
-            torch.cuda.mem_get_info()
             meet("ready", 2)
 
         @pytest.mark.skipif("both_have_a_floor_and_a_test()")

@@ -275,6 +275,50 @@ START_TEST(a_context_that_stays_small_is_promised_its_size_for_ten_seconds)
 }
 END_TEST
 
+START_TEST(an_evicted_workers_successor_does_not_take_the_room_that_it_left)
+{
+    struct actor *workers[] = {actor_join(WIRE_LANE_WORKER), actor_join(WIRE_LANE_WORKER)};
+    struct core_request_spec large = {.kind = WIRE_KIND_RESERVATION,
+                                      .choice = {.count = 1, .gpus = 1, .size.bytes = 23 * GIB}};
+
+    for (int i = 0; i < 2; i++) {
+        actor_ask(workers[i], WIRE_KIND_CONTEXT, 1, 0);
+        actor_begin(workers[i], i ? "b" : "a", 0, false);
+    }
+    machine_pass(3000);
+    actor_request(workers[0], large);
+    ck_assert_int_eq(actor_request(workers[1], large), WIRE_VICTIM);
+    machine.outside_bytes = GIB;
+    actor_exit(workers[1]);
+
+    struct actor *successor = actor_in_task("b", 0, false);
+
+    ck_assert_int_eq(actor_ask(successor, WIRE_KIND_CONTEXT, 1, 0), WAITING);
+    machine.outside_bytes = 0;
+    machine_pass(100);
+    ck_assert_int_eq(workers[0]->answer, WIRE_GRANTED);
+}
+END_TEST
+
+/* In round 1 the late free is more than the headroom. */
+START_TEST(a_reservation_of_everything_does_not_wait_for_a_small_late_free)
+{
+    struct actor *former = actor_in_task("former", 4, true);
+    struct core_request_spec everything = {
+        .kind = WIRE_KIND_RESERVATION,
+        .flags = WIRE_REQUEST_OR_LESS,
+        .choice = {.count = 1, .gpus = 1, .size.parts_per_million = 1000000}};
+
+    machine.core->pools[0].spec.headroom_bytes = GIB;
+    actor_allocate(former, 4);
+    machine.outside_bytes = _i ? 4 * GIB : 16 * MIB;
+    actor_exit(former);
+    machine_pass(100);
+    ck_assert_int_eq(actor_request(actor_in_task("t", 0, true), everything),
+                     _i ? WAITING : WIRE_GRANTED);
+}
+END_TEST
+
 START_TEST(a_reservation_beside_floors_that_fill_the_gpu_settles_for_nothing)
 {
     struct actor *keeper = actor_join(0);
@@ -308,6 +352,9 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, an_unknown_command_has_the_gpu_until_it_stops_growing);
     tcase_add_test(tests, a_rerun_waits_half_a_minute_for_foreign_use_to_go);
     tcase_add_test(tests, a_context_that_stays_small_is_promised_its_size_for_ten_seconds);
+    tcase_add_loop_test(tests, a_reservation_of_everything_does_not_wait_for_a_small_late_free, 0,
+                        2);
+    tcase_add_test(tests, an_evicted_workers_successor_does_not_take_the_room_that_it_left);
     tcase_add_test(tests, a_reservation_beside_floors_that_fill_the_gpu_settles_for_nothing);
     tcase_add_test(tests, a_wait_with_no_progress_ends);
     tcase_add_test(tests, a_set_is_granted_whole_or_not_at_all);

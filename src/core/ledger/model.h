@@ -395,6 +395,7 @@ struct core_request {
     int64_t since_ms;
     int64_t claim_before_bytes;          /* its task's, on its first pool */
     bool settled;                        /* placement no longer chooses its amounts afresh */
+    bool has_evicted;                    /* a worker, whose successor must not take the room */
     enum blocker blocker;                /* as the latest pass of admission found it */
     enum stuck stuck;                    /* set by deadlock_survey() */
     struct core_request *next_exclusive; /* a total */

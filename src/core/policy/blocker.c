@@ -26,7 +26,7 @@ static int64_t whole_need_bytes(const struct core *core, const struct core_reque
 int64_t blocker_room_to_keep_bytes(const struct core *core, const struct core_request *request,
                                    const struct core_amount *amount)
 {
-    if (core->now_ms - request->since_ms >= core->times.overtake_ms)
+    if (request->has_evicted || core->now_ms - request->since_ms >= core->times.overtake_ms)
         return whole_need_bytes(core, request, amount);
     return request->client->lane->task.holder ? request_cost_bytes(core, request, amount) : 0;
 }
