@@ -14,6 +14,8 @@ from libraries import (
 )
 from suite import pytest_command
 
+pytestmark = pytest.mark.slow
+
 GETENV = "import ctypes\nctypes.CDLL(None).getenv(b'PYTEST_XDIST_WORKER')"
 PORT = """
 import socket
@@ -106,7 +108,6 @@ FAILURES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "importer"),
     [(kind, "conftest.py") for kind in FAILURES] + [("error", "test_a.py"), ("abort", "test_a.py")],
@@ -243,7 +244,6 @@ def write_prepared(rig, kind):
     return f"import os, sys, tempfile, warnings, pytest, heavy\n{preparation}\nimport lib\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", PREPARATIONS)
 def test_a_worker_whose_own_import_would_differ_starts_again(rig, kind):
     write_check(rig, "assert lib.SEEN == 'prepared'", write_prepared(rig, kind))
@@ -406,7 +406,6 @@ def test_a_library_that_sets_a_default_of_a_framework_does_so_in_its_turn(rig):
     assert "lib.py changes a default of jax" in run_check(rig).stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("call", "imports"), [("seed(0)", WORKERS + 1), ("rand(5)", 1)])
 def test_the_first_library_to_use_numpys_generator_may_draw_but_not_seed(rig, call, imports):
     write_installed(rig, lib=f"import numpy.random\nnumpy.random.{call}")
