@@ -149,7 +149,10 @@ static void fix_figure(const struct core *core, struct core_lane *lane, int p, i
         evidence->figure_foreign_bytes = foreign_bytes;
 }
 
-/* Untracked memory shows late, so only a change that is larger than any context's growth counts. */
+/*
+ * Untracked memory shows late, so only a change that is larger than any context's growth counts.
+ * Even that is an estimate, which a late free can spoil.
+ */
 static int64_t untracked_change_bytes(const struct core_pool *pool,
                                       const struct lane_account *account)
 {
@@ -179,7 +182,7 @@ struct core_free_memory core_free_memory(struct core *core, const struct core_cl
     if (driver_bytes >= 0 && lane->task.origin.met_drift)
         free_bytes -= drift_bytes;
     else if (driver_bytes >= 0)
-        lane->task.evidence.figure_drifted |= llabs(drift_bytes) > DRIFT_BYTES;
+        lane->task.evidence.figure_drifted |= llabs(drift_bytes) > DRIFT_BYTES || untracked_bytes;
     return (struct core_free_memory){
         clamp64(free_bytes, 0, lane_limit_bytes(core, lane, pool) - task_held_bytes(lane, pool)),
         figure->total_bytes,

@@ -56,7 +56,7 @@ static bool await_pending_frees(struct core *core, const struct waiter *waiter)
     const struct core_pool *pool = &core->pools[misfit->pool];
     /* A reservation can be cut by this much, which is often lasting use that was misread. */
     int64_t negligible_bytes =
-        waiter->request->spec.kind == WIRE_KIND_RESERVATION ? pool->spec.headroom_bytes : 0;
+        waiter->request->spec.kind == WIRE_KIND_RESERVATION ? DRIFT_BYTES : 0;
 
     return pool->pending_free_bytes > negligible_bytes &&
            request_cost_bytes(core, waiter->request, misfit) <=

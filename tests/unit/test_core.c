@@ -275,6 +275,32 @@ START_TEST(a_context_that_stays_small_is_promised_its_size_for_ten_seconds)
 }
 END_TEST
 
+/* In round 0 the GPU has yet to show a free. In round 1 foreign use has grown a little. */
+START_TEST(a_holder_that_could_finish_is_not_robbed_by_one_that_could_not)
+{
+    struct actor *far = actor_in_task("far", 15, true);
+    struct actor *near = actor_in_task("near", 12, true);
+
+    machine.core->pools[0].spec.headroom_bytes = GIB;
+    actor_allocate(far, 1);
+    actor_allocate(near, 1);
+    actor_allocate(far, 10);
+    ck_assert_int_eq(actor_allocate(near, 10), WIRE_GRANTED);
+    ck_assert_int_eq(actor_allocate(far, 0.5), WAITING);
+    if (!_i) {
+        near->held_bytes[0] -= GIB;
+        core_usage(machine.core, near->client, 0, 10 * GIB, -GIB);
+    }
+    machine.outside_bytes = _i ? GIB / 4 : GIB;
+    machine_pass(100);
+    actor_allocate(near, _i ? 1 : 2);
+    machine.outside_bytes = _i ? GIB / 4 : 0;
+    machine_pass(100);
+    ck_assert_int_eq(near->answer, WIRE_GRANTED);
+    ck_assert_int_eq(far->answer, WAITING);
+}
+END_TEST
+
 START_TEST(an_evicted_workers_successor_does_not_take_the_room_that_it_left)
 {
     struct actor *workers[] = {actor_join(WIRE_LANE_WORKER), actor_join(WIRE_LANE_WORKER)};
@@ -300,7 +326,7 @@ START_TEST(an_evicted_workers_successor_does_not_take_the_room_that_it_left)
 }
 END_TEST
 
-/* In round 1 the late free is more than the headroom. */
+/* In round 1 the late free is as large as a context. */
 START_TEST(a_reservation_of_everything_does_not_wait_for_a_small_late_free)
 {
     struct actor *former = actor_in_task("former", 4, true);
@@ -311,7 +337,7 @@ START_TEST(a_reservation_of_everything_does_not_wait_for_a_small_late_free)
 
     machine.core->pools[0].spec.headroom_bytes = GIB;
     actor_allocate(former, 4);
-    machine.outside_bytes = _i ? 4 * GIB : 16 * MIB;
+    machine.outside_bytes = _i ? 512 * MIB : 16 * MIB;
     actor_exit(former);
     machine_pass(100);
     ck_assert_int_eq(actor_request(actor_in_task("t", 0, true), everything),
@@ -353,6 +379,8 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_rerun_waits_half_a_minute_for_foreign_use_to_go);
     tcase_add_test(tests, a_context_that_stays_small_is_promised_its_size_for_ten_seconds);
     tcase_add_loop_test(tests, a_reservation_of_everything_does_not_wait_for_a_small_late_free, 0,
+                        2);
+    tcase_add_loop_test(tests, a_holder_that_could_finish_is_not_robbed_by_one_that_could_not, 0,
                         2);
     tcase_add_test(tests, an_evicted_workers_successor_does_not_take_the_room_that_it_left);
     tcase_add_test(tests, a_reservation_beside_floors_that_fill_the_gpu_settles_for_nothing);

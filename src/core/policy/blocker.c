@@ -15,9 +15,8 @@
 #include "core/policy/banker.h"
 #include "core/policy/worker_count.h"
 
-/* All that the request and the rest of its task will take. */
-static int64_t whole_need_bytes(const struct core *core, const struct core_request *request,
-                                const struct core_amount *amount)
+int64_t blocker_whole_need_bytes(const struct core *core, const struct core_request *request,
+                                 const struct core_amount *amount)
 {
     return max64(request_cost_bytes(core, request, amount),
                  banker_need_bytes(core, request->client->lane, amount->pool));
@@ -27,7 +26,7 @@ int64_t blocker_room_to_keep_bytes(const struct core *core, const struct core_re
                                    const struct core_amount *amount)
 {
     if (request->has_evicted || core->now_ms - request->since_ms >= core->times.overtake_ms)
-        return whole_need_bytes(core, request, amount);
+        return blocker_whole_need_bytes(core, request, amount);
     return request->client->lane->task.holder ? request_cost_bytes(core, request, amount) : 0;
 }
 
@@ -37,7 +36,7 @@ static bool takes_kept_room(const struct core *core, const struct core_request *
 {
     const struct core_pool *pool = &core->pools[amount->pool];
 
-    return pool->kept_for_waiters_bytes && whole_need_bytes(core, request, amount) >
+    return pool->kept_for_waiters_bytes && blocker_whole_need_bytes(core, request, amount) >
                                                pool->room_bytes - pool->kept_for_waiters_bytes;
 }
 

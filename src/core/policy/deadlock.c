@@ -5,6 +5,7 @@
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
 #include "core/policy/blocker.h"
+#include "core/policy/retirement.h"
 #include "core/policy/stall.h"
 #include "core/policy/worker_count.h"
 
@@ -93,13 +94,6 @@ static enum stuck diagnose(const struct core *core, const struct core_request *r
     return request->client->lane->task.holder ? STUCK_ON_HOLDERS : STUCK_FOR_NOW;
 }
 
-void deadlock_survey(struct core *core)
-{
-    mark_progress(core);
-    LIST_EACH (struct core_request, request, &core->requests)
-        request->stuck = diagnose(core, request);
-}
-
 static bool share_a_pool(const struct core_request *a, const struct core_request *b)
 {
     EACH_AMOUNT (first, a)
@@ -107,6 +101,49 @@ static bool share_a_pool(const struct core_request *a, const struct core_request
             if (first->pool == second->pool)
                 return true;
     return false;
+}
+
+/* What the request's task lacks to reach its claim, beyond the room and the pending frees. */
+static int64_t lack_bytes(const struct core *core, const struct core_request *request)
+{
+    const struct core_amount *amount = deadlock_worst_amount(core, request);
+    const struct core_pool *pool = &core->pools[amount->pool];
+
+    return blocker_whole_need_bytes(core, request, amount) - pool->room_bytes -
+           pool->pending_free_bytes;
+}
+
+/* True if the headroom and the idle workers' floors would let the request's task finish. */
+static bool can_finish(const struct core *core, const struct core_request *request)
+{
+    int p = deadlock_worst_amount(core, request)->pool;
+
+    return request->stuck != NOT_STUCK && request->client->lane->task.holder &&
+           lack_bytes(core, request) <=
+               core->pools[p].spec.headroom_bytes + retirement_idle_floors_bytes(core, p);
+}
+
+/* A grant to any other could take the room in which this one would finish, and cause an abort. */
+static void wait_for_nearest_to_finish(struct core *core)
+{
+    const struct core_request *nearest = NULL;
+
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (can_finish(core, request) &&
+            (!nearest || lack_bytes(core, request) < lack_bytes(core, nearest)))
+            nearest = request;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (nearest && request->client->lane != nearest->client->lane &&
+            share_a_pool(request, nearest) && !deadlock_is_assumed(core, request))
+            request->stuck = NOT_STUCK;
+}
+
+void deadlock_survey(struct core *core)
+{
+    mark_progress(core);
+    LIST_EACH (struct core_request, request, &core->requests)
+        request->stuck = diagnose(core, request);
+    wait_for_nearest_to_finish(core);
 }
 
 bool deadlock_overtakes(const struct core *core, const struct core_request *request)
