@@ -4,7 +4,6 @@
 
 #include "core/answer.h"
 #include "core/core.h"
-#include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/plan.h"
 #include "core/policy/test_order.h"
@@ -110,7 +109,7 @@ static void hand_out(struct core *core, struct core_lane *lane, const struct tes
     lane->worker.group = group;
     lane->worker.has_seen_plan = true;
     lane->retry = group->retry;
-    claims_follow_group(lane);
+    plan_claim_for_group(lane);
     answer_worker(core, lane, WIRE_RUN_GROUP, group->spec.index);
 }
 

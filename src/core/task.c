@@ -8,7 +8,6 @@
 #include "core/health.h"
 #include "core/history.h"
 #include "core/leaks.h"
-#include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/ledger.h"
 #include "core/ledger/plan.h"
@@ -264,7 +263,7 @@ static void finish(struct core *core, struct core_lane *lane, const struct core_
     if (ended.in_exit)
         lane_set_state(core, lane, LANE_EXITING);
     if (ended.is_teardown)
-        claims_follow_group(lane);
+        plan_claim_for_group(lane);
     totals_refresh(core);
 
     /* A leak is not noted if the rerun is in another worker, which would name the test again. */

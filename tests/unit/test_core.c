@@ -246,6 +246,23 @@ START_TEST(a_figure_that_the_devices_total_does_not_bear_out_is_not_charged)
 }
 END_TEST
 
+START_TEST(a_failure_is_void_if_an_estimate_of_untracked_memory_moved_the_free_figure)
+{
+    struct actor *actor = actor_in_task("t", 0, true);
+    struct core_task_result failed = {.outcome = GPUGATE_OUTCOME_FAILED};
+
+    actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0);
+    core_free_memory(machine.core, actor->client, 0, 23 * GIB);
+    ck_assert(!core_task_check(machine.core, actor->client, &failed).again);
+    machine.outside_bytes = 8 * GIB;
+    for (int i = 0; i < 3; i++)
+        driver_charges(actor, 9 * GIB);
+    ck_assert_int_eq(core_free_memory(machine.core, actor->client, 0, 15 * GIB).free_bytes,
+                     15 * GIB);
+    ck_assert(core_task_check(machine.core, actor->client, &failed).again);
+}
+END_TEST
+
 START_TEST(a_rerun_waits_half_a_minute_for_foreign_use_to_go)
 {
     struct actor *actor = actor_in_task("t", 0, true);
@@ -376,6 +393,8 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_deadlock_across_gpus_costs_the_task_with_least_to_lose);
     tcase_add_test(tests, a_task_that_cannot_be_rerun_is_never_the_victim);
     tcase_add_test(tests, an_unknown_command_has_the_gpu_until_it_stops_growing);
+    tcase_add_test(tests,
+                   a_failure_is_void_if_an_estimate_of_untracked_memory_moved_the_free_figure);
     tcase_add_test(tests, a_rerun_waits_half_a_minute_for_foreign_use_to_go);
     tcase_add_test(tests, a_context_that_stays_small_is_promised_its_size_for_ten_seconds);
     tcase_add_loop_test(tests, a_reservation_of_everything_does_not_wait_for_a_small_late_free, 0,

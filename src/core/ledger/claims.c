@@ -12,7 +12,6 @@
 #include <string.h>
 
 #include "core/ledger/lane.h"
-#include "core/ledger/plan.h"
 #include "util/hash.h"
 #include "util/xalloc.h"
 
@@ -193,14 +192,6 @@ void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_
         account->claim_bytes = scale64(wanted_bytes, CLAIM_RAISE_PERCENT, 100);
     else
         account->claim_bytes = CLAIM_EVERYTHING;
-}
-
-void claims_follow_group(struct core_lane *lane)
-{
-    const struct test_group *group = lane->worker.group;
-
-    lane->accounts[lane->main_pool].claim_bytes = group ? group->spec.footprint.peak_bytes : 0;
-    lane->accounts[lane->main_pool].mean_bytes = group ? group->spec.footprint.mean_bytes : 0;
 }
 
 void claims_relax(struct core *core)

@@ -11,9 +11,6 @@ int64_t claims_load_bytes(int64_t mean_bytes, int64_t peak_bytes);
 /* Sets or raises the task's claim on a pool, so that it covers `bytes` more than it has taken. */
 void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes);
 
-/* Until its test begins, a worker claims what its group is known to need. */
-void claims_follow_group(struct core_lane *lane);
-
 /* Shrinks the claims of tasks that claimed everything and have stopped growing. */
 void claims_relax(struct core *core);
 

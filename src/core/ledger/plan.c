@@ -168,3 +168,11 @@ void plan_return(struct plan *plan, struct test_group *group)
     list_append(&plan->returned, &group->link);
     count_group(plan, group, 1);
 }
+
+void plan_claim_for_group(struct core_lane *lane)
+{
+    const struct test_group *group = lane->worker.group;
+
+    lane->accounts[lane->main_pool].claim_bytes = group ? group->spec.footprint.peak_bytes : 0;
+    lane->accounts[lane->main_pool].mean_bytes = group ? group->spec.footprint.mean_bytes : 0;
+}

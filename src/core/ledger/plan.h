@@ -57,3 +57,6 @@ int64_t plan_load_bytes(const struct test_group *group);
 
 /* A blind group has an unknown need and no second try, so it has to go to the largest GPU. */
 bool plan_is_blind(const struct test_group *group);
+
+/* Until its test begins, a worker claims what its group is known to need. */
+void plan_claim_for_group(struct core_lane *lane);
