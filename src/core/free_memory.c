@@ -179,10 +179,13 @@ struct core_free_memory core_free_memory(struct core *core, const struct core_cl
     int64_t free_bytes =
         figure->empty_bytes - own_bytes(account, figure->context_bytes) - untracked_bytes;
 
-    if (driver_bytes >= 0 && lane->task.origin.met_drift)
-        free_bytes -= drift_bytes;
-    else if (driver_bytes >= 0)
-        lane->task.evidence.figure_drifted |= llabs(drift_bytes) > DRIFT_BYTES || untracked_bytes;
+    if (driver_bytes >= 0) {
+        bool follows_driver = lane->task.origin.met_drift;
+
+        free_bytes -= follows_driver ? drift_bytes : 0;
+        lane->task.evidence.figure_drifted |=
+            llabs(drift_bytes) > DRIFT_BYTES || (untracked_bytes && !follows_driver);
+    }
     return (struct core_free_memory){
         clamp64(free_bytes, 0, lane_limit_bytes(core, lane, pool) - task_held_bytes(lane, pool)),
         figure->total_bytes,

@@ -96,6 +96,23 @@ START_TEST(a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_tas
 }
 END_TEST
 
+START_TEST(a_failure_after_the_drivers_figure_moved_is_void_in_a_rerun_too_but_not_for_ever)
+{
+    struct actor *actor = actor_join(0);
+    int attempts = 0;
+
+    do {
+        actor_begin(actor, "t", 0, true);
+        core_free_memory(machine.core, actor->client, 0, 14 * GIB);
+        core_free_memory(machine.core, actor->client, 0, 24 * GIB);
+    } while (++attempts < 10 &&
+             core_task_end(machine.core, actor->client,
+                           &(struct core_task_result){.outcome = GPUGATE_OUTCOME_FAILED})
+                 .again);
+    ck_assert_int_eq(attempts, 2 + FOREIGN_RERUNS_MAX);
+}
+END_TEST
+
 START_TEST(an_import_waits_for_foreign_use_that_came_during_its_run)
 {
     struct actor *worker = actor_join(WIRE_LANE_WORKER);
@@ -121,5 +138,7 @@ void add_void_attempt_tests(TCase *tests)
     tcase_add_test(tests, an_attempt_goes_on_after_a_refusal_that_it_gets_alone_too);
     tcase_add_loop_test(
         tests, a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_task_fails, 0, 2);
+    tcase_add_test(
+        tests, a_failure_after_the_drivers_figure_moved_is_void_in_a_rerun_too_but_not_for_ever);
     tcase_add_test(tests, an_import_waits_for_foreign_use_that_came_during_its_run);
 }

@@ -210,6 +210,9 @@ static bool rerun_for_figures(struct judgement *judgement, enum gpugate_outcome 
         return true;
     if (!judgement->may_rerun || !seen->figure_drifted || outcome != GPUGATE_OUTCOME_FAILED)
         return false;
+    /* In the rerun the figure follows the driver's, which a foreign program may have moved. */
+    if (judgement->retry.met_drift)
+        return rerun_after_foreign(judgement);
     judgement->retry.met_drift = true;
     return discard_and_isolate(judgement);
 }
