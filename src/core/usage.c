@@ -41,9 +41,12 @@ void usage_note_company(const struct core *core)
 void usage_note_start(struct core *core, const struct core_client *client)
 {
     struct core_lane *lane = client->lane;
+    struct evidence *evidence = &lane->task.evidence;
 
     if (lane_is_one_shot(lane) && lane->owner == client && !lane_has_context(lane))
-        lane->task.evidence.start_serial = ++core->serial;
+        evidence->start_serial = ++core->serial;
+    if (lane->state == LANE_QUEUED && !lane->task.started_gpus)
+        evidence->crowded = evidence->beside_tasks = evidence->beside_floors = false;
 }
 
 static void add_sample(struct usage *usage)

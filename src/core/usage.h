@@ -15,7 +15,7 @@ void usage_note_company(const struct core *core);
 /* False for a command that has yet to request anything, on a machine with several GPUs. */
 bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane);
 
-/* The client's command starts now. A reset while it was queued has not hit it. */
+/* The client's task starts now. What was on the GPU while the task was queued has not met it. */
 void usage_note_start(struct core *core, const struct core_client *client);
 
 /* Charges the time up to `now_ms` to each task and pool, as running or as waiting. */

@@ -59,7 +59,7 @@ def dying(message):
 @native
 def test_each_signature_gives_its_verdict_and_no_rerun(make_rig):
     extra = {"fault": ["ECC*uncorrectable"]}
-    rig = make_rig(Card(gfx_target_version=90010), cpu_slots=1, signatures=extra).start_daemon()
+    rig = make_rig(Card(gfx_target_version=90010), cpu_slots=9, signatures=extra).start_daemon()
     # Beside another job, a lack of memory would be a reason to run again.
     jobs = ({"name": message, "run": dying(message), "exclusive": True} for message in SIGNATURES)
     shown = run_jobs(rig, *jobs, options=["--junit", "report.xml"]).stdout

@@ -113,6 +113,27 @@ START_TEST(a_failure_after_the_drivers_figure_moved_is_void_in_a_rerun_too_but_n
 }
 END_TEST
 
+/* The gate sees nothing of either task's memory. In round 1 the first is not exclusive. */
+START_TEST(a_task_that_ran_while_another_was_queued_is_no_reason_to_rerun_that)
+{
+    struct actor *first = actor_join(WIRE_LANE_ONE_SHOT);
+    struct actor *second = actor_join(WIRE_LANE_ONE_SHOT);
+    struct core_request_spec start = {.kind = WIRE_KIND_START, .choice = {.gpus = 1, .count = 1}};
+
+    actor_begin(first, "first", 0, true);
+    actor_begin(second, "second", 0, true);
+    start.flags = _i ? 0 : WIRE_REQUEST_EXCLUSIVE;
+    ck_assert_int_eq(actor_request(first, start), WIRE_GRANTED);
+    ck_assert_int_eq(actor_allocate(first, 1), WIRE_GRANTED);
+    start.flags = WIRE_REQUEST_EXCLUSIVE;
+    ck_assert_int_eq(actor_request(second, start), WAITING);
+    ck_assert_int_eq(actor_allocate(first, 1), WIRE_GRANTED);
+    actor_end(first, false);
+    ck_assert_int_eq(second->answer, WIRE_GRANTED);
+    ck_assert_int_eq(actor_end(second, true).verdict, GPUGATE_VERDICT_TOO_LARGE);
+}
+END_TEST
+
 START_TEST(an_import_waits_for_foreign_use_that_came_during_its_run)
 {
     struct actor *worker = actor_join(WIRE_LANE_WORKER);
@@ -140,5 +161,7 @@ void add_void_attempt_tests(TCase *tests)
         tests, a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_task_fails, 0, 2);
     tcase_add_test(
         tests, a_failure_after_the_drivers_figure_moved_is_void_in_a_rerun_too_but_not_for_ever);
+    tcase_add_loop_test(tests, a_task_that_ran_while_another_was_queued_is_no_reason_to_rerun_that,
+                        0, 2);
     tcase_add_test(tests, an_import_waits_for_foreign_use_that_came_during_its_run);
 }
