@@ -5,6 +5,7 @@
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/ledger.h"
+#include "core/ledger/plan.h"
 #include "core/ledger/request.h"
 #include "core/ledger/totals.h"
 #include "core/policy/access.h"
@@ -55,18 +56,22 @@ static void book(struct core *core, const struct core_request *request,
 
 static void start_task(struct core *core, const struct core_request *request)
 {
-    struct core_task *task = &request->client->lane->task;
+    struct core_lane *lane = request->client->lane;
+    struct core_task *task = &lane->task;
 
     usage_note_start(core, request->client);
     task->runs_unplaced = false;
     task->started_gpus |= request_gpus(core, request);
     task->gpus |= request_gpus(core, request);
 
-    /* Foreign use that has outlasted one rerun's wait is not waited for by the next. */
+    /* Foreign use that has lasted through one rerun's wait is not waited for by the next. */
     if (task->origin.foreign_reruns) {
-        EACH_AMOUNT (amount, request)
-            core->pools[amount->pool].foreign_accepted_bytes =
-                core->pools[amount->pool].foreign_bytes;
+        EACH_AMOUNT (amount, request) {
+            int64_t *accepted_bytes = &core->pools[amount->pool].foreign_accepted_bytes;
+
+            *accepted_bytes =
+                max64(*accepted_bytes, lane->accounts[amount->pool].least_foreign_bytes);
+        }
         task->evidence.beside_foreign = false;
     }
 }
@@ -85,8 +90,13 @@ static void start(struct core *core, const struct core_request *request)
     if (client->nested)
         return;
     if (spec->flags & WIRE_REQUEST_PLACES)
-        lane->placement = (struct lane_placement){spec->choice.gpus, spec->choice.count,
-                                                  ++core->serial, lane->run->avoided_gpus};
+        lane->placement = (struct lane_placement){
+            .candidates = spec->choice.gpus,
+            .gpu_count = spec->choice.count,
+            .serial = ++core->serial,
+            .avoided = lane->run->avoided_gpus,
+            .plan_returns = lane->run->plan ? lane->run->plan->return_count : 0,
+        };
     if (!lane_is_worker(lane) || !lane_in_task(lane))
         lane_follow_pool(core, lane, spec->amounts[0].pool);
     if (lane_in_task(lane))

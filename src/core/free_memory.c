@@ -145,8 +145,10 @@ static void fix_figure(const struct core *core, struct core_lane *lane, int p, i
     int64_t foreign_bytes =
         is_exact ? ledger_suspect_bytes(core, lane, p) : pool->spec.total_bytes - capacity_bytes;
 
-    if (ledger_is_new_foreign_use(pool, foreign_bytes))
+    if (ledger_is_new_foreign_use(pool, foreign_bytes)) {
         evidence->figure_foreign_bytes = foreign_bytes;
+        evidence->figure_foreign_pool = p;
+    }
 }
 
 /*

@@ -41,13 +41,13 @@ static uint64_t gpus_to_free(const struct core *core, const struct core_lane *la
     return gpus;
 }
 
-/* True if several tasks hold the pool and none can be aborted. */
-static bool has_no_victim(const struct core *core, int p)
+/* True if several tasks hold the pool, or want it and hold another, and none can be aborted. */
+static bool has_no_victim(const struct core *core, const struct core_lane *waiter, int p)
 {
     int holders = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (!lane->accounts[p].holding_bytes)
+        if (!lane->accounts[p].holding_bytes && (lane != waiter || !lane->task.holder))
             continue;
         if (task_can_be_aborted(lane))
             return false;
@@ -60,7 +60,7 @@ static bool has_no_victim(const struct core *core, int p)
 static bool can_only_expire(const struct core *core, const struct core_request *request)
 {
     EACH_AMOUNT (amount, request)
-        if (has_no_victim(core, amount->pool))
+        if (has_no_victim(core, request->client->lane, amount->pool))
             return true;
     if (access_blocker(core, request, NULL))
         return !task_can_be_aborted(request->client->lane);

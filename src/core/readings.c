@@ -25,14 +25,18 @@ void core_reading_begin(struct core *core)
 
 void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy)
 {
+    const struct core_pool *state = &core->pools[pool];
+
     ledger_take_reading(core, pool, used_bytes, busy);
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         struct lane_account *account = &lane->accounts[pool];
 
         account->fullest_bytes = max64(account->fullest_bytes, used_bytes);
+        account->least_foreign_bytes = min64(account->least_foreign_bytes, state->foreign_bytes);
         lane->task.evidence.beside_foreign |=
-            lane->main_pool == pool &&
-            ledger_is_new_foreign_use(&core->pools[pool], ledger_suspect_bytes(core, lane, pool));
+            state->spec.heap == GPUGATE_HEAP_VRAM &&
+            (task_gpus(core, lane) & gpu_bit(state->gpu)) &&
+            ledger_is_new_foreign_use(state, ledger_suspect_bytes(core, lane, pool));
     }
 }
 

@@ -89,9 +89,26 @@ static bool grant_headroom(struct core *core, const struct waiter *waiter)
     return true;
 }
 
+/* Workers would otherwise come and go for ever, and so keep the wait from expiring. */
+static bool is_hopeless_reservation(const struct core *core, const struct waiter *waiter)
+{
+    const struct core_request_spec *spec = &waiter->request->spec;
+    const struct core_pool *pool = &core->pools[waiter->p];
+    int64_t bytes = pool->spec.headroom_bytes + ledger_noise_bytes(pool);
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane_is_worker(lane))
+            bytes += lane_floor_bytes(core, lane, waiter->p);
+    return spec->kind == WIRE_KIND_RESERVATION && !(spec->flags & WIRE_REQUEST_OR_LESS) &&
+           waiter->short_bytes > bytes;
+}
+
 /* Clears one floor: of a worker that waits in its imports, is idle, or has a test that waits. */
 static bool evict_worker(struct core *core, const struct waiter *waiter)
 {
+    if (is_hopeless_reservation(core, waiter))
+        return false;
+
     struct core_request *import = import_memory_to_give_up(core, waiter->lane, waiter->p);
     struct core_lane *idle = retirement_largest_floor(core, waiter->p);
     struct core_lane *victim = victims_worker(core, waiter->lane, waiter->p);
@@ -133,7 +150,7 @@ static bool move_to_other_gpu(struct core *core, const struct waiter *waiter)
 {
     if (!placement_can_move_for_room(core, waiter->request))
         return false;
-    waiter->lane->task.origin.avoided_gpus |= gpu_bit(lane_gpu(core, waiter->lane));
+    waiter->lane->task.origin.avoided_gpus = placement_left_for_room(core, waiter->lane);
     lane_abort(core, waiter->lane);
     lane_retire_later(waiter->lane);
     return true;
@@ -193,6 +210,20 @@ static bool shrink_reservation(struct core *core, const struct waiter *waiter)
     request->spec.refusals = 0;
     request->settled = true;
     return excess_bytes > 0;
+}
+
+static bool evict_running_worker(struct core *core, const struct waiter *waiter)
+{
+    struct core_lane *victim =
+        victims_running_worker(core, waiter->lane, waiter->p, waiter->short_bytes);
+
+    if (!victim || request_is_start(waiter->request) ||
+        deadlock_floors_may_go(core, waiter->request, waiter->p))
+        return false;
+    waiter->request->has_evicted = true;
+    lane_abort(core, victim);
+    lane_retire_later(victim);
+    return true;
 }
 
 static bool leave_to_driver(struct core *core, const struct waiter *waiter)

@@ -17,6 +17,7 @@
 #include "core/nested_suite.h"
 #include "core/policy/access.h"
 #include "core/policy/final_tests.h"
+#include "core/policy/placement.h"
 #include "core/policy/verdict.h"
 #include "core/policy/void_attempt.h"
 #include "core/usage.h"
@@ -57,8 +58,8 @@ static struct core_start start_for(const struct core *core, const struct core_la
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
     if (origin->met_untracked)
         start.alone_flags |= WIRE_REQUEST_EXCLUSIVE;
-    /* The last attempt's GPUs mean nothing to a rerun that is in a worker on another. */
-    if (origin->alone_gpus & gpu_bit(lane_gpu(core, lane)))
+    /* The last attempt's GPUs mean nothing to a rerun in a worker that was placed on another. */
+    if (!lane->placement.gpu_count || (origin->alone_gpus & gpu_bit(lane_gpu(core, lane))))
         start.alone_gpus = origin->alone_gpus;
     return start;
 }
@@ -81,6 +82,7 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         struct lane_account *account = &lane->accounts[p];
 
         account->fullest_bytes = 0;
+        account->least_foreign_bytes = core->pools[p].foreign_bytes;
         account->figure.is_fixed = false;
         account->untracked_before_bytes = account->untracked_bytes;
         if (!lane->tasks_run)
@@ -119,9 +121,10 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
             ledger_has_new_foreign_use(&core->pools[lane->main_pool]);
         usage_note_company(core);
     }
-    if (final_tests_need_new_worker(core, lane)) {
+    if (final_tests_need_new_worker(core, lane) || placement_must_leave(core, lane)) {
         lane->task.never_ran = start.needs_start = true;
         lane_abort(core, lane);
+        lane_retire_later(lane);
     }
     return start;
 }

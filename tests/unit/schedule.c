@@ -6,6 +6,7 @@
 #define TIME_LIMIT_MS (12 * 3600 * 1000)
 #define RECONNECT_GRACE_MS 2000
 #define HEALTH_CHECK_EVERY_MS 500
+#define FAIR_FOREIGN_VISITS 2
 
 #define EACH_PROCESS(process, schedule)                   \
     for (struct process *process = (schedule)->processes; \
@@ -36,15 +37,32 @@ static void finish_late_frees(struct schedule *schedule)
     }
 }
 
-/* A foreign program takes some of the first GPU, or gives that back. */
+static void begin_foreign_use(struct schedule *schedule)
+{
+    int gpu = (int)random_below(schedule, schedule->gpu_count);
+    int64_t free_bytes = schedule->specs[gpu].total_bytes - schedule->used_bytes[gpu];
+
+    /* A third of the foreign programs take all that is free. */
+    int64_t bytes = min64(1 + random_below(schedule, free_bytes * 3 / 2 + 1), free_bytes);
+
+    schedule->used_bytes[gpu] += bytes;
+    schedule->passing_foreign_bytes = bytes;
+    schedule->passing_foreign_gpu = gpu;
+    schedule->foreign_visits++;
+}
+
 static void change_foreign_use(struct schedule *schedule)
 {
-    int64_t free_bytes = schedule->specs[0].total_bytes - schedule->used_bytes[0];
-    int64_t bytes = schedule->passing_foreign_bytes ? 0 : random_below(schedule, free_bytes + 1);
+    bool is_last = schedule->is_fair && schedule->foreign_visits == FAIR_FOREIGN_VISITS;
 
-    schedule->used_bytes[0] += bytes - schedule->passing_foreign_bytes;
-    schedule->passing_foreign_bytes = bytes;
-    schedule->foreign_ms = schedule->now_ms + random_below(schedule, 20000);
+    if (schedule->passing_foreign_bytes) {
+        schedule->used_bytes[schedule->passing_foreign_gpu] -= schedule->passing_foreign_bytes;
+        schedule->passing_foreign_bytes = 0;
+    } else if (!is_last) {
+        begin_foreign_use(schedule);
+    }
+    schedule->foreign_ms =
+        schedule->now_ms + random_below(schedule, schedule->is_fair ? 4000 : 20000);
 }
 
 static void read_processes(struct schedule *schedule, int gpu)

@@ -107,7 +107,7 @@ struct schedule_counts {
 struct schedule {
     uint64_t seed, random;
 
-    /* Each task fits alone and can be rerun, and nothing goes wrong outside the gate. */
+    /* Each task fits alone and can be rerun, and foreign programs come only for a moment. */
     bool is_fair;
     bool has_surprises; /* memory appears that nobody was granted */
     bool places, is_launched, is_busy;
@@ -128,6 +128,7 @@ struct schedule {
 
     int64_t used_bytes[GPUS_MAX], sampled_bytes[GPUS_MAX], broken_until_ms[GPUS_MAX];
     int64_t passing_foreign_bytes;
+    int passing_foreign_gpu, foreign_visits;
     bool reading_in_flight;
     struct {
         int64_t due_ms, bytes;
@@ -142,8 +143,9 @@ struct schedule {
 int64_t random_below(struct schedule *schedule, int64_t limit);
 
 void schedule_invent(struct schedule *schedule, uint64_t seed);
+bool schedule_has_role(const struct schedule *schedule, enum role role);
 
-/* Fails the test if an invariant breaks, a task never ends, or a wait expires in a fair one. */
+/* Fails the test if an invariant breaks, a task never ends, or one is denied in a fair schedule. */
 void schedule_run(uint64_t seed, struct schedule_counts *counts);
 
 /* The GPU shows the bytes as used for a while yet. */

@@ -32,13 +32,33 @@ static uint64_t any_gpu(struct schedule *schedule)
     return schedule->places ? 0 : (uint64_t)1 << random_below(schedule, schedule->gpu_count);
 }
 
-/* What a task can have on any GPU, beside its worker's imports, its context and its child's. */
-static int64_t room_alone_bytes(const struct schedule *schedule)
+bool schedule_has_role(const struct schedule *schedule, enum role role)
 {
-    int64_t bytes = INT64_MAX;
+    for (int i = 0; i < schedule->process_count; i++)
+        if (schedule->processes[i].role == role)
+            return true;
+    return false;
+}
 
-    for (int gpu = 0; gpu < schedule->gpu_count; gpu++)
-        bytes = min64(bytes, schedule->specs[gpu].total_bytes - schedule->used_bytes[gpu]);
+/*
+ * What a task can have beside its worker's imports, its context and its child's: on the largest GPU
+ * if the daemon chooses one for it, and otherwise on any.
+ */
+static int64_t room_alone_bytes(const struct schedule *schedule, const struct task *task)
+{
+    bool is_placed =
+        schedule->places && (task->in_suite || !schedule_has_role(schedule, ROLE_SESSION));
+    int64_t bytes = is_placed ? 0 : INT64_MAX;
+
+    EACH_GPU_OF (gpu, schedule) {
+        int64_t total_bytes = schedule->specs[gpu].total_bytes;
+        int64_t free_bytes = total_bytes - schedule->used_bytes[gpu];
+
+        /* No rerun waits for a foreign program that is as small as the noise. */
+        if (schedule->has_surprises)
+            free_bytes -= total_bytes * FOREIGN_NOISE_PERCENT / 100;
+        bytes = is_placed ? max64(bytes, free_bytes) : min64(bytes, free_bytes);
+    }
     return bytes - schedule->import_bytes - 2 * CONTEXT_BYTES;
 }
 
@@ -82,14 +102,17 @@ static void invent_troubles(struct schedule *schedule, struct task *task)
         task->leaked_bytes = random_below(schedule, 600 * MIB);
     if (unfair_one_in(schedule, 10))
         task->result = invent_failure(schedule);
-    if (schedule->has_surprises)
+    if (schedule->has_surprises && !schedule->is_fair)
         task->untracked_bytes = maybe_below(schedule, 4, 3 * GIB);
 }
 
 static void invent_task(struct schedule *schedule, int index)
 {
     struct task *task = &schedule->tasks[index];
-    int64_t limit_bytes = schedule->is_fair ? room_alone_bytes(schedule) : BYTES_MAX;
+
+    task->in_suite = !one_in(schedule, 3);
+
+    int64_t limit_bytes = schedule->is_fair ? room_alone_bytes(schedule, task) : BYTES_MAX;
     int64_t peak_bytes = invent_steps(schedule, task, limit_bytes);
 
     snprintf(task->name, sizeof task->name, "t%d[%d]", index % 3, index % 100);
@@ -107,7 +130,6 @@ static void invent_task(struct schedule *schedule, int index)
         task->history = (struct core_footprint){true, MIB, peak_bytes, peak_bytes / 2, 500};
     if (unfair_one_in(schedule, 10))
         task->history.first_bytes = 0; /* the gate saw none of it */
-    task->in_suite = !one_in(schedule, 3);
     task->rerunnable = !unfair_one_in(schedule, task->in_suite ? 10 : 2);
     task->declared_bytes = one_in(schedule, 5) ? peak_bytes : 0;
     if (one_in(schedule, 15))
@@ -153,7 +175,7 @@ void schedule_invent(struct schedule *schedule, uint64_t seed)
 {
     *schedule = (struct schedule){.seed = seed, .random = seed << 24, .is_fair = seed % 2 == 0};
     invent_gpus(schedule);
-    schedule->has_surprises = unfair_one_in(schedule, 4);
+    schedule->has_surprises = one_in(schedule, 3);
     schedule->process_count = 2 + (int)random_below(schedule, PROCESSES_MAX - 1);
     schedule->is_launched = schedule->process_count > 2 && one_in(schedule, 4);
     schedule->task_count = 1 + (int)random_below(schedule, TASKS_MAX);
@@ -165,10 +187,10 @@ void schedule_invent(struct schedule *schedule, uint64_t seed)
     schedule->restart_ms = one_in(schedule, 3) ? random_below(schedule, 8000) : NEVER;
     schedule->foreign_ms = schedule->has_surprises ? random_below(schedule, 5000) : NEVER;
     schedule->interrupt_ms = unfair_one_in(schedule, 20) ? random_below(schedule, 8000) : NEVER;
-    for (int i = 0; i < schedule->task_count; i++)
-        invent_task(schedule, i);
     for (int i = 0; i < schedule->process_count; i++) {
         schedule->processes[i].role = invent_role(schedule, i);
         schedule->processes[schedule->process_count + i].role = ROLE_NESTED;
     }
+    for (int i = 0; i < schedule->task_count; i++)
+        invent_task(schedule, i);
 }

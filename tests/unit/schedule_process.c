@@ -131,6 +131,14 @@ static void end_nested_run(struct schedule *schedule, struct process *process, b
     process_exit(schedule, process);
 }
 
+/* Nothing takes the floor of a suite with no workers away, so that can fail a fair schedule's task.
+ */
+static bool may_lack_memory(const struct schedule *schedule, const struct core_verdict_info *info)
+{
+    return !schedule->is_fair ||
+           (info->cause == CAUSE_FLOORS && schedule_has_role(schedule, ROLE_SESSION));
+}
+
 static void end_attempt(struct schedule *schedule, struct process *process,
                         const struct core_task_result *result)
 {
@@ -144,6 +152,8 @@ static void end_attempt(struct schedule *schedule, struct process *process,
         end_nested_run(schedule, process, result->outcome == GPUGATE_OUTCOME_FAILED);
         return;
     }
+    require(schedule, info.again || result != &out_of_memory || may_lack_memory(schedule, &info),
+            "a task that fits alone has failed for lack of memory");
     if (info.again && !info.move) {
         process_begin_attempt(schedule, process, task);
         return;
@@ -326,6 +336,12 @@ static bool suite_has_ended(const struct schedule *schedule)
     return true;
 }
 
+static bool is_interrupted(const struct schedule *schedule, const struct process *process)
+{
+    return !process->child &&
+           view_lane(schedule->core, view_client(process->client).lane).order != ORDER_NONE;
+}
+
 void process_act(struct schedule *schedule, struct process *process)
 {
     if (process->alive && !process->client) {
@@ -341,6 +357,10 @@ void process_act(struct schedule *schedule, struct process *process)
     if (process->task && process->step != NO_STEP && process->step == process->task->crash_step &&
         random_below(schedule, 2)) {
         crash(schedule, process);
+        return;
+    }
+    if (process->task && !process->call && !process->parent && is_interrupted(schedule, process)) {
+        process_refuse(schedule, process);
         return;
     }
     if (process->wake_ms > schedule->now_ms || (!process->alive && !is_wanted(schedule, process)))

@@ -14,6 +14,12 @@ int64_t ledger_capacity_bytes(const struct core *core, int p);
 /* The same, but without the foreign use that has come since the run began, and may yet go. */
 int64_t ledger_lasting_capacity_bytes(const struct core *core, const struct core_run *run, int gpu);
 
+/* The pool less only the foreign use that a rerun has waited for in vain. */
+static inline int64_t ledger_best_capacity_bytes(const struct core_pool *pool)
+{
+    return pool->spec.total_bytes - pool->foreign_accepted_bytes;
+}
+
 static inline int64_t ledger_noise_bytes(const struct core_pool *pool)
 {
     return pool->spec.total_bytes * FOREIGN_NOISE_PERCENT / 100;

@@ -135,7 +135,8 @@ struct lane_account {
     int64_t untracked_before_bytes; /* when the task began */
     struct free_figure figure;
     int64_t claim_bytes, mean_bytes;
-    int64_t fullest_bytes; /* the pool's highest use during the task */
+    int64_t fullest_bytes;       /* the pool's highest use during the task */
+    int64_t least_foreign_bytes; /* and its lowest foreign use */
 
     /* Totals */
     int64_t granted_bytes, held_bytes; /* both include the untracked bytes */
@@ -198,11 +199,13 @@ struct evidence {
     int flushes;  /* the gate's; see WIRE_FAILURE_CACHE_FLUSH */
 
     /* Of the figures for free memory that it was given */
-    bool figure_estimated;        /* one came from the ledger, and may be a little too high */
-    bool figure_borrowed;         /* one was that of a larger GPU */
-    bool figure_drifted;          /* between two, the driver's moved for no known reason */
-    enum core_cause figure_cut;   /* one was lowered by this, since no rerun could follow */
-    int64_t figure_foreign_bytes; /* one was lowered by this much foreign use, which may yet go */
+    bool figure_estimated;      /* one came from the ledger, and may be a little too high */
+    bool figure_borrowed;       /* one was that of a larger GPU */
+    bool figure_drifted;        /* between two, the driver's moved for no known reason */
+    enum core_cause figure_cut; /* one was lowered by this, since no rerun could follow */
+    int64_t
+        figure_foreign_bytes; /* one was lowered by this much foreign use, which may yet go... */
+    int figure_foreign_pool;  /* ...in this pool */
 };
 
 /* What an attempt has held, and how it has spent its time. */
@@ -277,6 +280,7 @@ struct lane_placement {
     int gpu_count;       /* ...and on how many of them */
     uint64_t serial;     /* when that was */
     uint64_t avoided;    /* the GPUs that its run was avoiding then */
+    size_t plan_returns; /* the plan's return_count then */
 };
 
 struct lane_worker {

@@ -166,6 +166,7 @@ void plan_take(struct plan *plan, struct test_group *group)
 void plan_return(struct plan *plan, struct test_group *group)
 {
     list_append(&plan->returned, &group->link);
+    plan->return_count++;
     count_group(plan, group, 1);
 }
 

@@ -34,6 +34,7 @@ struct plan {
     struct plan_slot *slots[PLAN_ORDERS];
     size_t slot_counts[PLAN_ORDERS];
     struct list returned; /* groups that a worker gave back; they go first */
+    size_t return_count;  /* how often that has happened */
     size_t remaining;
     int64_t known_ms; /* the work left in known groups */
 };

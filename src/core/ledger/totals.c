@@ -14,7 +14,8 @@ static void sum_lane_account(struct core *core, struct core_lane *lane, int p)
                                  .figure = sum->figure,
                                  .claim_bytes = sum->claim_bytes,
                                  .mean_bytes = sum->mean_bytes,
-                                 .fullest_bytes = sum->fullest_bytes};
+                                 .fullest_bytes = sum->fullest_bytes,
+                                 .least_foreign_bytes = sum->least_foreign_bytes};
     LIST_EACH (struct core_client, client, &lane->clients) {
         const struct client_account *account = &client->accounts[p];
 

@@ -171,10 +171,16 @@ bool deadlock_floors_may_go(const struct core *core, const struct core_request *
 {
     if (core->pools[p].pending_free_bytes > core->pools[p].spec.headroom_bytes)
         return true;
-    LIST_EACH (struct core_lane, other, &core->lanes)
-        if (other != request->client->lane && may_give_up_floor(other, request->client->lane) &&
-            lane_floor_bytes(core, other, p) > 0)
-            return !deadlock_is_assumed(core, request);
+    LIST_EACH (struct core_lane, other, &core->lanes) {
+        if (other == request->client->lane || !lane_floor_bytes(core, other, p))
+            continue;
+        /* A worker whose attempt is void is ended by force, which takes a while. */
+        if (lane_is_worker(other) && other->state == LANE_ABORTING &&
+            !gpu_is_stalled(core, request, p, PATIENCE_HALF_WAIT))
+            return true;
+        if (may_give_up_floor(other, request->client->lane) && !deadlock_is_assumed(core, request))
+            return true;
+    }
     return false;
 }
 

@@ -15,7 +15,8 @@ enum fitness {
     FITS_NOW,
     FITS_PERHAPS, /* in memory that other tasks have a claim on */
     FITS_LATER,
-    FITS_BADLY, /* the task has failed there, or is expected to */
+    FITS_BADLY, /* the task is expected to fail there */
+    AVOIDED,    /* the task has failed there */
     OUT_OF_ORDER,
     NEVER_FITS,
 };
@@ -28,6 +29,20 @@ struct rating {
 static int64_t capacity_of(const struct core *core, int gpu)
 {
     return ledger_capacity_bytes(core, core->gpus[gpu].pool);
+}
+
+/* GPUs are compared by this, so that a passing foreign program does not change which is larger. */
+static int64_t size_for(const struct core *core, const struct core_lane *lane, int gpu)
+{
+    return ledger_lasting_capacity_bytes(core, lane->run, gpu);
+}
+
+static bool is_out_of_order(const struct core *core, int gpu)
+{
+    const struct core_pool *vram = gpu_vram(core, gpu);
+
+    return core->gpus[gpu].health == CORE_QUARANTINED ||
+           (!vram->readable && core->now_ms - vram->read_ms >= core->times.unreadable_ms);
 }
 
 /* True for a small GPU beside a much larger one. */
@@ -76,14 +91,18 @@ static bool run_has_other_lane_on(const struct core *core, const struct core_lan
     return false;
 }
 
-static bool has_larger(const struct core *core, uint64_t gpus, int gpu)
+/* With no known need, a difference that may be noise does not count. */
+static uint64_t no_better_than(const struct core *core, const struct core_lane *lane, int gpu,
+                               int64_t bytes)
 {
+    int64_t margin_bytes = bytes ? 1 : ledger_noise_bytes(gpu_vram(core, gpu));
+    int64_t least_bytes = max64(bytes, size_for(core, lane, gpu) + margin_bytes);
+    uint64_t gpus = 0;
+
     EACH_GPU (other, core)
-        if ((gpus & gpu_bit(other)) &&
-            capacity_of(core, other) >
-                capacity_of(core, gpu) + ledger_noise_bytes(gpu_vram(core, gpu)))
-            return true;
-    return false;
+        if (size_for(core, lane, other) < least_bytes)
+            gpus |= gpu_bit(other);
+    return gpus;
 }
 
 /* A task with an unknown need and no second try has to go to one of the largest GPUs. */
@@ -95,18 +114,25 @@ static bool is_blind(const struct core_request *request)
            !lane->task.history.peak_bytes;
 }
 
+static uint64_t avoided_by(const struct core_lane *lane)
+{
+    uint64_t gpus = lane->task.origin.avoided_gpus;
+
+    if (lane_is_worker(lane))
+        gpus |= lane->run->avoided_gpus | avoided_by_new_worker(lane->run->plan);
+    return gpus;
+}
+
 static bool is_ill_suited(const struct core *core, const struct core_request *request, int gpu)
 {
     const struct core_lane *lane = request->client->lane;
     uint64_t gpus = request->spec.choice.gpus;
 
-    if (is_integrated(core, gpus, gpu) || (lane->task.origin.avoided_gpus & gpu_bit(gpu)))
+    if (is_integrated(core, gpus, gpu))
         return true;
     if (!lane_is_worker(lane))
         return lane->task.history.peak_bytes > capacity_of(core, gpu) ||
-               (is_blind(request) && has_larger(core, gpus, gpu));
-    if ((lane->run->avoided_gpus | avoided_by_new_worker(lane->run->plan)) & gpu_bit(gpu))
-        return true;
+               (is_blind(request) && (gpus & ~no_better_than(core, lane, gpu, 0)));
     if (suits_plan(core, lane->run->plan, gpu))
         return false;
     /* A GPU that cannot take every test will do, once a worker is on one that can. */
@@ -134,11 +160,13 @@ static struct rating rate(const struct core *core, const struct core_request *re
 
     if (bytes > pool->spec.total_bytes && !takes_less)
         return (struct rating){NEVER_FITS, -(double)pool->spec.total_bytes};
-    if (blocker == BLOCKER_QUARANTINE || !pool->readable)
+    if (is_out_of_order(core, gpu))
         return (struct rating){OUT_OF_ORDER, 0};
+    if (avoided_by(lane) & gpu_bit(gpu))
+        return (struct rating){AVOIDED, -(double)size_for(core, lane, gpu)};
     if (is_ill_suited(core, request, gpu) ||
         (!choice->size.parts_per_million && bytes > ledger_capacity_bytes(core, p)))
-        return (struct rating){FITS_BADLY, -(double)capacity_of(core, gpu)};
+        return (struct rating){FITS_BADLY, -(double)size_for(core, lane, gpu)};
 
     int64_t short_bytes =
         min64(max64(bytes, lane->task.history.peak_bytes), pool->reclaimable_bytes) +
@@ -146,7 +174,8 @@ static struct rating rate(const struct core *core, const struct core_request *re
 
     if (blocker == BLOCKER_RUNNING_TASKS)
         return (struct rating){FITS_LATER, crowding};
-    if (blocker && !(request_only_places(request) && blocker == BLOCKER_HEALTH_CHECK))
+    if (!pool->readable ||
+        (blocker && !(request_only_places(request) && blocker == BLOCKER_HEALTH_CHECK)))
         return (struct rating){FITS_LATER, (double)BYTES_MAX};
     if (bytes && short_bytes > 0)
         return (struct rating){FITS_LATER, (double)short_bytes};
@@ -201,15 +230,20 @@ void placement_aim(const struct core *core, struct core_request *request)
 
 uint64_t placement_too_small(const struct core *core, const struct core_lane *lane, int64_t bytes)
 {
-    int gpu = lane_gpu(core, lane);
-    int64_t least_bytes = max64(bytes, ledger_lasting_capacity_bytes(core, lane->run, gpu) +
-                                           ledger_noise_bytes(gpu_vram(core, gpu)));
+    return no_better_than(core, lane, lane_gpu(core, lane), bytes);
+}
+
+uint64_t placement_too_small_at_best(const struct core *core, const struct core_lane *lane,
+                                     int64_t bytes)
+{
+    const struct core_pool *own = gpu_vram(core, lane_gpu(core, lane));
     uint64_t gpus = 0;
 
-    EACH_GPU (other, core)
-        if (ledger_lasting_capacity_bytes(core, lane->run, other) < least_bytes)
-            gpus |= gpu_bit(other);
-    return gpus | gpu_bit(gpu);
+    EACH_GPU (gpu, core)
+        if (ledger_best_capacity_bytes(gpu_vram(core, gpu)) <
+            max64(bytes, ledger_best_capacity_bytes(own) + ledger_noise_bytes(own)))
+            gpus |= gpu_bit(gpu);
+    return gpus;
 }
 
 static uint64_t usable_gpus(const struct core *core, const struct core_lane *lane, uint64_t avoided)
@@ -217,8 +251,7 @@ static uint64_t usable_gpus(const struct core *core, const struct core_lane *lan
     uint64_t gpus = 0;
 
     EACH_GPU (gpu, core)
-        if ((lane->placement.candidates & ~avoided & gpu_bit(gpu)) &&
-            core->gpus[gpu].health != CORE_QUARANTINED && gpu_vram(core, gpu)->readable &&
+        if ((lane->placement.candidates & ~avoided & gpu_bit(gpu)) && !is_out_of_order(core, gpu) &&
             !is_integrated(core, lane->placement.candidates, gpu))
             gpus |= gpu_bit(gpu);
     return gpus;
@@ -228,6 +261,15 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
 {
     return __builtin_popcountll(usable_gpus(core, lane, avoided)) >=
            max64(lane->placement.gpu_count, 1);
+}
+
+/* A worker can get such a test after a crash, since the plan then knows nothing of the rerun. */
+bool placement_must_leave(const struct core *core, const struct core_lane *lane)
+{
+    uint64_t avoided = lane->task.origin.avoided_gpus;
+
+    return lane_is_worker(lane) && !lane->task.is_teardown && task_can_be_aborted(lane) &&
+           (avoided & gpu_bit(lane_gpu(core, lane))) && placement_has_other(core, lane, avoided);
 }
 
 int placement_largest(const struct core *core, const struct core_lane *lane)
@@ -243,8 +285,7 @@ int placement_largest(const struct core *core, const struct core_lane *lane)
     uint64_t gpus = usable_gpus(core, lane, avoided);
 
     EACH_GPU (gpu, core)
-        if ((gpus & gpu_bit(gpu)) && ledger_lasting_capacity_bytes(core, lane->run, gpu) >
-                                         ledger_lasting_capacity_bytes(core, lane->run, largest))
+        if ((gpus & gpu_bit(gpu)) && size_for(core, lane, gpu) > size_for(core, lane, largest))
             largest = gpu;
     return largest;
 }
@@ -260,21 +301,30 @@ int64_t placement_ceiling_bytes(const struct core *core, const struct core_lane 
 }
 
 /* A task moves to no smaller GPU, because it could not come back if it outgrew that. */
+uint64_t placement_left_for_room(const struct core *core, const struct core_lane *lane)
+{
+    int present = lane_gpu(core, lane);
+    int64_t least_bytes =
+        size_for(core, lane, present) - ledger_noise_bytes(gpu_vram(core, present));
+    uint64_t gpus = lane->task.origin.avoided_gpus | gpu_bit(present);
+
+    EACH_GPU (gpu, core)
+        if (gpu_vram(core, gpu)->spec.total_bytes < gpu_vram(core, present)->spec.total_bytes ||
+            size_for(core, lane, gpu) < least_bytes)
+            gpus |= gpu_bit(gpu);
+    return gpus;
+}
+
 static bool has_room_elsewhere(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
-    const struct core_pool *present = &core->pools[lane->main_pool];
-    uint64_t avoided = lane->task.origin.avoided_gpus | gpu_bit(present->gpu);
+    uint64_t avoided = placement_left_for_room(core, lane);
     int64_t bytes = max64(lane->task.usage.wanted_bytes, request->spec.amounts[0].bytes) +
                     lane_context_bytes(core, lane, lane->main_pool);
 
-    EACH_GPU (gpu, core) {
-        const struct core_pool *other = gpu_vram(core, gpu);
-
-        if (other->spec.total_bytes < present->spec.total_bytes || other->room_bytes < bytes ||
-            access_to_gpu(core, request, gpu))
+    EACH_GPU (gpu, core)
+        if (gpu_vram(core, gpu)->room_bytes < bytes || access_to_gpu(core, request, gpu))
             avoided |= gpu_bit(gpu);
-    }
     return placement_has_other(core, lane, avoided);
 }
 

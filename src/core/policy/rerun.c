@@ -186,12 +186,14 @@ bool rerun_with_more_room(struct judgement *judgement)
     return (!rerun_need_is_impossible(judgement) && rerun_on_same_gpu(judgement)) ||
            rerun_on_larger_gpu(judgement, need_bytes) ||
            (judgement->seen->beside_foreign && need_bytes <= total_bytes &&
-            rerun_after_foreign(judgement));
+            rerun_after_foreign(judgement)) ||
+           rerun_avoiding(judgement, placement_too_small_at_best(judgement->core, judgement->lane,
+                                                                 need_bytes));
 }
 
 bool rerun_figure_met_foreign(const struct judgement *judgement, bool passed)
 {
-    const struct core_pool *pool = &judgement->core->pools[judgement->lane->main_pool];
+    const struct core_pool *pool = &judgement->core->pools[judgement->seen->figure_foreign_pool];
     int64_t bytes = judgement->seen->figure_foreign_bytes;
 
     return bytes && (!passed || pool->foreign_bytes + ledger_noise_bytes(pool) < bytes);

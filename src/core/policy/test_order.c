@@ -227,5 +227,6 @@ bool test_order_is_last_resort(const struct core *core, const struct core_lane *
     LIST_EACH (struct core_lane, other, &core->lanes)
         if (other != lane && other->run == lane->run && lane_is_staying_worker(other))
             return false;
-    return !lane->tasks_run;
+    /* A worker that was placed before a test came back was not placed for that test. */
+    return !lane->tasks_run && lane->placement.plan_returns >= lane->run->plan->return_count;
 }

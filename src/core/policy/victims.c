@@ -57,9 +57,10 @@ struct core_lane *victims_loser(const struct core *core, const struct core_reque
 {
     const struct core_pool *pool = &core->pools[p];
     bool foreign_may_go = ledger_has_new_foreign_use(pool) && short_bytes <= pool->foreign_bytes;
+    bool holds = request->client->lane->accounts[p].holding_bytes > 0;
     struct core_lane *best = NULL;
 
-    if (pool->holder_count < 2 || short_bytes <= 0 ||
+    if (pool->holder_count == holds || short_bytes <= 0 ||
         (foreign_may_go && !gpu_is_stalled(core, request, p, PATIENCE_HALF_WAIT)))
         return NULL;
     LIST_EACH (struct core_lane, lane, &core->lanes) {
@@ -89,6 +90,23 @@ struct core_lane *victims_worker(const struct core *core, const struct core_lane
         if (lane != waiter && can_be_evicted(lane) && lane_floor_bytes(core, lane, p))
             return lane;
     return NULL;
+}
+
+struct core_lane *victims_running_worker(const struct core *core, const struct core_lane *waiter,
+                                         int p, int64_t short_bytes)
+{
+    struct core_lane *best = NULL;
+    int64_t floors_bytes = core->pools[p].floor_bytes - lane_floor_bytes(core, waiter, p);
+
+    if (waiter->task.origin.isolation != ISOLATION_FRESH ||
+        short_bytes > floors_bytes + core->pools[p].spec.headroom_bytes)
+        return NULL;
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane != waiter && lane_is_worker(lane) && task_can_be_aborted(lane) &&
+            lane_floor_bytes(core, lane, p) &&
+            (!best || lane->task.usage.running_ms < best->task.usage.running_ms))
+            best = lane;
+    return best;
 }
 
 bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p)

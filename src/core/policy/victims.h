@@ -14,6 +14,13 @@ struct core_lane *victims_loser(const struct core *core, const struct core_reque
 /* Another worker with a floor in the pool, whose test waits and holds nothing; or NULL. */
 struct core_lane *victims_worker(const struct core *core, const struct core_lane *waiter, int p);
 
+/*
+ * A worker whose test runs on, holding only its floor, without which a last rerun would fit. That
+ * test may be waiting for the rerun, or compile for minutes.
+ */
+struct core_lane *victims_running_worker(const struct core *core, const struct core_lane *waiter,
+                                         int p, int64_t short_bytes);
+
 /* True if the holder should make way for a waiting lane that has no owner, and so no second try. */
 bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p);
 
