@@ -152,10 +152,10 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
     } else if (answer == WIRE_OVER_LIMIT) {
         evidence->over_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {
-        task_leave_to_driver(core, lane, amount);
+        usage_note_left_to_driver(core, lane, amount);
     } else if (answer == WIRE_TOO_LARGE && request->client->nested) {
         /* The task around this one may go on, and would be given more on a larger GPU. */
-        task_leave_to_driver(core, lane, amount);
+        usage_note_left_to_driver(core, lane, amount);
         core_task_note(request->client, WIRE_FAILURE_OUT_OF_MEMORY);
     }
     answer_refuse(core, request, answer, amount);

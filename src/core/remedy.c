@@ -12,6 +12,7 @@
 #include "core/policy/stall.h"
 #include "core/policy/victims.h"
 #include "core/retire.h"
+#include "core/usage.h"
 
 #define ANY_STUCK (STUCK_ON_RULE | STUCK_ON_FLOORS | STUCK_ON_HOLDERS | STUCK_FOR_NOW)
 #define ANY_WAIT (ANY_STUCK | NOT_STUCK)
@@ -231,7 +232,7 @@ static bool leave_to_driver(struct core *core, const struct waiter *waiter)
     if (waiter->request->spec.kind == WIRE_KIND_RESERVATION ||
         deadlock_floors_may_go(core, waiter->request, waiter->p))
         return false;
-    task_leave_to_driver(core, waiter->lane, waiter->amount);
+    usage_note_left_to_driver(core, waiter->lane, waiter->amount);
     answer_grant(core, waiter->request, WIRE_GRANTED_WITHOUT_ROOM);
     return true;
 }

@@ -178,17 +178,23 @@ void core_task_note_retry(struct core_client *client, enum wire_failure_kind fai
     evidence->need_bytes = evidence->refused_bytes = 0;
 }
 
-/* An attempt that would be discarded even if it passed is given up, once no retry has come. */
+/* True if the attempt would be discarded even if it passed. Then `retry` is for the next. */
+static bool is_void(const struct core *core, const struct core_lane *lane, struct retry *retry)
+{
+    const struct evidence *seen = &lane->task.evidence;
+
+    return (lane->state == LANE_ABORTING || seen->refusals || seen->flushes) &&
+           verdict_judge(core, lane, &(struct core_task_result){0}, retry).again;
+}
+
+/* A void attempt is given up, once no retry has come. */
 void task_pass(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         struct core_task *task = &lane->task;
         struct retry retry;
-        bool is_void = lane->state == LANE_ABORTING ||
-                       ((task->evidence.refusals || task->evidence.flushes) &&
-                        verdict_judge(core, lane, &(struct core_task_result){0}, &retry).again);
 
-        if (!is_void)
+        if (!is_void(core, lane, &retry))
             task->void_ms = 0;
         else if (!task->void_ms)
             task->void_ms = core->now_ms;
@@ -342,8 +348,7 @@ void task_lose(struct core *core, struct core_lane *lane)
     if (lane_in_task(lane))
         lost_task_keep(core, lane);
     /* The group of a worker that was killed as void goes back at once, and needs its retry. */
-    if (lane_is_worker(lane) && lane->state == LANE_ABORTING &&
-        verdict_judge(core, lane, &(struct core_task_result){0}, &retry).again)
+    if (lane_is_worker(lane) && lane->state == LANE_ABORTING && is_void(core, lane, &retry))
         keep_retry(lane, &retry, true);
     task_abandon(core, lane);
 }

@@ -3,6 +3,7 @@
 #include "core/core.h"
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
+#include "core/ledger/ledger.h"
 #include "core/nested_suite.h"
 #include "core/policy/exclusive.h"
 #include "util/xalloc.h"
@@ -47,6 +48,23 @@ void usage_note_start(struct core *core, const struct core_client *client)
         evidence->start_serial = ++core->serial;
     if (lane->state == LANE_QUEUED && !lane->task.started_gpus)
         evidence->crowded = evidence->beside_tasks = evidence->beside_floors = false;
+}
+
+/* Untracked memory is left out, because it shows late and may be an earlier test's. */
+void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
+                               const struct core_amount *amount)
+{
+    const struct core_pool *pool = &core->pools[amount->pool];
+    const struct lane_account *account = &lane->accounts[amount->pool];
+    struct evidence *evidence = &lane->task.evidence;
+    int64_t inherited_bytes = task_inherited_bytes(lane, amount->pool);
+
+    evidence->left_to_driver = true;
+    evidence->refused_bytes =
+        max64(0, account->held_bytes - account->untracked_bytes - inherited_bytes) + amount->bytes;
+    evidence->refused_beside_floors |=
+        pool->floor_bytes > lane_floor_bytes(core, lane, amount->pool);
+    evidence->beside_foreign |= ledger_is_new_foreign_use(pool, ledger_most_foreign_bytes(pool));
 }
 
 static void add_sample(struct usage *usage)

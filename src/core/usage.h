@@ -18,6 +18,10 @@ bool usage_gpu_is_known(const struct core *core, const struct core_lane *lane);
 /* The client's task starts now. What was on the GPU while the task was queued has not met it. */
 void usage_note_start(struct core *core, const struct core_client *client);
 
+/* Takes note of a request that goes to the driver with no room left, and of what is in its way. */
+void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
+                               const struct core_amount *amount);
+
 /* Charges the time up to `now_ms` to each task and pool, as running or as waiting. */
 void usage_advance(struct core *core, int64_t now_ms);
 

@@ -89,6 +89,19 @@ def test_it(case):
     assert (list(outcomes(rig).values()), reruns(result)) == (["failure"] * 2, 1)
 
 
+def test_a_worker_that_dies_of_a_refusal_on_a_small_gpu_has_its_test_run_on_the_large(make_rig):
+    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    source = """
+@pytest.mark.parametrize("case", range(2))
+def test_it(case):
+    meet("begun", 2)
+    fits(18) or os.abort()
+"""
+    write_suite(rig, FITS + source)
+    assert run_bare(rig, "-n", "2").returncode == 1
+    assert_passed(rig, run_gated(rig, "-n", "2"), 2)
+
+
 @pytest.mark.native
 @pytest.mark.parametrize("options", [[], ["--gpugate-no-rerun"]])
 def test_a_ctest_test_that_falls_back_ends_on_the_large_gpu(make_rig, options):

@@ -14,11 +14,12 @@ void fail_on_violation(const char *what)
     ck_abort_msg("%s", what);
 }
 
-static void set_up(int max_processes)
+static void set_up(int64_t first_gib, int64_t second_gib, int max_processes)
 {
-    const struct core_pool_spec gpu = {
-        .total_bytes = 24 * GIB, .context_bytes = GIB, .max_processes = max_processes};
-    const struct core_pool_spec gpus[] = {gpu, gpu};
+    const struct core_pool_spec gpus[] = {
+        {.total_bytes = first_gib * GIB, .context_bytes = GIB, .max_processes = max_processes},
+        {.total_bytes = second_gib * GIB, .context_bytes = GIB, .max_processes = max_processes},
+    };
 
     machine = (struct machine){.core = core_create(gpus, 2, &core_default_times, 0, 0),
                                .max_wait_ms = 600000};
@@ -28,13 +29,19 @@ static void set_up(int max_processes)
 
 void machine_set_up(void)
 {
-    set_up(0);
+    set_up(24, 24, 0);
 }
 
 void machine_limit_processes(int max_processes)
 {
     machine_tear_down();
-    set_up(max_processes);
+    set_up(24, 24, max_processes);
+}
+
+void machine_set_sizes(int64_t first_gpu, int64_t second_gpu)
+{
+    machine_tear_down();
+    set_up(first_gpu, second_gpu, 0);
 }
 
 void machine_tear_down(void)
@@ -49,12 +56,12 @@ static void read_gpus(void)
 {
     core_reading_begin(machine.core);
     for (int gpu = 0; gpu < 2; gpu++) {
-        int64_t used_bytes = gpu == 0 ? machine.outside_bytes : 0;
+        int64_t used_bytes = machine.outside_bytes[gpu];
 
         for (const struct actor *p = machine.actors; p < machine.actors + machine.actor_count; p++)
             if (p->client)
                 used_bytes += p->held_bytes[gpu] + (p->client->accounts[gpu].context ? GIB : 0);
-        if (machine.unreadable)
+        if (machine.unreadable[gpu])
             core_reading_failed(machine.core, gpu);
         else
             core_reading(machine.core, gpu, used_bytes, machine.busy);

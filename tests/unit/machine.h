@@ -18,8 +18,8 @@ struct actor {
 extern struct machine {
     struct core *core;
     int64_t now_ms;
-    int64_t outside_bytes; /* on the first GPU: foreign use, or memory that is slow to come back */
-    bool unreadable, busy;
+    int64_t outside_bytes[2]; /* foreign use, or memory that is slow to come back */
+    bool unreadable[2], busy;
     int64_t max_wait_ms; /* of those who join */
     struct actor actors[20];
     int actor_count;
@@ -33,6 +33,9 @@ void machine_tear_down(void);
 
 /* Sets the machine up again, with a limit on the processes of each GPU. */
 void machine_limit_processes(int max_processes);
+
+/* Sets the machine up again, with GPUs of these sizes in GiB. */
+void machine_set_sizes(int64_t first_gpu, int64_t second_gpu);
 
 /* Lets the time pass, with a reading and a decision every 50 ms. */
 void machine_pass(int64_t ms);

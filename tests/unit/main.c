@@ -11,13 +11,14 @@ int main(void)
         const char *name;
         void (*add)(TCase *);
     } groups[] = {
-        {"util", add_util_tests},       {"wire", add_wire_tests},
-        {"config", add_config_tests},   {"store", add_store_tests},
-        {"core", add_core_tests},       {"plan", add_plan_tests},
-        {"devices", add_devices_tests}, {"property", add_property_tests},
-        {"sharing", add_sharing_tests}, {"host", add_host_tests},
-        {"stalls", add_stall_tests},    {"remedies", add_remedy_tests},
-        {"traces", add_trace_tests},    {"void", add_void_attempt_tests},
+        {"util", add_util_tests},           {"wire", add_wire_tests},
+        {"config", add_config_tests},       {"store", add_store_tests},
+        {"core", add_core_tests},           {"plan", add_plan_tests},
+        {"devices", add_devices_tests},     {"property", add_property_tests},
+        {"sharing", add_sharing_tests},     {"host", add_host_tests},
+        {"stalls", add_stall_tests},        {"remedies", add_remedy_tests},
+        {"traces", add_trace_tests},        {"void", add_void_attempt_tests},
+        {"foreign", add_foreign_use_tests},
     };
     Suite *suite = suite_create("gpugate");
 

@@ -10,6 +10,7 @@ void add_core_tests(TCase *tests);
 void add_stall_tests(TCase *tests);
 void add_remedy_tests(TCase *tests);
 void add_void_attempt_tests(TCase *tests);
+void add_foreign_use_tests(TCase *tests);
 void add_trace_tests(TCase *tests);
 void add_sharing_tests(TCase *tests);
 void add_host_tests(TCase *tests);

@@ -78,11 +78,11 @@ START_TEST(memory_is_free_only_when_the_device_says_so)
 
     actor_allocate(a, 14);
     ck_assert_int_eq(actor_allocate(b, 14), WAITING);
-    machine.outside_bytes = 14 * GIB;
+    machine.outside_bytes[0] = 14 * GIB;
     actor_exit(a);
     machine_pass(3000);
     ck_assert_int_eq(b->answer, WAITING);
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(1);
     ck_assert_int_eq(b->answer, WIRE_GRANTED);
 }
@@ -95,7 +95,7 @@ START_TEST(on_a_prompt_gpu_growth_is_not_long_mistaken_for_a_late_free)
     for (int i = 0; i < 10; i++) {
         actor_begin(actor, "t", 4, true);
         actor_allocate(actor, 4);
-        machine.outside_bytes = i == 9 ? GIB : 0;
+        machine.outside_bytes[0] = i == 9 ? GIB : 0;
         actor_end(actor, false);
     }
     ck_assert_int_eq(machine.core->pools[0].pending_free_bytes, GIB);
@@ -109,7 +109,7 @@ START_TEST(an_unreadable_gpu_is_not_an_empty_one)
 {
     struct actor *actor = actor_in_task("a", 1, true);
 
-    machine.unreadable = true;
+    machine.unreadable[0] = true;
     ck_assert_int_eq(actor_allocate(actor, 1), WAITING);
     machine_pass(31000);
     ck_assert_int_eq(actor->answer, WIRE_EXPIRED);
@@ -120,7 +120,7 @@ START_TEST(untracked_use_counts_against_the_reservation_not_beside_it)
 {
     ck_assert_int_eq(actor_ask(actor_in_task("a", 0, false), WIRE_KIND_RESERVATION, 10, 0),
                      WIRE_GRANTED);
-    machine.outside_bytes = 10 * GIB;
+    machine.outside_bytes[0] = 10 * GIB;
     ck_assert_int_eq(actor_ask(actor_in_task("b", 0, false), WIRE_KIND_RESERVATION, 10, 0),
                      WIRE_GRANTED);
     ck_assert_int_eq(actor_ask(actor_in_task("c", 0, false), WIRE_KIND_RESERVATION, 10, 0),
@@ -231,14 +231,14 @@ START_TEST(a_figure_that_the_devices_total_does_not_bear_out_is_not_charged)
     struct actor *actor = actor_in_task("t", 0, true);
     const struct client_account *account = &actor->client->accounts[0];
 
-    machine.outside_bytes = 4 * GIB;
+    machine.outside_bytes[0] = 4 * GIB;
     machine_pass(100);
     ck_assert_int_eq(actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0), WIRE_GRANTED);
     for (int i = 0; i < 3; i++)
         driver_charges(actor, 4 * GIB);
     ck_assert_int_le(account->untracked_bytes, GIB);
     ck_assert_int_eq(machine.core->pools[0].foreign_bytes, 4 * GIB);
-    machine.outside_bytes += 8 * GIB;
+    machine.outside_bytes[0] += 8 * GIB;
     driver_charges(actor, 9 * GIB);
     ck_assert_int_le(account->untracked_bytes, 3 * GIB);
     driver_charges(actor, 9 * GIB);
@@ -254,7 +254,7 @@ START_TEST(a_failure_is_void_if_an_estimate_of_untracked_memory_moved_the_free_f
     actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0);
     core_free_memory(machine.core, actor->client, 0, 23 * GIB);
     ck_assert(!core_task_check(machine.core, actor->client, &failed).again);
-    machine.outside_bytes = 8 * GIB;
+    machine.outside_bytes[0] = 8 * GIB;
     for (int i = 0; i < 3; i++)
         driver_charges(actor, 9 * GIB);
     ck_assert_int_eq(core_free_memory(machine.core, actor->client, 0, 15 * GIB).free_bytes,
@@ -267,7 +267,7 @@ START_TEST(a_rerun_waits_half_a_minute_for_foreign_use_to_go)
 {
     struct actor *actor = actor_in_task("t", 0, true);
 
-    machine.outside_bytes = 8 * GIB;
+    machine.outside_bytes[0] = 8 * GIB;
     actor_allocate(actor, 1);
     ck_assert(actor_end(actor, true).again);
     actor_begin(actor, "t", 0, true);
@@ -284,7 +284,7 @@ START_TEST(a_context_that_stays_small_is_promised_its_size_for_ten_seconds)
     struct actor *large = actor_in_task("large", 23.5, true);
 
     actor_ask(actor_in_task("small", 0, true), WIRE_KIND_CONTEXT, 1, 0);
-    machine.outside_bytes = -GIB / 2;
+    machine.outside_bytes[0] = -GIB / 2;
     machine_pass(9900);
     ck_assert_int_eq(machine.core->pools[0].room_bytes, 23 * GIB);
     machine_pass(200);
@@ -308,10 +308,10 @@ START_TEST(a_holder_that_could_finish_is_not_robbed_by_one_that_could_not)
         near->held_bytes[0] -= GIB;
         core_usage(machine.core, near->client, 0, 10 * GIB, -GIB);
     }
-    machine.outside_bytes = _i ? GIB / 4 : GIB;
+    machine.outside_bytes[0] = _i ? GIB / 4 : GIB;
     machine_pass(100);
     actor_allocate(near, _i ? 1 : 2);
-    machine.outside_bytes = _i ? GIB / 4 : 0;
+    machine.outside_bytes[0] = _i ? GIB / 4 : 0;
     machine_pass(100);
     ck_assert_int_eq(near->answer, WIRE_GRANTED);
     ck_assert_int_eq(far->answer, WAITING);
@@ -331,13 +331,13 @@ START_TEST(an_evicted_workers_successor_does_not_take_the_room_that_it_left)
     machine_pass(3000);
     actor_request(workers[0], large);
     ck_assert_int_eq(actor_request(workers[1], large), WIRE_VICTIM);
-    machine.outside_bytes = GIB;
+    machine.outside_bytes[0] = GIB;
     actor_exit(workers[1]);
 
     struct actor *successor = actor_in_task("b", 0, false);
 
     ck_assert_int_eq(actor_ask(successor, WIRE_KIND_CONTEXT, 1, 0), WAITING);
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(100);
     ck_assert_int_eq(workers[0]->answer, WIRE_GRANTED);
 }
@@ -354,7 +354,7 @@ START_TEST(a_reservation_of_everything_does_not_wait_for_a_small_late_free)
 
     machine.core->pools[0].spec.headroom_bytes = GIB;
     actor_allocate(former, 4);
-    machine.outside_bytes = _i ? 512 * MIB : 16 * MIB;
+    machine.outside_bytes[0] = _i ? 512 * MIB : 16 * MIB;
     actor_exit(former);
     machine_pass(100);
     ck_assert_int_eq(actor_request(actor_in_task("t", 0, true), everything),

@@ -110,11 +110,11 @@ START_TEST(memory_that_is_on_its_way_back_is_awaited_before_a_holder_is_aborted)
     ck_assert_int_eq(actor_allocate(leaver, 10), WIRE_GRANTED);
     ck_assert_int_eq(actor_allocate(older, 8), WAITING);
     ck_assert_int_eq(actor_allocate(younger, 8), WAITING);
-    machine.outside_bytes = 10 * GIB;
+    machine.outside_bytes[0] = 10 * GIB;
     actor_exit(leaver);
     machine_pass(500);
     ck_assert(older->answer == WAITING && younger->answer == WAITING);
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(100);
     ck_assert(older->answer == WIRE_GRANTED && younger->answer == WAITING);
 }

@@ -230,6 +230,40 @@ START_TEST(of_holders_that_wait_for_each_other_and_cannot_be_rerun_one_fails)
 }
 END_TEST
 
+START_TEST(one_fails_too_if_each_holds_the_gpu_that_the_other_wants)
+{
+    struct actor *first = holder("first", 14, 14, false);
+    struct actor *second = actor_in_task("second", 0, false);
+
+    ck_assert_int_eq(actor_ask(second, WIRE_KIND_ALLOCATION, 0, 14), WIRE_GRANTED);
+    actor_ask(first, WIRE_KIND_ALLOCATION, 0, 14);
+    actor_allocate(second, 14);
+    expect_after(second, 5000, WIRE_DEADLOCKED);
+}
+END_TEST
+
+/* In round 1 the rerun would not fit without that floor either. */
+START_TEST(a_last_rerun_gets_the_floor_of_a_worker_whose_test_runs_on)
+{
+    struct actor *other = actor_join(WIRE_LANE_WORKER);
+
+    ck_assert_int_eq(actor_allocate(other, 2), WIRE_GRANTED);
+    actor_begin(other, "compiles", 0, true);
+
+    struct actor *rerun = actor_in_task("rerun", 0, true);
+
+    rerun->client->lane->task.origin.isolation = ISOLATION_FRESH;
+    actor_ask(rerun, WIRE_KIND_CONTEXT, 1, 0);
+    actor_allocate(rerun, _i ? 23.5 : 22);
+    machine_pass(10200);
+    ck_assert_int_eq(rerun->answer, _i ? WIRE_GRANTED_WITHOUT_ROOM : WAITING);
+    ck_assert_int_eq(actor_end(other, false).move, !_i);
+    actor_exit(other);
+    machine_pass(100);
+    ck_assert_int_eq(rerun->answer, _i ? WIRE_GRANTED_WITHOUT_ROOM : WIRE_GRANTED);
+}
+END_TEST
+
 START_TEST(no_holder_fails_while_another_runs)
 {
     struct actor *waiter = holder("waiter", 9, 9, false);
@@ -299,6 +333,8 @@ void add_stall_tests(TCase *tests)
     tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
     tcase_add_loop_test(tests, of_holders_that_wait_for_each_other_and_cannot_be_rerun_one_fails, 0,
                         2);
+    tcase_add_test(tests, one_fails_too_if_each_holds_the_gpu_that_the_other_wants);
+    tcase_add_loop_test(tests, a_last_rerun_gets_the_floor_of_a_worker_whose_test_runs_on, 0, 2);
     tcase_add_test(tests, no_holder_fails_while_another_runs);
     tcase_add_test(tests, a_process_that_a_test_left_behind_is_ended_for_one_that_needs_its_memory);
     tcase_add_test(tests, tests_that_cannot_be_rerun_start_together_after_a_stall);

@@ -16,7 +16,7 @@ static struct actor *refused(unsigned lane_flags, unsigned task_flags)
     core_task_begin(machine.core, actor->client, "t", GPUGATE_TASK_RERUNNABLE | task_flags,
                     &(struct core_footprint){0});
     actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0);
-    machine.outside_bytes = 10 * GIB;
+    machine.outside_bytes[0] = 10 * GIB;
     machine_pass(100);
     ck_assert_int_eq(actor_allocate(actor, 20), WIRE_GRANTED_WITHOUT_ROOM);
     core_usage(machine.core, actor->client, 0, 0, -20 * GIB);
@@ -55,7 +55,7 @@ START_TEST(a_process_that_runs_all_its_tasks_is_never_killed_and_at_last_gets_it
 {
     struct actor *actor = refused(0, 0);
 
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(3000);
     ck_assert_int_eq(actor_allocate(actor, 20), WIRE_VICTIM);
     machine_pass(4000);
@@ -80,7 +80,7 @@ END_TEST
 /* In round 1 the task passes. */
 START_TEST(a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_task_fails)
 {
-    machine.outside_bytes = 10 * GIB;
+    machine.outside_bytes[0] = 10 * GIB;
     machine_pass(100);
 
     struct actor *actor = actor_in_task("t", 0, true);
@@ -90,7 +90,7 @@ START_TEST(a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_tas
     ck_assert_int_eq(core_free_memory(machine.core, actor->client, 0, 14 * GIB).free_bytes,
                      14 * GIB);
     ck_assert_int_eq(core_task_check(machine.core, actor->client, &result).again, !_i);
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(100);
     ck_assert(core_task_check(machine.core, actor->client, &result).again);
 }
@@ -139,10 +139,10 @@ START_TEST(an_import_waits_for_foreign_use_that_came_during_its_run)
     struct actor *worker = actor_join(WIRE_LANE_WORKER);
 
     actor_ask(worker, WIRE_KIND_CONTEXT, 1, 0);
-    machine.outside_bytes = 10 * GIB;
+    machine.outside_bytes[0] = 10 * GIB;
     machine_pass(100);
     ck_assert_int_eq(actor_allocate(worker, 20), WAITING);
-    machine.outside_bytes = 0;
+    machine.outside_bytes[0] = 0;
     machine_pass(100);
     ck_assert_int_eq(worker->answer, WIRE_GRANTED);
 }

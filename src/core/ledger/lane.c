@@ -100,21 +100,6 @@ void lane_follow_pool(const struct core *core, struct core_lane *lane, int p)
         lane->main_pool = core->gpus[core->pools[p].gpu].pool;
 }
 
-/* Untracked memory is left out, because it shows late and may be an earlier test's. */
-void task_leave_to_driver(const struct core *core, struct core_lane *lane,
-                          const struct core_amount *amount)
-{
-    const struct lane_account *account = &lane->accounts[amount->pool];
-    struct evidence *evidence = &lane->task.evidence;
-    int64_t inherited_bytes = task_inherited_bytes(lane, amount->pool);
-
-    evidence->left_to_driver = true;
-    evidence->refused_bytes =
-        max64(0, account->held_bytes - account->untracked_bytes - inherited_bytes) + amount->bytes;
-    evidence->refused_beside_floors |=
-        core->pools[amount->pool].floor_bytes > lane_floor_bytes(core, lane, amount->pool);
-}
-
 void lane_drop_claims(const struct core *core, struct core_lane *lane)
 {
     EACH_POOL (p, core)

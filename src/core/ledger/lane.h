@@ -31,10 +31,6 @@ void lane_abort(const struct core *core, struct core_lane *lane);
 /* Makes this pool's GPU the lane's main one, unless the lane has a context on its present one. */
 void lane_follow_pool(const struct core *core, struct core_lane *lane, int p);
 
-/* Notes that the driver has the last word on this amount, and what the task would hold alone. */
-void task_leave_to_driver(const struct core *core, struct core_lane *lane,
-                          const struct core_amount *amount);
-
 void lane_drop_claims(const struct core *core, struct core_lane *lane);
 
 static inline bool lane_is_one_shot(const struct core_lane *lane)

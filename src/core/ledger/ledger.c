@@ -55,14 +55,18 @@ bool ledger_has_new_foreign_use(const struct core_pool *pool)
     return ledger_is_new_foreign_use(pool, pool->foreign_bytes);
 }
 
+int64_t ledger_most_foreign_bytes(const struct core_pool *pool)
+{
+    return max64(pool->foreign_bytes,
+                 pool->ungated_bytes - pool->context_count * pool->spec.context_bytes);
+}
+
 int64_t ledger_suspect_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     const struct core_pool *pool = &core->pools[p];
 
-    if (lane->task.origin.isolation == ISOLATION_NONE)
-        return pool->foreign_bytes;
-    return max64(pool->foreign_bytes,
-                 pool->ungated_bytes - pool->context_count * pool->spec.context_bytes);
+    return lane->task.origin.isolation == ISOLATION_NONE ? pool->foreign_bytes
+                                                         : ledger_most_foreign_bytes(pool);
 }
 
 static int64_t pending_free_bytes(const struct core_pool *pool)

@@ -33,10 +33,10 @@ static inline bool ledger_is_new_foreign_use(const struct core_pool *pool, int64
 
 bool ledger_has_new_foreign_use(const struct core_pool *pool);
 
-/*
- * The use that may be foreign, as the lane's task has to judge it. A rerun alone reserves the whole
- * GPU, and so any use that appears meanwhile is booked as its own, whosever it is.
- */
+/* Use that appears while a task has a reservation is booked as that task's, whosever it is. */
+int64_t ledger_most_foreign_bytes(const struct core_pool *pool);
+
+/* The use that the lane's task is to take as foreign. A rerun alone has reserved the whole GPU. */
 int64_t ledger_suspect_bytes(const struct core *core, const struct core_lane *lane, int p);
 
 /* Lets the pending frees age, as the time moves on to `now_ms`. */

@@ -118,7 +118,7 @@ int64_t rerun_need_bytes(const struct judgement *judgement)
     return seen->need_bytes ? seen->need_bytes : seen->refused_bytes;
 }
 
-static int refusing_gpu(const struct judgement *judgement)
+int rerun_refusing_gpu(const struct judgement *judgement)
 {
     uint64_t bit = judgement->seen->refused_gpu;
 
@@ -128,9 +128,9 @@ static int refusing_gpu(const struct judgement *judgement)
 bool rerun_need_is_impossible(const struct judgement *judgement)
 {
     return !judgement->seen->flushes &&
-           rerun_need_bytes(judgement) > ledger_lasting_capacity_bytes(judgement->core,
-                                                                       judgement->lane->run,
-                                                                       refusing_gpu(judgement));
+           rerun_need_bytes(judgement) >
+               ledger_lasting_capacity_bytes(judgement->core, judgement->lane->run,
+                                             rerun_refusing_gpu(judgement));
 }
 
 static bool rerun_after_foreign(struct judgement *judgement)
@@ -180,7 +180,8 @@ static bool rerun_on_same_gpu(struct judgement *judgement)
 bool rerun_with_more_room(struct judgement *judgement)
 {
     int64_t need_bytes = rerun_need_bytes(judgement);
-    int64_t total_bytes = gpu_vram(judgement->core, refusing_gpu(judgement))->spec.total_bytes;
+    int64_t total_bytes =
+        gpu_vram(judgement->core, rerun_refusing_gpu(judgement))->spec.total_bytes;
 
     judgement->retry.need_bytes = need_bytes;
     return (!rerun_need_is_impossible(judgement) && rerun_on_same_gpu(judgement)) ||

@@ -20,7 +20,10 @@ struct judgement {
 /* The least that the task would have held with an allocation that it was refused, or 0. */
 int64_t rerun_need_bytes(const struct judgement *judgement);
 
-/* True if that is more than the GPU that refused it could give to a task alone. */
+/* The GPU that last had no room for the task, or else its own. */
+int rerun_refusing_gpu(const struct judgement *judgement);
+
+/* True if the need is more than the GPU that refused it could give to a task alone. */
 bool rerun_need_is_impossible(const struct judgement *judgement);
 
 /* True if foreign use lowered a figure for free memory, and has gone or may be why it failed. */

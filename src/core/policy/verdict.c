@@ -220,9 +220,7 @@ static void add_facts(struct judgement *judgement)
                          info->cause == CAUSE_DEADLOCK || info->cause == CAUSE_QUARANTINE;
 
     info->peak_bytes = judgement->task->usage.peak_bytes;
-    info->gpu = names_refusal && judgement->seen->refused_gpu
-                    ? __builtin_ctzll(judgement->seen->refused_gpu)
-                    : gpu;
+    info->gpu = names_refusal ? rerun_refusing_gpu(judgement) : gpu;
     info->need_bytes = rerun_need_bytes(judgement);
     info->limit_bytes = lane_limit_bytes(core, lane, lane->main_pool);
     for (int heap = 0; core->pool_count && heap < CORE_HEAPS; heap++) {
