@@ -90,15 +90,15 @@ def test_it(case):
 
 
 def test_a_worker_that_dies_of_a_refusal_on_a_small_gpu_has_its_test_run_on_the_large(make_rig):
-    rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
+    rig = make_rig(Card(total=16 * GIB), Card()).set_timers(stall_idle=0.4).start_daemon()
     source = """
 @pytest.mark.parametrize("case", range(2))
 def test_it(case):
     meet("begun", 2)
     fits(18) or os.abort()
+    meet("fitted", 2)  # so that a new worker gets the rerun
 """
     write_suite(rig, FITS + source)
-    assert run_bare(rig, "-n", "2").returncode == 1
     assert_passed(rig, run_gated(rig, "-n", "2"), 2)
 
 
