@@ -149,6 +149,7 @@ def benchmarks_ran_alone(lines):
     return True
 
 
+@pytest.mark.slow
 def test_a_suites_benchmarks_run_alone_beside_idle_floors(rig):
     write_suite(rig, BENCHMARKS)
     rig.run(pytest_command("-n", "4"), env={"BARE": "1"})

@@ -295,6 +295,7 @@ def test_a_worker_waits_for_its_threads_and_runs_the_exit_handlers_of_c(rig):
     assert (rig.work / "gw1.thread").exists()
 
 
+@pytest.mark.slow
 def test_a_forked_workers_stack_is_no_deeper(rig):
     write_libraries(rig, lib="")
     body = """
@@ -335,6 +336,7 @@ def test_an_installed_plugin_that_reads_the_workers_id_is_imported_by_each(rig):
     assert run_check(rig).imports == {"heavy": 1, "plugin": WORKERS + 1}
 
 
+@pytest.mark.slow
 def test_edited_code_is_never_stale_and_a_damaged_history_costs_nothing(rig):
     write_libraries(rig, lib="import socket\nKEPT = socket.socket()\nVALUE = 1")
     write_check(rig, "assert lib.VALUE == 1", "import lib")

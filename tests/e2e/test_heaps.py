@@ -75,6 +75,7 @@ def test_a_vulkan_programs_use_is_charged_to_it(rig):
 
 
 @in_namespace
+@pytest.mark.slow
 def test_vulkan_jobs_are_rerun_in_a_crowd_and_then_admitted_whole(make_rig):
     rig = make_rig(cpu_slots=3).start_daemon()
     # A job that fails stays until the daemon has a reading that shows the crowd.

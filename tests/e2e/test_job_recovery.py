@@ -95,6 +95,7 @@ def test_a_resumed_step_does_not_start_beside_its_dying_predecessor(rig):
     assert rig.gpugate("submit", "--resume", "1", "--wait").returncode == 0
 
 
+@pytest.mark.slow
 def test_jobs_that_cannot_start_for_want_of_a_daemon_can_be_resumed(make_rig):
     # This timer also bounds each greeting, so it leaves time for a slow machine.
     rig = make_rig(cpu_slots=1).set_timers(daemon_return=10)

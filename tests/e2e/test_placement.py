@@ -236,6 +236,7 @@ TWO_GPU_SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_d6_workers_spread_and_still_see_both_cards(make_rig):
     rig = make_rig(Card(), Card()).start_daemon()
     write_suite(rig, TWO_GPU_SUITE)
@@ -389,6 +390,7 @@ def test_d8_two_containers_with_the_same_pid_have_separate_accounts(rig):
     assert second.answer() == 0
 
 
+@pytest.mark.slow
 def test_the_cap_on_processes_holds_for_workers_and_jobs(make_rig):
     rig = make_rig(max_processes_per_gpu=2, cpu_slots=6).start_daemon()
     source = """

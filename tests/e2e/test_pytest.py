@@ -39,6 +39,7 @@ def test_sixteen_workers_fail_bare_and_pass_gated_with_their_compiles_overlappin
     assert "gpugate: peak use" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_large_test_does_not_starve_among_small_ones(rig):
     """The small ones overlap in a chain that would keep the card in use for ever."""
     write_suite(

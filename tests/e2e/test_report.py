@@ -222,6 +222,7 @@ def test_only_the_latest_runs_are_kept(rig):
     assert len(list(rig.folder.glob("state/runs/*/*"))) == 100
 
 
+@pytest.mark.slow
 def test_a_run_fails_when_a_peak_has_grown(rig):
     def run(gib, *options):
         command = rig.gated(pytest_command("-n", "2"), "--baseline", "baseline.jsonl", *options)

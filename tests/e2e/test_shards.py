@@ -128,6 +128,7 @@ def test_pytest_takes_the_shard_as_an_option_of_its_own(rig):
     assert notes(rig) == ["test_it[0]"]
 
 
+@pytest.mark.slow
 def test_groups_stay_together_and_only_selected_tests_count(rig):
     grouped = SUITE.replace("def test_it", '@pytest.mark.xdist_group("db")\ndef test_it')
     write_suite(rig, grouped + SUITE.replace("test_it", "test_other"))
@@ -138,6 +139,7 @@ def test_groups_stay_together_and_only_selected_tests_count(rig):
     assert run_shards(rig, 2, "-n", "2", "--dist", "loadfile") == [NAMES, ["test_more"]]
 
 
+@pytest.mark.slow
 def test_an_empty_shard_passes_but_an_empty_suite_does_not(rig):
     write_suite(rig, "def test_only(): pass")
     assert run_shards(rig, 2, "-n", "2") == [["test_only"], []]
@@ -149,6 +151,7 @@ def test_an_empty_shard_passes_but_an_empty_suite_does_not(rig):
     assert rig.run(rig.gated(pytest_command("-k", "none"), "--shard=1/2")).returncode == 5
 
 
+@pytest.mark.slow
 def test_a_pytest_inside_a_test_is_not_split(rig):
     write_suite(rig, SUITE, "inner.py")
     inner = [PYTHON, "-m", "pytest", "inner.py"]
