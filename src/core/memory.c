@@ -153,7 +153,8 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
         evidence->over_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {
         usage_note_left_to_driver(core, lane, amount);
-    } else if (answer == WIRE_TOO_LARGE && request->client->nested) {
+    } else if (answer == WIRE_TOO_LARGE && request->client->nested &&
+               core->pools[amount->pool].spec.heap == GPUGATE_HEAP_VRAM) {
         /* The task around this one may go on, and would be given more on a larger GPU. */
         usage_note_left_to_driver(core, lane, amount);
         core_task_note(request->client, WIRE_FAILURE_OUT_OF_MEMORY);

@@ -76,6 +76,9 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     task_abandon(core, lane);
     totals_refresh(core);
 
+    /* The plan knows nothing of a rerun after a crash, and may have given it to the wrong worker.
+     */
+    bool is_planned = lane->retry.key == task_key(name);
     struct retry origin = take_retry(core, lane, name);
 
     EACH_POOL (p, core) {
@@ -121,7 +124,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
             ledger_has_new_foreign_use(&core->pools[lane->main_pool]);
         usage_note_company(core);
     }
-    if (final_tests_need_new_worker(core, lane) || placement_must_leave(core, lane)) {
+    if (final_tests_need_new_worker(core, lane) ||
+        (!is_planned && placement_must_leave(core, lane))) {
         lane->task.never_ran = start.needs_start = true;
         lane_abort(core, lane);
         lane_retire_later(lane);
@@ -198,7 +202,7 @@ void task_pass(struct core *core)
             task->void_ms = 0;
         else if (!task->void_ms)
             task->void_ms = core->now_ms;
-        else if (void_attempt_is_overdue(core, lane))
+        else if (lane->state != LANE_ABORTING && void_attempt_is_overdue(core, lane))
             lane_abort(core, lane);
         task->goes_on = void_attempt_cannot_be_ended(core, lane);
     }

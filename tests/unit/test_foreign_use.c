@@ -9,14 +9,14 @@ static void use_outside(int gpu, int64_t gib)
     machine_pass(100);
 }
 
+static const struct core_request_spec on_either_gpu = {
+    .kind = WIRE_KIND_START, .flags = WIRE_REQUEST_PLACES, .choice = {.count = 1, .gpus = 3}};
+
 /* Begins an attempt of the command, and returns the GPU that it is placed on. */
 static int place(struct actor *actor, double claim)
 {
-    struct core_request_spec spec = {
-        .kind = WIRE_KIND_START, .flags = WIRE_REQUEST_PLACES, .choice = {.count = 1, .gpus = 3}};
-
     actor_begin(actor, "t", claim, true);
-    ck_assert_int_eq(actor_request(actor, spec), WIRE_GRANTED);
+    ck_assert_int_eq(actor_request(actor, on_either_gpu), WIRE_GRANTED);
     return __builtin_ctzll(actor->gpus);
 }
 
@@ -63,8 +63,40 @@ START_TEST(contexts_are_not_taken_for_foreign_use_that_has_gone)
     use_outside(0, 10);
     for (int i = 0; i < 3; i++)
         actor_ask(actor_in_task("t", 0, true), WIRE_KIND_CONTEXT, 1, 0);
+    machine_pass(100);
     use_outside(0, 0);
     ck_assert_int_eq(view_pool(machine.core, 0).foreign_bytes, 0);
+}
+END_TEST
+
+START_TEST(a_small_fall_in_foreign_use_does_not_make_the_rest_count_as_contexts)
+{
+    use_outside(0, 10);
+    for (int i = 0; i < 3; i++) {
+        actor_ask(actor_in_task("t", 0, true), WIRE_KIND_CONTEXT, 1, 0);
+        machine.outside_bytes[0] -= GIB; /* as if the context had yet to show */
+    }
+    machine.outside_bytes[0] -= MIB;
+    machine_pass(100);
+    use_outside(0, 10);
+    ck_assert_int_eq(view_pool(machine.core, 0).foreign_bytes, 10 * GIB - MIB);
+}
+END_TEST
+
+START_TEST(a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full)
+{
+    use_outside(0, 10);
+    use_outside(1, 10);
+
+    struct actor *actor = actor_join(WIRE_LANE_ONE_SHOT);
+
+    ck_assert_int_eq(place(actor, 0), 0);
+    ck_assert(fail_to_allocate(actor, 0, 20).again);
+    actor_begin(actor, "t", 0, true);
+    actor_request(actor, on_either_gpu);
+    machine_pass(30000);
+    ck_assert_int_eq(fail_to_allocate(actor, __builtin_ctzll(actor->gpus), 20).verdict,
+                     GPUGATE_VERDICT_TOO_LARGE);
 }
 END_TEST
 
@@ -121,6 +153,8 @@ void add_foreign_use_tests(TCase *tests)
     tcase_add_test(tests, use_that_appears_inside_a_reservation_may_be_foreign);
     tcase_add_test(tests, foreign_use_counts_on_each_gpu_of_a_task);
     tcase_add_test(tests, contexts_are_not_taken_for_foreign_use_that_has_gone);
+    tcase_add_test(tests, a_small_fall_in_foreign_use_does_not_make_the_rest_count_as_contexts);
+    tcase_add_test(tests, a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full);
     tcase_add_loop_test(
         tests, only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent, 0, 2);
     tcase_add_loop_test(tests, a_rerun_does_not_go_back_to_the_gpu_that_was_too_small, 0, 2);

@@ -65,6 +65,24 @@ START_TEST(a_process_that_runs_all_its_tasks_is_never_killed_and_at_last_gets_it
 }
 END_TEST
 
+START_TEST(a_victim_that_goes_on_is_refused_again_if_it_deadlocks_again)
+{
+    struct actor *rival = actor_in_task("rival", 10, false);
+    struct actor *victim = actor_in_task("victim", 8, true);
+
+    actor_allocate(rival, 10);
+    actor_allocate(victim, 8);
+    actor_allocate(rival, 10);
+    actor_allocate(victim, 8);
+    machine_pass(7000);
+    ck_assert_int_eq(victim->answer, WIRE_VICTIM);
+    ck_assert(victim->client->lane->task.goes_on);
+    actor_allocate(victim, 8);
+    machine_pass(100);
+    ck_assert_int_eq(victim->answer, WIRE_VICTIM);
+}
+END_TEST
+
 START_TEST(an_attempt_goes_on_after_a_refusal_that_it_gets_alone_too)
 {
     struct actor *actor = actor_in_task("t", 0, true);
@@ -156,6 +174,7 @@ void add_void_attempt_tests(TCase *tests)
     tcase_add_loop_test(tests, a_void_attempt_is_interrupted_and_then_its_worker_is_killed, 0, 2);
     tcase_add_test(tests,
                    a_process_that_runs_all_its_tasks_is_never_killed_and_at_last_gets_its_memory);
+    tcase_add_test(tests, a_victim_that_goes_on_is_refused_again_if_it_deadlocks_again);
     tcase_add_test(tests, an_attempt_goes_on_after_a_refusal_that_it_gets_alone_too);
     tcase_add_loop_test(
         tests, a_figure_that_foreign_use_lowered_is_void_if_that_has_gone_or_the_task_fails, 0, 2);

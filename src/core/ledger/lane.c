@@ -91,6 +91,9 @@ void task_set_flags(struct core_lane *lane, unsigned flags)
 void lane_abort(const struct core *core, struct core_lane *lane)
 {
     lane->task.never_ran |= lane->state == LANE_QUEUED;
+    if (lane->task.goes_on)
+        lane->task.void_ms = core->now_ms;
+    lane->task.goes_on = false;
     lane_set_state(core, lane, LANE_ABORTING);
 }
 

@@ -353,11 +353,11 @@ void ledger_take_reading(struct core *core, int p, int64_t used_bytes, bool busy
 
     pool->ungated_bytes = clamp64(pool->ungated_bytes, most_bytes - in_flight_bytes, most_bytes);
     pool->promise_baseline_bytes = min64(pool->promise_baseline_bytes, pool->ungated_bytes);
-    /* Once foreign use has fallen, the contexts must not be taken for what is left of it. */
+    /* When a foreign program leaves, the contexts must not be taken for what is left of it. */
     if (pool->ungated_bytes < pool->foreign_at_start_bytes ||
         (!pool->context_count && !pool->promised_bytes))
         pool->foreign_at_start_bytes =
-            max64(0, pool->ungated_bytes - pool->context_count * pool->spec.context_bytes);
+            max64(0, pool->ungated_bytes - pool->context_count * pool->context_seen_bytes);
     settle_grown_contexts(core, p);
     totals_refresh_pool(core, p);
     pool->foreign_accepted_bytes = min64(pool->foreign_accepted_bytes, pool->foreign_bytes);

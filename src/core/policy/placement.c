@@ -91,16 +91,26 @@ static bool run_has_other_lane_on(const struct core *core, const struct core_lan
     return false;
 }
 
-/* With no known need, a difference that may be noise does not count. */
+/* Lasting foreign use is an estimate, so a difference that may be noise counts only with a reason.
+ */
+static bool is_larger(const struct core *core, const struct core_lane *lane, int other, int gpu,
+                      int64_t bytes)
+{
+    const struct core_pool *vram = gpu_vram(core, gpu);
+    int64_t more_bytes = size_for(core, lane, other) - size_for(core, lane, gpu);
+
+    if (bytes && gpu_vram(core, other)->spec.total_bytes > vram->spec.total_bytes)
+        return more_bytes > 0;
+    return bytes > size_for(core, lane, gpu) || more_bytes >= ledger_noise_bytes(vram);
+}
+
 static uint64_t no_better_than(const struct core *core, const struct core_lane *lane, int gpu,
                                int64_t bytes)
 {
-    int64_t margin_bytes = bytes ? 1 : ledger_noise_bytes(gpu_vram(core, gpu));
-    int64_t least_bytes = max64(bytes, size_for(core, lane, gpu) + margin_bytes);
     uint64_t gpus = 0;
 
     EACH_GPU (other, core)
-        if (size_for(core, lane, other) < least_bytes)
+        if (size_for(core, lane, other) < bytes || !is_larger(core, lane, other, gpu, bytes))
             gpus |= gpu_bit(other);
     return gpus;
 }
@@ -241,7 +251,7 @@ uint64_t placement_too_small_at_best(const struct core *core, const struct core_
 
     EACH_GPU (gpu, core)
         if (ledger_best_capacity_bytes(gpu_vram(core, gpu)) <
-            max64(bytes, ledger_best_capacity_bytes(own) + ledger_noise_bytes(own)))
+            max64(bytes, own->spec.total_bytes + ledger_noise_bytes(own)))
             gpus |= gpu_bit(gpu);
     return gpus;
 }
@@ -263,7 +273,6 @@ bool placement_has_other(const struct core *core, const struct core_lane *lane, 
            max64(lane->placement.gpu_count, 1);
 }
 
-/* A worker can get such a test after a crash, since the plan then knows nothing of the rerun. */
 bool placement_must_leave(const struct core *core, const struct core_lane *lane)
 {
     uint64_t avoided = lane->task.origin.avoided_gpus;

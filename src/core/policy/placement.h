@@ -8,7 +8,7 @@ void placement_aim(const struct core *core, struct core_request *request);
 /* The GPUs that are no larger than the lane's own, or too small for `bytes`. */
 uint64_t placement_too_small(const struct core *core, const struct core_lane *lane, int64_t bytes);
 
-/* The same, if foreign use goes that was there when the run began. */
+/* The same, if foreign use leaves the larger GPUs that was there when the run began. */
 uint64_t placement_too_small_at_best(const struct core *core, const struct core_lane *lane,
                                      int64_t bytes);
 

@@ -33,6 +33,15 @@ static bool is_better(const struct core_lane *a, const struct core_lane *b, int 
     return a->task.usage.running_ms < b->task.usage.running_ms;
 }
 
+/* A victim that could not be ended may have missed its refusals, and gets more. */
+static struct core_lane *victim_that_goes_on(const struct core *core, int p)
+{
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane->task.goes_on && is_waiting_holder(lane, p))
+            return lane;
+    return NULL;
+}
+
 /* The waiter is the oldest, and is spared if another can be aborted, so that one task ends. */
 struct core_lane *victims_holder(const struct core *core, struct core_lane *waiter, int p,
                                  int64_t short_bytes)
@@ -49,7 +58,7 @@ struct core_lane *victims_holder(const struct core *core, struct core_lane *wait
     }
     if (!best && others_wait && waiter->task.holder && task_can_be_aborted(waiter))
         return waiter;
-    return best;
+    return best || !others_wait ? best : victim_that_goes_on(core, p);
 }
 
 struct core_lane *victims_loser(const struct core *core, const struct core_request *request, int p,
@@ -96,17 +105,19 @@ struct core_lane *victims_running_worker(const struct core *core, const struct c
                                          int p, int64_t short_bytes)
 {
     struct core_lane *best = NULL;
-    int64_t floors_bytes = core->pools[p].floor_bytes - lane_floor_bytes(core, waiter, p);
+    int64_t freed_bytes = core->pools[p].spec.headroom_bytes;
 
-    if (waiter->task.origin.isolation != ISOLATION_FRESH ||
-        short_bytes > floors_bytes + core->pools[p].spec.headroom_bytes)
+    if (waiter->task.origin.isolation != ISOLATION_FRESH)
         return NULL;
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane != waiter && lane_is_worker(lane) && task_can_be_aborted(lane) &&
-            lane_floor_bytes(core, lane, p) &&
-            (!best || lane->task.usage.running_ms < best->task.usage.running_ms))
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (lane == waiter || !lane_is_worker(lane) || !task_can_be_aborted(lane) ||
+            !lane_floor_bytes(core, lane, p))
+            continue;
+        freed_bytes += lane_floor_bytes(core, lane, p);
+        if (!best || lane->task.usage.running_ms < best->task.usage.running_ms)
             best = lane;
-    return best;
+    }
+    return short_bytes <= freed_bytes ? best : NULL;
 }
 
 bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p)

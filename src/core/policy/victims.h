@@ -15,8 +15,8 @@ struct core_lane *victims_loser(const struct core *core, const struct core_reque
 struct core_lane *victims_worker(const struct core *core, const struct core_lane *waiter, int p);
 
 /*
- * A worker whose test runs on, holding only its floor, without which a last rerun would fit. That
- * test may be waiting for the rerun, or compile for minutes.
+ * A worker whose test runs on, holding only its floor in the pool, if a last rerun would fit
+ * without such workers; or NULL. That test may be waiting for the rerun, or compile for minutes.
  */
 struct core_lane *victims_running_worker(const struct core *core, const struct core_lane *waiter,
                                          int p, int64_t short_bytes);
