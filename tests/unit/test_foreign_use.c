@@ -100,6 +100,18 @@ START_TEST(a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full)
 }
 END_TEST
 
+START_TEST(foreign_use_does_not_lower_the_figure_for_free_memory_by_way_of_the_context)
+{
+    struct actor *actor = actor_in_task("t", 0, true);
+
+    actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0);
+    machine_pass(100);
+    use_outside(0, 10);
+    ck_assert_int_eq(core_free_memory(machine.core, actor->client, 0, 13 * GIB).free_bytes,
+                     23 * GIB);
+}
+END_TEST
+
 /* In round 1 no more comes. */
 START_TEST(only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent)
 {
@@ -155,6 +167,8 @@ void add_foreign_use_tests(TCase *tests)
     tcase_add_test(tests, contexts_are_not_taken_for_foreign_use_that_has_gone);
     tcase_add_test(tests, a_small_fall_in_foreign_use_does_not_make_the_rest_count_as_contexts);
     tcase_add_test(tests, a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full);
+    tcase_add_test(tests,
+                   foreign_use_does_not_lower_the_figure_for_free_memory_by_way_of_the_context);
     tcase_add_loop_test(
         tests, only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent, 0, 2);
     tcase_add_loop_test(tests, a_rerun_does_not_go_back_to_the_gpu_that_was_too_small, 0, 2);

@@ -74,7 +74,7 @@ struct core_pool {
     int64_t room_bytes;        /* what can be granted now */
     int64_t reclaimable_bytes; /* the room once every task has ended */
     int64_t floor_bytes, context_each_bytes;
-    int64_t context_seen_bytes; /* the part of context_each_bytes that a reading has shown */
+    int64_t context_seen_bytes; /* the part of context_each_bytes that readings have shown */
     int64_t load_bytes;         /* the tasks' expected holdings, averaged over time */
     int64_t need_bytes;         /* all that the tasks may still request */
     int context_count, holder_count, waiting_count;

@@ -61,8 +61,13 @@ static void attribute_ungated(struct core_pool *pool, int64_t reserved_unused_by
 
     pool->context_each_bytes =
         clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
-    pool->context_seen_bytes =
+
+    int64_t seen_bytes =
         min64(pool->context_each_bytes, ours_bytes / max64(pool->context_count, 1));
+
+    /* Use that is too much for the contexts says nothing about their size. */
+    if (pool->foreign_bytes <= surely_foreign_bytes || seen_bytes < pool->context_seen_bytes)
+        pool->context_seen_bytes = seen_bytes;
 }
 
 /* A task counts from its first grant, or from being handed out if its footprint is known. */
