@@ -9,6 +9,8 @@ import pytest
 from rig import GPUGATE, ROOT, is_alive
 from suite import notes, write_suite
 
+pytestmark = pytest.mark.slow
+
 # Stands in for pytest, which takes half a second to start. `python -m pytest` finds this first.
 STAND_IN = """
 import json, os, pathlib, subprocess, sys, time, torch

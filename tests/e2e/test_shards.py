@@ -162,6 +162,7 @@ def test_a_pytest_inside_a_test_is_not_split(rig):
     assert sorted(notes(rig)) == sorted(NAMES * 2)
 
 
+@pytest.mark.slow
 def test_a_shard_that_stops_early_does_not_merge_as_whole(rig):
     write_suite(rig, SUITE + "    if case == 2: pytest.exit('enough', returncode=0)")
     for number in (1, 2):
@@ -183,6 +184,7 @@ def test_a_shard_that_crashes_leaves_no_earlier_report(rig):
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.slow
 def test_a_module_that_is_skipped_or_broken_is_reported_once(rig, workers):
     write_suite(rig, SUITE)
     write_suite(rig, "pytest.importorskip('absent')", "test_skipped.py")
@@ -195,6 +197,7 @@ def test_a_module_that_is_skipped_or_broken_is_reported_once(rig, workers):
     assert cases(rig.work / "all.xml") == sorted([*NAMES, "test_broken", "test_skipped"])
 
 
+@pytest.mark.slow
 def test_last_failed_picks_within_the_same_split(rig):
     write_suite(rig, SUITE + "    assert case > 1")
     for again in ([], ["--lf"]):

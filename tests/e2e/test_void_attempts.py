@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from ctest_trees import Tree, verdicts
 from machine import GIB, Card
-from rig import wait_for
+from rig import GPUGATE, wait_for
 from suite import (
     GROW,
     assert_passed,
@@ -111,6 +111,35 @@ def test_a_ctest_test_that_falls_back_ends_on_the_large_gpu(make_rig, options):
     small = tree.plain("-j4", env={"ROCR_VISIBLE_DEVICES": "1"})
     assert set(verdicts(small).values()) == {"Passed"}
     assert list(verdicts(tree.gated("-j4", *options)).values()) == ["Failed"] * 4
+
+
+@pytest.mark.native
+def test_a_declared_need_of_a_nested_run_moves_its_test_to_the_large_gpu(make_rig):
+    rig = make_rig(Card(), Card(total=16 * GIB)).start_daemon()
+    script = f"! {GPUGATE} run --vram 18G -- sleep 0.1"
+    tree = Tree(rig).write_tests("".join(f'add_test(t{i} sh -c "{script}")\n' for i in range(4)))
+    assert rig.run(["sh", "-c", script], env={"ROCR_VISIBLE_DEVICES": "1"}).returncode == 0
+    assert list(verdicts(tree.gated("-j4")).values()) == ["Failed"] * 4
+
+
+@pytest.mark.slow
+def test_a_last_rerun_gets_the_floor_of_a_worker_whose_test_runs_on(make_rig):
+    rig = make_rig().set_timers(stall_idle=1, context_settle=0.5, overtake=0.5).start_daemon()
+    source = """
+torch.empty(0.01)
+
+def test_holds_nothing_for_long():
+    note("has a context")
+    until(pathlib.Path("done").exists)
+
+def test_needs_it_all():
+    until(lambda: notes())
+    torch.empty(23.25)
+    pathlib.Path("done").touch()
+"""
+    write_suite(rig, source)
+    assert_passed(rig, run_gated(rig, "-n", "2"), 2)
+    assert notes(rig).count("has a context") == 2
 
 
 def test_a_probe_in_an_import_moves_its_worker_off_a_small_gpu(make_rig):

@@ -6,6 +6,8 @@ import pytest
 from rig import wait_for
 from suite import PYTHON, assert_passed, notes, pytest_command, run_gated, write_suite
 
+pytestmark = pytest.mark.slow
+
 NOT_ORDERED = "tests were gated, but not ordered and no worker was retired, because "
 FOUR_TESTS = "@pytest.mark.parametrize('c', range(4))\ndef test_it(c):\n    torch.empty(14)"
 
@@ -112,7 +114,6 @@ def test_other_kinds_of_worker_are_still_gated(rig, arguments, note):
     assert note in result.stdout
 
 
-@pytest.mark.slow
 def test_looponfail_runs_the_edited_library_and_is_gated(rig):
     library = rig.write("lib/values.py", "VALUE = 1")
     test = """
