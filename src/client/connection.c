@@ -20,6 +20,7 @@
 #include "client/address.h"
 #include "client/start_daemon.h"
 #include "util/clock.h"
+#include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/spawn.h"
@@ -85,18 +86,6 @@ static int silence_error(void)
     return error_set(GPUGATE_EDAEMON, "the daemon does not answer; is it stopped?");
 }
 
-/* Looks once more after an interruption, since the process itself may have been stopped. */
-static bool await_socket(int fd, short events, int64_t deadline_ms)
-{
-    int count;
-
-    do {
-        count = poll(&(struct pollfd){.fd = fd, .events = events}, 1,
-                     (int)clamp64(deadline_ms - clock_now_ms(), 0, INT32_MAX));
-    } while (count < 0 && errno == EINTR);
-    return count != 0;
-}
-
 static bool send_all(int fd, const struct wire_buffer *frame)
 {
     for (size_t sent = 0; sent < frame->length;) {
@@ -105,7 +94,7 @@ static bool send_all(int fd, const struct wire_buffer *frame)
 
         if (count < 0 && errno != EAGAIN)
             return false;
-        if (count < 0 && !await_socket(fd, POLLOUT, clock_now_ms() + patience_ms())) {
+        if (count < 0 && !descriptors_await(fd, POLLOUT, clock_now_ms() + patience_ms())) {
             self.silent_since_ms = clock_now_ms() - patience_ms();
             return false;
         }
@@ -150,7 +139,7 @@ static int send_hello(struct state *state, int fd, int64_t deadline_ms)
     /* After the deadline each try still gets a moment, unless another has only just had one. */
     if (clock_now_ms() - self.unanswered_ms >= PING_MS)
         deadline_ms = max64(deadline_ms, clock_now_ms() + PING_MS);
-    while (rc == 0 && sent && await_socket(fd, POLLIN, deadline_ms) &&
+    while (rc == 0 && sent && descriptors_await(fd, POLLIN, deadline_ms) &&
            receive_some(fd, &call.storage))
         rc = wire_parse(call.storage.data, call.storage.length, &reply);
     if (rc == 0 && clock_now_ms() >= deadline_ms)
@@ -208,7 +197,7 @@ static int try_to_open(struct state *state, const struct address *address, int64
     if (fd < 0 && address->private) {
         state_unlock();
 
-        int rc = start_daemon();
+        int rc = start_daemon(max64(deadline_ms, clock_now_ms() + PING_MS));
 
         state_lock();
         if (rc < 0 || self.open || self.reading)
@@ -285,7 +274,7 @@ static void read_for_all(int64_t deadline_ms)
     self.reading = true;
     state_unlock();
 
-    bool is_readable = await_socket(self.fd, POLLIN, deadline_ms);
+    bool is_readable = descriptors_await(self.fd, POLLIN, deadline_ms);
     bool alive = !is_readable || receive_some(self.fd, &self.input);
 
     state_lock();

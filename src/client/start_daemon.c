@@ -1,6 +1,7 @@
 #include "client/start_daemon.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -33,7 +34,7 @@ static const char *find_program(char *path, size_t size)
  * The program forks the daemon and exits, so the daemon is no child of the host program. The daemon
  * closes this stderr once it is ready, and writes to it only to say why it cannot start.
  */
-int start_daemon(void)
+int start_daemon(int64_t deadline_ms)
 {
     char path[PATH_MAX];
     char text[ERROR_MESSAGE_MAX];
@@ -44,7 +45,12 @@ int start_daemon(void)
         .fd_count = 3,
     };
 
-    if (!spawn_and_read(&program, text, sizeof text))
+    bool has_run = spawn_and_read(&program, text, sizeof text, deadline_ms);
+
+    if (!has_run && errno == ETIMEDOUT)
+        return error_set(GPUGATE_EDAEMON, "the daemon has not started in time; is it stopped, or "
+                                          "its config or state on a file system that hangs?");
+    if (!has_run)
         return error_system("cannot start the daemon with %s", program.file);
 
     char *cause = strstr(text, LOG_PREFIX);

@@ -87,7 +87,7 @@ static bool run_probe(const char *runtime, char *list)
         .fd_count = 3,
     };
 
-    return spawn_and_read(&probe, list, LIST_MAX_BYTES) && *list;
+    return spawn_and_read(&probe, list, LIST_MAX_BYTES, INT64_MAX) && *list;
 }
 
 /* Applies one variable as the runtimes do: an entry that names nothing ends the list. */

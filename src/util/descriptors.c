@@ -6,6 +6,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "util/basics.h"
+#include "util/clock.h"
 #include "util/environment.h"
 
 static void close_unless_kept(int fd, const int *kept, size_t kept_count)
@@ -49,6 +51,18 @@ void descriptors_replace(int target, int source)
 void descriptors_silence(int fd)
 {
     descriptors_replace(fd, -1);
+}
+
+/* Looks once more after an interruption, since the process itself may have been stopped. */
+bool descriptors_await(int fd, short events, int64_t deadline_ms)
+{
+    int count;
+
+    do {
+        count = poll(&(struct pollfd){.fd = fd, .events = events}, 1,
+                     (int)clamp64(deadline_ms - clock_now_ms(), 0, INT32_MAX));
+    } while (count < 0 && errno == EINTR);
+    return count != 0;
 }
 
 bool descriptors_write(int fd, const void *bytes, size_t length)

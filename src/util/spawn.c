@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -73,10 +74,27 @@ void spawn_wait(pid_t pid, int *wait_status)
         continue;
 }
 
-bool spawn_and_read(const struct spawn_program *program, char *text, size_t size)
+/* False if the deadline came before the end. */
+static bool read_text(int fd, char *text, size_t size, int64_t deadline_ms)
+{
+    size_t length = 0;
+    bool has_ended = false;
+
+    while (!has_ended && descriptors_await(fd, POLLIN, deadline_ms)) {
+        ssize_t got = read(fd, text + length, size - 1 - length);
+
+        if (got > 0)
+            length += (size_t)got;
+        has_ended = got == 0 || (got < 0 && errno != EINTR) || length == size - 1;
+    }
+    text[length] = '\0';
+    return has_ended;
+}
+
+bool spawn_and_read(const struct spawn_program *program, char *text, size_t size,
+                    int64_t deadline_ms)
 {
     struct spawn_program piped = *program;
-    size_t length = 0;
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -88,19 +106,21 @@ bool spawn_and_read(const struct spawn_program *program, char *text, size_t size
     pid_t pid = spawn_program(&piped);
 
     close(ends[1]);
-    while (pid > 0) {
-        ssize_t got = read(ends[0], text + length, size - 1 - length);
 
-        if (got > 0)
-            length += (size_t)got;
-        else if (got == 0 || errno != EINTR)
-            break;
-    }
-    text[length] = '\0';
+    bool is_late = pid > 0 && !read_text(ends[0], text, size, deadline_ms);
+
     close(ends[0]);
-    if (pid > 0)
+    if (pid < 0)
+        return false;
+    if (!is_late) {
         spawn_wait(pid, NULL);
-    return pid > 0;
+        return true;
+    }
+    /* The host program may have reaped the child, whose number may then be another's. */
+    if (waitpid(pid, NULL, WNOHANG) == 0 && kill(pid, SIGKILL) == 0)
+        spawn_wait(pid, NULL);
+    errno = ETIMEDOUT;
+    return false;
 }
 
 bool spawn_thread(void *(*run)(void *unused))

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* The running program's own file, which stays the same even if the installed one is replaced. */
@@ -37,9 +38,11 @@ void spawn_wait(pid_t pid, int *wait_status);
 
 /*
  * Runs the program, and reads its SPAWN_READ descriptor into `text` until every writer has closed
- * it or `text` is full. False, with errno set, if the program could not be started.
+ * it or `text` is full. False, with errno set, if the program could not be started. At the
+ * deadline the program, but no child of it, is killed, and errno is ETIMEDOUT.
  */
-bool spawn_and_read(const struct spawn_program *program, char *text, size_t size);
+bool spawn_and_read(const struct spawn_program *program, char *text, size_t size,
+                    int64_t deadline_ms);
 
 /* Starts a detached thread with every signal blocked, so that it takes none of the program's. */
 bool spawn_thread(void *(*run)(void *unused));

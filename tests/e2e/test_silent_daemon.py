@@ -1,5 +1,6 @@
 """A daemon that is stopped keeps its connections open, and answers none."""
 
+import os
 import signal
 
 import pytest
@@ -64,6 +65,21 @@ def test_each_wait_for_the_daemon_ends_with_its_cause(rig):
         assert finisher.process.returncode == 0
         assert "is it stopped?" in rig.finish(status).stderr
     assert rig.run(rig.gated(rig.program("linear 1"), "--vram", "1G")).returncode == 0
+
+
+@pytest.mark.parametrize("command", [["status"], ["run", "--", "true"]])
+def test_the_wait_for_a_daemon_that_hangs_as_it_starts_ends_too(make_rig, command):
+    rig = make_rig().start_on_demand().set_timers(daemon_return=1)
+    log = rig.folder / "state/daemon.log"
+    log.parent.mkdir(mode=0o700)
+    os.mkfifo(log)  # opening it blocks, as on a file system that hangs
+    try:
+        result = rig.finish(rig.start([GPUGATE, *command]), patience=60)
+    finally:
+        with log.open("r+b", buffering=0):  # lets the daemon go on, and exit when it is idle
+            log.unlink()
+    assert result.returncode != 0
+    assert "the daemon has not started" in result.stderr
 
 
 def test_a_wait_outlasts_the_deadline_while_the_daemon_answers(rig):

@@ -9,6 +9,7 @@
 
 #include "suites.h"
 #include "util/capture.h"
+#include "util/clock.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/map.h"
@@ -124,7 +125,7 @@ START_TEST(a_program_gets_its_environment_and_is_reaped)
     char text[16];
 
     program.environment = (char *[]){"A=given", NULL};
-    ck_assert(spawn_and_read(&program, text, sizeof text));
+    ck_assert(spawn_and_read(&program, text, sizeof text, INT64_MAX));
     ck_assert_str_eq(text, "given\nend\n");
     ck_assert_int_eq(waitpid(-1, NULL, WNOHANG), -1);
 }
@@ -135,8 +136,19 @@ START_TEST(reading_stops_when_the_text_is_full)
     struct spawn_program program = shell((char *[]){"sh", "-c", "echo 0123456789", NULL});
     char text[5];
 
-    ck_assert(spawn_and_read(&program, text, sizeof text));
+    ck_assert(spawn_and_read(&program, text, sizeof text, INT64_MAX));
     ck_assert_str_eq(text, "0123");
+}
+END_TEST
+
+START_TEST(a_program_that_is_late_is_killed_and_reaped)
+{
+    struct spawn_program program = shell((char *[]){"sh", "-c", "exec sleep 1000", NULL});
+    char text[8];
+
+    ck_assert(!spawn_and_read(&program, text, sizeof text, clock_now_ms()));
+    ck_assert_int_eq(errno, ETIMEDOUT);
+    ck_assert_int_eq(waitpid(-1, NULL, WNOHANG), -1);
 }
 END_TEST
 
@@ -148,7 +160,7 @@ START_TEST(a_missing_program_leaves_the_cause_and_no_descriptor)
 
     close(lowest_free);
     program.file = "/no/such/program";
-    ck_assert(!spawn_and_read(&program, text, sizeof text));
+    ck_assert(!spawn_and_read(&program, text, sizeof text, INT64_MAX));
     ck_assert_int_eq(errno, ENOENT);
     ck_assert_int_eq(dup(STDERR_FILENO), lowest_free);
 }
@@ -257,6 +269,7 @@ void add_util_tests(TCase *tests)
 {
     tcase_add_test(tests, a_program_gets_its_environment_and_is_reaped);
     tcase_add_test(tests, reading_stops_when_the_text_is_full);
+    tcase_add_test(tests, a_program_that_is_late_is_killed_and_reaped);
     tcase_add_test(tests, a_missing_program_leaves_the_cause_and_no_descriptor);
     tcase_add_test(tests, a_program_can_get_two_descriptors_swapped);
     tcase_add_loop_test(tests, only_an_isolated_program_has_its_own_session_and_default_signals, 0,
