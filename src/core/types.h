@@ -210,6 +210,7 @@ struct core_task_result {
     enum wire_failure_kind failure_kind;
     bool missed_deadline; /* one of the task's own */
     bool is_final;        /* the attempt has been reported, and cannot be discarded */
+    bool is_lost;         /* its process died, and could not say how it ended */
     bool framework_known;
     int64_t framework_bytes;          /* that the framework's allocator still holds */
     int64_t compile_ms, shared_bytes; /* only passed on to history */

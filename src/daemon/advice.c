@@ -158,8 +158,8 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_RERUN:
         fprintf(out, "it ran more than once, and the side effects of a discarded attempt remain. "
-                     "If those made it fail, forbid reruns with --no-rerun, or for ctest "
-                     "--gpugate-no-rerun");
+                     "If those made it fail, forbid reruns with --no-rerun, for ctest with "
+                     "--gpugate-no-rerun, or for pytest with the marker's rerun=False");
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "

@@ -162,6 +162,7 @@ int tasks_on_lost_task(struct message *message)
 
     if (name && strlen(name) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
+    result.is_lost = true;
     /*
      * Two failures need no verdict. A compiler has no GPU to run out of or to break, and a run
      * whose tasks have had their verdicts only repeats those.

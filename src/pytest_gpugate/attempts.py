@@ -312,5 +312,6 @@ class Attempts:
             return
         report = result.get_result()
         verdicts.annotate(item, report, verdict)
-        if attempt and self._runs(attempt) > 1:
-            verdicts.label_rerun(report, self._runs(attempt), in_process=self._runs_here > 1)
+        # The teardown of a shared fixture comes after its test's attempt.
+        if (runs := self._runs(self._last)) > 1:
+            verdicts.label_rerun(report, runs, in_process=self._runs_here > 1)

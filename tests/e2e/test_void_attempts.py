@@ -263,6 +263,37 @@ def test_a_failure_on_a_rerun_says_that_the_test_ran_twice(rig, arguments):
         assert all(part in text for part in ("FileExistsError", "ran twice", "rerun=False"))
 
 
+CRASHES_ON_ITS_RERUN = """
+def test_it():
+    if notes():
+        os.abort()
+    grow()
+"""
+
+BREAKS_A_SHARED_TEARDOWN = """
+@pytest.fixture(scope="module")
+def counted():
+    yield
+    assert notes().count("holding") == 1
+
+def test_it(counted):
+    grow()
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "label"),
+    [(CRASHES_ON_ITS_RERUN, "ran more than once"), (BREAKS_A_SHARED_TEARDOWN, "ran twice")],
+    ids=["crash", "shared teardown"],
+)
+def test_an_error_outside_the_rerun_s_own_report_is_labelled_too(rig, source, label):
+    write_suite(rig, GROW + source)
+    result = run_into_deadlock(rig, rig.gated(pytest_command("-n", "1")))
+    assert outcomes(rig) == {"test_it": "error"}
+    for text in (result.stdout, (rig.work / "report.xml").read_text()):
+        assert (label in text, "rerun=False" in text) == (True, True)
+
+
 @pytest.mark.native
 def test_a_command_that_fails_on_its_rerun_is_told_of_the_first_attempt(rig):
     script = 'mkdir out && echo begun >>notes && $0 "linear 2" "linear 8192" "linear 8192"'

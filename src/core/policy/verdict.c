@@ -197,16 +197,16 @@ static void note_doubt(struct judgement *judgement)
 }
 
 /*
- * pytest's plugin labels its own tests, since it knows which failures were expected. One of ctest's
- * that only moved to a larger GPU has failed, or skipped, in the same way before.
+ * pytest's plugin labels the tests that it sees end, since it knows which failures were expected.
+ * One of ctest's that only moved to a larger GPU has failed, or skipped, in the same way before.
  */
-static void note_rerun(struct judgement *judgement)
+static void note_rerun(struct judgement *judgement, bool is_lost)
 {
     const struct retry *origin = &judgement->task->origin;
     bool only_moved = origin->avoided_gpus && !origin->need_bytes;
 
     if (!judgement->info.cause && judgement->info.verdict == GPUGATE_VERDICT_FAILED &&
-        lane_is_one_shot(judgement->lane) && origin->runs && !only_moved)
+        (is_lost || lane_is_one_shot(judgement->lane)) && origin->runs && !only_moved)
         judgement->info.cause = CAUSE_RERUN;
 }
 
@@ -254,7 +254,7 @@ static void judge(struct judgement *judgement, const struct core_task_result *re
         return;
     note_denial(judgement);
     note_doubt(judgement);
-    note_rerun(judgement);
+    note_rerun(judgement, result->is_lost);
 }
 
 struct core_verdict_info verdict_judge(const struct core *core, const struct core_lane *lane,
