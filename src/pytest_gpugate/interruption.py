@@ -9,14 +9,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import signal
+import sys
 import threading
 import time
+import weakref
 from collections.abc import Generator, Iterator
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 
 import pytest
 
 _UNWIND_SECONDS = 2  # that clean-up code may take before it is interrupted in turn
+_MESSAGE = "gpugate: this attempt was refused memory, and did not end"
 
 # A test may replace these, so the real ones are kept in objects that freezegun does not search.
 _now = functools.partial(time.monotonic)
@@ -32,6 +35,7 @@ class Interruption:
         self._is_void = is_void
         self._main_thread_id = threading.main_thread().ident
         self._spared_until = 0.0
+        self._raised: weakref.ref[BaseException] | None = None
         self.has_happened = False
 
     def _on_signal(self, *_: object) -> None:
@@ -39,7 +43,26 @@ class Interruption:
             return
         self._spared_until = _now() + _UNWIND_SECONDS
         self.has_happened = True
-        pytest.fail("gpugate: this attempt was refused memory, and did not end", pytrace=False)
+        self._raise()
+
+    def _raise(self, *_: object) -> NoReturn:
+        raise self._watched(pytest.fail.Exception(_MESSAGE, pytrace=False))
+
+    def _watched(self, error: BaseException) -> BaseException:
+        self._raised = weakref.ref(error, self._on_swallowed)
+        return error
+
+    def _on_swallowed(self, _: object) -> None:
+        """Raises again at the next line of the function that has dropped the exception.
+
+        A loop with a bare `except:` catches what each signal raises. That line is outside its
+        `try`. The tracer of a debugger or of coverage is left in place.
+        """
+        frame = sys._getframe(1)
+        in_pytest = frame.f_globals.get("__name__", "").startswith(("_pytest.", "pluggy."))
+        if not in_pytest and _thread_id() == self._main_thread_id and sys.gettrace() is None:
+            frame.f_trace = self._raise
+            sys.settrace(lambda *_: None)  # Python removes this when the frame's tracer raises
 
     @contextlib.contextmanager
     def allowed(self, *, is_teardown: bool) -> Iterator[None]:
@@ -52,7 +75,7 @@ class Interruption:
         try:
             yield
         finally:
-            self._spared_until = float("inf")
+            self._spared_until, self._raised = float("inf"), None
             if _get_handler() == self._on_signal:
                 _set_handler(signal.SIG_DFL)
 

@@ -319,6 +319,24 @@ def test_it(cleans_up):
         except Exception:
             time.sleep(0.05)
 """,
+    "swallows the interruption": """
+def attempt():
+    try:
+        time.sleep(0.05)
+        return grow()
+    except:
+        return None
+
+def test_it(cleans_up):
+    held = torch.empty(0.01), torch.empty(4)
+    while True:
+        try:
+            while not attempt():
+                pass
+            return
+        except:
+            pass
+""",
 }
 
 CLEANS_UP = """
@@ -330,7 +348,12 @@ def cleans_up():
 
 
 @pytest.mark.parametrize(
-    ("how", "arguments"), [("waits for a dead child", ["-n", "1"]), ("swallows the error", [])]
+    ("how", "arguments"),
+    [
+        ("waits for a dead child", ["-n", "1"]),
+        ("swallows the error", []),
+        ("swallows the interruption", []),
+    ],
 )
 def test_a_victim_that_does_not_end_is_interrupted_and_cleans_up(make_rig, how, arguments):
     rig = make_rig().set_timers(unwind=2 if arguments else 0.2).start_daemon()
@@ -341,7 +364,8 @@ def test_a_victim_that_does_not_end_is_interrupted_and_cleans_up(make_rig, how, 
 
 def test_a_victim_that_cannot_be_interrupted_is_killed(make_rig):
     rig = make_rig().set_timers(unwind=0.1).start_daemon()
-    write_suite(rig, GROW + CLEANS_UP + NEVER_ENDS["swallows the error"].replace(" Exception", ""))
+    deaf = "import signal; signal.signal(signal.SIGURG, signal.SIG_IGN)\n"
+    write_suite(rig, deaf + GROW + CLEANS_UP + NEVER_ENDS["swallows the error"])
     result = run_into_deadlock(rig, rig.gated(pytest_command("-n", "1")))
     assert_passed(rig, result, 1)
     assert reruns(result) == 1
