@@ -101,6 +101,13 @@ static int64_t lasting_floors_bytes(const struct core *core, struct core_lane *l
     return bytes;
 }
 
+/* The ledger's own figure errs high: it adds promises to use that may already include them. */
+static int64_t likely_context_bytes(const struct core_pool *pool)
+{
+    return min64(pool->context_each_bytes,
+                 max64(pool->spec.context_bytes, pool->context_seen_bytes));
+}
+
 static void fix_figure(const struct core *core, struct core_lane *lane, int p, int64_t driver_bytes)
 {
     const struct core_pool *pool = &core->pools[p];
@@ -110,7 +117,7 @@ static void fix_figure(const struct core *core, struct core_lane *lane, int p, i
 
     /* A figure that is too low would go unnoticed. One that is too high costs at most a rerun. */
     bool may_be_high = rerun_may_follow(lane) && lane->task.origin.isolation != ISOLATION_FRESH;
-    int64_t context_bytes = may_be_high ? pool->context_seen_bytes : pool->context_each_bytes;
+    int64_t context_bytes = may_be_high ? pool->context_seen_bytes : likely_context_bytes(pool);
     int64_t capacity_bytes = capacity_for(core, lane, p);
     int64_t estimate_bytes = capacity_bytes - own_bytes(account, context_bytes) -
                              account->untracked_bytes - lasting_floors_bytes(core, lane, p);

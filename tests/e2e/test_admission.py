@@ -74,8 +74,7 @@ def test_the_next_grant_waits_until_the_device_has_freed(make_rig):
 
 
 def test_foreign_use_shrinks_the_budget_and_is_named(rig):
-    rig.machine.use_foreign(10 * GIB)
-    wait_for(lambda: rig.vram()["foreign_bytes"] >= 10 * GIB)
+    rig.use_foreign_beforehand(10 * GIB)
     assert rig.vram()["room_bytes"] == 13.5 * GIB - 16 * MIB
 
     whole = rig.run(rig.gated(["true"], "--vram", "20G", "--max-wait", "300ms"))
@@ -89,8 +88,7 @@ def test_foreign_use_shrinks_the_budget_and_is_named(rig):
 
 
 def test_a_command_that_waits_for_foreign_memory_holds_nobody_up_and_runs_when_it_goes(rig):
-    rig.machine.use_foreign(10 * GIB)
-    wait_for(lambda: rig.vram()["foreign_bytes"] >= 10 * GIB)
+    rig.use_foreign_beforehand(10 * GIB)
     large = rig.start(rig.gated(["true"], "--vram", "20G"))
     wait_for(lambda: rig.waiting() == 1)
     rig.holder(5).finish()
@@ -120,21 +118,6 @@ def test_a_request_above_the_card_gets_the_drivers_error_without_waiting(rig):
     result = rig.run(rig.gated(rig.program(f"linear {1 << 30}"), "--rerun"))
     assert (result.returncode, result.stdout) == (1, f"{OUT_OF_MEMORY}\n")
     assert result.stderr.startswith("gpugate: too large: ")
-
-
-def test_free_memory_is_what_the_task_could_have_alone(rig):
-    alone = rig.actor(gated=False)
-    _, free_alone = alone.do("info")
-    alone.finish()
-    wait_for(lambda: rig.card.used < 512 * MIB)
-    rig.holder(14)
-    bare = rig.actor(gated=False)
-    assert bare.do("info")[1] < 10 * 1024
-    bare.finish()
-    wait_for(lambda: rig.card.used < 15 * GIB)
-    actor = rig.actor()
-    assert actor.do("linear 1024") == 0
-    wait_for(lambda: abs(actor.do("info")[1] - (free_alone - 1024)) <= 300)
 
 
 def test_a_forked_child_has_its_own_connection_and_its_parents_task(rig):

@@ -141,7 +141,7 @@ def test_after_a_restart_foreign_use_is_not_put_down_to_a_reservation_that_is_us
     rig.stop_daemon()
     rig.start_daemon()
     wait_for(lambda: rig.held_gib() == 8 and len(rig.status()["lanes"][0]["pids"]) == 2)
-    wait_for(lambda: holder.do("info")[1] < 9 * 1024, "8 GiB less to be offered")
+    assert holder.do("info")[1] < 9 * 1024
 
 
 def test_clients_replace_a_private_daemon_that_was_killed(make_rig):

@@ -1,7 +1,8 @@
 """A query for free memory gets the answer that it would get alone."""
 
 import pytest
-from machine import GIB, Card
+from machine import DRIVER_BYTES, GIB, Card
+from rig import wait_for
 from suite import assert_passed, notes, outcomes, reruns, run_bare, run_gated, write_suite
 
 native = pytest.mark.native
@@ -58,6 +59,20 @@ def test_it(case):
 
 
 @native
+def test_a_neighbours_memory_counts_as_free(make_rig):
+    rig = make_rig(context_size="768M")
+    # A daemon could still have this process in its last reading when the holder starts.
+    free_alone = int(rig.run(rig.program("info")).stdout.split()[1])
+    wait_for(lambda: rig.card.used == DRIVER_BYTES)
+    rig.start_daemon().holder(14)
+    actor = rig.actor()
+    assert actor.do("linear 1024") == 0
+    # Until a context has settled, it counts with the 768 MiB of its promise, and not its 512 MiB.
+    assert free_alone - 256 <= actor.do("info")[1] + 1024 <= free_alone
+    assert rig.actor(gated=False).do("info")[1] < 10 * 1024
+
+
+@native
 def test_the_figure_moves_only_by_the_tasks_own_allocations(rig):
     holder = rig.holder(4)
     actor = rig.actor("--rerun")
@@ -73,7 +88,7 @@ def test_the_figure_moves_only_by_the_tasks_own_allocations(rig):
 
 @native
 def test_foreign_use_counts_only_if_it_was_there_when_the_run_began(rig):
-    rig.machine.use_foreign(4 * GIB)
+    rig.use_foreign_beforehand(4 * GIB)
     plain = rig.run(rig.program("info")).stdout
     assert rig.run(rig.gated(rig.program("info"), "--rerun")).stdout == plain
     actor = rig.actor("--rerun")
@@ -84,7 +99,7 @@ def test_foreign_use_counts_only_if_it_was_there_when_the_run_began(rig):
 
 @native
 def test_a_command_that_skips_beside_foreign_use_gets_a_warning(rig):
-    rig.machine.use_foreign(8 * GIB)
+    rig.use_foreign_beforehand(8 * GIB)
     result = rig.run(rig.gated(["sh", "-c", "$0 info; exit 77", *rig.program()]))
     assert (result.returncode, "programs outside gpugate use" in result.stderr) == (77, True)
 

@@ -115,7 +115,7 @@ def test_a_command_that_cannot_be_rerun_is_told_that_it_was_crowded_out(rig):
 @native
 @pytest.mark.parametrize("leaves", [True, False])
 def test_a_job_that_meets_foreign_use_waits_once_for_it_to_go(rig, leaves):
-    rig.machine.use_foreign(10 * GIB)
+    rig.use_foreign_beforehand(10 * GIB)
     job = {"run": rig.program("linear 20480"), "max_wait": "3m" if leaves else "2s"}
     submit(rig, {"name": "a", **job})
     if leaves:

@@ -247,6 +247,11 @@ class Rig:
         assert actor.do(f"linear {int(gib * 1024)}") == 0
         return actor
 
+    def use_foreign_beforehand(self, size):
+        """Returns once the daemon has read it. Until then it would count as new to the next run."""
+        self.machine.use_foreign(size)
+        wait_for(lambda: self.vram()["foreign_bytes"] >= size, "the foreign use to be read")
+
     def write(self, name, text):
         path = self.work / name
         path.parent.mkdir(parents=True, exist_ok=True)

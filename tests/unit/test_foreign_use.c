@@ -112,6 +112,23 @@ START_TEST(foreign_use_does_not_lower_the_figure_for_free_memory_by_way_of_the_c
 }
 END_TEST
 
+/* No reading has shown the new context yet, and the last had a small program in it. */
+START_TEST(a_task_without_reruns_is_charged_no_more_than_its_promised_context)
+{
+    struct actor *neighbour = actor_in_task("n", 10, true);
+    struct actor *actor = actor_in_task("t", 2, false);
+
+    actor_ask(neighbour, WIRE_KIND_CONTEXT, 1, 0);
+    actor_allocate(neighbour, 10);
+    machine_pass(100);
+    machine.outside_bytes[0] = GIB / 2;
+    machine_pass(100);
+    ck_assert_int_eq(actor_ask(actor, WIRE_KIND_CONTEXT, 1, 0), WIRE_GRANTED);
+    ck_assert_int_eq(core_free_memory(machine.core, actor->client, 0, 12 * GIB).free_bytes,
+                     23 * GIB);
+}
+END_TEST
+
 /* In round 1 no more comes. */
 START_TEST(only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent)
 {
@@ -169,6 +186,7 @@ void add_foreign_use_tests(TCase *tests)
     tcase_add_test(tests, a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full);
     tcase_add_test(tests,
                    foreign_use_does_not_lower_the_figure_for_free_memory_by_way_of_the_context);
+    tcase_add_test(tests, a_task_without_reruns_is_charged_no_more_than_its_promised_context);
     tcase_add_loop_test(
         tests, only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent, 0, 2);
     tcase_add_loop_test(tests, a_rerun_does_not_go_back_to_the_gpu_that_was_too_small, 0, 2);
