@@ -84,17 +84,22 @@ static void take_decision(const struct core_decision *decision)
     }
 }
 
-void machine_pass(int64_t ms)
+void machine_decide(void)
 {
     struct core_decision decision;
 
+    core_decide(machine.core);
+    while (core_take_decision(machine.core, &decision))
+        take_decision(&decision);
+}
+
+void machine_pass(int64_t ms)
+{
     for (int64_t end_ms = machine.now_ms + ms; machine.now_ms < end_ms;) {
         machine.now_ms = min64(machine.now_ms + 50, end_ms);
         core_advance(machine.core, machine.now_ms);
         read_gpus();
-        core_decide(machine.core);
-        while (core_take_decision(machine.core, &decision))
-            take_decision(&decision);
+        machine_decide();
     }
 }
 

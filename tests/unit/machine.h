@@ -37,6 +37,9 @@ void machine_limit_processes(int max_processes);
 /* Sets the machine up again, with GPUs of these sizes in GiB. */
 void machine_set_sizes(int64_t first_gpu, int64_t second_gpu);
 
+/* Decides on the last reading. */
+void machine_decide(void);
+
 /* Lets the time pass, with a reading and a decision every 50 ms. */
 void machine_pass(int64_t ms);
 

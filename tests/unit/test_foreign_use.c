@@ -129,6 +129,30 @@ START_TEST(a_task_without_reruns_is_charged_no_more_than_its_promised_context)
 }
 END_TEST
 
+/* The process has ended, and the GPU has been read without it, when the verdict is asked for. */
+START_TEST(foreign_use_that_comes_before_a_runs_first_reading_is_new_to_the_run)
+{
+    struct actor *supervisor = actor_join(WIRE_LANE_OBSERVER);
+    struct actor *actor = actor_in_task("t", 0, false);
+    struct core_task_result passed = {.outcome = GPUGATE_OUTCOME_PASSED, .is_final = true};
+
+    actor->spec = (struct core_request_spec){
+        .kind = WIRE_KIND_CONTEXT, .amounts = {{0, GIB}}, .amount_count = 1};
+    actor->answer = WAITING;
+    core_acquire(machine.core, actor->client, &actor->spec);
+    machine_decide();
+    ck_assert_int_eq(actor->answer, WIRE_GRANTED);
+    use_outside(0, 10);
+    actor_allocate(actor, 20);
+    machine_pass(1000);
+    core_task_note(actor->client, WIRE_FAILURE_OUT_OF_MEMORY);
+    actor_exit(actor);
+    machine_pass(10000);
+    ck_assert_int_eq(core_judge_lost_task(machine.core, supervisor->client, "", 0, &passed).cause,
+                     CAUSE_FOREIGN);
+}
+END_TEST
+
 /* In round 1 no more comes. */
 START_TEST(only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent)
 {
@@ -186,6 +210,7 @@ void add_foreign_use_tests(TCase *tests)
     tcase_add_test(tests, a_task_does_not_wait_on_each_of_several_like_gpus_that_are_as_full);
     tcase_add_test(tests,
                    foreign_use_does_not_lower_the_figure_for_free_memory_by_way_of_the_context);
+    tcase_add_test(tests, foreign_use_that_comes_before_a_runs_first_reading_is_new_to_the_run);
     tcase_add_test(tests, a_task_without_reruns_is_charged_no_more_than_its_promised_context);
     tcase_add_loop_test(
         tests, only_foreign_use_that_has_lasted_through_a_wait_is_taken_to_be_permanent, 0, 2);

@@ -171,6 +171,16 @@ void ledger_set_untracked(struct core *core, struct core_client *client, int p, 
     totals_refresh_pool(core, p);
 }
 
+static void note_foreign_use_in_runs(struct core *core, int p)
+{
+    const struct core_pool *pool = &core->pools[p];
+
+    if (pool->spec.heap != GPUGATE_HEAP_VRAM || !ledger_current(core, p))
+        return;
+    LIST_EACH (struct core_run, run, &core->runs)
+        run->foreign_bytes[pool->gpu] = min64(run->foreign_bytes[pool->gpu], pool->foreign_bytes);
+}
+
 void ledger_open_context(struct core *core, struct core_client *client, int p)
 {
     struct client_account *account = &client->accounts[p];
@@ -178,6 +188,7 @@ void ledger_open_context(struct core *core, struct core_client *client, int p)
     if (account->context != CONTEXT_NONE)
         return;
     begin_promise(core, p);
+    note_foreign_use_in_runs(core, p); /* the last reading may be older than the client's run */
     account->context_bytes = lane_context_bytes(core, client->lane, p);
     account->context_paid_bytes =
         min64(account->context_bytes, lane_unused_bytes(&client->lane->accounts[p]));
@@ -361,8 +372,5 @@ void ledger_take_reading(struct core *core, int p, int64_t used_bytes, bool busy
     settle_grown_contexts(core, p);
     totals_refresh_pool(core, p);
     pool->foreign_accepted_bytes = min64(pool->foreign_accepted_bytes, pool->foreign_bytes);
-    if (pool->spec.heap == GPUGATE_HEAP_VRAM)
-        LIST_EACH (struct core_run, run, &core->runs)
-            run->foreign_bytes[pool->gpu] =
-                min64(run->foreign_bytes[pool->gpu], pool->foreign_bytes);
+    note_foreign_use_in_runs(core, p);
 }
