@@ -328,7 +328,7 @@ def attempt():
         return None
 
 def test_it(cleans_up):
-    held = torch.empty(0.01), torch.empty(4)
+    held = torch.empty(0.01), torch.empty(3.5)
     while True:
         try:
             while not attempt():
