@@ -84,7 +84,7 @@ static void take_decision(const struct core_decision *decision)
     }
 }
 
-void machine_decide(void)
+static void decide(void)
 {
     struct core_decision decision;
 
@@ -99,7 +99,7 @@ void machine_pass(int64_t ms)
         machine.now_ms = min64(machine.now_ms + 50, end_ms);
         core_advance(machine.core, machine.now_ms);
         read_gpus();
-        machine_decide();
+        decide();
     }
 }
 
@@ -140,12 +140,24 @@ struct actor *actor_in_task(const char *name, double claim, bool rerunnable)
     return actor;
 }
 
-int actor_request(struct actor *actor, struct core_request_spec spec)
+static void send_request(struct actor *actor, struct core_request_spec spec)
 {
     actor->spec = spec;
     actor->answer = WAITING;
     core_acquire(machine.core, actor->client, &spec);
+}
+
+int actor_request(struct actor *actor, struct core_request_spec spec)
+{
+    send_request(actor, spec);
     machine_pass(1);
+    return actor->answer;
+}
+
+int actor_request_on_last_reading(struct actor *actor, struct core_request_spec spec)
+{
+    send_request(actor, spec);
+    decide();
     return actor->answer;
 }
 

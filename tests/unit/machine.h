@@ -37,9 +37,6 @@ void machine_limit_processes(int max_processes);
 /* Sets the machine up again, with GPUs of these sizes in GiB. */
 void machine_set_sizes(int64_t first_gpu, int64_t second_gpu);
 
-/* Decides on the last reading. */
-void machine_decide(void);
-
 /* Lets the time pass, with a reading and a decision every 50 ms. */
 void machine_pass(int64_t ms);
 
@@ -54,6 +51,7 @@ void actor_begin(struct actor *actor, const char *name, double claim, bool rerun
 
 /* These return the answer so far. Sizes are in GiB. */
 int actor_request(struct actor *actor, struct core_request_spec spec);
+int actor_request_on_last_reading(struct actor *actor, struct core_request_spec spec);
 int actor_ask(struct actor *actor, enum wire_kind kind, double first_gpu, double second_gpu);
 int actor_allocate(struct actor *actor, double gib);
 int actor_next(struct actor *actor);

@@ -135,13 +135,10 @@ START_TEST(foreign_use_that_comes_before_a_runs_first_reading_is_new_to_the_run)
     struct actor *supervisor = actor_join(WIRE_LANE_OBSERVER);
     struct actor *actor = actor_in_task("t", 0, false);
     struct core_task_result passed = {.outcome = GPUGATE_OUTCOME_PASSED, .is_final = true};
-
-    actor->spec = (struct core_request_spec){
+    struct core_request_spec context = {
         .kind = WIRE_KIND_CONTEXT, .amounts = {{0, GIB}}, .amount_count = 1};
-    actor->answer = WAITING;
-    core_acquire(machine.core, actor->client, &actor->spec);
-    machine_decide();
-    ck_assert_int_eq(actor->answer, WIRE_GRANTED);
+
+    ck_assert_int_eq(actor_request_on_last_reading(actor, context), WIRE_GRANTED);
     use_outside(0, 10);
     actor_allocate(actor, 20);
     machine_pass(1000);
