@@ -107,6 +107,7 @@ static void hand_out(struct core *core, struct core_lane *lane, const struct tes
     group->spec.footprint.known |= choice->needs_no_gpu;
     plan_take(lane->run->plan, group);
     lane->worker.group = group;
+    lane->worker.group_ms = core->now_ms;
     lane->worker.has_seen_plan = true;
     lane->retry = group->retry;
     plan_claim_for_group(lane);

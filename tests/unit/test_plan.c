@@ -2,6 +2,8 @@
 #include "machine.h"
 #include "suites.h"
 
+#define CROWD 10
+
 struct row {
     int64_t gib, ms;
     uint64_t locality;
@@ -137,6 +139,70 @@ START_TEST(an_idle_floor_goes_once_it_has_cost_a_waiter_as_much_as_a_new_worker)
 }
 END_TEST
 
+static int count_with_a_test(void)
+{
+    int count = 0;
+
+    for (int i = 0; i < machine.actor_count; i++)
+        count += machine.actors[i].client->lane->worker.group != NULL;
+    return count;
+}
+
+/* Each worker asks for a test with no history. Returns how many have got one. */
+static int start_crowd(void)
+{
+    struct actor *planner = actor_join(WIRE_LANE_WORKER);
+
+    ck_assert_int_eq(actor_next(planner), WIRE_SEND_PLAN);
+    for (int i = 0; i < CROWD; i++)
+        core_plan_add(planner->client, &(struct core_group_spec){.index = i});
+    core_plan_seal(planner->client);
+    actor_next(planner);
+    while (machine.actor_count < CROWD)
+        actor_next(actor_join(WIRE_LANE_WORKER));
+    return count_with_a_test();
+}
+
+/* What the tests of the first 8 workers do, and how many workers have a test after that. */
+static const struct first_tests {
+    bool open_contexts;
+    double gib;
+    int64_t ms;
+    int workers;
+} first_tests[] = {
+    {true, 0.125, 0, CROWD}, /* they are small */
+    {true, 2, 5000, 8},      /* they are large */
+    {false, 0, 200, 8},      /* they may yet open contexts */
+    {false, 0, 400, CROWD},  /* they compile first */
+    {true, 0, 2500, 8},      /* their contexts may still be opening */
+    {true, 0, 3000, CROWD},  /* they open contexts, and then compile */
+};
+
+START_TEST(further_workers_start_once_the_first_tests_have_shown_their_sizes)
+{
+    const struct first_tests *tests = &first_tests[_i];
+    int started = start_crowd();
+
+    ck_assert_int_eq(started, 8);
+    for (int i = 0; i < started; i++) {
+        actor_begin(&machine.actors[i], "first", 0, true);
+        if (tests->open_contexts)
+            ck_assert_int_eq(actor_ask(&machine.actors[i], WIRE_KIND_CONTEXT, 1, 0), WIRE_GRANTED);
+    }
+    for (int i = 0; tests->gib > 0 && i < started; i++)
+        actor_allocate(&machine.actors[i], tests->gib);
+    machine_pass(tests->ms);
+    ck_assert_int_eq(count_with_a_test(), tests->workers);
+}
+END_TEST
+
+START_TEST(all_workers_start_together_on_a_large_gpu)
+{
+    machine_set_sizes(80, 80);
+    ck_assert_int_eq(start_crowd(), CROWD);
+}
+END_TEST
+
 void add_plan_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
@@ -148,4 +214,7 @@ void add_plan_tests(TCase *tests)
     tcase_add_test(tests, a_floor_that_blocks_the_oldest_request_is_retired);
     tcase_add_loop_test(tests, an_idle_floor_goes_once_it_has_cost_a_waiter_as_much_as_a_new_worker,
                         0, COUNT_OF(waits));
+    tcase_add_loop_test(tests, further_workers_start_once_the_first_tests_have_shown_their_sizes, 0,
+                        COUNT_OF(first_tests));
+    tcase_add_test(tests, all_workers_start_together_on_a_large_gpu);
 }

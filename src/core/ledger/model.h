@@ -287,6 +287,7 @@ struct lane_worker {
     uint32_t next_id; /* of the core_next() that an idle worker waits on */
     int64_t joined_ms;
     struct test_group *group;
+    int64_t group_ms;            /* when it was given that */
     struct test_group *finished; /* the group of its latest test, if that is not `group` */
     bool group_has_begun;
     uint64_t locality; /* of its latest group */

@@ -39,6 +39,7 @@
 #define ADD_BELOW_WAITING 0.5
 #define WORKER_CHANGE_MS 1000
 #define NEW_CONTEXT_MS 300
+#define UNSIZED_LOAD_BYTES (2 * GIB) /* of a new worker's test, until it first allocates */
 #define RECENT_TASKS 32
 #define RETIRE_SPARE (-0.5)
 #define RECENT_PEAK_MS 10000

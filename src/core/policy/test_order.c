@@ -184,7 +184,8 @@ struct test_choice test_order_choose(const struct core *core, const struct core_
     choice.needs_no_gpu = choice.group && needs_no_gpu(lane, choice.group);
     if (!choice.group || choice.needs_no_gpu || lane_has_context(lane))
         return choice;
-    choice.adds_worker = worker_count_may_grow(core, lane, lane->main_pool);
+    choice.adds_worker = worker_count_may_grow(core, lane, lane->main_pool) &&
+                         !worker_count_awaits_sizes(core, lane->main_pool, capacity.load_bytes);
     if (!choice.adds_worker && !fit_is_waived(lane, &peers))
         choice.group = NULL;
     return choice;

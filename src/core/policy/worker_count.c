@@ -94,11 +94,34 @@ bool worker_count_may_grow(const struct core *core, const struct core_lane *lane
         return false;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
         return false;
-    /* All workers that fit start together. Once one has had to go, they return one at a time. */
+    /* Once a worker has had to go, they return one at a time. */
     if (lane->run->stats.retired && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
         return false;
     return floors_stay_below_cap(pool, new_floor_bytes) &&
            peak_to_fit_bytes(core, lane, p) <= pool->reclaimable_bytes - new_floor_bytes;
+}
+
+/*
+ * True for a new worker whose test has no history, and is about to show its size by allocating.
+ * The driver opens contexts one at a time, so a test may need as long as all of them for that. A
+ * test that takes longer is at work on the CPU.
+ */
+static bool is_unsized(const struct core *core, const struct core_lane *lane)
+{
+    const struct test_group *group = lane->worker.group;
+    int64_t contexts = core->pools[lane->main_pool].context_count + 1;
+
+    return group && !group->spec.footprint.known && !lane->tasks_run && !lane->task.holder &&
+           core->now_ms - lane->worker.group_ms < contexts * NEW_CONTEXT_MS;
+}
+
+bool worker_count_awaits_sizes(const struct core *core, int p, int64_t spare_load_bytes)
+{
+    int64_t unsized = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        unsized += lane->main_pool == p && is_unsized(core, lane);
+    return unsized && (unsized + 1) * UNSIZED_LOAD_BYTES > spare_load_bytes;
 }
 
 /* How many more workers the pool could keep busy with tests like the recent ones. */

@@ -22,6 +22,13 @@ int64_t worker_count_coming_floor_bytes(const struct core *core, const struct co
 /* True if the pool can carry the lane as one more worker. */
 bool worker_count_may_grow(const struct core *core, const struct core_lane *lane, int p);
 
+/*
+ * True if the next worker must wait until the latest ones' tests have shown their sizes. A floor
+ * cannot be taken from a test that has begun, so if those tests are large, a further worker leaves
+ * them to finish one by one.
+ */
+bool worker_count_awaits_sizes(const struct core *core, int p, int64_t spare_load_bytes);
+
 /* True if workers wait, and the recent tests' load says that the pool has too many. */
 bool worker_count_is_too_high(const struct core *core, int p);
 
