@@ -165,17 +165,17 @@ static int start_crowd(void)
 
 /* What the tests of the first 8 workers do, and how many workers have a test after that. */
 static const struct first_tests {
-    bool open_contexts;
     double gib;
     int64_t ms;
+    bool open_contexts;
     int workers;
 } first_tests[] = {
-    {true, 0.125, 0, CROWD}, /* they are small */
-    {true, 2, 5000, 8},      /* they are large */
-    {false, 0, 200, 8},      /* they may yet open contexts */
-    {false, 0, 400, CROWD},  /* they compile first */
-    {true, 0, 2500, 8},      /* their contexts may still be opening */
-    {true, 0, 3000, CROWD},  /* they open contexts, and then compile */
+    {0.125, 0, true, CROWD}, /* they are small */
+    {2, 5000, true, 8},      /* they are large */
+    {0, 200, false, 8},      /* they may yet open contexts */
+    {0, 400, false, CROWD},  /* they compile first */
+    {0, 2500, true, 8},      /* their contexts may still be opening */
+    {0, 3000, true, CROWD},  /* they open contexts, and then compile */
 };
 
 START_TEST(further_workers_start_once_the_first_tests_have_shown_their_sizes)
