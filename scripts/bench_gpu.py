@@ -14,16 +14,18 @@ Everything after `--` goes to pytest, which needs pytest-xdist. The kinds of run
     gated     --free GiB left, gated, no history
     history   the same, with the history that the same build's latest `gated` run left
 
+With `+kept`, as in `roomy+kept`, a run has the compile caches that the run before it left.
+
 Untimed runs first warm the file and bytecode caches. Each repeat then makes one run of each kind
-and build, and starts one place further down the list than the repeat before. Every run has empty
-compile caches, starts its own daemon, and meets no process of an earlier run.
+and build, and starts one place further down the list than the repeat before. Every other run has
+empty compile caches. Each starts its own daemon, and meets no process of an earlier run.
 
 Each run prints a line of JSON, and a table follows at the end. `differ` counts the tests whose
 outcome is not the one that they had in the first run. `use` has the GPU's peak and mean use in
-GiB, by `gpugate report` and by nvidia-smi. `outside` is the seconds before the first test and
-after the last, and `replaced_in` the median and the longest time from a worker's retirement until
-its successor is ready. A run that was killed, broke, or left tests out has a `problem` and no time,
-and makes the script exit with 1.
+GiB, by `gpugate report` and by nvidia-smi. `waiting` is the queue's share of the tests' time.
+`outside` is the seconds before the first test and after the last, and `replaced_in` the median and
+the longest time from a worker's retirement until its successor is ready. A run that was killed,
+broke, or left tests out has a `problem` and no time, and makes the script exit with 1.
 """
 
 from __future__ import annotations
@@ -88,9 +90,10 @@ class Variant:
 
     kind: str
     build: str = ""  # the label of a gpugate build; empty for a run with no gate
+    caches: str = ""  # or "+kept"
 
     def __str__(self) -> str:
-        return f"{self.kind}-{self.build}" if self.build else self.kind
+        return self.kind + self.caches + (f"-{self.build}" if self.build else "")
 
 
 @dataclasses.dataclass
@@ -178,12 +181,14 @@ class Bench:
         self.options = options
         self.builds: dict[str, str] = options.builds
         self.variants = [
-            Variant(kind, build)
-            for kind in options.runs
+            Variant(kind, build, plus + kept)
+            for kind, plus, kept in (run.partition("+") for run in options.runs)
             for build in (self.builds if kind in GATED else [""])
         ]
         self.folder: Path = options.keep.resolve() / options.name
+        self.caches = self.folder / "caches"  # Triton's cannot be moved
         self.ballast = Ballast(options.free)
+        self.has_full_caches = False
         self.results: list[Result] = []
         gpu = output_of(*nvidia_smi("name,driver_version")).replace(", ", ", driver ")
         gated = [build for build in self.builds if any(v.build == build for v in self.variants)]
@@ -227,9 +232,9 @@ class Bench:
         env = {name: value for name, value in os.environ.items() if name not in DROPPED_VARIABLES}
         if not env.get("PYTHONPYCACHEPREFIX"):
             env["PYTHONPYCACHEPREFIX"] = str(self.folder.parent / "pycache")
-        for name in (*COMPILE_CACHES, "TMPDIR"):
-            (scratch / name).mkdir()
-            env[name] = str(scratch / name)
+        for folder in (*(self.caches / name for name in COMPILE_CACHES), scratch / "TMPDIR"):
+            folder.mkdir(parents=True, exist_ok=True)
+            env[folder.name] = str(folder)
         (scratch / "empty_caches.py").write_text(EMPTY_CACHES)
         return env | {
             "OMP_NUM_THREADS": "1",
@@ -251,11 +256,14 @@ class Bench:
         details: dict[str, Any] = {}
         with contextlib.suppress(OSError, ValueError):
             summary = json.loads((kept / "summary.json").read_text())
-            details = {key: summary[key] for key in ("tasks", "waited_ms", "reruns")}
+            keys = ("tasks", "waited_ms", "reruns", "work")
+            details = {key: summary[key] for key in keys if key in summary}
         program = self.builds[result.variant.build]
         if text := output_of(program, "report", "--json", "--html", f"{kept}/report.html", env=env):
             report = json.loads(text)
             details["use"] = compare_use(report, kept / "samples.csv")
+            waited_ms, running_ms = (report["totals"][f"{k}_ms"] for k in ("waited", "running"))
+            details["waiting"] = round(waited_ms / max(waited_ms + running_ms, 1), 2)
             details["outside"] = round(result.seconds - span_of_tests(report), 1)
         if times := re.search(REPLACED_IN, (kept / "log").read_text(errors="replace")):
             details["replaced_in"] = [float(each) for each in times.groups()]
@@ -268,6 +276,10 @@ class Bench:
         if variant.kind == "history":
             sockets = shutil.ignore_patterns("gpugate.sock*")
             shutil.copytree(self.learned_state(variant.build), kept / "state", ignore=sockets)
+        if not variant.caches:
+            shutil.rmtree(self.caches, ignore_errors=True)
+        elif not self.has_full_caches:
+            self.run_untimed(Variant(variant.kind, variant.build))
         self.ballast.switch(variant.kind not in WHOLE_GPU)
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-"))
@@ -288,6 +300,7 @@ class Bench:
                 result.details["host_gib"] = max(host_gib)
             if variant.build and status is not None:
                 result.details |= self.gated_details(result, kept, env)
+        self.has_full_caches = bool(result.outcomes)
         result.problem = "the ballast died" if self.ballast.has_died() else find_problem(result)
         return result
 
@@ -354,7 +367,7 @@ class Bench:
         seconds = [result.seconds for result in sound]
         outside = [result.details["outside"] for result in sound if "outside" in result.details]
         return [
-            variant.kind,
+            variant.kind + variant.caches,
             variant.build or "-",
             f"{len(sound)} of {len(made)}",
             f"{statistics.median(seconds):.1f} s" if seconds else "-",
@@ -412,7 +425,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     options.runs = list(dict.fromkeys(options.runs.split(",")))
     for kind in options.runs:
-        if not re.fullmatch(r"roomy|ample|serial|collect|gated|history|bare\d+", kind):
+        if not re.fullmatch(r"collect|(roomy|ample|serial|gated|history|bare\d+)(\+kept)?", kind):
             parser.error(f"unknown run '{kind}'")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -438,6 +451,7 @@ def main() -> int:
         bench.measure()
     finally:
         end_descendants()
+        shutil.rmtree(bench.caches, ignore_errors=True)
         if any(result.repeat for result in bench.results):
             bench.print_summary()
     return int(any(bench.problem(result) for result in bench.results if result.repeat))

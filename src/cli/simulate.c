@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "shard/split.h"
 #include "sim/sim.h"
+#include "store/work.h"
 #include "util/error.h"
 #include "util/json_get.h"
 #include "util/units.h"
@@ -18,6 +19,7 @@ enum {
     RESTART,
     WARM_UP,
     HISTORY,
+    NO_COMPILE_AHEAD,
     SHARDS,
     JSON,
 };
@@ -32,7 +34,8 @@ static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
                  "how long after the retirement its replacement is ready (0.7s)"},
     [WARM_UP] = {"warm-up", "TIME",
                  "how much longer a replacement takes over its first test (0.5s)"},
-    [HISTORY] = {"history", NULL, "replay as a second run, with every test's footprint known"},
+    [HISTORY] = {"history", NULL, "replay as a second run, with every test's record known"},
+    [NO_COMPILE_AHEAD] = {"no-compile-ahead", NULL, "have each test compile its own kernels"},
     [SHARDS] = {"shards", "N", "split it as --shard does, and replay each part on its own card"},
     [JSON] = {"json", NULL, "print a JSON document"},
 };
@@ -80,17 +83,19 @@ static int read_setup(const struct cli_arguments *arguments, struct sim_setup *s
         return error_set(GPUGATE_EINVAL, "--workers: '%s' is not a number from 1 to %d", workers,
                          WORKERS_MAX);
     setup->history = arguments->values[HISTORY];
+    setup->compiles_ahead = !arguments->values[NO_COMPILE_AHEAD];
     return 0;
 }
 
 static json_t *describe(size_t tests, const struct sim_result *result)
 {
-    return json_pack(
-        "{sI sI sI sI sI sI sI sI sI}", "tests", (json_int_t)tests, "wall_ms",
-        (json_int_t)result->wall_ms, "lower_bound_ms", (json_int_t)result->lower_bound_ms,
-        "waited_ms", (json_int_t)result->waited_ms, "reruns", (json_int_t)result->reruns,
-        "too_large", (json_int_t)result->too_large, "peak_bytes", (json_int_t)result->peak_bytes,
-        "peak_workers", (json_int_t)result->peak_workers, "retired", (json_int_t)result->retired);
+    return json_pack("{sI sI sI sI sI sI sI sI sI so}", "tests", (json_int_t)tests, "wall_ms",
+                     (json_int_t)result->wall_ms, "lower_bound_ms",
+                     (json_int_t)result->lower_bound_ms, "waited_ms", (json_int_t)result->waited_ms,
+                     "reruns", (json_int_t)result->reruns, "too_large",
+                     (json_int_t)result->too_large, "peak_bytes", (json_int_t)result->peak_bytes,
+                     "peak_workers", (json_int_t)result->peak_workers, "retired",
+                     (json_int_t)result->retired, "work", work_json(&result->work));
 }
 
 static void print_text(size_t tests, const struct sim_setup *setup, const struct sim_result *result)
@@ -105,6 +110,10 @@ static void print_text(size_t tests, const struct sim_setup *setup, const struct
     printf("  workers     up to %" PRId64 " on the GPU, %" PRId64 " retired\n",
            result->peak_workers, result->retired);
     printf("  reruns      %" PRId64 "\n", result->reruns);
+    if (result->work.ahead_count || result->work.compile_ms)
+        printf("  compiles    %s in tests, and %s for %" PRId64 " kernels ahead\n",
+               duration_text(result->work.compile_ms).text,
+               duration_text(result->work.ahead_ms).text, result->work.ahead_count);
     if (result->too_large)
         printf("  too large   %" PRId64 " would fail for lack of memory, even alone\n",
                result->too_large);

@@ -23,23 +23,26 @@ static int send_batch(bool last)
     return rc;
 }
 
-int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
-                             const char *names, size_t count)
+int gpugate_private_plan_add(const struct gpugate_private_group *group)
 {
+    const char *locality = group->locality;
+
     if (!batch.frame.data)
         wire_begin(&batch.frame, WIRE_PLAN);
 
     size_t record = wire_open_record(&batch.frame, WIRE_TAG_GROUP);
 
-    wire_put_number(&batch.frame, WIRE_TAG_INDEX, index);
-    wire_put_number(&batch.frame, WIRE_TAG_ORDERED, ordered);
-    if (is_final)
+    wire_put_number(&batch.frame, WIRE_TAG_INDEX, group->index);
+    wire_put_number(&batch.frame, WIRE_TAG_ORDERED, group->ordered);
+    if (group->own_compiles)
+        wire_put_number(&batch.frame, WIRE_TAG_OWN_COMPILES, 1);
+    if (group->is_final)
         wire_put_number(&batch.frame, WIRE_TAG_FINAL, 1);
     if (locality)
         wire_put_number(&batch.frame, WIRE_TAG_LOCALITY,
                         (int64_t)hash_bytes(locality, strlen(locality)));
     /* A group too large for one frame is judged by its first part. */
-    for (size_t i = 0; i < count && batch.frame.length < WIRE_FRAME_MAX / 2; i++) {
+    for (const char *names = group->names; *names && batch.frame.length < WIRE_FRAME_MAX / 2;) {
         char bounded[WIRE_NAME_MAX + 1];
 
         wire_bound_name(names, bounded);

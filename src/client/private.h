@@ -135,13 +135,27 @@ bool gpugate_private_is_retired(void);
 /* Waits for the worker's next order, and returns an enum wire_answer or an error. */
 int gpugate_private_next(int64_t *index);
 
-/*
- * `names` holds `count` names, each ended by a NUL. `locality` may be NULL. `is_final` says that
- * one of the tests cannot be rerun.
- */
-int gpugate_private_plan_add(int64_t index, bool ordered, bool is_final, const char *locality,
-                             const char *names, size_t count);
+struct gpugate_private_group {
+    int64_t index;
+    bool ordered;
+    bool is_final;        /* one of the tests cannot be rerun */
+    bool own_compiles;    /* one of them is to compile its own kernels */
+    const char *locality; /* may be NULL */
+    const char *names;    /* each is ended by a NUL, and an empty one ends the list */
+};
+
+int gpugate_private_plan_add(const struct gpugate_private_group *group);
 int gpugate_private_plan_seal(void);
+
+/* Kernels (kernels.c) */
+
+/* Tells the daemon, if it is there. The two lists are like a group's names. */
+void gpugate_private_kernels(enum wire_kernel_event event, const char *recipes, const char *keys,
+                             int64_t audience);
+
+/* Waits for a compile worker's next kernel, for gpugate_private_free(). "" means that none comes.
+ */
+int gpugate_private_next_kernel(int64_t audience, bool has_compiled, char **name);
 
 /* Starting again (restart.c) */
 

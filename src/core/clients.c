@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/answer.h"
+#include "core/compiles.h"
 #include "core/core.h"
 #include "core/dispatch.h"
 #include "core/leaks.h"
@@ -186,6 +187,7 @@ void core_client_join(struct core *core, struct core_client *client,
 {
     struct core_run *former_run = client->run;
 
+    compiles_release(client);
     client->uid = identity->uid;
     client->run = runs_reference(core, identity);
     runs_release(former_run);
@@ -216,6 +218,7 @@ void core_client_close(struct core *core, struct core_client *client)
             core->decisions[i].client = NULL;
     if (client->lane)
         ledger_close_accounts(core, client);
+    compiles_release(client);
     free_lane(leave_lane(core, client));
     runs_release(client->run);
     free(client);

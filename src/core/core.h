@@ -13,7 +13,8 @@
  *   - a grant fits in what a fresh reading and the ledger leave free, unless its answer leaves the
  *     last word to the driver;
  *   - each waiting request has a running lane that will unblock it, or gets a remedy;
- *   - each core_acquire() and core_next() gets exactly one decision, unless its client closes.
+ *   - each core_acquire(), core_next() and core_next_kernel() gets exactly one decision, unless its
+ *     client closes.
  *
  * ledger/ holds the state and counts the memory. policy/ reads the state and returns choices. The
  * files beside this one take the events, and carry those choices out.
@@ -70,7 +71,9 @@ enum core_urgency core_reading_urgency(const struct core *core);
 
 /* Call this before the GPUs are read, and then one of the next three for each pool. */
 void core_reading_begin(struct core *core);
-void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy);
+
+/* `busy_percent` is negative if it is not known. */
+void core_reading(struct core *core, int pool, int64_t used_bytes, int busy_percent);
 void core_reading_failed(struct core *core, int pool);
 
 /* For a pool that has no reading: its use is taken to be what the clients account for. */
@@ -152,10 +155,22 @@ void core_restore_end(struct core *core, struct core_client *client);
 
 /* Workers: dispatch.c */
 
-/* A worker asks what to do. If it is told WIRE_SEND_PLAN, it adds each group and seals the plan. */
+/*
+ * A worker asks what to do. If it is told WIRE_SEND_PLAN, it adds each group and seals the plan. A
+ * group from any other client only has its kernels compiled ahead.
+ */
 void core_next(struct core *core, struct core_client *client, uint32_t id);
 void core_plan_add(struct core_client *client, const struct core_group_spec *spec);
-void core_plan_seal(struct core_client *client);
+void core_plan_seal(const struct core *core, struct core_client *client);
+
+/* Kernels: compiles.c */
+
+void core_kernel_event(struct core *core, struct core_client *client,
+                       const struct core_kernel_event *event);
+
+/* For an observer that does not wait already. With WIRE_COMPILE, view_client() has the kernel. */
+void core_next_kernel(struct core *core, struct core_client *client,
+                      const struct core_compiler_spec *spec);
 
 /* CPU slots: slots.c. A lane has at most one, and a request gives up the one that it has. */
 
@@ -177,6 +192,7 @@ void core_teach_family(struct core_client *client, uint64_t family,
 /* The next record for history, or NULL. */
 struct core_record *core_take_record(struct core *core);
 void core_record_free(struct core_record *record);
+void core_kernel_list_free(struct core_kernel_list *list);
 
 /* The core logs attempts only while it is told to. */
 void core_log_attempts(struct core *core, bool logs);

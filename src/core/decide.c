@@ -1,6 +1,7 @@
 /* The core's life, and the order in which it applies its rules. */
 #include <stdlib.h>
 
+#include "core/compiles.h"
 #include "core/core.h"
 #include "core/dispatch.h"
 #include "core/health.h"
@@ -14,6 +15,7 @@
 #include "core/slots.h"
 #include "core/task.h"
 #include "core/usage.h"
+#include "core/work.h"
 #include "util/xalloc.h"
 
 const struct core_times core_default_times = {
@@ -77,6 +79,7 @@ void core_advance(struct core *core, int64_t now_ms)
     if (now_ms <= core->now_ms)
         return;
     usage_advance(core, now_ms);
+    work_advance(core, now_ms);
     ledger_age(core, now_ms);
     core->now_ms = now_ms;
 }
@@ -94,4 +97,5 @@ void core_decide(struct core *core)
     invariants_check_progress(core);
     dispatch_pass(core);
     slots_pass(core);
+    compiles_pass(core);
 }

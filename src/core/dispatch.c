@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/answer.h"
+#include "core/compiles.h"
 #include "core/core.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/plan.h"
@@ -74,18 +75,24 @@ void core_next(struct core *core, struct core_client *client, uint32_t id)
 void core_plan_add(struct core_client *client, const struct core_group_spec *spec)
 {
     struct core_run *run = client->lane->run;
+    struct test_group *group = plan_create_group(&run->kernels, spec);
 
-    if (run->planner == client)
-        plan_add(run->plan, spec);
+    if (run->planner == client) {
+        plan_add(run->plan, group);
+        return;
+    }
+    plan_want_kernels(&run->kernels, group, QUEUE_AHEAD);
+    free(group);
 }
 
-void core_plan_seal(struct core_client *client)
+void core_plan_seal(const struct core *core, struct core_client *client)
 {
     struct core_run *run = client->lane->run;
 
     if (run->planner != client)
         return;
     plan_seal(run->plan);
+    compiles_want_plan(core, run);
     run->planner = NULL;
     client->lane->worker.has_seen_plan = true;
 }
@@ -106,6 +113,7 @@ static void hand_out(struct core *core, struct core_lane *lane, const struct tes
         core->pools[lane->main_pool].workers_changed_ms = core->now_ms;
     group->spec.footprint.known |= choice->needs_no_gpu;
     plan_take(lane->run->plan, group);
+    plan_want_kernels(&lane->run->kernels, group, QUEUE_RUNNING);
     lane->worker.group = group;
     lane->worker.group_ms = core->now_ms;
     lane->worker.has_seen_plan = true;

@@ -45,6 +45,25 @@ size_t core_thin_samples(struct core_sample *samples, size_t count)
     return kept + 1;
 }
 
+/* A record keeps the first kernels, up to a size that bounds the store and each message. */
+static struct core_kernel_list kernels_of(const struct usage *usage)
+{
+    struct core_kernel_list list = {0};
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < usage->kernel_count; i++) {
+        const struct kernel *kernel = usage->kernels[i].kernel;
+
+        bytes += strlen(kernel->name);
+        if (bytes > CORE_KERNELS_MAX_BYTES)
+            break;
+        list.items = xgrow(list.items, list.count, sizeof *list.items);
+        list.items[list.count++] = (struct core_kernel){
+            xstrdup(kernel->name), usage->kernels[i].at_ms, kernel->compile_ms};
+    }
+    return list;
+}
+
 static struct core_record *record_of(const struct core_lane *lane, enum gpugate_verdict verdict,
                                      const struct core_task_result *result)
 {
@@ -65,7 +84,9 @@ static struct core_record *record_of(const struct core_lane *lane, enum gpugate_
                       usage->running_ms},
         .samples = xcalloc(usage->sample_count + 1, sizeof *usage->samples),
         .sample_count = usage->sample_count,
-        .compile_ms = result->compile_ms,
+        .kernels = kernels_of(usage),
+        .compile_ms = result->compile_ms + usage->compile_ms,
+        .least_ms = usage->running_ms - (int64_t)usage->shared_ms,
         .shared_bytes = min64(result->shared_bytes, usage->peak_bytes),
     };
     for (size_t i = 0; i < usage->sample_count; i++)
@@ -87,7 +108,8 @@ static void log_attempt(struct core *core, const struct core_lane *lane, struct 
                                      .began_ms = task->began_ms,
                                      .ended_ms = core->now_ms,
                                      .waited_ms = task->usage.waited_ms,
-                                     .wait_count = task->usage.wait_count};
+                                     .wait_count = task->usage.wait_count,
+                                     .work = run_outermost(lane->run)->stats.work};
     memcpy(attempt->waits, task->usage.waits, sizeof attempt->waits);
     list_append(&core->attempt_log, &attempt->link);
 }
@@ -125,8 +147,17 @@ struct core_record *core_take_record(struct core *core)
     return node ? CONTAINER_OF(node, struct core_record, link) : NULL;
 }
 
+void core_kernel_list_free(struct core_kernel_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i].recipe);
+    free(list->items);
+    *list = (struct core_kernel_list){0};
+}
+
 void core_record_free(struct core_record *record)
 {
+    core_kernel_list_free(&record->kernels);
     free(record->samples);
     free(record->project);
     free(record->name);

@@ -8,6 +8,7 @@
 #include "core/ledger/request.h"
 #include "core/ledger/totals.h"
 #include "core/policy/admission.h"
+#include "core/policy/backfill.h"
 #include "core/policy/blocker.h"
 #include "core/policy/placement.h"
 #include "core/retire.h"
@@ -85,13 +86,19 @@ void core_context_closed(struct core *core, struct core_client *client, int pool
     ledger_close_context(core, client, pool);
 }
 
-static void keep_room_for(struct core *core, const struct core_request *request)
+/* Waiters take turns in the room that is kept, so the largest counts, and the earliest. */
+static void keep_room_for(struct core *core, struct core_request *request)
 {
+    request->awaits_long_holder = false;
     EACH_AMOUNT (amount, request) {
-        int64_t bytes = blocker_room_to_keep_bytes(core, request, amount);
+        struct kept_room own = backfill_room_to_keep(core, request, amount);
+        struct kept_room *kept = &core->pools[amount->pool].kept;
 
-        if (bytes && blocker_is_memory(core, request))
-            core->pools[amount->pool].kept_for_waiters_bytes += bytes;
+        if (!own.bytes || !blocker_is_memory(core, request))
+            continue;
+        kept->in_ms = kept->bytes ? min64(kept->in_ms, own.in_ms) : own.in_ms;
+        kept->bytes = TUNE(SUM, 0) ? kept->bytes + own.bytes : max64(kept->bytes, own.bytes);
+        request->awaits_long_holder |= own.in_ms >= LONG_HOLDER_MS;
     }
 }
 
@@ -180,7 +187,7 @@ static void consider(struct core *core, struct core_request *request)
 void memory_pass(struct core *core)
 {
     EACH_POOL (p, core)
-        core->pools[p].kept_for_waiters_bytes = 0;
+        core->pools[p].kept = (struct kept_room){0};
     LIST_EACH (struct core_request, request, &core->requests)
         if (request_from_holder(request))
             consider(core, request);

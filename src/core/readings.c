@@ -23,11 +23,11 @@ void core_reading_begin(struct core *core)
     ledger_begin_reading(core);
 }
 
-void core_reading(struct core *core, int pool, int64_t used_bytes, bool busy)
+void core_reading(struct core *core, int pool, int64_t used_bytes, int busy_percent)
 {
     const struct core_pool *state = &core->pools[pool];
 
-    ledger_take_reading(core, pool, used_bytes, busy);
+    ledger_take_reading(core, pool, used_bytes, busy_percent);
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         struct lane_account *account = &lane->accounts[pool];
 
@@ -45,7 +45,7 @@ void core_reading_assumed(struct core *core, int pool)
     const struct core_pool *state = &core->pools[pool];
     int64_t held_bytes = max64(0, state->held_at_reading_bytes - state->freed_in_reading_bytes);
 
-    core_reading(core, pool, held_bytes + state->context_count * state->spec.context_bytes, false);
+    core_reading(core, pool, held_bytes + state->context_count * state->spec.context_bytes, -1);
 }
 
 void core_reading_failed(struct core *core, int pool)

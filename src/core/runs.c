@@ -4,6 +4,7 @@
 
 #include "core/core.h"
 #include "core/ledger/claims.h"
+#include "core/ledger/kernels.h"
 #include "core/ledger/plan.h"
 #include "core/lost_task.h"
 #include "util/xalloc.h"
@@ -23,6 +24,7 @@ static struct core_run *reference(struct core *core, uint32_t uid, uint64_t toke
     EACH_GPU (gpu, core)
         run->foreign_bytes[gpu] = BYTES_MAX;
     list_init(&run->lost_lanes);
+    kernels_init(&run->kernels);
     list_append(&core->runs, &run->link);
     return run;
 }
@@ -56,6 +58,7 @@ static void free_run(struct core_run *run)
     lost_task_forget(run);
     claims_forget(run);
     plan_destroy(run->plan);
+    kernels_destroy(&run->kernels);
     list_remove(&run->link);
     free(run);
 }

@@ -285,6 +285,7 @@ static void finish(struct core *core, struct core_lane *lane, const struct core_
                          lane_allocated_floor_bytes(core, lane) - ended.floor_before_bytes, result);
     lane->tasks_run += !ended.is_teardown;
     free(ended.usage.samples);
+    free(ended.usage.kernels);
     free(ended.name);
 }
 

@@ -13,6 +13,8 @@
 #define CORE_SAMPLES_MAX 128
 #define CORE_SIBLINGS_KEPT 32
 #define CORE_WAITS_KEPT 16
+#define CORE_KERNELS_MAX 1024                      /* in one test's record */
+#define CORE_KERNELS_MAX_BYTES ((size_t)512 * KIB) /* of their recipes */
 
 /* Foreign use up to this part of a GPU is the driver's or the desktop's, and is not waited for. */
 #define FOREIGN_NOISE_PERCENT 5
@@ -183,12 +185,40 @@ struct core_footprint {
     int64_t duration_ms;
 };
 
+/* A kernel in a test's record. */
+struct core_kernel {
+    char *recipe;
+    int64_t at_ms;      /* of the test's running time; equal for the kernels of one tuning */
+    int64_t compile_ms; /* what it took when it was last compiled, or 0 */
+};
+
+struct core_kernel_list {
+    struct core_kernel *items;
+    size_t count;
+};
+
+struct core_kernel_event {
+    enum wire_kernel_event kind;
+    const char *name; /* "" for a compile that nobody else could do */
+    bool is_recipe;
+    uint64_t audience; /* of the compile workers that have a kernel with no recipe */
+};
+
+/* A compile worker's request for a kernel. */
+struct core_compiler_spec {
+    uint32_t id;
+    uint64_t audience; /* 0 for one that takes recipes */
+    int cpu_count;     /* that it may use, or 0 */
+    bool has_compiled; /* its last kernel, which was not in the cache */
+};
+
 /* Tests that go to one worker together; usually just one. */
 struct core_group_spec {
     int64_t index;
     uint64_t locality; /* 0 if the group shares no costly fixture */
     uint64_t family;   /* of its first test */
     struct core_footprint footprint;
+    struct core_kernel_list kernels; /* by its history; the core keeps no pointer to them */
     bool ordered;  /* the user has chosen the order, which is that of the indices */
     bool is_final; /* one of its tests cannot be rerun */
 };
@@ -287,11 +317,25 @@ struct core_record {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
+    struct core_kernel_list kernels;
     int64_t compile_ms, shared_bytes;
+    int64_t
+        least_ms; /* the duration, if its neighbours took their full shares of the GPU from it */
 };
 
 struct core_span {
     int64_t at_ms, ms;
+};
+
+/* How a run's time was spent, while it had a task or a compile going. */
+struct core_work {
+    int64_t span_ms;
+    int64_t core_ms, core_count;   /* a task or a compile that does not wait takes one core */
+    int64_t gpu_read_ms;           /* the time for which it is known how busy the GPUs were... */
+    double gpu_busy_ms;            /* ...and how much of that they were */
+    int64_t compile_ms;            /* that tasks spent compiling, or waiting for a compile */
+    int64_t ahead_count, ahead_ms; /* of the kernels that compile workers made... */
+    int64_t used_count;            /* ...and how many of those a task then took */
 };
 
 /* An attempt as it happened, discarded or not, for the log of its run. */
@@ -304,6 +348,7 @@ struct core_attempt {
     int64_t began_ms, ended_ms, waited_ms;
     struct core_span waits[CORE_WAITS_KEPT];
     int wait_count;
+    struct core_work work; /* of its run so far */
 };
 
 /* Of a run and the runs inside it. */
@@ -316,6 +361,7 @@ struct core_stats {
     int64_t queued_ms;         /* the time during which anything waited */
     int64_t peak_bytes, peak_workers;
     int peak_pool;
+    struct core_work work;
 };
 
 /* Of all runs, since the core was made. */

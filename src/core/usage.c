@@ -152,6 +152,14 @@ static void charge_wait(struct core *core, struct core_lane *lane, int64_t now_m
     }
 }
 
+static void charge_running(const struct core_pool *pool, struct usage *usage, int64_t ms)
+{
+    usage->running_ms += ms;
+    usage->held_byte_ms += (double)usage->held_bytes * (double)ms;
+    if (usage->held_bytes && pool->holder_count > 1 && pool->busy)
+        usage->shared_ms += (double)ms * pool->busy_percent / 100 * (1 - 1.0 / pool->holder_count);
+}
+
 void usage_advance(struct core *core, int64_t now_ms)
 {
     int64_t elapsed_ms = now_ms - core->now_ms;
@@ -162,12 +170,12 @@ void usage_advance(struct core *core, int64_t now_ms)
 
         if (!lane_in_task(lane))
             continue;
-        if (lane->request_count) {
+        if (lane->request_count)
             charge_wait(core, lane, now_ms);
-        } else {
-            usage->running_ms += elapsed_ms;
-            usage->held_byte_ms += (double)usage->held_bytes * (double)elapsed_ms;
-        }
+        else if (lane->task.compile.has_recipe)
+            usage->compile_ms += elapsed_ms;
+        else
+            charge_running(&core->pools[lane->main_pool], usage, elapsed_ms);
     }
     EACH_POOL (p, core) {
         struct core_pool *pool = &core->pools[p];

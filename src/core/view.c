@@ -63,6 +63,8 @@ struct cpu_view view_cpu(const struct core *core)
     LIST_EACH (struct core_lane, lane, &core->lanes)
         if (lane->slot.state == SLOT_WANTED)
             view.longest_wait_ms = max64(view.longest_wait_ms, core->now_ms - lane->slot.since_ms);
+    LIST_EACH (struct core_client, client, &core->observers)
+        view.has_compile_workers |= client->compiler.waits || client->compiler.kernel;
     return view;
 }
 
@@ -98,6 +100,8 @@ struct pool_view view_pool(const struct core *core, int pool)
         .room_bytes = state->room_bytes,
         .has_foreign_use = state->foreign_bytes > ledger_noise_bytes(state),
         .holder_count = state->holder_count,
+        .context_count = state->context_count,
+        .busy_percent = state->busy_percent,
     };
 }
 
@@ -193,6 +197,8 @@ struct client_view view_client(const struct core_client *client)
         .exclusive_gpus = client->exclusive_gpus,
         .token = client->token,
         .must_end = client->must_end,
+        .awaits_kernel = client->compiler.waits,
+        .kernel = client->compiler.kernel ? client->compiler.kernel->name : NULL,
     };
 }
 

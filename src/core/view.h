@@ -32,7 +32,8 @@ struct pool_view {
     int64_t granted_bytes, held_bytes, ungated_bytes, foreign_bytes;
     int64_t unused_promise_bytes, contexts_bytes, floor_bytes, room_bytes;
     bool has_foreign_use; /* beyond noise */
-    int holder_count;
+    int holder_count, context_count;
+    int busy_percent; /* negative if it is not known */
 };
 
 struct run_view {
@@ -88,6 +89,8 @@ struct client_view {
     uint64_t exclusive_gpus;
     uint64_t token;
     bool must_end; /* it has outlived its test, and is in the way of another */
+    bool awaits_kernel;
+    const char *kernel; /* that it has been told to compile, or NULL */
 };
 
 struct request_view {
@@ -103,6 +106,7 @@ struct cpu_view {
     int slot_count;
     struct core_slots_use use;
     int64_t longest_wait_ms;
+    bool has_compile_workers;
 };
 
 int64_t view_now_ms(const struct core *core);

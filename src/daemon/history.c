@@ -55,7 +55,8 @@ void history_close(struct daemon *daemon)
 }
 
 /* A footprint from any model on this machine will do, because the task may not be placed yet. */
-static struct core_footprint look_up(const struct daemon *daemon, struct store_key key)
+static struct core_footprint look_up(const struct daemon *daemon, struct store_key key,
+                                     struct core_kernel_list *kernels)
 {
     struct core_footprint footprint = store_lookup(daemon->store, &key);
 
@@ -65,10 +66,14 @@ static struct core_footprint look_up(const struct daemon *daemon, struct store_k
         key.gpu_model = daemon_gpu(daemon, gpu)->model;
         footprint = store_lookup(daemon->store, &key);
     }
+    if (kernels && footprint.known)
+        *kernels = store_lookup_kernels(daemon->store, &key);
     return footprint;
 }
 
-struct core_footprint history_recall(const struct message *message, const char *name)
+/* `kernels` may be NULL. */
+static struct core_footprint recall(const struct message *message, const char *name,
+                                    struct core_kernel_list *kernels)
 {
     const struct daemon *daemon = message->daemon;
     struct core_client *client = message->client;
@@ -79,11 +84,16 @@ struct core_footprint history_recall(const struct message *message, const char *
 
     if (!daemon->store)
         return footprint;
-    footprint = look_up(daemon, key);
+    footprint = look_up(daemon, key, kernels);
     if (!footprint.known && !core_knows_family(client, core_family(name)))
         core_teach_family(client, core_family(name), siblings,
                           store_siblings(daemon->store, &key, siblings, CORE_SIBLINGS_KEPT));
     return footprint;
+}
+
+struct core_footprint history_recall(const struct message *message, const char *name)
+{
+    return recall(message, name, NULL);
 }
 
 /* Damage shows only when a query comes to it, which can be long after the file was opened. */
@@ -122,6 +132,17 @@ void history_record(struct daemon *daemon)
     }
 }
 
+/* A group has no more kernels than one test may. The rest are compiled as they are met. */
+static void move_kernels(struct core_kernel_list *to, struct core_kernel_list *from)
+{
+    for (size_t i = 0; i < from->count && to->count < CORE_KERNELS_MAX; i++) {
+        to->items = xgrow(to->items, to->count, sizeof *to->items);
+        to->items[to->count++] = from->items[i];
+        from->items[i].recipe = NULL;
+    }
+    core_kernel_list_free(from);
+}
+
 /* A group's tests run one after another, and the group is known only if they all are. */
 static struct core_group_spec describe_group(struct message *message, struct wire_view group)
 {
@@ -135,10 +156,14 @@ static struct core_group_spec describe_group(struct message *message, struct wir
     struct core_footprint whole = {.known = true};
     double byte_ms = 0;
     int64_t weight_ms = 0;
+    bool own_compiles = wire_number(group, WIRE_TAG_OWN_COMPILES);
 
     WIRE_EACH (name, group, WIRE_TAG_NAME) {
-        struct core_footprint part = history_recall(message, wire_as_text(name));
+        struct core_kernel_list kernels = {0};
+        struct core_footprint part =
+            recall(message, wire_as_text(name), own_compiles ? NULL : &kernels);
 
+        move_kernels(&spec.kernels, &kernels);
         whole.known &= part.known;
         whole.peak_bytes = max64(whole.peak_bytes, part.peak_bytes);
         whole.duration_ms = min64(whole.duration_ms + part.duration_ms, INT32_MAX);
@@ -160,9 +185,10 @@ int history_on_plan(struct message *message)
         struct core_group_spec spec = describe_group(message, group);
 
         core_plan_add(message->client, &spec);
+        core_kernel_list_free(&spec.kernels);
     }
     if (wire_number(message->fields, WIRE_TAG_LAST))
-        core_plan_seal(message->client);
+        core_plan_seal(message->core, message->client);
     return 0;
 }
 

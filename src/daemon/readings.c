@@ -13,7 +13,7 @@
 #define WAITING_EVERY_MS 2
 #define FREEING_EVERY_MS 10
 #define RUNNING_EVERY_MS 50
-#define BUSY_EVERY_MS 2000
+#define BUSY_EVERY_MS 200
 #define PROCESSES_EVERY_MS 50
 #define PROCESSES_FRESH_MS 2000
 #define HOST_EVERY_MS 200
@@ -95,7 +95,7 @@ static void apply_gpus(struct daemon *daemon)
         else if (used_bytes == SAMPLER_UNKNOWN)
             core_reading_failed(core, p);
         else
-            core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[gpu].busy);
+            core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[gpu].busy_percent);
     }
     if (daemon->sampler.reading.has_processes)
         apply_processes(daemon);
@@ -123,8 +123,12 @@ void readings_apply(struct daemon *daemon)
     if (readings->arrived)
         apply_gpus(daemon);
     readings->arrived = false;
-    if (view_now_ms(daemon->core) - readings->host_ms >= HOST_EVERY_MS &&
-        view_cpu(daemon->core).use.waiting)
+    if (view_now_ms(daemon->core) - readings->host_ms < HOST_EVERY_MS)
+        return;
+
+    struct cpu_view cpu = view_cpu(daemon->core);
+
+    if (cpu.use.waiting || cpu.has_compile_workers)
         apply_host(daemon);
 }
 
@@ -134,13 +138,22 @@ static void on_reading(struct sampler *sampler)
     CONTAINER_OF(sampler, struct daemon, sampler)->readings.arrived = true;
 }
 
+static bool has_contexts(const struct core *core)
+{
+    VIEW_EACH_POOL (p, core)
+        if (view_pool(core, p).context_count)
+            return true;
+    return false;
+}
+
 static void request_reading(struct daemon *daemon, bool somebody_waits)
 {
     struct readings *readings = &daemon->readings;
     int64_t now_ms = view_now_ms(daemon->core);
     unsigned extras = 0;
 
-    if (somebody_waits && now_ms - readings->busy_ms >= BUSY_EVERY_MS) {
+    if (now_ms - readings->busy_ms >= BUSY_EVERY_MS &&
+        (somebody_waits || has_contexts(daemon->core))) {
         extras |= SAMPLER_BUSY;
         readings->busy_ms = now_ms;
     }

@@ -6,6 +6,7 @@
 #include "daemon/limits.h"
 #include "daemon/message.h"
 #include "daemon/notices.h"
+#include "daemon/on_kernels.h"
 #include "daemon/on_memory.h"
 #include "daemon/refusal.h"
 #include "daemon/run_log_read.h"
@@ -214,6 +215,8 @@ static const struct handler {
     [WIRE_INTERRUPT] = {on_interrupt, GREETED},
     [WIRE_PLAN] = {on_plan, IN_LANE},
     [WIRE_NEXT] = {on_next, IN_LANE},
+    [WIRE_KERNELS] = {on_kernels_event, IN_LANE},
+    [WIRE_NEXT_KERNEL] = {on_kernels_next, GREETED},
     [WIRE_SLOT] = {on_slot, IN_LANE},
     [WIRE_NOTE] = {tasks_on_note, GREETED},
     [WIRE_JUDGE_LOST_TASK] = {tasks_on_lost_task, GREETED},
@@ -271,6 +274,8 @@ void router_send_decision(struct daemon *daemon, const struct core_decision *dec
     wire_put_number(&reply, WIRE_TAG_ANSWER, decision->answer);
     if (decision->answer == WIRE_RUN_GROUP)
         wire_put_number(&reply, WIRE_TAG_INDEX, decision->value);
+    if (decision->answer == WIRE_COMPILE)
+        wire_put_text(&reply, WIRE_TAG_NAME, view_client(decision->client).kernel);
     if (decision->pool >= 0 &&
         (decision->answer == WIRE_GRANTED || decision->answer == WIRE_GRANTED_WITHOUT_ROOM))
         on_memory_put_grant(daemon, decision, &reply);

@@ -2,13 +2,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "store/runs.h"
+#include "store/work.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/hash.h"
+#include "util/json_get.h"
 #include "util/log.h"
 #include "util/text.h"
 #include "util/xalloc.h"
@@ -166,6 +169,17 @@ static void stop(struct daemon *daemon, struct recording *recording)
     free(recording);
 }
 
+/* The simulator only has to tell the kernels apart, so a hash stands for each recipe. */
+static void shorten_recipes(json_t *kernels)
+{
+    JSON_EACH (i, kernel, kernels) {
+        const char *recipe = json_as_text(json_array_get(kernel, 2));
+
+        json_array_set_new(kernel, 2,
+                           json_sprintf("%016" PRIx64, hash_bytes(recipe, strlen(recipe))));
+    }
+}
+
 static json_t *line_of(const struct daemon *daemon, const struct core_attempt *logged)
 {
     const struct core_record *attempt = logged->record;
@@ -177,6 +191,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_attempt *l
         .footprint = attempt->footprint,
         .samples = attempt->samples,
         .sample_count = attempt->sample_count,
+        .kernels = attempt->kernels,
+        .compile_ms = attempt->kernels.count ? attempt->compile_ms : 0,
         .shared_bytes = attempt->shared_bytes,
     };
     json_t *line = trace_record_json(&record);
@@ -186,6 +202,8 @@ static json_t *line_of(const struct daemon *daemon, const struct core_attempt *l
         json_array_append_new(
             waits, json_pack("[II]", (json_int_t)logged->waits[i].at_ms - logged->began_ms,
                              (json_int_t)logged->waits[i].ms));
+    shorten_recipes(json_object_get(line, "kernels"));
+    json_object_set_new(line, "work", work_json(&logged->work));
     json_object_del(line, "project");
     json_object_del(line, "gpu");
     json_object_update_new(

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "store/work.h"
 #include "util/json_get.h"
 #include "util/text.h"
 #include "util/units.h"
@@ -61,7 +62,15 @@ static void write_use(FILE *out, const struct core *core, const struct run_view 
 
 static void write_text(FILE *out, const struct core *core, const struct run_view *run)
 {
+    const struct core_work *work = &run->stats.work;
+
     write_use(out, core, run);
+    if (run->stats.requests || work->compile_ms || work->ahead_count) {
+        json_t *object = work_json(work);
+
+        work_write(out, "", object);
+        json_decref(object);
+    }
     for (int64_t i = 0; i < run->note_count; i++) {
         const struct core_verdict_note *note = &run->notes[i];
         char *name = text_printable(note->task);
@@ -97,6 +106,7 @@ static char *json_of(const struct run_view *run)
                                 (json_int_t)run->notes_seen, "verdicts", verdicts, "leaks", leaks);
 
     json_put_number(summary, "reruns_in_process", stats->reruns_in_process);
+    json_object_set_new(summary, "work", work_json(&stats->work));
     return text_from_json(summary, JSON_INDENT(2));
 }
 

@@ -64,8 +64,8 @@ struct backend {
     int (*read_total)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
     int (*read_used)(const struct gpu *gpu, enum gpugate_heap heap, int64_t *bytes);
 
-    /* False if unknown. Slower than read_used, and may wake a sleeping GPU. */
-    bool (*is_busy)(const struct gpu *gpu);
+    /* -1 if unknown. Slower than read_used, and may wake a sleeping GPU. */
+    int (*read_busy_percent)(const struct gpu *gpu);
 
     /* Adds the processes that the driver reports, under `index`. */
     void (*read_processes)(const struct gpu *gpu, int index, struct gpu_processes *found);

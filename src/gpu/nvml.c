@@ -92,11 +92,13 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     return rc;
 }
 
-static bool is_busy(const struct gpu *gpu)
+static int read_busy_percent(const struct gpu *gpu)
 {
     struct nvml_utilization utilization = {0};
 
-    return nvml.utilization(handles[gpu->handle], &utilization) == 0 && utilization.gpu > 0;
+    return nvml.utilization(handles[gpu->handle], &utilization) == 0
+               ? (int)min64(utilization.gpu, 100)
+               : -1;
 }
 
 static void read_processes(const struct gpu *gpu, int index, struct gpu_processes *found)
@@ -180,5 +182,6 @@ static bool expects_gpu(const struct config *config)
 }
 
 const struct backend nvml_backend = {
-    "nvml", expects_gpu, open_backend, identify, read_total, read_used, is_busy, read_processes,
+    "nvml",     expects_gpu, open_backend,      identify,
+    read_total, read_used,   read_busy_percent, read_processes,
 };

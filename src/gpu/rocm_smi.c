@@ -53,11 +53,11 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     return 0;
 }
 
-static bool is_busy(const struct gpu *gpu)
+static int read_busy_percent(const struct gpu *gpu)
 {
     uint32_t percent = 0;
 
-    return smi.busy(gpu->handle, &percent) == 0 && percent > 0;
+    return smi.busy(gpu->handle, &percent) == 0 ? (int)min64(percent, 100) : -1;
 }
 
 static int identify(struct gpu *gpu)
@@ -98,6 +98,6 @@ static bool expects_gpu(const struct config *config)
 }
 
 const struct backend rocm_smi_backend = {
-    "rocm-smi", expects_gpu, open_backend, identify,
-    read_total, read_used,   is_busy,      kfd_read_processes,
+    "rocm-smi", expects_gpu, open_backend,      identify,
+    read_total, read_used,   read_busy_percent, kfd_read_processes,
 };

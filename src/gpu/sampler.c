@@ -77,7 +77,7 @@ static bool read_gpus(const struct gpu_list *wanted, const struct gpu_list *foun
         }
         read_heaps(gpu, i, reading);
         if (extras & SAMPLER_BUSY)
-            reading->gpus[i].busy = backend_of(gpu)->is_busy(gpu);
+            reading->gpus[i].busy_percent = backend_of(gpu)->read_busy_percent(gpu);
         if (extras & SAMPLER_PROCESSES)
             backend_of(gpu)->read_processes(gpu, i, &processes);
     }

@@ -21,8 +21,8 @@ struct sampler_reading {
     char trouble[256]; /* why some figure is unknown */
     struct {
         int64_t used_bytes[HEAP_COUNT]; /* unknown for the VRAM of a budgeted GPU */
-        bool busy;
-    } gpus[GPUS_MAX]; /* in the order of the sampler's list */
+        int busy_percent;               /* as it was last asked for */
+    } gpus[GPUS_MAX];                   /* in the order of the sampler's list */
 
     /* A process that is left out may use nothing, or the driver may not say. */
     bool has_processes;

@@ -56,11 +56,11 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     return read_number(gpu, path_format("mem_info_%s_used", heap_names[heap]).text, bytes);
 }
 
-static bool is_busy(const struct gpu *gpu)
+static int read_busy_percent(const struct gpu *gpu)
 {
     int64_t percent = 0;
 
-    return read_number(gpu, "gpu_busy_percent", &percent) == 0 && percent > 0;
+    return read_number(gpu, "gpu_busy_percent", &percent) == 0 ? (int)clamp64(percent, 0, 100) : -1;
 }
 
 static int identify(struct gpu *gpu)
@@ -118,6 +118,6 @@ static int open_backend(const struct config *config, uint32_t *count)
 }
 
 const struct backend sysfs_backend = {
-    "sysfs",    expects_gpu, open_backend, identify,
-    read_total, read_used,   is_busy,      kfd_read_processes,
+    "sysfs",    expects_gpu, open_backend,      identify,
+    read_total, read_used,   read_busy_percent, kfd_read_processes,
 };

@@ -24,6 +24,7 @@ import pytest
 
 from . import assignments, imports, pytest_private
 from .attempts import Attempts
+from .compiles.plugin import Compiles
 from .libgpugate import GateError, Library
 from .placement import Placement
 from .summary import Summary
@@ -38,8 +39,12 @@ _ASSIGNMENTS_PATH = pytest.StashKey[str]()
 _FORKING = "gpugate-forking"
 
 
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
 def _may_fork() -> bool:
-    return os.environ.get("GPUGATE_NO_FORK", "") in ("", "0")
+    return not _is_set("GPUGATE_NO_FORK")
 
 
 def _is_xdist_worker() -> bool:
@@ -101,9 +106,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "gpugate(vram=None, gpus=1, exclusive=False, rerun=True): start the test only once "
-        "`vram`, such as '4G', is reserved on its first `gpus` GPUs; with `exclusive`, no other "
-        "runs on them; without `rerun`, it never runs twice",
+        "gpugate(vram=None, gpus=1, exclusive=False, rerun=True, compile_ahead=True): start the "
+        "test only once `vram`, such as '4G', is reserved on its first `gpus` GPUs; with "
+        "`exclusive`, no other runs on them; without `rerun`, it never runs twice; without "
+        "`compile_ahead`, it compiles its own kernels",
     )
     _open_lane(config)  # the hook above is not called if a conftest loaded this plugin
     library = config.stash.get(_LIBRARY, None)
@@ -125,6 +131,11 @@ def pytest_configure(config: pytest.Config) -> None:
     timeouts = Timeouts.for_config(config, attempts)
     if timeouts is not None:
         plugins.register(timeouts, "gpugate-timeouts")
+    if not _is_set("GPUGATE_NO_COMPILE_AHEAD"):
+        board = config.stash.get(_ASSIGNMENTS_PATH, None)
+        compiles = Compiles(config, library, board and os.path.dirname(board))
+        summary.sources.append(compiles.notes)
+        plugins.register(compiles, "gpugate-compiles")
     if hasattr(config.hook, "pytest_xdist_make_scheduler"):
         _register_with_xdist(config, library, attempts, summary)
 

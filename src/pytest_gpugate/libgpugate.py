@@ -10,18 +10,20 @@ import ctypes
 import enum
 import os
 from collections.abc import Sequence
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_uint64
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_uint, c_uint64
 from typing import Any
 
 _GPUGATE_TASK_RERUNNABLE = 1
 _WIRE_TASK_IN_GROUP = 256
 _WIRE_TASK_TEARDOWN = 512
+_WIRE_LANE_OBSERVER = 1
 _WIRE_LANE_OWNER = 2
 _WIRE_LANE_WORKER = 8
 _WIRE_REQUEST_OR_LESS = 2
 _WIRE_REQUEST_EXCLUSIVE = 16
 _WIRE_REQUEST_PAUSE_CPU = 32
 _WIRE_REQUEST_PLACES = 64
+_WIRE_RECIPE_MAX = 8192
 
 
 class GateError(Exception):
@@ -40,6 +42,14 @@ class Order(enum.IntEnum):
     SEND_PLAN = 8
     RETIRE = 9
     PLAN_DONE = 10
+
+
+class KernelEvent(enum.IntEnum):
+    WANTED = 0
+    AWAITED = 1
+    BEGUN = 2
+    COMPILED = 3
+    FOUND = 4
 
 
 class AdmitRequest(ctypes.Structure):
@@ -140,6 +150,19 @@ class VerdictInfo(ctypes.Structure):
         return self.advice.decode(errors="replace")
 
 
+class _Group(ctypes.Structure):
+    """struct gpugate_private_group"""
+
+    _fields_ = (
+        ("index", c_int64),
+        ("ordered", c_bool),
+        ("is_final", c_bool),
+        ("own_compiles", c_bool),
+        ("locality", c_char_p),
+        ("names", c_char_p),
+    )
+
+
 class RestartPlan(ctypes.Structure):
     """struct gpugate_private_restart"""
 
@@ -174,8 +197,10 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "private_free": (None, [ctypes.c_void_p]),
     "private_is_retired": (c_bool, []),
     "private_next": (c_int, [POINTER(c_int64)]),
-    "private_plan_add": (c_int, [c_int64, c_bool, c_bool, c_char_p, c_char_p, c_size_t]),
+    "private_plan_add": (c_int, [POINTER(_Group)]),
     "private_plan_seal": (c_int, []),
+    "private_kernels": (None, [c_uint, c_char_p, c_char_p, c_int64]),
+    "private_next_kernel": (c_int, [c_int64, c_bool, POINTER(c_char_p)]),
     "private_restart": (c_int, [POINTER(RestartPlan)]),
     "private_restart_on_death": (None, [POINTER(RestartPlan)]),
 }
@@ -183,6 +208,15 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 
 def encode(text: str) -> bytes:
     return text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
+
+
+def can_send(recipe: str) -> bool:
+    return len(encode(recipe)) <= _WIRE_RECIPE_MAX
+
+
+def _pack(names: Sequence[str]) -> bytes:
+    """ctypes adds the empty name that ends the list."""
+    return b"".join(encode(name) + b"\0" for name in names if name)
 
 
 class Library:
@@ -207,6 +241,10 @@ class Library:
         token = c_uint64()
         self._call("join", _WIRE_LANE_OWNER | (_WIRE_LANE_WORKER if worker else 0), byref(token))
         return token.value or None
+
+    def observe(self) -> None:
+        """Joins the run with no lane."""
+        self._call("join", _WIRE_LANE_OBSERVER, byref(c_uint64()))
 
     def _call_for_lines(self, name: str, *arguments: object) -> list[str]:
         text = c_char_p()
@@ -284,13 +322,29 @@ class Library:
         return Order(self._call("next", byref(index))), index.value
 
     def add_to_plan(
-        self, index: int, locality: str, names: Sequence[str], *, ordered: bool, final: bool
+        self,
+        index: int,
+        locality: str,
+        names: Sequence[str],
+        *,
+        ordered: bool,
+        final: bool = False,
+        own_compiles: bool = False,
     ) -> None:
-        packed = b"".join(encode(name) + b"\0" for name in names)
-        self._call("plan_add", index, ordered, final, encode(locality) or None, packed, len(names))
+        group = _Group(index, ordered, final, own_compiles, encode(locality) or None, _pack(names))
+        self._call("plan_add", byref(group))
 
     def seal_plan(self) -> None:
         self._call("plan_seal")
+
+    def tell_of_kernels(
+        self, event: KernelEvent, recipes: Sequence[str], keys: Sequence[str], audience: int
+    ) -> None:
+        self._functions["private_kernels"](event, _pack(recipes), _pack(keys), audience)
+
+    def next_kernel(self, audience: int, has_compiled: bool) -> str | None:
+        """Waits for a core and a kernel to compile on it. Returns None if none will come."""
+        return "\n".join(self._call_for_lines("next_kernel", audience, has_compiled)) or None
 
     def restart(self, plan: RestartPlan) -> None:
         self._call("restart", byref(plan))

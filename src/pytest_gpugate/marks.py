@@ -10,7 +10,7 @@ import pytest
 from . import pytest_private
 from .libgpugate import AdmitRequest, GateError
 
-_KEYS = ("vram", "gpus", "exclusive", "rerun")
+_KEYS = ("vram", "gpus", "exclusive", "rerun", "compile_ahead")
 
 
 def _keywords(item: pytest.Item) -> dict[str, Any]:
@@ -21,6 +21,10 @@ def _keywords(item: pytest.Item) -> dict[str, Any]:
 
 def allows_rerun(item: pytest.Item) -> bool:
     return bool(_keywords(item).get("rerun", True))
+
+
+def allows_compile_ahead(item: pytest.Item) -> bool:
+    return bool(_keywords(item).get("compile_ahead", True))
 
 
 class Marks:

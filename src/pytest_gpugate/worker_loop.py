@@ -16,6 +16,7 @@ from . import groups, pytest_private, report_buffer, teardowns
 from .assignments import UNASSIGNED, Assignments
 from .attempts import Attempts
 from .libgpugate import GateError, Library, Order, VerdictInfo
+from .marks import allows_compile_ahead
 
 
 class Link(Protocol):
@@ -112,10 +113,13 @@ class WorkerLoop:
         for number, group in enumerate(plan):
             items = [self._session.items[index] for index in group if owners[index] == UNASSIGNED]
             if items:
-                names = [item.nodeid for item in items]
-                final = not all(map(self._attempts.may_rerun, items))
                 self._library.add_to_plan(
-                    number, pytest_private.locality(items[0]), names, ordered=ordered, final=final
+                    number,
+                    pytest_private.locality(items[0]),
+                    [item.nodeid for item in items],
+                    ordered=ordered,
+                    final=not all(map(self._attempts.may_rerun, items)),
+                    own_compiles=not all(map(allows_compile_ahead, items)),
                 )
         self._library.seal_plan()
 

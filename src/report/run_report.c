@@ -51,9 +51,11 @@ static void read_test(struct reader *reader, const char *text, const json_t *lin
                                        "peak_bytes", "verdict",   "discarded"};
     int64_t at_ms = max64(0, json_get_number(line, "at") - reader->began);
     int64_t lane = json_get_number(line, "lane") | 1;
-    json_t *test = json_pack("{sO sI sI sI}", "name", json_object_get(line, "test"), "at_ms",
-                             (json_int_t)at_ms, "run_ms", (json_int_t)json_get_number(line, "ms"),
-                             "lane", (json_int_t)lane);
+    int64_t compile_ms = json_get_number(line, "compile_ms");
+    json_t *test =
+        json_pack("{sO sI sI sI sI}", "name", json_object_get(line, "test"), "at_ms",
+                  (json_int_t)at_ms, "run_ms", (json_int_t)json_get_number(line, "ms") + compile_ms,
+                  "compile_ms", (json_int_t)compile_ms, "lane", (json_int_t)lane);
     struct trace_record record;
 
     for (size_t i = 0; i < COUNT_OF(kept); i++)
@@ -61,6 +63,8 @@ static void read_test(struct reader *reader, const char *text, const json_t *lin
     json_put_number(test, "shared_bytes", json_get_number(line, "shared_bytes"));
     json_array_append_new(reader->tests, test);
     extend_lane(reader, (uint64_t)lane, at_ms, at_ms + json_get_number(line, "wall_ms"));
+    if (json_is_object(json_object_get(line, "work")))
+        json_object_set(reader->report, "work", json_object_get(line, "work"));
     if (json_get_flag(line, "in_worker"))
         json_object_set_new(reader->report, "has_workers", json_true());
     if (!json_get_flag(line, "discarded") && trace_record_parse(text, &record) == 0)

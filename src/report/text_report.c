@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "report/run_report.h"
+#include "store/work.h"
 #include "util/text.h"
 #include "wire/names.h"
 
@@ -73,6 +74,8 @@ static void write_totals(const struct writer *writer)
                 json_get_size(gpu, "mean_used_bytes").text,
                 json_get_size(gpu, "mean_foreign_bytes").text,
                 json_get_size(gpu, "mean_floor_bytes").text);
+    work_write(writer->out,
+               writer->markdown ? "- Work: " : "  Work: ", json_object_get(writer->report, "work"));
     if (json_get_flag(writer->report, "cut_short"))
         fprintf(writer->out, "%sThe run outgrew its record, so its end is missing\n",
                 writer->bullet);

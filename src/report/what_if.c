@@ -48,7 +48,7 @@ static void build_setup(struct what_if *what_if, const json_t *report)
                               2 * (spec->headroom_bytes + spec->context_bytes) + MIB);
     what_if->setup.workers = (int)clamp64(json_get_number(report, "lanes"), 1, WORKERS_MAX);
     what_if->setup.restart_ms = has_workers ? WORKER_RESTART_MS : 0;
-    what_if->setup.history = true;
+    what_if->setup.history = what_if->setup.compiles_ahead = true;
 }
 
 /* The percentage of the time that would be saved. */

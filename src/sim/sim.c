@@ -2,6 +2,7 @@
 
 #include "core/core.h"
 #include "core/view.h"
+#include "sim/compiler.h"
 #include "util/xalloc.h"
 
 #define RUN_TOKEN 1
@@ -25,6 +26,7 @@ struct worker {
     const struct trace_record *test;
     size_t step;      /* the sample that comes next */
     int64_t clock_ms; /* the time within the test that has been run */
+    struct kernel_cursor kernels;
     int64_t held_bytes;
     struct core_request_spec spec; /* the latest */
 };
@@ -34,6 +36,7 @@ struct sim {
     const struct sim_setup *setup;
     struct core *core;
     struct worker *workers;
+    struct model_compiler compiler;
     int64_t now_ms, used_bytes;
     size_t finished;
     uint64_t next_lane;
@@ -86,6 +89,7 @@ static void begin_test(struct sim *sim, struct worker *worker)
 
     worker->step = 0;
     worker->clock_ms = 0;
+    worker->kernels = (struct kernel_cursor){0};
     if (start.alone)
         request(sim, worker, WIRE_KIND_RESERVATION, sim->setup->gpu.total_bytes, start.alone_flags);
     else
@@ -112,6 +116,31 @@ static void end_test(struct sim *sim, struct worker *worker, bool out_of_memory)
     core_next(sim->core, worker->client, 0);
 }
 
+/* Spends the test's time until `until_ms`, and that of its kernels before. False if it pauses. */
+static bool reach(struct sim *sim, struct worker *worker, int64_t until_ms, bool is_end)
+{
+    const struct core_kernel_list *kernels = &worker->test->kernels;
+
+    /* A kernel comes after the allocations of the same instant. */
+    if (until_ms == worker->clock_ms && !is_end)
+        return true;
+
+    int64_t done_ms = compiler_serve_test(&sim->compiler, worker->client, kernels, worker->clock_ms,
+                                          &worker->kernels);
+
+    if (done_ms > sim->now_ms) {
+        worker->wake_ms = done_ms;
+        return false;
+    }
+    if (until_ms <= worker->clock_ms)
+        return true;
+    if (worker->kernels.next < kernels->count)
+        until_ms = min64(until_ms, kernels->items[worker->kernels.next].at_ms);
+    worker->wake_ms = sim->now_ms + until_ms - worker->clock_ms;
+    worker->clock_ms = until_ms;
+    return false;
+}
+
 /* Runs the test up to its next allocation, its next pause, or its end. */
 static void continue_test(struct sim *sim, struct worker *worker)
 {
@@ -121,11 +150,8 @@ static void continue_test(struct sim *sim, struct worker *worker)
         bool ended = worker->step == test->sample_count;
         int64_t next_ms = ended ? test->footprint.duration_ms : test->samples[worker->step].ms;
 
-        if (next_ms > worker->clock_ms) {
-            worker->wake_ms = sim->now_ms + next_ms - worker->clock_ms;
-            worker->clock_ms = next_ms;
+        if (!reach(sim, worker, next_ms, ended))
             return;
-        }
         if (ended) {
             end_test(sim, worker, false);
             return;
@@ -175,11 +201,13 @@ static void send_plan(struct sim *sim, struct worker *worker, bool first_time)
         const struct trace_record *test = &sim->trace->records[i];
         struct core_group_spec spec = {.index = (int64_t)i, .family = core_family(test->test)};
 
-        if (sim->setup->history)
+        if (sim->setup->history) {
             spec.footprint = test->footprint;
+            spec.kernels = test->kernels;
+        }
         core_plan_add(worker->client, &spec);
     }
-    core_plan_seal(worker->client);
+    core_plan_seal(sim->core, worker->client);
     core_next(sim->core, worker->client, 0);
 }
 
@@ -255,21 +283,26 @@ static int64_t run_instant(struct sim *sim, bool *plan_sent)
         worker->wake_ms = NEVER;
         wake(sim, worker);
     }
+    compiler_wake(&sim->compiler);
     core_reading_begin(sim->core);
-    core_reading(sim->core, 0, sim->used_bytes, false);
+    core_reading(sim->core, 0, sim->used_bytes, -1);
     core_decide(sim->core);
     while (core_take_decision(sim->core, &decision)) {
-        take_decision(sim, &decision, plan_sent);
+        if (view_client(decision.client).lane)
+            take_decision(sim, &decision, plan_sent);
+        else
+            compiler_take_decision(&sim->compiler, &decision);
         next_ms = sim->now_ms;
     }
     while ((attempt = core_take_record(sim->core)))
         core_record_free(attempt);
     for (int i = 0; i < sim->setup->workers; i++)
         next_ms = min64(next_ms, sim->workers[i].wake_ms);
-    return next_ms;
+    return min64(next_ms, compiler_next_wake_ms(&sim->compiler));
 }
 
-static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup *setup)
+static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup *setup,
+                              int64_t compile_ms)
 {
     const struct core_pool_spec *gpu = &setup->gpu;
     int64_t work_ms = 0;
@@ -292,7 +325,7 @@ static int64_t lower_bound_ms(const struct trace *trace, const struct sim_setup 
         if (bytes > 0)
             best_ms = min64(best_ms, max64(work_ms / workers, (int64_t)(byte_ms / (double)bytes)));
     }
-    return max64(best_ms, longest_ms);
+    return max64(max64(best_ms, longest_ms), (work_ms + compile_ms) / setup->workers);
 }
 
 struct sim_result sim_run(const struct trace *trace, const struct sim_setup *setup)
@@ -307,6 +340,9 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
     core_check_invariants(sim.core, setup->on_violation);
     core_client_join(sim.core, controller,
                      &(struct core_identity){.run = RUN_TOKEN, .flags = WIRE_LANE_OBSERVER});
+    core_host_reading(sim.core, &(struct core_host){setup->workers, true, BYTES_MAX});
+    compiler_open(&sim.compiler, sim.core, trace, setup->compiles_ahead ? setup->workers : 0,
+                  RUN_TOKEN);
     for (int64_t next_ms = 0; sim.finished < trace->count;) {
         sim.now_ms = next_ms;
         next_ms = run_instant(&sim, &plan_sent);
@@ -315,18 +351,20 @@ struct sim_result sim_run(const struct trace *trace, const struct sim_setup *set
     struct core_stats stats = view_run(sim.core, view_client(controller).run).stats;
     struct sim_result result = {
         .wall_ms = sim.now_ms,
-        .lower_bound_ms = lower_bound_ms(trace, setup),
+        .lower_bound_ms = lower_bound_ms(trace, setup, sim.compiler.total_ms),
         .waited_ms = stats.waited_ms,
         .reruns = stats.reruns,
         .too_large = stats.too_large,
         .retired = stats.retired,
         .peak_workers = stats.peak_workers,
         .peak_bytes = stats.peak_bytes,
+        .work = stats.work,
     };
 
     for (int i = 0; i < setup->workers; i++)
         if (sim.workers[i].client)
             end_process(&sim, &sim.workers[i]);
+    compiler_close(&sim.compiler);
     core_client_close(sim.core, controller);
     core_destroy(sim.core);
     free(sim.workers);

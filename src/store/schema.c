@@ -27,6 +27,7 @@ static const char *const migrations[] = {
     "ALTER TABLE tests ADD COLUMN at INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tests ADD COLUMN compile_ms INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE tests ADD COLUMN shared_bytes INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE tests ADD COLUMN kernels TEXT",
 };
 
 static int read_version(sqlite3 *database, int *version)

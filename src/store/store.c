@@ -2,10 +2,15 @@
 
 #include <string.h>
 
+#include "store/kernel_list.h"
 #include "store/schema.h"
 #include "util/clock.h"
 #include "util/error.h"
+#include "util/text.h"
 #include "util/xalloc.h"
+
+#define USER_KERNELS_MAX_BYTES (64 * MIB) /* of JSON; the older records lose their kernels */
+#define PAGE_KERNELS_MAX_BYTES (2 * MIB)
 
 #define FOOTPRINT "first_bytes, peak_bytes, mean_bytes, ms"
 #define KEY "uid = ?1 AND project = ?2 AND gpu = ?3"
@@ -15,30 +20,37 @@
 
 enum query {
     LOOKUP,
+    KERNELS,
     SIBLINGS,
     PUT,
     FORGET,
     LIST,
     COUNT_ROWS,
     PRUNE,
+    PRUNE_KERNELS,
     QUERY_COUNT
 };
 
 static const char *const sql[QUERY_COUNT] = {
     [LOOKUP] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY " AND test = ?4",
+    [KERNELS] = "SELECT kernels FROM tests WHERE " KEY " AND test = ?4",
     /* A backslash follows '[' in ASCII. */
     [SIBLINGS] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY
                  " AND test >= ?4 || '[' AND test < ?4 || '\\' LIMIT ?5",
     [PUT] = "REPLACE INTO tests (uid, project, gpu, test, " FOOTPRINT
-            ", first_in_worker, run, events, at, compile_ms, shared_bytes)"
-            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
+            ", first_in_worker, run, events, at, compile_ms, shared_bytes, kernels)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)",
     [FORGET] = "DELETE FROM tests WHERE " FILTER,
     [LIST] = "SELECT " FOOTPRINT ", rowid, project, gpu, test, first_in_worker, events, at,"
-             " compile_ms, shared_bytes FROM tests WHERE " FILTER
+             " compile_ms, shared_bytes, kernels FROM tests WHERE " FILTER
              " AND rowid > ?5 ORDER BY rowid LIMIT ?6",
     [COUNT_ROWS] = "SELECT count(*), uid FROM tests GROUP BY uid ORDER BY 1 DESC LIMIT 1",
     [PRUNE] = "DELETE FROM tests WHERE rowid IN "
               "(SELECT rowid FROM tests WHERE +uid = ?2 ORDER BY rowid LIMIT ?1)",
+    [PRUNE_KERNELS] = "UPDATE tests SET kernels = NULL WHERE rowid IN (SELECT id FROM"
+                      " (SELECT rowid AS id, sum(length(CAST(kernels AS BLOB)))"
+                      " OVER (PARTITION BY uid ORDER BY rowid DESC) AS bytes"
+                      " FROM tests WHERE kernels IS NOT NULL) WHERE bytes > ?1)",
 };
 
 struct store {
@@ -48,6 +60,7 @@ struct store {
     sqlite3_stmt *queries[QUERY_COUNT];
     int64_t max_tests;
     int64_t tests_at_most; /* counts replacements too, so the true count is needed only rarely */
+    int64_t unpruned_kernel_bytes;
 };
 
 static int failure(struct store *store)
@@ -93,6 +106,7 @@ int store_open(const char *path, int64_t max_tests, struct store **out)
     store->path = xstrdup(path);
     store->max_tests = max_tests;
     store->tests_at_most = max_tests + 1;
+    store->unpruned_kernel_bytes = USER_KERNELS_MAX_BYTES / 8;
     for (int i = 0; rc == 0 && i < QUERY_COUNT; i++)
         if (sqlite3_prepare_v2(store->database, sql[i], -1, &store->queries[i], NULL))
             rc = failure(store);
@@ -170,6 +184,33 @@ struct core_footprint store_lookup(struct store *store, const struct store_key *
     return footprint;
 }
 
+static const char *text_of(sqlite3_stmt *row, int column)
+{
+    const unsigned char *text = sqlite3_column_text(row, column);
+
+    return text ? (const char *)text : "";
+}
+
+static struct core_kernel_list kernels_of(sqlite3_stmt *row, int column)
+{
+    json_t *array = json_loads(text_of(row, column), 0, NULL);
+    struct core_kernel_list list = kernel_list_read(array);
+
+    json_decref(array);
+    return list;
+}
+
+struct core_kernel_list store_lookup_kernels(struct store *store, const struct store_key *key)
+{
+    sqlite3_stmt *query = keyed(store, KERNELS, key, strlen(key->test));
+    struct core_kernel_list list = {0};
+
+    if (next_row(store, query))
+        list = kernels_of(query, 0);
+    sqlite3_reset(query);
+    return list;
+}
+
 size_t store_siblings(struct store *store, const struct store_key *key,
                       struct core_footprint *siblings, size_t capacity)
 {
@@ -194,7 +235,11 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
 
     sqlite3_stmt *query = keyed(store, PUT, &key, strlen(key.test));
     json_t *events = trace_events(record->samples, record->sample_count);
+    char *kernels = record->kernels.count
+                        ? text_from_json(kernel_list_json(&record->kernels), JSON_COMPACT)
+                        : NULL;
 
+    store->unpruned_kernel_bytes += kernels ? (int64_t)strlen(kernels) : 0;
     sqlite3_bind_int64(query, 5, footprint->first_bytes);
     sqlite3_bind_int64(query, 6, footprint->peak_bytes);
     sqlite3_bind_int64(query, 7, footprint->mean_bytes);
@@ -205,14 +250,36 @@ int store_put(struct store *store, uint32_t uid, uint64_t run, const struct trac
     sqlite3_bind_int64(query, 12, record->at_ms);
     sqlite3_bind_int64(query, 13, record->compile_ms);
     sqlite3_bind_int64(query, 14, record->shared_bytes);
+    sqlite3_bind_text(query, 15, kernels, -1, free);
     json_decref(events);
     store->tests_at_most++;
     return execute(store, query);
 }
 
-int store_learn(struct store *store, const struct core_record *attempt, const char *gpu_model)
+/* A test that has shared a busy GPU keeps its former duration, as far as the crowd explains that.
+ */
+static void discount_crowd(struct core_record *attempt, int64_t former_ms)
+{
+    int64_t measured_ms = attempt->footprint.duration_ms;
+    int64_t ms = clamp64(former_ms, min64(attempt->least_ms, measured_ms), measured_ms);
+
+    if (ms == measured_ms)
+        return;
+    attempt->footprint.duration_ms = ms;
+    for (size_t i = 0; i < attempt->sample_count; i++)
+        attempt->samples[i].ms = scale64(attempt->samples[i].ms, ms, measured_ms);
+    for (size_t i = 0; i < attempt->kernels.count; i++)
+        attempt->kernels.items[i].at_ms = scale64(attempt->kernels.items[i].at_ms, ms, measured_ms);
+}
+
+int store_learn(struct store *store, struct core_record *attempt, const char *gpu_model)
 {
     struct store_key key = {attempt->uid, attempt->project, gpu_model, attempt->name};
+    struct core_footprint former = store_lookup(store, &key);
+
+    if (former.known)
+        discount_crowd(attempt, former.duration_ms);
+
     struct trace_record record = {
         .test = attempt->name,
         .project = attempt->project,
@@ -221,6 +288,7 @@ int store_learn(struct store *store, const struct core_record *attempt, const ch
         .footprint = attempt->footprint,
         .samples = attempt->samples,
         .sample_count = attempt->sample_count,
+        .kernels = attempt->kernels,
         .at_ms = clock_wall_ms(),
         .compile_ms = attempt->compile_ms,
         .shared_bytes = attempt->shared_bytes,
@@ -228,7 +296,7 @@ int store_learn(struct store *store, const struct core_record *attempt, const ch
 
     /* An attempt that did not pass never lowers the peak, because it may have ended early. */
     if (attempt->verdict != GPUGATE_VERDICT_PASSED) {
-        int64_t former_bytes = store_lookup(store, &key).peak_bytes;
+        int64_t former_bytes = former.peak_bytes;
         int64_t *peak_bytes = &record.footprint.peak_bytes;
 
         /* An unknown verdict may lower the peak by a quarter, as plain commands get no other. */
@@ -272,6 +340,16 @@ static int prune(struct store *store)
     return rc;
 }
 
+/* This reads every record, so it waits until an eighth of the limit has been added. */
+static int prune_kernels(struct store *store)
+{
+    if (store->unpruned_kernel_bytes <= USER_KERNELS_MAX_BYTES / 8)
+        return 0;
+    store->unpruned_kernel_bytes = 0;
+    sqlite3_bind_int64(store->queries[PRUNE_KERNELS], 1, USER_KERNELS_MAX_BYTES);
+    return execute(store, store->queries[PRUNE_KERNELS]);
+}
+
 int store_flush(struct store *store)
 {
     if (sqlite3_get_autocommit(store->database))
@@ -279,18 +357,13 @@ int store_flush(struct store *store)
 
     int rc = store->tests_at_most > store->max_tests ? prune(store) : 0;
 
+    if (rc == 0)
+        rc = prune_kernels(store);
     if (rc == 0 && sqlite3_exec(store->database, "COMMIT", NULL, NULL, NULL))
         rc = failure(store);
     if (rc < 0)
         sqlite3_exec(store->database, "ROLLBACK", NULL, NULL, NULL);
     return rc;
-}
-
-static const char *text_of(sqlite3_stmt *row, int column)
-{
-    const unsigned char *text = sqlite3_column_text(row, column);
-
-    return text ? (const char *)text : "";
 }
 
 static struct trace_record record_of(sqlite3_stmt *row)
@@ -304,6 +377,7 @@ static struct trace_record record_of(sqlite3_stmt *row)
         .at_ms = sqlite3_column_int64(row, 10),
         .compile_ms = max64(0, sqlite3_column_int64(row, 11)),
         .shared_bytes = clamp64(sqlite3_column_int64(row, 12), 0, BYTES_MAX),
+        .kernels = kernels_of(row, 13),
     };
     json_t *events = json_loads(text_of(row, 9), 0, NULL);
 
@@ -316,21 +390,24 @@ int store_list(struct store *store, const struct store_filter *filter, int64_t *
                struct trace *trace)
 {
     sqlite3_stmt *query = filtered(store, LIST, filter);
+    int64_t kernel_bytes = 0;
     int count = 0;
-    int status;
+    int status = SQLITE_DONE;
 
     sqlite3_bind_int64(query, 5, *cursor);
     sqlite3_bind_int(query, 6, limit);
-    for (; (status = sqlite3_step(query)) == SQLITE_ROW; count++) {
+    for (; kernel_bytes < PAGE_KERNELS_MAX_BYTES && (status = sqlite3_step(query)) == SQLITE_ROW;
+         count++) {
         struct trace_record record = record_of(query);
 
         trace_add(trace, &record);
+        kernel_bytes += sqlite3_column_bytes(query, 13);
         *cursor = sqlite3_column_int64(query, 4);
     }
-    if (count < limit)
+    if (count < limit && status != SQLITE_ROW)
         *cursor = 0;
 
-    int rc = status == SQLITE_DONE ? 0 : failure(store);
+    int rc = status == SQLITE_DONE || status == SQLITE_ROW ? 0 : failure(store);
 
     sqlite3_reset(query);
     return rc;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "store/kernel_list.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/json_get.h"
@@ -115,6 +116,7 @@ static int read_record(const json_t *object, struct trace_record *record)
         (rc = read_text(object, "gpu", &record->gpu_model)) ||
         (rc = trace_read_events(json_object_get(object, "events"), record)))
         return rc;
+    record->kernels = kernel_list_read(json_object_get(object, "kernels"));
     derive_footprint(record, whole_ms(duration));
     if ((rc = read_bytes(object, "first_bytes", &footprint->first_bytes)) ||
         (rc = read_bytes(object, "shared_bytes", &record->shared_bytes)) ||
@@ -167,6 +169,8 @@ json_t *trace_record_json(const struct trace_record *record)
         json_put_number(object, "compile_ms", record->compile_ms);
     if (record->shared_bytes)
         json_put_number(object, "shared_bytes", record->shared_bytes);
+    if (record->kernels.count)
+        json_object_set_new(object, "kernels", kernel_list_json(&record->kernels));
     return object;
 }
 
@@ -181,6 +185,7 @@ void trace_record_free(struct trace_record *record)
     free(record->project);
     free(record->gpu_model);
     free(record->samples);
+    core_kernel_list_free(&record->kernels);
     *record = (struct trace_record){0};
 }
 

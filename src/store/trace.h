@@ -15,8 +15,9 @@ struct trace_record {
     struct core_footprint footprint;
     struct core_sample *samples;
     size_t sample_count;
+    struct core_kernel_list kernels;
     int64_t at_ms;        /* when the record was made, since 1970; 0 if unknown */
-    int64_t compile_ms;   /* of a job, whose footprint covers only the run step */
+    int64_t compile_ms;   /* of a job's compile step or a test's kernels; not in the footprint */
     int64_t shared_bytes; /* how much of the peak may serve other tests too */
 };
 

@@ -37,6 +37,8 @@ void child_env_put_options(const struct task_options *options)
         setenv(ENV_NO_RERUN, "1", 1);
     if (options->no_fork)
         setenv(ENV_NO_FORK, "1", 1);
+    if (options->no_compile_ahead)
+        setenv(ENV_NO_COMPILE_AHEAD, "1", 1);
 }
 
 void child_env_apply(char *lines, struct child_env_undo *undo)

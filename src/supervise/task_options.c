@@ -26,6 +26,8 @@ const struct task_option_row task_option_rows[TASK_OPTION_COUNT] = {
     [TASK_OPTION_NO_RERUN] = {"no-rerun", NULL,
                               "run nothing twice; tasks of unknown size then run alone"},
     [TASK_OPTION_NO_FORK] = {"no-fork", NULL, "have each of pytest's workers import everything"},
+    [TASK_OPTION_NO_COMPILE_AHEAD] = {"no-compile-ahead", NULL,
+                                      "have each pytest test compile its own kernels"},
 };
 
 static int set_limit(struct task_options *options, const char *text)
@@ -96,6 +98,9 @@ int task_options_set(struct task_options *options, enum task_option option, cons
         break;
     case TASK_OPTION_NO_FORK:
         options->no_fork = text;
+        break;
+    case TASK_OPTION_NO_COMPILE_AHEAD:
+        options->no_compile_ahead = text;
         break;
     case TASK_OPTION_COUNT:
         break;

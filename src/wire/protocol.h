@@ -17,6 +17,7 @@
 #define WIRE_FRAME_MAX (16 << 20)
 #define WIRE_NAME_MAX 1024 /* a longer task name keeps its start and a hash of the rest */
 #define WIRE_AMOUNTS_MAX 64
+#define WIRE_RECIPE_MAX 8192 /* a kernel with a longer one is not compiled ahead */
 
 /* Each line gives the request's fields, then the reply's after the arrow. */
 enum wire_type {
@@ -55,7 +56,7 @@ enum wire_type {
     WIRE_RUN_SUMMARY = 11,
     /* Ends every wait in the client's run. */
     WIRE_INTERRUPT = 12,
-    /* GROUP..., LAST -> */
+    /* GROUP..., LAST -> . From a lane that is no worker's, it only has kernels compiled ahead. */
     WIRE_PLAN = 13,
     /* -> ANSWER, INDEX */
     WIRE_NEXT = 14,
@@ -86,6 +87,12 @@ enum wire_type {
     WIRE_RUN_RECORD = 23,
     /* -> JSON... (the first line of each record, with "id") */
     WIRE_RUN_LIST = 24,
+    /* KIND (wire_kernel_event), RECIPE..., NAME... (of kernels that have no recipe), AUDIENCE (of
+     * the compile workers that have those) -> . With no kernel, it only tells how time is spent. */
+    WIRE_KERNELS = 25,
+    /* From a compile worker, which is an observer: AUDIENCE, COUNT (of the CPUs that it may use),
+     * LAST (it did compile its last kernel) -> ANSWER, NAME (a recipe, if it has no AUDIENCE) */
+    WIRE_NEXT_KERNEL = 26,
 };
 
 enum wire_tag {
@@ -123,7 +130,8 @@ enum wire_tag {
     WIRE_TAG_ATTEMPT = 32,
     WIRE_TAG_WAITED_MS = 33,
     WIRE_TAG_COUNT = 34,
-    /* A record: INDEX, LOCALITY, ORDERED, FINAL, NAME... (tests that stay together) */
+    /* A record: INDEX, LOCALITY, ORDERED, FINAL, OWN_COMPILES, NAME... (tests that stay together)
+     */
     WIRE_TAG_GROUP = 35,
     WIRE_TAG_INDEX = 36,
     WIRE_TAG_LOCALITY = 37, /* equal for groups that share costly fixtures */
@@ -152,6 +160,9 @@ enum wire_tag {
     WIRE_TAG_TOTAL_BYTES = 57,
     WIRE_TAG_INTERRUPT = 58, /* a process's token */
     WIRE_TAG_RETRIED = 59,   /* the kind of a refusal that no longer counts, as a retry has come */
+    WIRE_TAG_RECIPE = 60,    /* text from which a compile worker can make a kernel */
+    WIRE_TAG_AUDIENCE = 61,  /* a token of the compile workers that were forked for one tuning */
+    WIRE_TAG_OWN_COMPILES = 62, /* none of the group's kernels is to be compiled ahead */
 };
 
 /* These share a field with GPUGATE_TASK_*. */
@@ -205,6 +216,14 @@ enum wire_failure_kind {
     WIRE_FAILURE_CACHE_FLUSH = 7, /* the gate refused, so that an allocator empties its cache */
 };
 
+enum wire_kernel_event {
+    WIRE_KERNEL_WANTED = 0,   /* the task needs it next, and it is not in the cache */
+    WIRE_KERNEL_AWAITED = 1,  /* the task waits for another process to compile it */
+    WIRE_KERNEL_BEGUN = 2,    /* the task compiles it */
+    WIRE_KERNEL_COMPILED = 3, /* the task has done so, or has failed to */
+    WIRE_KERNEL_FOUND = 4,    /* it was in the cache */
+};
+
 enum wire_answer {
     WIRE_GRANTED = 0,
     WIRE_ASK_DRIVER = 1, /* waiting cannot help: let the driver give its own answer */
@@ -221,4 +240,5 @@ enum wire_answer {
     WIRE_OVER_LIMIT = 12,
     WIRE_QUARANTINED = 13,
     WIRE_DEADLOCKED = 14, /* with other tasks, none of which can be rerun */
+    WIRE_COMPILE = 15,
 };

@@ -14,7 +14,7 @@ from rig import ROOT
 
 MIRROR = runpy.run_path(str(ROOT / "src/pytest_gpugate/libgpugate.py"))
 HEADERS = '#include "client/private.h"'
-ENUM_PREFIXES = {"Outcome": "GPUGATE_OUTCOME_", "Order": "WIRE_"}
+ENUM_PREFIXES = {"Outcome": "GPUGATE_OUTCOME_", "Order": "WIRE_", "KernelEvent": "WIRE_KERNEL_"}
 
 # The names with a width, such as c_int64 and c_size_t, are aliases of these.
 SCALARS = {

@@ -118,7 +118,7 @@ static void send_plan(struct schedule *schedule, struct process *process)
         if (task->in_suite && task_is_due(schedule, task))
             core_plan_add(process->client, &group);
     }
-    core_plan_seal(process->client);
+    core_plan_seal(schedule->core, process->client);
 }
 
 static void take_order(struct schedule *schedule, struct process *process,

@@ -23,7 +23,7 @@ static struct actor *plan(const struct row *rows, int count)
                                           .locality = rows[i].locality,
                                           .footprint = {true, bytes, bytes, bytes, rows[i].ms}});
     }
-    core_plan_seal(worker->client);
+    core_plan_seal(machine.core, worker->client);
     return worker;
 }
 
@@ -156,7 +156,7 @@ static int start_crowd(void)
     ck_assert_int_eq(actor_next(planner), WIRE_SEND_PLAN);
     for (int i = 0; i < CROWD; i++)
         core_plan_add(planner->client, &(struct core_group_spec){.index = i});
-    core_plan_seal(planner->client);
+    core_plan_seal(machine.core, planner->client);
     actor_next(planner);
     while (machine.actor_count < CROWD)
         actor_next(actor_join(WIRE_LANE_WORKER));

@@ -43,7 +43,7 @@ static struct actor *plan(const int64_t *gibs, int count)
             worker->client,
             &(struct core_group_spec){.index = i, .footprint = {true, bytes, bytes, bytes, 1000}});
     }
-    core_plan_seal(worker->client);
+    core_plan_seal(machine.core, worker->client);
     return worker;
 }
 

@@ -26,6 +26,7 @@ static void replay(const char *path)
                                   .restart_ms = 700,
                                   .warm_up_ms = 500,
                                   .history = i % 2,
+                                  .compiles_ahead = true,
                                   .on_decision = log_decision,
                                   .on_violation = fail_on_violation};
 

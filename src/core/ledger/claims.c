@@ -160,6 +160,16 @@ static struct core_footprint guess_for(const struct core_lane *lane, int64_t fir
                                    .mean_bytes = first_bytes * BLIND_PEAK_PER_FIRST / 2};
 }
 
+/* A guess beyond the GPU says only that the task is large, and not that it fills the GPU always. */
+static struct core_footprint within(struct core_footprint guess, int64_t total_bytes)
+{
+    if (guess.peak_bytes > total_bytes) {
+        guess.mean_bytes = scale64(guess.mean_bytes, total_bytes, guess.peak_bytes);
+        guess.peak_bytes = total_bytes;
+    }
+    return guess;
+}
+
 void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes)
 {
     struct core_task *task = &lane->task;
@@ -179,7 +189,7 @@ void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_
     bool remembered = task->history.known && (task->history.peak_bytes || !wanted_bytes);
 
     if (!account->claim_bytes && (remembered || (task->rerunnable && wanted_bytes))) {
-        struct core_footprint expected = remembered ? task->history : guess_for(lane, wanted_bytes);
+        struct core_footprint expected = remembered ? task->history : within(guess_for(lane, wanted_bytes), core->pools[p].spec.total_bytes);
 
         account->claim_bytes = max64(expected.peak_bytes, 1);
         account->mean_bytes = expected.mean_bytes;

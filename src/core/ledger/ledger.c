@@ -339,14 +339,15 @@ void ledger_begin_reading(struct core *core)
     }
 }
 
-void ledger_take_reading(struct core *core, int p, int64_t used_bytes, bool busy)
+void ledger_take_reading(struct core *core, int p, int64_t used_bytes, int busy_percent)
 {
     struct core_pool *pool = &core->pools[p];
     int64_t surely_held_bytes = pool->held_at_reading_bytes - pool->freed_in_reading_bytes;
 
     totals_refresh_pool(core, p);
     pool->readable = true;
-    pool->busy = busy;
+    pool->busy = busy_percent > 0;
+    pool->busy_percent = busy_percent;
     pool->read_ms = core->now_ms;
     pool->used_bytes = used_bytes;
     pool->reports_read = pool->reports_at_reading;

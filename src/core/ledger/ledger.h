@@ -43,7 +43,7 @@ int64_t ledger_suspect_bytes(const struct core *core, const struct core_lane *la
 void ledger_age(struct core *core, int64_t now_ms);
 
 void ledger_begin_reading(struct core *core);
-void ledger_take_reading(struct core *core, int p, int64_t used_bytes, bool busy);
+void ledger_take_reading(struct core *core, int p, int64_t used_bytes, int busy_percent);
 
 void ledger_grant(struct core_client *client, int p, int64_t bytes);
 void ledger_take_usage(struct core *core, struct core_client *client, int p, int64_t held_bytes,

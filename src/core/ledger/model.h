@@ -38,12 +38,18 @@ struct core_gpu {
     bool process_will_leave; /* one of those will end by itself, or can be retired */
 };
 
+/* The room that newcomers must leave for those ahead of them, and how soon those could use it. */
+struct kept_room {
+    int64_t bytes, in_ms;
+};
+
 struct core_pool {
     struct core_pool_spec spec;
     int gpu;
     bool touched; /* a client has had a part of the pool; until then the totals skip the lanes */
 
     bool readable, busy;
+    int busy_percent;            /* negative if it is not known */
     int64_t read_ms, used_bytes; /* of the latest good reading */
     int64_t reading_began_ms;
     int64_t held_at_reading_bytes, freed_in_reading_bytes;
@@ -79,8 +85,7 @@ struct core_pool {
     int64_t need_bytes;         /* all that the tasks may still request */
     int context_count, holder_count, waiting_count;
 
-    /* Set by each pass of admission: the room that newcomers must leave for those ahead of them. */
-    int64_t kept_for_waiters_bytes;
+    struct kept_room kept; /* set by each pass of admission */
 };
 
 enum context_state {
@@ -104,6 +109,47 @@ struct client_account {
     int64_t last_least_bytes; /* the least that was untracked, by the reading before */
 };
 
+enum kernel_state {
+    KERNEL_UNWANTED,
+    KERNEL_WANTED, /* in a queue */
+    KERNEL_COMPILING,
+    KERNEL_DONE, /* in the cache, unless its compile failed */
+};
+
+/* The most urgent first. */
+enum kernel_queue {
+    QUEUE_OWN,     /* a running test's, with no recipe */
+    QUEUE_RUNNING, /* a running test's */
+    QUEUE_AHEAD,
+    KERNEL_QUEUES,
+};
+
+struct kernel {
+    struct list link;
+    enum kernel_state state;
+    enum kernel_queue queue;
+    uint64_t audience; /* of the compile workers that can make it */
+    int64_t compile_ms;
+    int handouts;
+    bool is_recipe; /* the name is one */
+    bool was_made_ahead, was_found, is_counted;
+    char name[];
+};
+
+struct kernels {
+    struct map by_name;
+    struct list queues[KERNEL_QUEUES];
+    int64_t bytes;
+};
+
+/* What an observer does as a compile worker. For any other client, all of it is zero. */
+struct compile_worker {
+    struct core_compiler_spec spec;
+    bool waits, has_compiled;
+    struct kernel *kernel; /* that it compiles, on a CPU slot */
+    int64_t since_ms;
+};
+
 struct core_client {
     struct list link; /* in its lane, or in core->observers */
     void *user_data;
@@ -117,6 +163,7 @@ struct core_client {
     bool must_end;  /* see leftovers.h */
     uint64_t exclusive_gpus;
     bool pauses_cpu;
+    struct compile_worker compiler;
     struct core_client *next_exclusive; /* a total */
     struct client_account accounts[];
 };
@@ -208,18 +255,41 @@ struct evidence {
     int figure_foreign_pool;  /* ...in this pool */
 };
 
-/* What an attempt has held, and how it has spent its time. */
+struct kernel_use {
+    struct kernel *kernel;
+    int64_t at_ms;
+};
+
+/*
+ * What an attempt has held, and how it has spent its time. The running time leaves out kernels that
+ * have a recipe, because the next run can have those ready.
+ */
 struct usage {
     int64_t first_bytes, peak_bytes, held_bytes;
     int64_t wanted_bytes; /* the peak, had every request been granted */
     double held_byte_ms;
-    int64_t running_ms, waited_ms;
+    int64_t running_ms, waited_ms, compile_ms;
+    double shared_ms;   /* the most that other tasks on the GPU can have added to running_ms */
     int64_t blocked_ms; /* the part of waited_ms that came after the task had started */
     int64_t counted_ms; /* when a wait of the task's suite was last added to waited_ms */
     struct core_sample *samples;
     size_t sample_count;
+    struct kernel_use *kernels;
+    size_t kernel_count;
     struct core_span waits[CORE_WAITS_KEPT];
     int wait_count;
+};
+
+enum compile_state {
+    COMPILE_NONE,
+    COMPILE_RUNNING,
+    COMPILE_AWAITED, /* another process compiles what the task needs */
+};
+
+struct task_compile {
+    enum compile_state state;
+    bool has_recipe;
+    int64_t since_ms;
 };
 
 /* The present attempt of a lane's task. Between tasks all of it is zero. */
@@ -249,6 +319,7 @@ struct core_task {
     uint64_t gpus;         /* that the task has requested anything of */
     uint64_t started_gpus; /* that it has been granted a start on */
 
+    struct task_compile compile;
     struct usage usage;
     struct evidence evidence;
 };
@@ -368,6 +439,7 @@ struct core_run {
     int64_t worker_start_ms; /* how long the latest worker took to load the suite */
     struct plan *plan;
     struct core_client *planner; /* the worker that was told to send the plan */
+    struct kernels kernels;
 
     /* See lost_task.c */
     struct list lost_lanes;
@@ -376,6 +448,7 @@ struct core_run {
     /* For the summary */
     struct core_stats stats;
     int64_t counted_ms; /* when stats.queued_ms was last advanced */
+    int64_t worked_ms;  /* and stats.work.span_ms */
     struct core_leak leaks[LEAKS_NAMED];
     int leak_count;
     int64_t leaks_seen;
@@ -400,6 +473,7 @@ struct core_request {
     int64_t since_ms;
     int64_t claim_before_bytes;          /* its task's, on its first pool */
     bool settled;                        /* placement no longer chooses its amounts afresh */
+    bool awaits_long_holder;             /* so the wait is no sign of too many workers */
     bool has_evicted;                    /* a worker, whose successor must not take the room */
     enum blocker blocker;                /* as the latest pass of admission found it */
     enum stuck stuck;                    /* set by deadlock_survey() */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/ledger/claims.h"
+#include "core/ledger/kernels.h"
 #include "util/hash.h"
 #include "util/xalloc.h"
 
@@ -37,6 +38,36 @@ int64_t plan_load_bytes(const struct test_group *group)
     return claims_load_bytes(group->spec.footprint.mean_bytes, group->spec.footprint.peak_bytes);
 }
 
+int64_t plan_mean_load_bytes(const struct plan *plan)
+{
+    return plan->known_ms > 0 ? (int64_t)(plan->known_load_byte_ms / (double)plan->known_ms) : 0;
+}
+
+bool plan_is_heavy_mix(const struct plan *plan, double mean_load_bytes)
+{
+    return mean_load_bytes * 100 > (double)plan_mean_load_bytes(plan) * HEAVY_MIX_PERCENT;
+}
+
+bool plan_is_critical(const struct plan *plan, const struct test_group *group, int64_t workers)
+{
+    return group->spec.footprint.duration_ms * workers * 2 > plan->known_ms;
+}
+
+bool plan_is_ready(struct test_group *group)
+{
+    while (group->kernels_done < group->kernel_count &&
+           group->kernels[group->kernels_done]->state == KERNEL_DONE)
+        group->kernels_done++;
+    return group->kernels_done == group->kernel_count;
+}
+
+void plan_want_kernels(struct kernels *kernels, const struct test_group *group,
+                       enum kernel_queue queue)
+{
+    for (size_t i = 0; i < group->kernel_count; i++)
+        kernels_want(kernels, group->kernels[i], queue);
+}
+
 bool plan_is_blind(const struct test_group *group)
 {
     return group->spec.is_final && !group->spec.footprint.known && !group->spec.ordered;
@@ -48,6 +79,7 @@ static void count_group(struct plan *plan, const struct test_group *group, int s
 
     plan->remaining += (size_t)sign;
     plan->known_ms += duration_ms;
+    plan->known_load_byte_ms += (double)plan_load_bytes(group) * (double)duration_ms;
 }
 
 static void add_slot(struct plan *plan, enum plan_order order, struct test_group *group,
@@ -59,12 +91,31 @@ static void add_slot(struct plan *plan, enum plan_order order, struct test_group
     plan->slots[order][count] = (struct plan_slot){key, group->spec.index, group, 0};
 }
 
-void plan_add(struct plan *plan, const struct core_group_spec *spec)
+struct test_group *plan_create_group(struct kernels *kernels, const struct core_group_spec *spec)
 {
-    struct test_group *group = xcalloc(1, sizeof *group);
+    struct test_group *group =
+        xcalloc(1, sizeof *group + spec->kernels.count * sizeof(struct kernel *));
 
     list_init(&group->link);
     group->spec = *spec;
+    group->spec.kernels = (struct core_kernel_list){0};
+    for (size_t i = 0; i < spec->kernels.count; i++) {
+        struct kernel *kernel = kernels_get(kernels, spec->kernels.items[i].recipe, true);
+
+        if (!kernel || !kernel->is_recipe)
+            continue;
+        if (!kernel->compile_ms)
+            kernel->compile_ms = spec->kernels.items[i].compile_ms;
+        group->kernels[group->kernel_count++] = kernel;
+    }
+    return group;
+}
+
+void plan_add(struct plan *plan, struct test_group *group)
+{
+    const struct core_group_spec *spec = &group->spec;
+    int64_t key = (int64_t)hash_number((uint64_t)spec->index) / 8;
+
     count_group(plan, group, 1);
     if (spec->ordered) {
         add_slot(plan, PLAN_UNKNOWN, group, 0);
@@ -73,11 +124,10 @@ void plan_add(struct plan *plan, const struct core_group_spec *spec)
     if (spec->locality)
         add_slot(plan, PLAN_BY_LOCALITY, group, (int64_t)spec->locality);
     if (!spec->footprint.known) {
-        int64_t key = (int64_t)hash_number((uint64_t)spec->index) / 8;
-
         add_slot(plan, PLAN_UNKNOWN, group, plan_is_blind(group) ? key + 2 * BLIND_KEYS : key);
         return;
     }
+    add_slot(plan, PLAN_MIXED, group, key);
     add_slot(plan, PLAN_BY_LOAD, group, plan_load_bytes(group));
     add_slot(plan, PLAN_BY_PEAK, group, spec->footprint.peak_bytes);
     add_slot(plan, PLAN_BY_DURATION, group, spec->footprint.duration_ms);

@@ -94,7 +94,8 @@ static void add_lane(struct core *core, struct core_lane *lane, int p)
     pool->floor_bytes += lane_floor_bytes(core, lane, p);
     add_load(pool, lane, account);
     if (lane->main_pool == p && account->context_count && !lane_is_one_shot(lane))
-        pool->waiting_count += lane->request_count > 0 || lane->state == LANE_IDLE;
+        pool->waiting_count += lane->oldest_request ? !lane->oldest_request->awaits_long_holder
+                                                    : lane->state == LANE_IDLE;
 }
 
 void totals_refresh_pool(struct core *core, int p)

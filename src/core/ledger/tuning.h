@@ -21,6 +21,12 @@
 #define CLAIM_RAISE_PERCENT 150
 #define BLIND_PEAK_PER_FIRST 6 /* with no sibling to go by */
 
+/* The order of tests */
+#include <stdlib.h>
+#define TUNE(name, value) (getenv("T_" #name) ? atoi(getenv("T_" #name)) : (value))
+#define HEAVY_MIX_PERCENT \
+    TUNE(MIX, 150) /* heavy tests go a little faster, so that light ones end the run */
+
 /* Deadlocks */
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, aborting the task is evidently no cure */
 #define KILL_UNWINDS 3        /* a void attempt's worker is killed after so many times unwind_ms */
@@ -39,7 +45,8 @@
 #define ADD_BELOW_WAITING 0.5
 #define WORKER_CHANGE_MS 1000
 #define NEW_CONTEXT_MS 300
-#define UNSIZED_LOAD_BYTES (2 * GIB) /* of a new worker's test, until it first allocates */
+#define LONG_HOLDER_MS TUNE(LONG, 2000) /* time enough for a new worker to be of use */
+#define UNSIZED_LOAD_BYTES (2 * GIB)    /* of a new worker's test, until it first allocates */
 #define RECENT_TASKS 32
 #define RETIRE_SPARE (-0.5)
 #define RECENT_PEAK_MS 10000

@@ -1,7 +1,8 @@
 /*
  * The banker's rule. Claims are guesses and foreign use comes and goes, so the state may be unsafe
  * already. A grant is therefore allowed if its own task can finish afterwards, and so can as many
- * other tasks as before.
+ * other tasks as before. If only waiting tasks cannot finish, no running one can change that, so
+ * the one that lacks least need not be able to.
  */
 #include "core/policy/banker.h"
 
@@ -92,6 +93,21 @@ static void add_holder(struct banker_state *state, const struct core_lane *lane)
     state->holders[state->holder_count++] = (struct holder){.lane = lane};
 }
 
+/* After count_finishing(): true if the requester lacks least among holders that all wait in vain. */
+static bool is_nearest_of_stuck(const struct banker_state *state, int p)
+{
+    int64_t own_bytes = banker_need_bytes(state->core, state->own, p);
+
+    for (size_t i = 1; i < state->holder_count; i++) {
+        const struct core_lane *lane = state->holders[i].lane;
+
+        if (!state->holders[i].finished &&
+            (lane_runs(state->core, lane) || banker_need_bytes(state->core, lane, p) < own_bytes))
+            return false;
+    }
+    return !state->holders[0].finished;
+}
+
 bool banker_allows(const struct core *core, const struct core_request *request)
 {
     struct banker_state state = {
@@ -103,11 +119,13 @@ bool banker_allows(const struct core *core, const struct core_request *request)
             add_holder(&state, lane);
 
     size_t finished_before = count_finishing(&state);
+    bool is_nearest = request_from_holder(request) && request->spec.amount_count == 1 &&
+ is_nearest_of_stuck(&state, request->spec.amounts[0].pool);
 
     EACH_AMOUNT (amount, request)
         state.cost_bytes[amount->pool] = request_cost_bytes(core, request, amount);
 
-    bool allowed = count_finishing(&state) >= finished_before && state.holders[0].finished;
+    bool allowed = count_finishing(&state) >= finished_before && (state.holders[0].finished || is_nearest);
 
     free(state.holders);
     return allowed;

@@ -3,7 +3,7 @@
  * room, and it keeps to four rules:
  *
  *   floors    if it adds to the floors, they leave enough for the tasks;
- *   order     a newcomer leaves enough for the holders and the long waiters ahead of it;
+ *   order     a newcomer delays neither the holders nor the long waiters ahead of it;
  *   overfill  a newcomer's task does not overfill the GPU;
  *   banker    the holders can still all reach their claims in some order.
  */
@@ -12,33 +12,9 @@
 #include "core/ledger/claims.h"
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
+#include "core/policy/backfill.h"
 #include "core/policy/banker.h"
 #include "core/policy/worker_count.h"
-
-int64_t blocker_whole_need_bytes(const struct core *core, const struct core_request *request,
-                                 const struct core_amount *amount)
-{
-    return max64(request_cost_bytes(core, request, amount),
-                 banker_need_bytes(core, request->client->lane, amount->pool));
-}
-
-int64_t blocker_room_to_keep_bytes(const struct core *core, const struct core_request *request,
-                                   const struct core_amount *amount)
-{
-    if (request->has_evicted || core->now_ms - request->since_ms >= core->times.overtake_ms)
-        return blocker_whole_need_bytes(core, request, amount);
-    return request->client->lane->task.holder ? request_cost_bytes(core, request, amount) : 0;
-}
-
-/* Without this rule, freed memory would go to newcomers, and the holders would never finish. */
-static bool takes_kept_room(const struct core *core, const struct core_request *request,
-                            const struct core_amount *amount)
-{
-    const struct core_pool *pool = &core->pools[amount->pool];
-
-    return pool->kept_for_waiters_bytes && blocker_whole_need_bytes(core, request, amount) >
-                                               pool->room_bytes - pool->kept_for_waiters_bytes;
-}
 
 int64_t blocker_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes)
 {
@@ -57,8 +33,11 @@ static bool overfills(const struct core *core, const struct core_request *reques
     const struct lane_account *account = &lane->accounts[amount->pool];
     const struct core_pool *pool = &core->pools[amount->pool];
 
-    if (request->spec.kind != WIRE_KIND_ALLOCATION || lane->task.holder || lane->task.dispatched ||
-        !pool->holder_count)
+    if (request->spec.kind != WIRE_KIND_ALLOCATION || lane->task.holder || lane->task.dispatched)
+        return false;
+    /* Tasks that fit in the part that is left unfilled keep nobody out, however large. */
+    if (!pool->holder_count ||
+        pool->load_bytes <= pool->reclaimable_bytes * (100 - FILL_PERCENT) / 100)
         return false;
     return claims_load_bytes(max64(account->mean_bytes, amount->bytes), account->claim_bytes) >
            blocker_spare_load_bytes(pool, 0);
@@ -79,7 +58,7 @@ static enum blocker broken_rule(const struct core *core, const struct core_reque
     if (request_adds_floor(request) && !worker_count_allows_floor(core, request))
         return BLOCKER_FLOORS;
     EACH_AMOUNT (amount, request) {
-        if (is_newcomer && takes_kept_room(core, request, amount))
+        if (is_newcomer && backfill_forbids(core, request, amount))
             return BLOCKER_ORDER;
         if (is_newcomer && overfills(core, request, amount))
             return BLOCKER_OVERFILL;

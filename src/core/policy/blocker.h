@@ -12,13 +12,5 @@ const struct core_amount *blocker_amount(const struct core *core,
 /* False if more room would not end the request's wait, so that nobody need make way for it. */
 bool blocker_is_memory(const struct core *core, const struct core_request *request);
 
-/* All that the request and the rest of its task will take. */
-int64_t blocker_whole_need_bytes(const struct core *core, const struct core_request *request,
-                                 const struct core_amount *amount);
-
-/* The room that newcomers must leave in this amount's pool while the request waits. */
-int64_t blocker_room_to_keep_bytes(const struct core *core, const struct core_request *request,
-                                   const struct core_amount *amount);
-
 /* How much more load the pool takes, were `new_floor_bytes` added to its floors. */
 int64_t blocker_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes);

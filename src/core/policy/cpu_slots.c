@@ -2,6 +2,7 @@
  * The CPU slots, which all submissions share. A job step runs only on one, and the slot lapses
  * while the step waits for a GPU, so that compiles run ahead. pytest's workers and ctest's tests
  * need no slot, because their number is the user's choice, but they leave that many fewer.
+ * Compile workers get only what all of those leave idle, for one kernel at a time.
  */
 #include "core/policy/cpu_slots.h"
 
@@ -13,9 +14,10 @@ static bool step_runs(const struct core_lane *lane)
     return lane->slot.state == SLOT_HELD && !lane->request_count;
 }
 
-static bool tester_runs(const struct core_lane *lane)
+bool cpu_slots_tester_runs(const struct core_lane *lane)
 {
-    if (lane->request_count || lane->slot.state != SLOT_NONE)
+    if (lane->request_count || lane->slot.state != SLOT_NONE ||
+        lane->task.compile.state == COMPILE_AWAITED)
         return false;
     if (lane_is_worker(lane))
         return lane->worker.group != NULL;
@@ -29,7 +31,7 @@ struct core_slots_use cpu_slots_count(const struct core *core)
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         use.steps += step_runs(lane);
-        use.testers += tester_runs(lane);
+        use.testers += cpu_slots_tester_runs(lane);
         use.waiting += lane->slot.state == SLOT_WANTED;
         settled += step_runs(lane) && core->now_ms - lane->slot.since_ms >= STEP_GROWS_MS;
     }
@@ -41,6 +43,22 @@ struct core_slots_use cpu_slots_count(const struct core *core)
     /* One step may always run, or a submission could wait for ever. */
     use.limit = (int)max64(1, min64(core->host.slot_count - use.testers, by_memory));
     return use;
+}
+
+bool cpu_slots_has_idle(const struct core *core)
+{
+    struct core_slots_use use = cpu_slots_count(core);
+    int64_t compiles = 0;
+    int64_t growing = 0;
+
+    LIST_EACH (struct core_client, client, &core->observers) {
+        const struct compile_worker *worker = &client->compiler;
+
+        compiles += worker->kernel != NULL;
+        growing += worker->kernel && core->now_ms - worker->since_ms < STEP_GROWS_MS;
+    }
+    return use.steps + use.testers + compiles < core->host.slot_count &&
+           (growing + 1) * STEP_BYTES <= core->host.spare_bytes;
 }
 
 /* Where a waiting step stands among the others. */

@@ -4,6 +4,7 @@
 #include "core/ledger/ledger.h"
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
+#include "core/policy/backfill.h"
 #include "core/policy/blocker.h"
 #include "core/policy/retirement.h"
 #include "core/policy/stall.h"
@@ -109,7 +110,7 @@ static int64_t lack_bytes(const struct core *core, const struct core_request *re
     const struct core_amount *amount = deadlock_worst_amount(core, request);
     const struct core_pool *pool = &core->pools[amount->pool];
 
-    return blocker_whole_need_bytes(core, request, amount) - pool->room_bytes -
+    return backfill_whole_need_bytes(core, request, amount) - pool->room_bytes -
            pool->pending_free_bytes;
 }
 

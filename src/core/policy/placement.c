@@ -180,7 +180,7 @@ static struct rating rate(const struct core *core, const struct core_request *re
 
     int64_t short_bytes =
         min64(max64(bytes, lane->task.history.peak_bytes), pool->reclaimable_bytes) +
-        pool->kept_for_waiters_bytes - pool->room_bytes;
+        pool->kept.bytes - pool->room_bytes;
 
     if (blocker == BLOCKER_RUNNING_TASKS)
         return (struct rating){FITS_LATER, crowding};

@@ -3,19 +3,26 @@
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
 #include "core/ledger/plan.h"
+#include "core/policy/backfill.h"
 #include "core/policy/blocker.h"
+#include "core/policy/compile_order.h"
 #include "core/policy/placement.h"
 #include "core/policy/stall.h"
 #include "core/policy/worker_count.h"
 
-#define CANDIDATES_MAX 32 /* looked at in one order, which bounds the cost of a choice */
+#define CANDIDATES_MAX \
+    TUNE(CAND, 256) /* looked at in one order, which bounds the cost of a choice */
 
 /* What the lane's pool has to offer a test. */
 struct capacity {
     int64_t load_bytes;
     int64_t peak_bytes;
+    const struct core_pool *pool;
+    int64_t new_floor_bytes;
     int64_t ceiling_bytes; /* above this, a larger GPU should have the test */
     bool takes_any;        /* no wait would make more room */
+    bool needs_ready;      /* the test's kernels must be compiled already */
+    bool wants_light;
 };
 
 /* The run's workers on the lane's GPU that have a group. */
@@ -63,16 +70,22 @@ static struct capacity capacity_for(const struct core *core, const struct core_l
 {
     const struct core_pool *pool = &core->pools[lane->main_pool];
     int64_t new_floor_bytes = worker_count_coming_floor_bytes(core, lane);
-    int64_t peak_bytes = pool->kept_for_waiters_bytes
-                             ? pool->room_bytes - pool->kept_for_waiters_bytes
-                             : pool->reclaimable_bytes;
-    bool is_alone = !peers->on_time && !peers->overdue && !peers->queued;
+    int64_t peak_bytes = pool->kept.bytes ? pool->room_bytes : pool->reclaimable_bytes;
+    int running = peers->on_time + peers->overdue + peers->queued;
+    bool takes_any = !running || fit_is_waived(lane, peers);
 
     return (struct capacity){
         .load_bytes = blocker_spare_load_bytes(pool, new_floor_bytes),
         .peak_bytes = peak_bytes - new_floor_bytes,
         .ceiling_bytes = placement_ceiling_bytes(core, lane),
-        .takes_any = is_alone || fit_is_waived(lane, peers),
+        .pool = pool,
+        .new_floor_bytes = new_floor_bytes,
+        .takes_any = takes_any,
+        /* A new worker has a context to open meanwhile. */
+        .needs_ready = !takes_any && (lane->tasks_run || TUNE(FRESH, 0)) && TUNE(READY, 1) &&
+                       compile_order_has_backlog(core, lane->run),
+        .wants_light =
+            running && plan_is_heavy_mix(lane->run->plan, (double)pool->load_bytes / running),
     };
 }
 
@@ -82,14 +95,19 @@ static bool needs_larger_gpu(const struct test_group *group, int64_t ceiling_byt
            (plan_is_blind(group) && ceiling_bytes != INT64_MAX);
 }
 
-static bool fits(const struct test_group *group, const struct capacity *capacity)
+static bool fits(struct test_group *group, const struct capacity *capacity)
 {
     const struct core_footprint *footprint = &group->spec.footprint;
 
     if (needs_larger_gpu(group, capacity->ceiling_bytes))
         return false;
+    if (capacity->needs_ready && !plan_is_ready(group))
+        return false;
     if (capacity->takes_any || !footprint->peak_bytes)
         return true;
+    if (capacity->pool->kept.bytes && footprint->peak_bytes + capacity->new_floor_bytes >
+                                          backfill_room_bytes(capacity->pool, footprint))
+        return false;
     return plan_load_bytes(group) <= capacity->load_bytes &&
            footprint->peak_bytes <= capacity->peak_bytes;
 }
@@ -106,6 +124,14 @@ static struct test_group *first_fitting(struct plan *plan, enum plan_order order
             return group;
     }
     return NULL;
+}
+
+static struct test_group *first_light(struct plan *plan, const struct capacity *capacity)
+{
+    struct capacity light = *capacity;
+
+    light.load_bytes = min64(light.load_bytes, plan_mean_load_bytes(plan));
+    return first_fitting(plan, PLAN_MIXED, INT64_MAX, &light);
 }
 
 static bool needs_fresh_process(const struct test_group *group)
@@ -148,17 +174,20 @@ static struct test_group *best_group(const struct core *core, const struct core_
     struct test_group *longest = plan_first(plan, PLAN_BY_DURATION, INT64_MAX);
     int64_t workers = worker_count_of_run(core, lane->run);
 
-    if (longest && longest->spec.footprint.duration_ms * workers * 2 > plan->known_ms &&
-        fits(longest, capacity))
+    if (longest && plan_is_critical(plan, longest, workers) && fits(longest, capacity))
         return longest;
     group = plan_first_unknown(plan, capacity->ceiling_bytes == INT64_MAX);
     if (group)
         return group;
     if (capacity->takes_any)
         return plan_first(plan, PLAN_BY_PEAK, capacity->ceiling_bytes);
-    group = first_fitting(plan, PLAN_BY_LOAD, max64(capacity->load_bytes, 0), capacity);
-    return group ? group
-                 : first_fitting(plan, PLAN_BY_PEAK, max64(capacity->peak_bytes, 0), capacity);
+    if (capacity->wants_light)
+        group = first_light(plan, capacity);
+    if (!group)
+        group = first_fitting(plan, PLAN_BY_LOAD, max64(capacity->load_bytes, 0), capacity);
+    if (!group)
+        group = first_fitting(plan, PLAN_BY_PEAK, max64(capacity->peak_bytes, 0), capacity);
+    return group || capacity->wants_light ? group : first_light(plan, capacity);
 }
 
 static bool needs_no_gpu(const struct core_lane *lane, const struct test_group *group)

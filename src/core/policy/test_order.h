@@ -1,10 +1,13 @@
 /*
  * Which test a worker runs next. In order of preference: one that another worker gave back; one
  * that shares the worker's fixtures; one so long that the run would otherwise end with it alone;
- * one whose footprint is unknown; the heaviest that fits now.
+ * one whose footprint is unknown; a light one, if the running tests are heavier than the rest; the
+ * heaviest that fits now. So heavy tests, which fill the memory, and light ones, which often keep
+ * the GPU busy, are mixed through the run.
  *
  * A worker for which nothing fits stays idle. It then holds no test and only its floor, so it is
- * free to retire.
+ * free to retire. It also leaves its core to the compile workers, rather than take a test whose
+ * kernels they have yet to make.
  */
 #pragma once
 

@@ -94,6 +94,8 @@ bool worker_count_may_grow(const struct core *core, const struct core_lane *lane
         return false;
     if (pool->waiting_count || pool->waiting_average > ADD_BELOW_WAITING)
         return false;
+    if (pool->kept.bytes && new_floor_bytes > pool->room_bytes - pool->kept.bytes)
+        return false;
     /* Once a worker has had to go, they return one at a time. */
     if (lane->run->stats.retired && core->now_ms - pool->workers_changed_ms < WORKER_CHANGE_MS)
         return false;

@@ -1,0 +1,127 @@
+#include "core/policy/backfill.h"
+
+#include <stdlib.h>
+
+#include "core/ledger/claims.h"
+#include "core/ledger/request.h"
+#include "core/policy/banker.h"
+#include "util/xalloc.h"
+
+struct ending {
+    int64_t in_ms, bytes;
+};
+
+int64_t backfill_whole_need_bytes(const struct core *core, const struct core_request *request,
+                                  const struct core_amount *amount)
+{
+    return max64(request_cost_bytes(core, request, amount),
+                 banker_need_bytes(core, request->client->lane, amount->pool));
+}
+
+/* A task that has outrun its history, or has none, is expected to take as long again. */
+static int64_t remaining_ms(const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+    int64_t left_ms = task->history.duration_ms - task->usage.running_ms;
+
+    return left_ms > 0 ? left_ms : task->usage.compile_ms - left_ms;
+}
+
+/* A holder that has been silent for long may be waiting for the request, which a stall must show.
+ */
+static bool will_end(const struct core *core, const struct core_lane *holder,
+                     const struct core_request *request, int64_t kept_since_ms)
+{
+    const struct core_task *task = &holder->task;
+
+    return holder != request->client->lane &&
+           (task->began_ms <= kept_since_ms || task->origin.age < request->age) &&
+           core->now_ms - max64(task->grew_ms, request->since_ms) < core->times.stall_busy_ms;
+}
+
+static int compare_endings(const void *a, const void *b)
+{
+    const struct ending *first = a;
+    const struct ending *second = b;
+
+    return first->in_ms != second->in_ms ? compare64(first->in_ms, second->in_ms)
+                                         : compare64(first->bytes, second->bytes);
+}
+
+/* Takes off `need_bytes` what the first holders to end will give back, until the rest fits. */
+static struct kept_room beyond_holders(const struct core *core, const struct core_request *request,
+                                       int p, int64_t need_bytes, int64_t kept_since_ms)
+{
+    const struct core_pool *pool = &core->pools[p];
+    int64_t free_bytes = pool->room_bytes + pool->pending_free_bytes;
+    struct kept_room kept = {need_bytes, 0};
+    struct ending *endings = NULL;
+    size_t count = 0;
+
+    if (need_bytes <= free_bytes)
+        return kept;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!lane->accounts[p].holding_bytes || !will_end(core, lane, request, kept_since_ms))
+            continue;
+        endings = xgrow(endings, count, sizeof *endings);
+        endings[count++] = (struct ending){lane->request_count ? INT64_MAX : remaining_ms(lane),
+                                           lane->accounts[p].holding_bytes};
+    }
+    if (count)
+        qsort(endings, count, sizeof *endings, compare_endings);
+    /* A holder that is itself waiting ends last, and no time can be told for that. */
+    for (size_t i = 0; i < count && kept.bytes > free_bytes; i++) {
+        kept.bytes -= endings[i].bytes;
+        kept.in_ms = endings[i].in_ms == INT64_MAX ? kept.in_ms : endings[i].in_ms;
+    }
+    free(endings);
+    kept.bytes = max64(kept.bytes, 1);
+    return kept;
+}
+
+/*
+ * A holder's request is kept room for at once, and any other after a while. From then on the rest
+ * of the task counts too, unless that is a guess and the request does not even fit.
+ */
+struct kept_room backfill_room_to_keep(const struct core *core, const struct core_request *request,
+                                       const struct core_amount *amount)
+{
+    const struct core_task *task = &request->client->lane->task;
+    int64_t cost_bytes = request_cost_bytes(core, request, amount);
+    int64_t due_ms = request->since_ms + core->times.overtake_ms;
+
+    if (core->now_ms < due_ms && !request->has_evicted)
+        return task->holder && cost_bytes
+                   ? beyond_holders(core, request, amount->pool, cost_bytes, request->since_ms)
+                   : (struct kept_room){0};
+
+    bool is_guess = !task->history.known && request->blocker == BLOCKER_ROOM;
+    int64_t need_bytes = is_guess ? cost_bytes : backfill_whole_need_bytes(core, request, amount);
+
+    if (request->has_evicted)
+        return (struct kept_room){backfill_whole_need_bytes(core, request, amount), 0};
+    return beyond_holders(core, request, amount->pool, need_bytes, due_ms);
+}
+
+int64_t backfill_room_bytes(const struct core_pool *pool, const struct core_footprint *newcomer)
+{
+    bool ends_in_time = newcomer->known && newcomer->duration_ms < pool->kept.in_ms;
+
+    return pool->room_bytes - (ends_in_time ? 0 : pool->kept.bytes);
+}
+
+bool backfill_forbids(const struct core *core, const struct core_request *request,
+                      const struct core_amount *amount)
+{
+    const struct core_lane *lane = request->client->lane;
+    const struct core_pool *pool = &core->pools[amount->pool];
+    struct core_footprint expected = {0};
+
+    if (!pool->kept.bytes)
+        return false;
+    if (!request_adds_floor(request))
+        expected = lane->task.history.known
+                       ? lane->task.history
+                       : claims_typical(lane->run, claims_family(lane->task.name));
+    return backfill_whole_need_bytes(core, request, amount) > backfill_room_bytes(pool, &expected);
+}
