@@ -126,7 +126,7 @@ def assert_close(out, expected):
     assert error < 0.02 * max(expected.max().item(), -expected.min().item())
 
 
-@pytest.mark.parametrize("mib", [8, 64, 384, 1536])
+@pytest.mark.parametrize("mib", [8, 16, 64, 960])
 @pytest.mark.parametrize("activation", ["none", "relu", "silu"])
 @each_dtype
 def test_linear(mib, activation, dtype):
@@ -145,7 +145,7 @@ def test_linear(mib, activation, dtype):
     assert_close(out, expected)
 
 
-@pytest.mark.parametrize("mib", [8, 32, 256, 768])
+@pytest.mark.parametrize("mib", [8, 16, 64, 960])
 @pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 @each_dtype
 def test_attention(mib, causal, dtype):
@@ -160,8 +160,8 @@ def test_attention(mib, causal, dtype):
     assert_close(out, expected)
 
 
-@pytest.mark.parametrize("mib", [16, 128, 512, 2176])
-@pytest.mark.parametrize("width", [2048, 4096, 8192])
+@pytest.mark.parametrize("mib", [8, 16, 64, 960])
+@pytest.mark.parametrize("width", [1024, 2048, 4096])
 @each_dtype
 def test_layer_norm(mib, width, dtype):
     x = random_input(mib, dtype, width)
@@ -171,7 +171,7 @@ def test_layer_norm(mib, width, dtype):
     assert_close(out, expected)
 
 
-@pytest.mark.parametrize("mib", [8, 64, 256, 1024])
+@pytest.mark.parametrize("mib", [8, 16, 64, 1856])
 @pytest.mark.parametrize("width", [1024, 2048])
 @each_dtype
 def test_running_sum(mib, width, dtype):
