@@ -137,6 +137,24 @@ test-pytest7 test-pytest8: test-%: $(BUILD)/%/ready equipment $(VENV)/ready
 	$(call say,TEST,the plugin under $(SUITE_$*))
 	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n 3 $(PLUGIN_TESTS)
 
+# Compile workers, with the real Triton and no GPU. 3.4 lacks the hooks, and is only to say so.
+TRITON_VERSIONS := 3.4.0 3.6.0 3.9.0
+
+$(BUILD)/triton-%/ready: tests/tests.mk tests/requirements.txt $(UV)
+	$(call say,VENV,$(@D))
+	$(Q)$(UV) venv --quiet --clear --python $(TEST_PYTHON) $(@D)
+	$(Q)$(UV) pip install --quiet --python $(@D)/bin/python $(SUITE_pytest9) triton==$*
+	$(Q)touch $@
+
+.PHONY: test-triton $(TRITON_VERSIONS:%=test-triton-%)
+test-triton: $(TRITON_VERSIONS:%=test-triton-%)
+
+test-triton-3.4.0: TRITON_TESTS := -k without_the_hooks
+$(TRITON_VERSIONS:%=test-triton-%): test-%: $(BUILD)/%/ready equipment $(VENV)/ready
+	$(call say,TEST,the compile workers under $*)
+	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n 2 tests/e2e/triton \
+		$(TRITON_TESTS)
+
 # Builds the wheel and the deb, and uses each outside the checkout. The deb's tests need root.
 test-packages: equipment $(VENV)/ready
 	$(call say,TEST,tests/e2e/packages)

@@ -43,6 +43,7 @@ static void follow_event(struct core *core, struct core_lane *lane, struct kerne
 {
     switch (event->kind) {
     case WIRE_KERNEL_WANTED:
+        kernel->held_bytes = max64(kernel->held_bytes, lane->task.usage.held_bytes);
         kernel->audience = kernel->is_recipe ? 0 : event->audience;
         kernels_want(&lane->run->kernels, kernel, kernel->is_recipe ? QUEUE_RUNNING : QUEUE_OWN);
         break;
@@ -95,6 +96,10 @@ void compiles_want_plan(const struct core *core, struct core_run *run)
         run->kernels.by_name.count ? compile_order_of_plan(run->plan, core->host.slot_count, &count)
                                    : NULL;
 
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < groups[i]->kernel_count; k++)
+            if (compile_order_is_critical(core, &run->kernels, groups[i]->kernels[k]))
+                kernels_want(&run->kernels, groups[i]->kernels[k], QUEUE_AHEAD);
     for (size_t i = 0; i < count; i++)
         plan_want_kernels(&run->kernels, groups[i], QUEUE_AHEAD);
     free(groups);

@@ -136,8 +136,10 @@ void history_add(struct core *core, const struct core_lane *lane,
             clamp64(core->pools[lane->main_pool].reclaimable_bytes, task->usage.wanted_bytes,
                     scale64(task->usage.wanted_bytes, CLAIM_RAISE_PERCENT, 100));
     list_append(&core->history, &record->link);
-    if (info->verdict == GPUGATE_VERDICT_PASSED)
+    if (info->verdict == GPUGATE_VERDICT_PASSED) {
         claims_learn(lane->run, claims_family(record->name), &record->footprint);
+        claims_guess_again(core, lane->run);
+    }
 }
 
 struct core_record *core_take_record(struct core *core)

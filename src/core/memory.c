@@ -97,7 +97,7 @@ static void keep_room_for(struct core *core, struct core_request *request)
         if (!own.bytes || !blocker_is_memory(core, request))
             continue;
         kept->in_ms = kept->bytes ? min64(kept->in_ms, own.in_ms) : own.in_ms;
-        kept->bytes = TUNE(SUM, 0) ? kept->bytes + own.bytes : max64(kept->bytes, own.bytes);
+        kept->bytes = max64(kept->bytes, own.bytes);
         request->awaits_long_holder |= own.in_ms >= LONG_HOLDER_MS;
     }
 }

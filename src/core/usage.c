@@ -173,7 +173,8 @@ void usage_advance(struct core *core, int64_t now_ms)
         if (lane->request_count)
             charge_wait(core, lane, now_ms);
         else if (lane->task.compile.has_recipe)
-            usage->compile_ms += elapsed_ms;
+            usage->compile_ms += elapsed_ms,
+                usage->compile_byte_ms += (double)usage->held_bytes * (double)elapsed_ms;
         else
             charge_running(&core->pools[lane->main_pool], usage, elapsed_ms);
     }
@@ -191,12 +192,13 @@ void usage_add_to_recent(struct core *core, const struct core_lane *lane)
     const struct usage *usage = &lane->task.usage;
     struct core_pool *pool = &core->pools[lane->main_pool];
     double fade = 1 - 1.0 / RECENT_TASKS;
-    int64_t mean_bytes = (int64_t)(usage->held_byte_ms / (double)max64(usage->running_ms, 1));
+    int64_t ms = usage->running_ms + usage->compile_ms;
+    int64_t mean_bytes =
+        (int64_t)((usage->held_byte_ms + usage->compile_byte_ms) / (double)max64(ms, 1));
     int64_t load_bytes = claims_load_bytes(mean_bytes, usage->peak_bytes);
 
-    pool->recent_task_ms = pool->recent_task_ms * fade + (double)usage->running_ms;
-    pool->recent_load_byte_ms =
-        pool->recent_load_byte_ms * fade + (double)load_bytes * (double)usage->running_ms;
+    pool->recent_task_ms = pool->recent_task_ms * fade + (double)ms;
+    pool->recent_load_byte_ms = pool->recent_load_byte_ms * fade + (double)load_bytes * (double)ms;
     if (usage->peak_bytes >= pool->recent_peak_bytes) {
         pool->recent_peak_bytes = usage->peak_bytes;
         pool->recent_peak_ms = core->now_ms;

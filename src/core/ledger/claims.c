@@ -106,6 +106,16 @@ struct core_footprint claims_typical(const struct core_run *run, uint64_t family
     return typical;
 }
 
+/* The mean is lowered with the peak: a task that fills the GPU need not do so all the time. */
+static struct core_footprint at_most(struct core_footprint guess, int64_t peak_bytes)
+{
+    if (guess.peak_bytes > peak_bytes) {
+        guess.mean_bytes = scale64(guess.mean_bytes, peak_bytes, guess.peak_bytes);
+        guess.peak_bytes = peak_bytes;
+    }
+    return guess;
+}
+
 /* The largest peak and the average mean among siblings that began with the same allocation. */
 static struct core_footprint guess_from_twins(const struct siblings *siblings, int64_t first_bytes)
 {
@@ -126,21 +136,30 @@ static struct core_footprint guess_from_twins(const struct siblings *siblings, i
     return guess;
 }
 
-/* Scales the siblings as a whole, so that those with a tiny first allocation count for little. */
+/*
+ * Scales the siblings as a whole, so that those with a tiny first allocation count for little. If
+ * all are far smaller than the task, much of their peak may be a fixed cost, which does not scale.
+ */
 static struct core_footprint guess_from_ratio(const struct siblings *siblings, int64_t first_bytes)
 {
     struct core_footprint sum = {0};
+    int64_t count = (int64_t)kept_of(siblings);
 
     for (size_t i = 0; i < kept_of(siblings); i++) {
         sum.first_bytes += siblings->latest[i].first_bytes;
         sum.peak_bytes += siblings->latest[i].peak_bytes;
         sum.mean_bytes += siblings->latest[i].mean_bytes;
     }
-    return (struct core_footprint){
+
+    struct core_footprint guess = {
         .known = sum.first_bytes > 0,
         .peak_bytes = scale64(first_bytes, sum.peak_bytes, sum.first_bytes),
         .mean_bytes = scale64(first_bytes, sum.mean_bytes, sum.first_bytes),
     };
+
+    if (!guess.known || first_bytes <= sum.first_bytes / count * FAR_LARGER)
+        return guess;
+    return at_most(guess, sum.peak_bytes / count + first_bytes * BLIND_PEAK_PER_FIRST);
 }
 
 static struct core_footprint guess_for(const struct core_lane *lane, int64_t first_bytes)
@@ -158,16 +177,6 @@ static struct core_footprint guess_for(const struct core_lane *lane, int64_t fir
     }
     return (struct core_footprint){.peak_bytes = first_bytes * BLIND_PEAK_PER_FIRST,
                                    .mean_bytes = first_bytes * BLIND_PEAK_PER_FIRST / 2};
-}
-
-/* A guess beyond the GPU says only that the task is large, and not that it fills the GPU always. */
-static struct core_footprint within(struct core_footprint guess, int64_t total_bytes)
-{
-    if (guess.peak_bytes > total_bytes) {
-        guess.mean_bytes = scale64(guess.mean_bytes, total_bytes, guess.peak_bytes);
-        guess.peak_bytes = total_bytes;
-    }
-    return guess;
 }
 
 void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes)
@@ -189,7 +198,9 @@ void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_
     bool remembered = task->history.known && (task->history.peak_bytes || !wanted_bytes);
 
     if (!account->claim_bytes && (remembered || (task->rerunnable && wanted_bytes))) {
-        struct core_footprint expected = remembered ? task->history : within(guess_for(lane, wanted_bytes), core->pools[p].spec.total_bytes);
+        struct core_footprint expected =
+            remembered ? task->history
+                       : at_most(guess_for(lane, wanted_bytes), core->pools[p].spec.total_bytes);
 
         account->claim_bytes = max64(expected.peak_bytes, 1);
         account->mean_bytes = expected.mean_bytes;
@@ -202,6 +213,21 @@ void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_
         account->claim_bytes = scale64(wanted_bytes, CLAIM_RAISE_PERCENT, 100);
     else
         account->claim_bytes = CLAIM_EVERYTHING;
+}
+
+void claims_guess_again(struct core *core, const struct core_run *run)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        struct core_lane *lane = request->client->lane;
+        const struct core_amount *amount = &request->spec.amounts[0];
+
+        if (lane->run != run || request->spec.kind != WIRE_KIND_ALLOCATION ||
+            !lane->task.rerunnable || lane->task.history.known ||
+            lane->accounts[amount->pool].taken_bytes)
+            continue;
+        lane->accounts[amount->pool].claim_bytes = 0;
+        claims_cover(core, lane, amount->pool, amount->bytes);
+    }
 }
 
 void claims_relax(struct core *core)

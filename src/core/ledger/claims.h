@@ -24,3 +24,6 @@ void claims_learn(struct core_run *run, uint64_t family, const struct core_footp
 struct core_footprint claims_typical(const struct core_run *run, uint64_t family);
 
 void claims_forget(struct core_run *run);
+
+/* Gives what has just been learned to the run's tasks that wait for their first memory. */
+void claims_guess_again(struct core *core, const struct core_run *run);

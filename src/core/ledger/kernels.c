@@ -55,12 +55,13 @@ void kernel_set_state(struct kernel *kernel, enum kernel_state state)
 
 struct kernel *kernels_next(const struct kernels *kernels, uint64_t audience)
 {
-    int first = audience ? QUEUE_OWN : QUEUE_RUNNING;
-    int last = audience ? QUEUE_OWN : QUEUE_AHEAD;
+    const struct list *ahead = &kernels->queues[QUEUE_AHEAD];
+    struct kernel *best = NULL;
 
-    for (int queue = first; queue <= last; queue++)
-        LIST_EACH (struct kernel, kernel, &kernels->queues[queue])
-            if (kernel->audience == audience)
-                return kernel;
-    return NULL;
+    LIST_EACH (struct kernel, kernel, &kernels->queues[audience ? QUEUE_OWN : QUEUE_RUNNING])
+        if (kernel->audience == audience && (!best || kernel->held_bytes > best->held_bytes))
+            best = kernel;
+    if (best || audience || list_empty(ahead))
+        return best;
+    return CONTAINER_OF(ahead->next, struct kernel, link);
 }

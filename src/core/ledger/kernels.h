@@ -15,5 +15,8 @@ void kernels_want(struct kernels *kernels, struct kernel *kernel, enum kernel_qu
 /* Takes the kernel out of its queue. */
 void kernel_set_state(struct kernel *kernel, enum kernel_state state);
 
-/* The first kernel that a compile worker of this audience could take, or NULL. */
+/*
+ * The next kernel for a compile worker of this audience, or NULL. Among the running tests, the one
+ * that holds most goes first, as its memory lies idle meanwhile.
+ */
 struct kernel *kernels_next(const struct kernels *kernels, uint64_t audience);

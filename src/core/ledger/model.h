@@ -130,6 +130,7 @@ struct kernel {
     enum kernel_queue queue;
     uint64_t audience; /* of the compile workers that can make it */
     int64_t compile_ms;
+    int64_t held_bytes; /* the most that a task holds while it needs the kernel */
     int handouts;
     bool is_recipe; /* the name is one */
     bool was_made_ahead, was_found, is_counted;
@@ -140,6 +141,7 @@ struct kernels {
     struct map by_name;
     struct list queues[KERNEL_QUEUES];
     int64_t bytes;
+    int64_t planned_ms; /* what history says that they all take to compile */
 };
 
 /* What an observer does as a compile worker. For any other client, all of it is zero. */
@@ -267,7 +269,7 @@ struct kernel_use {
 struct usage {
     int64_t first_bytes, peak_bytes, held_bytes;
     int64_t wanted_bytes; /* the peak, had every request been granted */
-    double held_byte_ms;
+    double held_byte_ms, compile_byte_ms;
     int64_t running_ms, waited_ms, compile_ms;
     double shared_ms;   /* the most that other tasks on the GPU can have added to running_ms */
     int64_t blocked_ms; /* the part of waited_ms that came after the task had started */

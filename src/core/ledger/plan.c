@@ -104,8 +104,10 @@ struct test_group *plan_create_group(struct kernels *kernels, const struct core_
 
         if (!kernel || !kernel->is_recipe)
             continue;
-        if (!kernel->compile_ms)
+        if (!kernel->compile_ms) {
             kernel->compile_ms = spec->kernels.items[i].compile_ms;
+            kernels->planned_ms += kernel->compile_ms;
+        }
         group->kernels[group->kernel_count++] = kernel;
     }
     return group;

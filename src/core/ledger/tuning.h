@@ -20,12 +20,13 @@
 /* Claims */
 #define CLAIM_RAISE_PERCENT 150
 #define BLIND_PEAK_PER_FIRST 6 /* with no sibling to go by */
+#define FAR_LARGER 8           /* times the siblings' first allocation */
 
 /* The order of tests */
-#include <stdlib.h>
-#define TUNE(name, value) (getenv("T_" #name) ? atoi(getenv("T_" #name)) : (value))
-#define HEAVY_MIX_PERCENT \
-    TUNE(MIX, 150) /* heavy tests go a little faster, so that light ones end the run */
+#define HEAVY_MIX_PERCENT 150 /* heavy tests go faster, so that light ones end the run */
+#define SATURATED_PERCENT 95  /* a GPU this busy, with so many tests on it, gains nothing by more \
+                               */
+#define SATURATING_TESTS 4
 
 /* Deadlocks */
 #define VICTIM_ATTEMPTS_MAX 8 /* after so many, aborting the task is evidently no cure */
@@ -41,14 +42,14 @@
 
 /* Workers */
 #define WAITING_AVERAGE_MS 500
-#define RETIRE_ABOVE_WAITING 3.0
+#define RETIRE_ABOVE_WAITING 1.5
 #define ADD_BELOW_WAITING 0.5
 #define WORKER_CHANGE_MS 1000
 #define NEW_CONTEXT_MS 300
-#define LONG_HOLDER_MS TUNE(LONG, 2000) /* time enough for a new worker to be of use */
-#define UNSIZED_LOAD_BYTES (2 * GIB)    /* of a new worker's test, until it first allocates */
+#define LONG_HOLDER_MS 2000          /* time enough for a new worker to be of use */
+#define UNSIZED_LOAD_BYTES (3 * GIB) /* of a new worker's test, until it first allocates */
 #define RECENT_TASKS 32
-#define RETIRE_SPARE (-0.5)
+#define RETIRE_SPARE 0.5
 #define RECENT_PEAK_MS 10000
 #define LEAK_STEP_BYTES (16 * MIB)
 #define LEAK_STEPS 3

@@ -93,7 +93,8 @@ static void add_holder(struct banker_state *state, const struct core_lane *lane)
     state->holders[state->holder_count++] = (struct holder){.lane = lane};
 }
 
-/* After count_finishing(): true if the requester lacks least among holders that all wait in vain. */
+/* After count_finishing(): true if the requester lacks least among holders that all wait in vain.
+ */
 static bool is_nearest_of_stuck(const struct banker_state *state, int p)
 {
     int64_t own_bytes = banker_need_bytes(state->core, state->own, p);
@@ -120,12 +121,13 @@ bool banker_allows(const struct core *core, const struct core_request *request)
 
     size_t finished_before = count_finishing(&state);
     bool is_nearest = request_from_holder(request) && request->spec.amount_count == 1 &&
- is_nearest_of_stuck(&state, request->spec.amounts[0].pool);
+                      is_nearest_of_stuck(&state, request->spec.amounts[0].pool);
 
     EACH_AMOUNT (amount, request)
         state.cost_bytes[amount->pool] = request_cost_bytes(core, request, amount);
 
-    bool allowed = count_finishing(&state) >= finished_before && (state.holders[0].finished || is_nearest);
+    bool allowed =
+        count_finishing(&state) >= finished_before && (state.holders[0].finished || is_nearest);
 
     free(state.holders);
     return allowed;

@@ -56,6 +56,12 @@ struct test_group **compile_order_of_plan(struct plan *plan, int64_t workers, si
     return listing.groups;
 }
 
+bool compile_order_is_critical(const struct core *core, const struct kernels *kernels,
+                               const struct kernel *kernel)
+{
+    return kernel->compile_ms * core->host.slot_count * 4 > kernels->planned_ms;
+}
+
 static int compiles_of(const struct core *core, const struct core_run *run)
 {
     int count = 0;
@@ -123,10 +129,15 @@ struct core_client *compile_order_choose(const struct core *core)
     return best.worker;
 }
 
-bool compile_order_has_backlog(const struct core *core, const struct core_run *run)
+bool compile_order_has_queued(const struct core *core, const struct core_run *run,
+                              enum kernel_queue queue)
 {
-    if (!kernels_next(&run->kernels, 0) || core->host.spare_bytes < STEP_BYTES)
-        return false;
+    return !list_empty(&run->kernels.queues[queue]) && core->host.spare_bytes >= STEP_BYTES &&
+           compile_order_has_workers(core, run);
+}
+
+bool compile_order_has_workers(const struct core *core, const struct core_run *run)
+{
     LIST_EACH (struct core_client, client, &core->observers)
         if (client->run == run && (client->compiler.waits || client->compiler.kernel) &&
             !client->compiler.spec.audience)

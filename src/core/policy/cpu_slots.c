@@ -45,6 +45,15 @@ struct core_slots_use cpu_slots_count(const struct core *core)
     return use;
 }
 
+/* The driver opens contexts one at a time, so a new worker mostly waits until it first allocates.
+ */
+static bool opens_context(const struct core_lane *lane)
+{
+    return lane->owner && lane->owner->accounts[lane->main_pool].context == CONTEXT_GROWING &&
+           !lane->tasks_run && !lane->task.holder && !lane->task.compile.state &&
+           cpu_slots_tester_runs(lane);
+}
+
 bool cpu_slots_has_idle(const struct core *core)
 {
     struct core_slots_use use = cpu_slots_count(core);
@@ -57,6 +66,8 @@ bool cpu_slots_has_idle(const struct core *core)
         compiles += worker->kernel != NULL;
         growing += worker->kernel && core->now_ms - worker->since_ms < STEP_GROWS_MS;
     }
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        use.testers -= core->pool_count && opens_context(lane);
     return use.steps + use.testers + compiles < core->host.slot_count &&
            (growing + 1) * STEP_BYTES <= core->host.spare_bytes;
 }

@@ -3,8 +3,10 @@
 #include "core/ledger/lane.h"
 #include "core/ledger/plan.h"
 #include "core/ledger/request.h"
+#include "core/ledger/tuning.h"
 #include "core/policy/access.h"
 #include "core/policy/blocker.h"
+#include "core/policy/compile_order.h"
 #include "core/policy/worker_count.h"
 
 static struct core_lane *largest_floor(const struct core *core, int p, bool spares_last)
@@ -122,5 +124,14 @@ struct core_lane *retirement_for_process_cap(const struct core *core, int p)
 
 struct core_lane *retirement_for_load(const struct core *core, int p)
 {
-    return worker_count_is_too_high(core, p) ? dispensable_worker(core, p) : NULL;
+    struct core_lane *lane =
+        core->pools[p].waiting_average > RETIRE_ABOVE_WAITING ? dispensable_worker(core, p) : NULL;
+
+    /* Workers that leave their cores to the compiles of later tests will be wanted for those. */
+    if (!lane || compile_order_has_queued(core, lane->run, QUEUE_AHEAD))
+        return NULL;
+    /* While the running tests' kernels keep every core busy, a further worker is only a floor. */
+    if (compile_order_has_queued(core, lane->run, QUEUE_RUNNING))
+        return lane;
+    return worker_count_is_too_high(core, p) ? lane : NULL;
 }

@@ -10,8 +10,7 @@
 #include "core/policy/stall.h"
 #include "core/policy/worker_count.h"
 
-#define CANDIDATES_MAX \
-    TUNE(CAND, 256) /* looked at in one order, which bounds the cost of a choice */
+#define CANDIDATES_MAX 256 /* looked at in one order, which bounds the cost of a choice */
 
 /* What the lane's pool has to offer a test. */
 struct capacity {
@@ -81,9 +80,7 @@ static struct capacity capacity_for(const struct core *core, const struct core_l
         .pool = pool,
         .new_floor_bytes = new_floor_bytes,
         .takes_any = takes_any,
-        /* A new worker has a context to open meanwhile. */
-        .needs_ready = !takes_any && (lane->tasks_run || TUNE(FRESH, 0)) && TUNE(READY, 1) &&
-                       compile_order_has_backlog(core, lane->run),
+        .needs_ready = compile_order_has_workers(core, lane->run),
         .wants_light =
             running && plan_is_heavy_mix(lane->run->plan, (double)pool->load_bytes / running),
     };
@@ -180,7 +177,7 @@ static struct test_group *best_group(const struct core *core, const struct core_
     if (group)
         return group;
     if (capacity->takes_any)
-        return plan_first(plan, PLAN_BY_PEAK, capacity->ceiling_bytes);
+        return first_fitting(plan, PLAN_BY_PEAK, capacity->ceiling_bytes, capacity);
     if (capacity->wants_light)
         group = first_light(plan, capacity);
     if (!group)
@@ -199,6 +196,16 @@ static bool needs_no_gpu(const struct core_lane *lane, const struct test_group *
     return footprint.known && !footprint.peak_bytes;
 }
 
+/* A further light test would only share a saturated GPU, and spin on a core that could compile. */
+static bool only_crowds_gpu(const struct core *core, const struct core_lane *lane,
+                            const struct test_group *group, const struct peer_counts *peers)
+{
+    return core->pools[lane->main_pool].busy_percent >= SATURATED_PERCENT &&
+           peers->on_time >= SATURATING_TESTS && group->spec.footprint.peak_bytes &&
+           plan_load_bytes(group) <= plan_mean_load_bytes(lane->run->plan) &&
+           compile_order_has_queued(core, lane->run, QUEUE_AHEAD);
+}
+
 struct test_choice test_order_choose(const struct core *core, const struct core_lane *lane)
 {
     struct test_choice choice = {.group = first_returned(core, lane, true)};
@@ -210,11 +217,21 @@ struct test_choice test_order_choose(const struct core *core, const struct core_
     struct capacity capacity = capacity_for(core, lane, &peers);
 
     choice.group = best_group(core, lane, &capacity);
+    /* A new worker has a context to open while the kernels are compiled. */
+    if (!choice.group && capacity.needs_ready &&
+        (capacity.takes_any || !lane->tasks_run ||
+         !compile_order_has_queued(core, lane->run, QUEUE_AHEAD))) {
+        capacity.needs_ready = false;
+        choice.group = best_group(core, lane, &capacity);
+    }
+    if (choice.group && only_crowds_gpu(core, lane, choice.group, &peers))
+        choice.group = NULL;
     choice.needs_no_gpu = choice.group && needs_no_gpu(lane, choice.group);
     if (!choice.group || choice.needs_no_gpu || lane_has_context(lane))
         return choice;
     choice.adds_worker = worker_count_may_grow(core, lane, lane->main_pool) &&
-                         !worker_count_awaits_sizes(core, lane->main_pool, capacity.load_bytes);
+                         (choice.group->spec.footprint.known || capacity.takes_any ||
+                          worker_count_has_spare_load(core, lane->main_pool, capacity.load_bytes));
     if (!choice.adds_worker && !fit_is_waived(lane, &peers))
         choice.group = NULL;
     return choice;

@@ -117,13 +117,16 @@ static bool is_unsized(const struct core *core, const struct core_lane *lane)
            core->now_ms - lane->worker.group_ms < contexts * NEW_CONTEXT_MS;
 }
 
-bool worker_count_awaits_sizes(const struct core *core, int p, int64_t spare_load_bytes)
+bool worker_count_has_spare_load(const struct core *core, int p, int64_t spare_load_bytes)
 {
+    int64_t largest_bytes = core->pools[p].recent_peak_bytes;
     int64_t unsized = 0;
 
-    LIST_EACH (struct core_lane, lane, &core->lanes)
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
         unsized += lane->main_pool == p && is_unsized(core, lane);
-    return unsized && (unsized + 1) * UNSIZED_LOAD_BYTES > spare_load_bytes;
+        largest_bytes = max64(largest_bytes, lane->accounts[p].claim_bytes);
+    }
+    return largest_bytes + (unsized ? unsized + 1 : 0) * UNSIZED_LOAD_BYTES <= spare_load_bytes;
 }
 
 /* How many more workers the pool could keep busy with tests like the recent ones. */
@@ -140,10 +143,7 @@ static double workers_to_spare(const struct core_pool *pool)
 /* Waits alone are no guide, because they come in bursts and a replacement loses its fixtures. */
 bool worker_count_is_too_high(const struct core *core, int p)
 {
-    const struct core_pool *pool = &core->pools[p];
-
-    return pool->waiting_average > RETIRE_ABOVE_WAITING &&
-           workers_to_spare(pool) + worker_count_exiting(core, p) < RETIRE_SPARE;
+    return workers_to_spare(&core->pools[p]) + worker_count_exiting(core, p) < RETIRE_SPARE;
 }
 
 bool worker_count_is_spare(const struct core *core, const struct core_request *request)

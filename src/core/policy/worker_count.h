@@ -23,13 +23,13 @@ int64_t worker_count_coming_floor_bytes(const struct core *core, const struct co
 bool worker_count_may_grow(const struct core *core, const struct core_lane *lane, int p);
 
 /*
- * True if the next worker must wait until the latest ones' tests have shown their sizes. A floor
- * cannot be taken from a test that has begun, so if those tests are large, a further worker leaves
- * them to finish one by one.
+ * True if a further worker may come for a test of unknown size. That may be as large as the largest
+ * of late, and the latest workers' tests may have yet to show their sizes. A floor cannot be taken
+ * from a test that has begun, so one worker too many leaves large tests to finish one by one.
  */
-bool worker_count_awaits_sizes(const struct core *core, int p, int64_t spare_load_bytes);
+bool worker_count_has_spare_load(const struct core *core, int p, int64_t spare_load_bytes);
 
-/* True if workers wait, and the recent tests' load says that the pool has too many. */
+/* True if the recent tests' load says that the pool has too many. */
 bool worker_count_is_too_high(const struct core *core, int p);
 
 /* The workers with a context in the pool that have been told to exit. */

@@ -44,8 +44,13 @@ class Listener(Protocol):
 
 
 class Compiler(Protocol):
+    """Making one may raise Unsupported. Its recipes name only what had been imported by then."""
+
     def install(self, listener: Listener) -> None:
-        """Sets the hooks, or raises Unsupported. Recipes name only what is imported by now."""
+        """Sets the hooks in a process that runs tests."""
+
+    def prepare(self) -> None:
+        """Does once, for all of the session's processes, what each would do before a compile."""
 
     def become_worker(self, is_silent: Callable[[], bool]) -> None:
         """From now on no driver is called, and a kernel is cached only if `is_silent()`."""

@@ -7,11 +7,13 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
 
+from .. import assignments
 from ..libgpugate import GateError, KernelEvent, Library, can_send
 from ..marks import allows_compile_ahead
 from .interface import Compiler, Kernel, Unsupported
@@ -38,8 +40,7 @@ class Compiles:
     def notes(self) -> list[str]:
         return [self._note] if self._note else []
 
-    def _open_locks(self) -> Locks:
-        folder = self._shared_folder
+    def _open_locks(self, folder: str | None) -> Locks:
         if folder is None:
             folder = tempfile.mkdtemp(prefix="gpugate-compiles-")
             self._config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -47,21 +48,39 @@ class Compiles:
         self._config.add_cleanup(lambda: os.close(locks.descriptor))
         return locks
 
-    def _install(self) -> bool:
-        """Returns true if it has just set the compiler's hooks."""
+    def _find_compiler(self, folder: str | None) -> bool:
+        """Returns true the first time that the suite is found to have imported one."""
         if self._has_looked or "triton.runtime.jit" not in sys.modules:
             return False
         self._has_looked = True
         from .triton_compiler import Triton
 
         try:
-            self._locks = self._open_locks()
+            self._locks = self._open_locks(folder)
             self._compiler = Triton(self._locks)
-            self._compiler.install(self)
         except (Unsupported, OSError) as error:
             self._note = f"no kernel was compiled ahead, because {error}"
             return False
         return True
+
+    def _install(self) -> bool:
+        if is_new := self._find_compiler(self._shared_folder):
+            self._compiler.install(self)
+        return is_new
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, None]:
+        """xdist's controller has nothing else to do while its workers collect."""
+        board = os.environ.get(assignments.VARIABLE)
+        if board and self._find_compiler(os.path.dirname(board)):
+            thread = threading.Thread(target=self._prepare)
+            thread.start()
+            self._config.add_cleanup(thread.join)
+        yield
+
+    def _prepare(self) -> None:
+        with contextlib.suppress(Exception):
+            self._compiler.prepare()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:

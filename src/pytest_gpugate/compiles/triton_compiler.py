@@ -16,10 +16,10 @@ import threading
 from collections.abc import Container, Sequence
 from typing import Any, Callable, NamedTuple
 
+from . import triton_worker
 from .interface import Kernel, Listener, Unsupported
 from .locks import Locks
 from .triton_kernel import TritonKernel
-from .triton_worker import DRIVERS, WorkerHooks
 
 _COMPILE_PARAMETERS = "self key signature device constexprs options attrs warmup"
 _NEEDED = {
@@ -118,6 +118,7 @@ class Triton:
         self._settings = _settings()
         self._thread = _Thread()
         self._loaded: dict[str, _Loaded] = {}  # by Triton's hash
+        self._hash_installation = sys.modules["triton.runtime.cache"].triton_key
         self._is_worker = False
 
     def install(self, listener: Listener) -> None:
@@ -126,18 +127,25 @@ class Triton:
         _wrap(sys.modules["triton.runtime.jit"].JITFunction, "_do_compile", self._on_compile)
         _wrap(autotuner, "prune_configs", self._on_prune)
         _wrap(autotuner, "_bench", self._on_bench)
-        for module in filter(None, (sys.modules.get(names[0]) for names in DRIVERS.values())):
-            for name in vars(module).keys() & _BUILDERS:
-                _wrap(module, name, self._on_build)
-        # Each process would spend half a second on this hash of Triton's installation.
+        for names in triton_worker.C_MODULES.values():
+            for name in _BUILDERS:
+                if hasattr(sys.modules.get(names.module), name):
+                    _wrap(sys.modules[names.module], name, self._on_build)
         cache: Any = sys.modules["triton.runtime.cache"]
-        shared = functools.partial(self._locks.shared_value, cache.triton_key)
+        shared = functools.partial(self._locks.shared_value, self._hash_installation)
         cache.triton_key = functools.lru_cache(shared)
 
     def become_worker(self, is_silent: Callable[[], bool]) -> None:
         self._is_worker = True
-        WorkerHooks(is_silent)
-        sys.modules["triton.runtime.cache"].triton_key()
+        triton_worker.take_over(is_silent)
+        with self._locks.trying("Triton's utilities") as is_first:
+            if is_first:
+                triton_worker.build_utilities()
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Each process would spend half a second on this hash of Triton's installation."""
+        self._locks.shared_value(self._hash_installation)
 
     def resolve(self, recipe: str) -> Kernel:
         if _is_watched():

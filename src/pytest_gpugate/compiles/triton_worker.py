@@ -5,12 +5,20 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, NamedTuple, NoReturn
 
-# By target: the module that builds C code, and the classes that have it do so.
-DRIVERS = {
-    "cuda": ("triton.backends.nvidia.driver", "CudaUtils", "CudaLauncher"),
-    "hip": ("triton.backends.amd.driver", "HIPUtils", "HIPLauncher"),
+
+class CModules(NamedTuple):
+    """A module of Triton that builds C code into the cache, and the classes that have it do so."""
+
+    module: str
+    utilities: str
+    launcher: str  # for each signature, up to Triton 3.6
+
+
+C_MODULES = {
+    "cuda": CModules("triton.backends.nvidia.driver", "CudaUtils", "CudaLauncher"),
+    "hip": CModules("triton.backends.amd.driver", "HIPUtils", "HIPLauncher"),
 }
 
 
@@ -25,33 +33,35 @@ def _refuse_to_load(*_: object) -> NoReturn:
     raise InterruptedError("a compile worker loads no module that could call the driver")
 
 
-def _build_c_module(target: Any, which: int, *arguments: object) -> None:
+def _build(module: str, name: str, *arguments: object) -> None:
+    """This always ends in an error: once the module is built, or where its vendor's files lack."""
     with contextlib.suppress(Exception):
-        names = DRIVERS[target.backend]
-        vars(sys.modules[names[0]])[names[which]](*arguments)
+        getattr(sys.modules[module], name)(*arguments)
 
 
-class WorkerHooks:
-    def __init__(self, is_silent: Callable[[], bool]) -> None:
-        self._is_silent = is_silent
-        self._has_compiled = False
-        compiler: Any = sys.modules["triton.compiler.compiler"]
-        manager = sys.modules["triton.runtime.cache"].FileCacheManager
-        self._compile, compiler.compile = compiler.compile, self.compile
-        self._put_group, manager.put_group = manager.put_group, lambda *a: self.put_group(*a)
-        vars(sys.modules["triton.runtime.build"])["_load_module_from_path"] = _refuse_to_load
+def take_over(is_silent: Callable[[], bool]) -> None:
+    compiler: Any = sys.modules["triton.compiler.compiler"]
+    manager = sys.modules["triton.runtime.cache"].FileCacheManager
+    compile_kernel, put_group = compiler.compile, manager.put_group
 
-    def put_group(self, *arguments: object) -> object:
-        if not self._is_silent():
+    def put_group_if_silent(*arguments: object) -> object:
+        if not is_silent():
             raise InterruptedError("the compile has printed something")
-        return self._put_group(*arguments)
+        return put_group(*arguments)
 
-    def compile(self, source: Any, target: Any, options: dict[str, object]) -> None:
+    def compile_with_launcher(source: Any, target: Any, options: dict[str, object]) -> None:
         sys.modules["triton.runtime.driver"].driver.set_active(_NoDriver(target))
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # a test may expect the warning, or fail on it
-            compiled = self._compile(source, target=target, options=options)
-        _build_c_module(target, 2, source, compiled.metadata)
-        if not self._has_compiled:
-            _build_c_module(target, 1)
-        self._has_compiled = True
+            compiled = compile_kernel(source, target=target, options=options)
+        if names := C_MODULES.get(target.backend):
+            _build(names.module, names.launcher, source, compiled.metadata)
+
+    compiler.compile, manager.put_group = compile_with_launcher, put_group_if_silent
+    vars(sys.modules["triton.runtime.build"])["_load_module_from_path"] = _refuse_to_load
+
+
+def build_utilities() -> None:
+    """Every process that launches a kernel needs these first."""
+    for names in C_MODULES.values():
+        _build(names.module, names.utilities)

@@ -346,8 +346,13 @@ def test_a_suite_can_keep_its_compiles_to_itself(suite, way):
 
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_a_triton_without_the_hooks_is_named_in_the_summary(suite, workers):
-    suite.write("del triton.runtime.cache.get_cache_key\n", THREE_KERNELS)
-    result = suite.run("-n", workers, passes=3)
+    suite.write("""
+    vars(triton.runtime.cache).pop("get_cache_key", None)
+
+    def test_plain():
+        launch(plain, 1)
+    """)
+    result = suite.run("-n", workers, passes=1)
     assert f"no kernel was compiled ahead, because Triton {VERSION} lacks" in result.stdout
     assert suite.recipes() == []
 
