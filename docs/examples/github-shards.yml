@@ -20,7 +20,6 @@ jobs:
       - uses: actions/download-artifact@v4
         with: {name: history}
       - run: |
-          gpugate history import history.jsonl
           gpugate run --shard "$I/4" --shard-history history.jsonl -- pytest -n 16 --junitxml="shard-$I.xml"
       - if: always()
         run: gpugate history export "shard-$I.jsonl"

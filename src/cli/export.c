@@ -67,3 +67,17 @@ int export_restore(const struct trace *trace, const char *project)
         rc = import_batch(trace, project, &next);
     return rc;
 }
+
+int export_add_newer(const char *path, const char *project)
+{
+    struct trace trace;
+    int rc = trace_load(path, &trace);
+
+    if (rc == 0)
+        rc = export_fetch(&(struct export_filter){project, "", false}, &trace);
+    trace_keep_newest(&trace);
+    if (rc == 0)
+        rc = export_restore(&trace, project);
+    trace_free(&trace);
+    return rc;
+}

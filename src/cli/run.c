@@ -5,6 +5,7 @@
 #include "cli/export.h"
 #include "cli/fetch_report.h"
 #include "cli/slurm.h"
+#include "client/project.h"
 #include "supervise/scope.h"
 #include "supervise/supervise.h"
 #include "util/environment.h"
@@ -132,10 +133,15 @@ static int run_ungated(const struct cli_arguments *arguments, struct supervise_r
 static int run_shard(const struct cli_arguments *arguments, const struct shard *shard,
                      struct supervise_result *result)
 {
+    char project[PROJECT_NAME_MAX];
     int rc = shard_offer(shard);
 
     if (rc < 0)
         return rc;
+    project_name(project);
+    if (shard->history && !environment_flag(ENV_DISABLE) &&
+        export_add_newer(shard->history, project) < 0)
+        log_line("%s", error_message());
     child_env_add_plugin();
     rc = environment_flag(ENV_DISABLE) ? run_ungated(arguments, result)
                                        : supervise(arguments, result);

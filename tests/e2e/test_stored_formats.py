@@ -217,6 +217,8 @@ def test_its_clients_get_the_same_answers(rig, recorded):
 
 
 def test_every_type_of_message_has_been_recorded():
+    """record.py sends the unreleased ones too, so this fails once a release has them."""
+    unreleased = {TYPES["KERNELS"], TYPES["NEXT_KERNEL"]}
     events = [event for folder in RELEASES for event in read_lines(folder / "wire.jsonl")]
     frames = [bytes.fromhex(e[verb]) for e in events for verb in ("sends", "gets") if verb in e]
-    assert {wire.HEADER.unpack_from(frame)[1] for frame in frames} == set(TYPES.values())
+    assert {wire.HEADER.unpack_from(frame)[1] for frame in frames} == {*TYPES.values()} - unreleased

@@ -83,9 +83,28 @@ def falling_floor():
     return script
 
 
+def compiles():
+    """A test that wants two kernels, and a compile worker that takes one and dies on the other."""
+    return b"".join(
+        [
+            wire.frame("HELLO", 0, VERSION=1, RUN=1, OWN_LANE=1, FLAGS=2),
+            wire.frame("HELLO", 1, VERSION=1, RUN=1, FLAGS=1),
+            wire.frame("TASK_BEGIN", 0, NAME="t"),
+            wire.frame("KERNELS", 0, KIND=0, RECIPE=["a", "b"], NAME="c", AUDIENCE=5),
+            wire.frame("NEXT_KERNEL", 1),
+            wire.frame("KERNELS", 0, KIND=1, RECIPE="a"),
+            wire.frame("NEXT_KERNEL", 1, LAST=1),
+            wire.frame("KERNELS", 0, KIND=4, RECIPE="a"),
+            wire.frame(CLOSE, 1),
+            wire.frame("TASK_END", 0),
+            wire.frame("PLAN", 0, GROUP={"NAME": "t"}, LAST=1),
+        ]
+    )
+
+
 def seeds():
     return {
-        "protocol": [*recorded_scripts(), deadlock(), falling_floor()],
+        "protocol": [*recorded_scripts(), deadlock(), falling_floor(), compiles()],
         "units": [text.encode() for text in UNITS],
         "config": [
             (ROOT / "config/gpugate.json").read_bytes(),

@@ -64,7 +64,7 @@ static void read_gpus(void)
         if (machine.unreadable[gpu])
             core_reading_failed(machine.core, gpu);
         else
-            core_reading(machine.core, gpu, used_bytes, machine.busy);
+            core_reading(machine.core, gpu, used_bytes, machine.busy_percent);
     }
 }
 

@@ -19,7 +19,8 @@ extern struct machine {
     struct core *core;
     int64_t now_ms;
     int64_t outside_bytes[2]; /* foreign use, or memory that is slow to come back */
-    bool unreadable[2], busy;
+    bool unreadable[2];
+    int busy_percent;
     int64_t max_wait_ms; /* of those who join */
     struct actor actors[20];
     int actor_count;

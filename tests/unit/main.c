@@ -18,7 +18,8 @@ int main(void)
         {"sharing", add_sharing_tests},     {"host", add_host_tests},
         {"stalls", add_stall_tests},        {"remedies", add_remedy_tests},
         {"traces", add_trace_tests},        {"void", add_void_attempt_tests},
-        {"foreign", add_foreign_use_tests},
+        {"foreign", add_foreign_use_tests}, {"backfill", add_backfill_tests},
+        {"compiles", add_compile_tests},
     };
     Suite *suite = suite_create("gpugate");
 

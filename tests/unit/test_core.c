@@ -19,7 +19,7 @@ START_TEST(freed_memory_goes_to_a_waiting_holder_before_a_newcomer)
 {
     struct actor *a = actor_in_task("a", 12, true);
     struct actor *b = actor_in_task("b", 14, true);
-    struct actor *newcomer = actor_in_task("c", 2, true);
+    struct actor *newcomer = actor_in_task("c", 11, true);
 
     actor_allocate(a, 12);
     ck_assert_int_eq(actor_allocate(b, 1), WIRE_GRANTED);
@@ -30,16 +30,18 @@ START_TEST(freed_memory_goes_to_a_waiting_holder_before_a_newcomer)
 }
 END_TEST
 
-START_TEST(small_tasks_overtake_a_large_one_for_five_seconds_only)
+START_TEST(tasks_that_delay_a_large_one_overtake_it_for_five_seconds_only)
 {
     struct actor *first = actor_in_task("a", 6, true);
     struct actor *large = actor_in_task("large", 19, true);
+    struct actor *early = actor_in_task("early", 6, true);
 
     actor_allocate(first, 6);
     ck_assert_int_eq(actor_allocate(large, 19), WAITING);
-    ck_assert_int_eq(actor_allocate(actor_in_task("early", 1, true), 1), WIRE_GRANTED);
+    ck_assert_int_eq(actor_allocate(early, 6), WIRE_GRANTED);
+    actor_end(early, false);
     machine_pass(5000);
-    ck_assert_int_eq(actor_allocate(actor_in_task("late", 1, true), 1), WAITING);
+    ck_assert_int_eq(actor_allocate(actor_in_task("late", 6, true), 6), WAITING);
     actor_end(first, false);
     ck_assert_int_eq(large->answer, WIRE_GRANTED);
 }
@@ -383,7 +385,7 @@ void add_core_tests(TCase *tests)
     tcase_add_test(tests, a_figure_that_the_devices_total_does_not_bear_out_is_not_charged);
     tcase_add_test(tests, a_grant_that_fits_but_is_unsafe_waits);
     tcase_add_test(tests, freed_memory_goes_to_a_waiting_holder_before_a_newcomer);
-    tcase_add_test(tests, small_tasks_overtake_a_large_one_for_five_seconds_only);
+    tcase_add_test(tests, tasks_that_delay_a_large_one_overtake_it_for_five_seconds_only);
     tcase_add_test(tests, a_safe_grant_waits_if_it_would_overfill);
     tcase_add_test(tests, a_claim_comes_from_siblings_and_grows_when_exceeded);
     tcase_add_test(tests, memory_is_free_only_when_the_device_says_so);

@@ -52,6 +52,22 @@ START_TEST(a_test_that_would_end_the_run_alone_starts_early)
 }
 END_TEST
 
+START_TEST(light_tests_run_beside_heavy_ones)
+{
+    struct row rows[40];
+
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        rows[i] = (struct row){i < 8 ? 8 : 1, 1000, 0};
+    machine_set_sizes(80, 80);
+
+    int heavy = next_index(plan(rows, (int)COUNT_OF(rows))) < 8;
+
+    for (int i = 1; i < 8; i++)
+        heavy += next_index(actor_join(WIRE_LANE_WORKER)) < 8;
+    ck_assert_int_eq(heavy, 3);
+}
+END_TEST
+
 START_TEST(a_worker_keeps_to_its_fixtures)
 {
     const struct row rows[] = {{5, 0, 7}, {4, 0, 9}, {1, 0, 7}, {2, 0, 7}};
@@ -163,19 +179,19 @@ static int start_crowd(void)
     return count_with_a_test();
 }
 
-/* What the tests of the first 8 workers do, and how many workers have a test after that. */
+/* What the tests of the first 6 workers do, and how many workers have a test after that. */
 static const struct first_tests {
     double gib;
     int64_t ms;
     bool open_contexts;
     int workers;
 } first_tests[] = {
-    {0.125, 0, true, CROWD}, /* they are small */
-    {2, 5000, true, 8},      /* they are large */
-    {0, 200, false, 8},      /* they may yet open contexts */
-    {0, 400, false, CROWD},  /* they compile first */
-    {0, 2500, true, 8},      /* their contexts may still be opening */
-    {0, 3000, true, CROWD},  /* they open contexts, and then compile */
+    {0.125, 0, true, 9},    /* they are small, and the next wave has yet to show its sizes */
+    {2, 5000, true, 6},     /* they are large */
+    {0, 200, false, 6},     /* they may yet open contexts */
+    {0, 400, false, CROWD}, /* they compile first */
+    {0, 2000, true, 6},     /* their contexts may still be opening */
+    {0, 3000, true, CROWD}, /* they open contexts, and then compile */
 };
 
 START_TEST(further_workers_start_once_the_first_tests_have_shown_their_sizes)
@@ -183,7 +199,7 @@ START_TEST(further_workers_start_once_the_first_tests_have_shown_their_sizes)
     const struct first_tests *tests = &first_tests[_i];
     int started = start_crowd();
 
-    ck_assert_int_eq(started, 8);
+    ck_assert_int_eq(started, 6);
     for (int i = 0; i < started; i++) {
         actor_begin(&machine.actors[i], "first", 0, true);
         if (tests->open_contexts)
@@ -208,6 +224,7 @@ void add_plan_tests(TCase *tests)
     tcase_add_checked_fixture(tests, machine_set_up, machine_tear_down);
     tcase_add_test(tests, the_largest_test_that_fits_goes_next);
     tcase_add_test(tests, a_test_that_would_end_the_run_alone_starts_early);
+    tcase_add_test(tests, light_tests_run_beside_heavy_ones);
     tcase_add_test(tests, a_worker_keeps_to_its_fixtures);
     tcase_add_test(tests, a_dead_workers_group_goes_to_another);
     tcase_add_test(tests, no_worker_joins_whose_floor_would_crowd_out_a_known_test);

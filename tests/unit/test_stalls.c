@@ -52,10 +52,10 @@ START_TEST(what_fits_is_granted_when_the_holders_do_not_move)
 {
     struct actor *client = actor_in_task("client", 20, true);
 
-    machine.busy = _i;
+    machine.busy_percent = _i;
     holder("server", 20, 6, false);
     actor_allocate(client, 6);
-    expect_after(client, machine.busy ? 60000 : 10000, WIRE_GRANTED);
+    expect_after(client, machine.busy_percent ? 60000 : 10000, WIRE_GRANTED);
     ck_assert_int_eq(actor_allocate(client, 1), WIRE_GRANTED); /* with no second wait */
 }
 END_TEST
@@ -90,7 +90,7 @@ END_TEST
 
 START_TEST(a_holder_is_not_aborted_while_the_others_keep_the_gpu_busy)
 {
-    machine.busy = true;
+    machine.busy_percent = 100;
     holder("computes", 12, 12, true);
 
     struct actor *waiter = holder("waits", 4, 4, true);
@@ -221,10 +221,10 @@ START_TEST(of_holders_that_wait_for_each_other_and_cannot_be_rerun_one_fails)
 
     struct actor *younger = holder("younger", 9, 9, false);
 
-    machine.busy = _i;
+    machine.busy_percent = _i;
     actor_allocate(older, 9);
     actor_allocate(younger, 9);
-    expect_after(younger, machine.busy ? 30000 : 5000, WIRE_DEADLOCKED);
+    expect_after(younger, machine.busy_percent ? 30000 : 5000, WIRE_DEADLOCKED);
     ck_assert_int_eq(actor_end(younger, true).cause, CAUSE_DEADLOCK);
     ck_assert_int_eq(older->answer, WIRE_GRANTED);
 }

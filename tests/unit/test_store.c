@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 
 #include "store/store.h"
@@ -43,6 +44,75 @@ START_TEST(a_pass_is_believed_and_an_early_end_is_not)
     ck_assert_int_eq(peak_gib(store, "t"), 9);
     learn(store, "t", GPUGATE_VERDICT_PASSED, 2);
     ck_assert_int_eq(peak_gib(store, "t"), 2);
+    store_close(store);
+}
+END_TEST
+
+/* Returns the duration that history has after an attempt that took `ms`. */
+static int64_t learn_duration(struct store *store, int64_t ms, int64_t least_ms)
+{
+    struct core_record attempt = {.name = "t",
+                                  .project = "p",
+                                  .footprint = {.known = true, .duration_ms = ms},
+                                  .least_ms = least_ms};
+
+    ck_assert_int_eq(store_learn(store, &attempt, "model"), 0);
+    return store_lookup(store, &(struct store_key){0, "p", "model", "t"}).duration_ms;
+}
+
+START_TEST(a_crowd_on_the_gpu_does_not_lengthen_a_record)
+{
+    struct store *store = open_store(10);
+
+    ck_assert_int_eq(learn_duration(store, 1000, 200), 1000);
+    ck_assert_int_eq(learn_duration(store, 3000, 500), 1000);
+    ck_assert_int_eq(learn_duration(store, 9000, 2000), 2000);
+    ck_assert_int_eq(learn_duration(store, 5000, 5000), 5000);
+    ck_assert_int_eq(learn_duration(store, 700, 100), 700);
+    store_close(store);
+}
+END_TEST
+
+static size_t count_kernels(struct store *store, uint32_t uid, const char *test)
+{
+    struct core_kernel_list list =
+        store_lookup_kernels(store, &(struct store_key){uid, "p", "model", test});
+    size_t count = list.count;
+
+    core_kernel_list_free(&list);
+    return count;
+}
+
+/* Each record has 480 KiB of recipes. */
+START_TEST(the_oldest_records_lose_their_kernels_and_a_page_stays_small)
+{
+    static char recipe[WIRE_RECIPE_MAX];
+    struct store *store = open_store(1000);
+    struct core_kernel kernels[60];
+    char name[16] = "other user's";
+    struct trace_record record = {name, "p", "model", .kernels = {kernels, COUNT_OF(kernels)}};
+    struct trace page = {0};
+    int64_t cursor = 0;
+
+    memset(recipe, 'k', sizeof recipe - 1);
+    for (size_t i = 0; i < COUNT_OF(kernels); i++)
+        kernels[i] = (struct core_kernel){.recipe = recipe};
+    for (int i = 0; i < 150; i++) {
+        ck_assert_int_eq(store_put(store, i == 0, 0, &record), 0);
+        snprintf(name, sizeof name, "t%d", i);
+    }
+    ck_assert_int_eq(store_flush(store), 0);
+    ck_assert(count_kernels(store, 0, "t0") == 0 && peak_gib(store, "t0") == 0);
+    ck_assert(count_kernels(store, 0, "t20") == 60 &&
+              count_kernels(store, 1, "other user's") == 60);
+    do {
+        size_t before = page.count;
+
+        ck_assert_int_eq(store_list(store, &(struct store_filter){0}, &cursor, 256, &page), 0);
+        ck_assert_uint_le(page.count - before, 20);
+    } while (cursor);
+    ck_assert_uint_eq(page.count, 149);
+    trace_free(&page);
     store_close(store);
 }
 END_TEST
@@ -129,6 +199,8 @@ END_TEST
 void add_store_tests(TCase *tests)
 {
     tcase_add_test(tests, a_pass_is_believed_and_an_early_end_is_not);
+    tcase_add_test(tests, a_crowd_on_the_gpu_does_not_lengthen_a_record);
+    tcase_add_test(tests, the_oldest_records_lose_their_kernels_and_a_page_stays_small);
     tcase_add_test(tests, users_projects_and_gpus_are_apart);
     tcase_add_test(tests, siblings_share_the_name_up_to_the_bracket);
     tcase_add_test(tests, the_tests_that_ran_longest_ago_are_dropped);

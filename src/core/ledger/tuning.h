@@ -24,8 +24,9 @@
 
 /* The order of tests */
 #define HEAVY_MIX_PERCENT 150 /* heavy tests go faster, so that light ones end the run */
-#define SATURATED_PERCENT 95  /* a GPU this busy, with so many tests on it, gains nothing by more \
-                               */
+#define SATURATED_PERCENT                                                  \
+    95 /* a GPU this busy, with so many tests on it, gains nothing by more \
+        */
 #define SATURATING_TESTS 4
 
 /* Deadlocks */

@@ -105,7 +105,7 @@ struct kept_room backfill_room_to_keep(const struct core *core, const struct cor
 
 int64_t backfill_room_bytes(const struct core_pool *pool, const struct core_footprint *newcomer)
 {
-    bool ends_in_time = newcomer->known && newcomer->duration_ms < pool->kept.in_ms;
+    bool ends_in_time = newcomer->duration_ms && newcomer->duration_ms < pool->kept.in_ms;
 
     return pool->room_bytes - (ends_in_time ? 0 : pool->kept.bytes);
 }

@@ -113,6 +113,19 @@ def test_history_has_kernels_compiled_ahead_from_todays_source(suite, target, wo
     assert all(kernel[1] > 0 for record in suite.records() for kernel in record["kernels"])
 
 
+def test_a_shard_gets_the_kernels_with_its_history_file(suite):
+    suite.write("""
+    @pytest.mark.parametrize("value", range(2))
+    def test_plain(value):
+        await_workers()
+        launch(plain, value)
+    """)
+    suite.run(passes=2, options=["--trace", "history.jsonl"])
+    suite.rig.gpugate("history", "forget")
+    suite.run(passes=1, ahead=1, options=["--shard", "1/2", "--shard-history", "history.jsonl"])
+    assert len(suite.compiles()) == len(suite.compiles("worker")) == 1
+
+
 @pytest.mark.parametrize("place", ["module", "test"])
 def test_a_tunings_configurations_are_compiled_side_by_side_before_any_is_timed(suite, place):
     in_test = """
