@@ -28,6 +28,16 @@ static void add_use(struct usage *usage, struct kernel *kernel)
     usage->kernels[usage->kernel_count++] = (struct kernel_use){kernel, usage->running_ms};
 }
 
+static void remove_use(struct usage *usage, const struct kernel *kernel)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < usage->kernel_count; i++)
+        if (usage->kernels[i].kernel != kernel)
+            usage->kernels[kept++] = usage->kernels[i];
+    usage->kernel_count = kept;
+}
+
 /* A test may find the kernel before its compile worker has reported, so either can come last. */
 static void count_if_used(struct core_run *run, struct kernel *kernel)
 {
@@ -57,6 +67,9 @@ static void follow_event(struct core *core, struct core_lane *lane, struct kerne
         if (lane->task.compile.state == COMPILE_RUNNING)
             kernel->compile_ms = core->now_ms - lane->task.compile.since_ms;
         break;
+    case WIRE_KERNEL_FAILED:
+        kernel_set_state(kernel, KERNEL_DONE);
+        break;
     case WIRE_KERNEL_FOUND:
         kernel_set_state(kernel, KERNEL_DONE);
         kernel->was_found = true;
@@ -79,7 +92,9 @@ void core_kernel_event(struct core *core, struct core_client *client,
     compile->has_recipe = false;
     if (kernel)
         follow_event(core, lane, kernel, event);
-    if (kernel && kernel->is_recipe)
+    if (kernel && event->kind == WIRE_KERNEL_FAILED)
+        remove_use(&lane->task.usage, kernel);
+    else if (kernel && kernel->is_recipe)
         add_use(&lane->task.usage, kernel);
     compile->since_ms = core->now_ms;
     compile->state = COMPILE_NONE;

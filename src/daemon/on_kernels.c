@@ -6,7 +6,7 @@ int on_kernels_event(struct message *message)
     int64_t kind = wire_number(message->fields, WIRE_TAG_KIND);
     bool names_any = false;
 
-    if (kind < WIRE_KERNEL_WANTED || kind > WIRE_KERNEL_FOUND)
+    if (kind < WIRE_KERNEL_WANTED || kind > WIRE_KERNEL_FAILED)
         return error_set(GPUGATE_EPROTOCOL, "no such thing can happen to a kernel");
 
     struct core_kernel_event event = {

@@ -50,6 +50,7 @@ class KernelEvent(enum.IntEnum):
     BEGUN = 2
     COMPILED = 3
     FOUND = 4
+    FAILED = 5
 
 
 class AdmitRequest(ctypes.Structure):

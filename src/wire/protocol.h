@@ -220,8 +220,9 @@ enum wire_kernel_event {
     WIRE_KERNEL_WANTED = 0,   /* the task needs it next, and it is not in the cache */
     WIRE_KERNEL_AWAITED = 1,  /* the task waits for another process to compile it */
     WIRE_KERNEL_BEGUN = 2,    /* the task compiles it */
-    WIRE_KERNEL_COMPILED = 3, /* the task has done so, or has failed to */
+    WIRE_KERNEL_COMPILED = 3, /* the task has done so */
     WIRE_KERNEL_FOUND = 4,    /* it was in the cache */
+    WIRE_KERNEL_FAILED = 5,   /* the task's compile has, which it may be meant to */
 };
 
 enum wire_answer {

@@ -43,7 +43,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 static void take_reading(struct sampler_reading *reading)
 {
     for (int gpu = 0; gpu < SCRIPT_GPUS; gpu++) {
-        reading->gpus[gpu].busy = machine.busy[gpu];
+        reading->gpus[gpu].busy_percent = 100 * machine.busy[gpu];
         for (int heap = 0; heap < HEAP_COUNT; heap++)
             reading->gpus[gpu].used_bytes[heap] = machine.used_bytes[gpu] < 0
                                                       ? SAMPLER_UNKNOWN

@@ -12,7 +12,7 @@ class Unsupported(Exception):
 
 
 class Kernel(Protocol):
-    """One entry of the cache. Its key covers all that decides the compiler's output."""
+    """One entry of the cache. No test gets it from there that would have made another."""
 
     @property
     def key(self) -> str: ...
@@ -23,15 +23,13 @@ class Kernel(Protocol):
 
     def is_cached(self) -> bool: ...
 
-    def compile(self) -> None: ...
-
 
 class Listener(Protocol):
     """Hears from a compiler in a process that runs tests."""
 
     @property
     def is_listening(self) -> bool:
-        """While this is false, the compiler behaves as if it had no hooks."""
+        """While this is false, a test compiles for itself, even what a worker has made."""
 
     def compiling(self, kernel: Kernel | None) -> AbstractContextManager[None]:
         """Surrounds a compile. None stands for a kernel that must not be compiled ahead."""
@@ -49,6 +47,8 @@ class Compiler(Protocol):
     def install(self, listener: Listener) -> None:
         """Sets the hooks in a process that runs tests."""
 
+    def uninstall(self) -> None: ...
+
     def prepare(self) -> None:
         """Does once, for all of the session's processes, what each would do before a compile."""
 
@@ -57,3 +57,6 @@ class Compiler(Protocol):
 
     def resolve(self, recipe: str) -> Kernel:
         """Raises any exception if the recipe is stale or damaged."""
+
+    def compile(self, kernel: Kernel) -> None:
+        """Puts the kernel in the cache."""

@@ -45,7 +45,7 @@ class Compiles:
             folder = tempfile.mkdtemp(prefix="gpugate-compiles-")
             self._config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         locks = Locks(folder)
-        self._config.add_cleanup(lambda: os.close(locks.descriptor))
+        self._config.add_cleanup(locks.close)
         return locks
 
     def _find_compiler(self, folder: str | None) -> bool:
@@ -66,6 +66,7 @@ class Compiles:
     def _install(self) -> bool:
         if is_new := self._find_compiler(self._shared_folder):
             self._compiler.install(self)
+            self._config.add_cleanup(self._compiler.uninstall)
         return is_new
 
     @pytest.hookimpl(hookwrapper=True)
@@ -134,15 +135,16 @@ class Compiles:
     def _in_turn(self, key: str, kernels: Sequence[Kernel]) -> Iterator[None]:
         """Holds the lock. The daemon hears of a wait for it, which leaves a core idle."""
         with contextlib.ExitStack() as stack:
-            event = KernelEvent.FOUND
+            event = KernelEvent.FAILED
             stack.callback(lambda: self._tell(event, kernels))
             if not stack.enter_context(self._locks.trying(key)):
                 self._tell(KernelEvent.AWAITED, kernels)
                 stack.enter_context(self._locks.waiting_for(key))
-            if not (kernels and kernels[0].is_cached()):
-                event = KernelEvent.COMPILED
+            is_cached = any(kernel.is_cached() for kernel in kernels)
+            if not is_cached:
                 self._tell(KernelEvent.BEGUN, kernels)
             yield
+            event = KernelEvent.FOUND if is_cached else KernelEvent.COMPILED
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -171,10 +173,20 @@ class Compiles:
             return
         with self._helped_with(missing):
             for kernel in missing:
-                # The test meets any error when it comes to time that kernel.
-                with contextlib.suppress(Exception), self.compiling(kernel):
-                    if not kernel.is_cached():
-                        kernel.compile()
+                # The test meets a kernel's error when it comes to time that kernel. An error that
+                # does not come again is no kernel's, but one that a signal's handler has raised.
+                error = self._error_of(kernel)
+                if error and type(self._error_of(kernel)) is not type(error):
+                    raise error
+
+    def _error_of(self, kernel: Kernel) -> Exception | None:
+        try:
+            with self.compiling(kernel):
+                if not kernel.is_cached():
+                    self._compiler.compile(kernel)
+        except Exception as error:
+            return error
+        return None
 
     @contextlib.contextmanager
     def _helped_with(self, kernels: Sequence[Kernel]) -> Iterator[None]:

@@ -1,7 +1,12 @@
-"""One specialisation of a Triton kernel, as an entry of Triton's cache."""
+"""One specialisation of a Triton kernel, as an entry of Triton's cache.
+
+Triton's key omits the kernel's bindings and some knobs. So a compile worker leaves a digest of
+those in the entry, and a test that has others does not take the entry, but compiles for itself.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -9,8 +14,21 @@ import sys
 from collections.abc import Container
 from typing import Any
 
-from . import triton_recipes
+from . import triton_recipes, triton_state
 from .triton_references import References
+
+CONDITIONS_FILE = "gpugate-conditions"
+
+
+def suits(folder: str, conditions: str | None) -> bool:
+    """False for an entry that a compile worker has made under other conditions."""
+    path = os.path.join(folder, CONDITIONS_FILE)
+    with (
+        contextlib.suppress(FileNotFoundError, PermissionError),
+        open(path, errors="replace") as file,
+    ):
+        return file.read() == conditions
+    return True
 
 
 class TritonKernel:
@@ -23,7 +41,8 @@ class TritonKernel:
         if getattr(options, "ir_override", None):
             raise ValueError("the key does not cover the file's contents")
         references = References(source.fn, tuple(source.constants.values()))
-        self.bindings = tuple(references.bindings)
+        conditions = repr((references.bindings, triton_state.compilers_knobs()))
+        self.conditions = hashlib.sha256(conditions.encode()).hexdigest()
         self.hash = self._hash(references)
         cache = sys.modules["triton.runtime.cache"]
         self.key: str = os.path.join(cache.knobs.cache.dir, cache._base32(self.hash))
@@ -54,7 +73,6 @@ class TritonKernel:
             source.constants,
             source.attrs,
             chosen,
-            self.bindings,
         )
         return triton_recipes.write(specialisation, self._modules)
 
@@ -68,15 +86,13 @@ class TritonKernel:
         signature = dict(zip(names, wanted.types))
         source = compiler.ASTSource(wanted.function, signature, wanted.constants, wanted.attributes)
         backend = compiler.make_backend(compiler.GPUTarget(*wanted.target))
-        kernel = cls(source, backend, backend.parse_options(wanted.options), ())
-        if kernel.bindings != wanted.bindings:
-            raise ValueError("the kernel's names stood for other things in its test")
-        return kernel
+        return cls(source, backend, backend.parse_options(wanted.options), ())
 
     def is_cached(self) -> bool:
         """Triton writes this file last."""
-        return os.path.exists(os.path.join(self.key, f"__grp__{self.source.name[:150]}.json"))
+        group = os.path.join(self.key, f"__grp__{self.source.name[:150]}.json")
+        return os.path.exists(group) and suits(self.key, self.conditions)
 
-    def compile(self) -> None:
+    def compile(self) -> Any:
         compiler = sys.modules["triton.compiler.compiler"]
-        compiler.compile(self.source, target=self.backend.target, options=vars(self.options))
+        return compiler.compile(self.source, target=self.backend.target, options=vars(self.options))

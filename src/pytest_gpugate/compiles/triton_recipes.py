@@ -23,7 +23,6 @@ class Specialisation(NamedTuple):
     constants: dict[tuple[int, ...], object]
     attributes: dict[tuple[int, ...], object]
     options: dict[str, object]  # those that are not the compiler's defaults
-    bindings: tuple[str, ...]  # see triton_references
 
 
 def _find_function(module: str, name: str) -> Any:

@@ -6,8 +6,7 @@ that it reads by a plain name. The key omits any other value, such as a constexp
 the patch. So only a kernel whose every reference is of a known kind is compiled ahead.
 
 The key also omits which of Triton's own functions or types a name stands for, and the defaults of
-the functions that a kernel calls. Those are the kernel's bindings. A recipe lists them, and is
-stale where they differ.
+the functions that a kernel calls. Those are the kernel's bindings.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ import ast
 import functools
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 _ABSENT = object()
@@ -28,6 +27,13 @@ class Uncovered(Exception):
 
 def _is_tritons(name: object) -> bool:
     return isinstance(name, str) and name.partition(".")[0] == "triton"
+
+
+def _defining_module(value: Any) -> object:
+    """functools.wraps() gives a function the name of another's module, but not its globals."""
+    if isinstance(value, FunctionType):
+        return value.__globals__.get("__name__")
+    return getattr(value, "__module__", None)
 
 
 def _paths_in(node: ast.AST) -> Iterator[tuple[str, ...]]:
@@ -107,8 +113,8 @@ class References:
             is_covered = not owner or _is_tritons(owner)  # a builtin, or an error
         elif isinstance(value, self._language.constexpr):
             is_covered = not owner and self._is_plain(value)
-        elif owner == "math" or _is_tritons(getattr(value, "__module__", None)):
-            is_covered = self._add_binding(owner, name, value)
+        elif owner == "math" or _is_tritons(_defining_module(value)):
+            is_covered = self._add_binding(path, owner, value)
         elif isinstance(value, self._callable) and not rest and not _is_tritons(owner):
             is_covered = True
             self._add_function(value)
@@ -117,11 +123,9 @@ class References:
         if not is_covered:
             raise Uncovered
 
-    def _add_binding(self, owner: str, name: str, value: Any) -> bool:
-        """Adds one of Triton's own objects, unless it is read from Triton under its own name."""
+    def _add_binding(self, path: tuple[str, ...], owner: str, value: Any) -> bool:
         own_name = getattr(value, "__name__", None) or str(value)
         if own_name == "static_print":  # a test may be looking for what the compile prints
             return False
-        if not _is_tritons(owner) or (callable(value) and own_name != name):
-            self.bindings.append(f"{name}={getattr(value, '__module__', owner)}.{own_name}")
+        self.bindings.append(repr((path, owner, getattr(value, "__module__", ""), own_name)))
         return True

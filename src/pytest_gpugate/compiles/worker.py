@@ -25,11 +25,14 @@ from .locks import Locks
 _GROWTH_MAX_BYTES = 4 << 30  # of host memory, beyond what the worker was forked with
 _F_SETSIG = 10
 
+# A test may replace these.
+_exit, _os_fork, _waitpid = os._exit, os.fork, os.waitpid
+
 
 def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python and JAX warn of their threads
-        return os.fork()
+        return _os_fork()
 
 
 def _detach(lifeline: int) -> None:
@@ -109,25 +112,25 @@ class Workers:
         self._locks = locks
         self._find = find
         self._audience = audience
-        lifeline, self._end = os.pipe()
+        self._lifeline, self._end = os.pipe()
+        self._pipe = os.fstat(self._end)
         try:
             pid = _fork()
             if pid == 0:
-                self._run(lifeline)
+                self._run(self._lifeline)
             with contextlib.suppress(ChildProcessError):
-                os.waitpid(pid, 0)
-        except OSError:
-            os.close(self._end)
+                _waitpid(pid, 0)
+        except BaseException:
+            self.stop()
             raise
-        finally:
-            os.close(lifeline)
 
     def stop(self) -> None:
-        # A fork that a test has left running would keep the pipe open.
+        """Writes to the pipe, because a fork that a test has left running would keep it open."""
         with contextlib.suppress(OSError):
-            os.write(self._end, b"\0")
-        with contextlib.suppress(OSError):
-            os.close(self._end)
+            if os.path.samestat(os.fstat(self._end), self._pipe):  # a test may have closed it
+                os.write(self._end, b"\0")
+                os.close(self._end)
+                os.close(self._lifeline)
 
     def _run(self, lifeline: int) -> NoReturn:
         try:
@@ -139,7 +142,7 @@ class Workers:
                     while self._serve():
                         pass
         finally:
-            os._exit(0)
+            _exit(0)
 
     def _prepare(self) -> None:
         _leave_pytest()
@@ -168,5 +171,5 @@ class Workers:
             if kernel.is_cached():
                 return False
             _capture_output()
-            kernel.compile()
+            self._compiler.compile(kernel)
             return True

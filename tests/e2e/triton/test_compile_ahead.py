@@ -24,6 +24,10 @@ def await_workers():
     '''Keeps the test from compiling for itself what the workers are expected to.'''
     until(lambda: len(logged("worker")) >= int(os.environ.get("AHEAD", 0)))
 
+def await_cache():
+    cache = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+    until(lambda: len(list(cache.glob("*/__grp__*"))) >= int(os.environ.get("AHEAD", 0)))
+
 @triton.jit
 def plain(X, VALUE: tl.constexpr):
     tl.store(X, VALUE)
@@ -32,8 +36,7 @@ def plain(X, VALUE: tl.constexpr):
 THREE_KERNELS = """
 @pytest.mark.parametrize("value", [3.5, float("inf"), 7])
 def test_plain(value):
-    cache = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
-    until(lambda: len(list(cache.glob("*/__grp__*"))) >= int(os.environ["AHEAD"]))
+    await_cache()
     assert "tt.store" in launch(plain, value)
 """
 
@@ -188,10 +191,8 @@ def test_a_kernel_that_takes_a_jit_function_is_compiled_ahead(suite):
 
 # Each kernel stores 1 unless its test patches it to store 2, which Triton's key does not show.
 PATCHED = """
-import sys, settings
+import settings
 from settings import get_value
-this = sys.modules[__name__]
-pick = tl.minimum
 
 @triton.jit
 def by_module(X): tl.store(X, settings.VALUE)
@@ -205,16 +206,12 @@ def by_callee(X): tl.store(X, get_value())
 @triton.jit
 def by_argument(X, FUNCTION: tl.constexpr): tl.store(X, FUNCTION())
 
-@triton.jit
-def by_alias(X): tl.store(X, pick(tl.full((), 1, tl.int32), 2))
-
-@pytest.mark.parametrize("name", ["module", "class", "callee", "argument", "alias"])
+@pytest.mark.parametrize("name", ["module", "class", "callee", "argument"])
 def test_patched(name, monkeypatch):
     await_workers()
     if not os.environ.get("UNPATCHED"):
         monkeypatch.setattr(settings, "VALUE", tl.constexpr(2))
         monkeypatch.setattr(settings.Settings, "VALUE", tl.constexpr(2))
-        monkeypatch.setattr(this, "pick", tl.maximum)
     arguments = [get_value] if name == "argument" else []
     assert "2.000000e+00" in launch(globals()[f"by_{name}"], *arguments)
 
@@ -241,10 +238,107 @@ def test_a_kernel_that_reads_what_the_key_omits_is_never_compiled_ahead(suite):
     suite.write(PATCHED)
     suite.log.write_text("")
     run_bare(suite.rig, env={"UNPATCHED": "1"})
-    assert "5 failed, 1 passed" in run_bare(suite.rig).stdout
-    suite.run(passes=6)
-    suite.run(passes=6, ahead=1)
+    assert "4 failed, 1 passed" in run_bare(suite.rig).stdout
+    suite.run(passes=5)
+    suite.run(passes=5, ahead=1)
     assert suite.compiles("worker") == ["worker plain 1"]
+
+
+CHANGED = """
+import functools, sys
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.language.extra import libdevice
+this, pick, library = sys.modules[__name__], tl.minimum, tl.math
+WAY = os.environ.get("WAY")
+
+@triton.jit
+def kernel(X):
+    tl.store(X, library.exp(pick(tl.load(X), 2.0)).to(tl.float16))
+
+@pytest.mark.gpugate(compile_ahead=WAY != "marker")
+def test_changes(monkeypatch):
+    await_cache()
+    changes = {
+        "function's alias": (this, "pick", tl.maximum),
+        "wrapped alias": (this, "pick", functools.wraps(pick)(lambda *a, **k: tl.maximum(*a, **k))),
+        "module's alias": (this, "library", libdevice),
+        "type": (tl, "float16", tl.float64),
+        "compiler": (CUDABackend, "make_cubin", functools.partialmethod(CUDABackend.make_cubin)),
+        "knob": (triton.knobs.compilation, "front_end_debugging", True),
+        "listener": (triton.knobs.compilation, "listener", lambda **_: None),
+    }
+    if WAY in changes:
+        monkeypatch.setattr(*changes[WAY])
+    launch(kernel)
+
+def test_same():
+    kernel.device_caches.clear()
+    launch(kernel)
+"""
+WAYS = ["function's alias", "wrapped alias", "module's alias", "type", "compiler", "knob"]
+
+
+def test_a_test_that_has_changed_anything_does_not_take_a_workers_kernel(suite):
+    suite.write(CHANGED)
+    suite.run(passes=2)
+    records = suite.records()
+    suite.run(passes=2, ahead=1)
+    assert suite.compiles() == ["worker kernel"]
+    for way in *WAYS, "listener", "marker":
+        suite.replace_history(records)
+        suite.run(passes=2, ahead=1, WAY=way)
+        assert suite.compiles() == ["worker kernel", "test kernel"], way
+
+
+def test_a_tuning_leaves_the_tests_alarm_hooks_and_mocks_alone(suite):
+    suite.write(
+        TUNING,
+        """
+        def test_alarm(monkeypatch):
+            def ring(who, source):
+                if who == "test" and not notes():
+                    note("rung")
+                    raise ZeroDivisionError
+
+            monkeypatch.setattr(triton_driver, "before_compile", ring)
+            with pytest.raises(ZeroDivisionError):
+                launch(tuned(plain))
+
+        def test_pre_hook():
+            chosen = {"value": 0}
+            configs = [
+                triton.Config({}, num_warps=n, pre_hook=lambda _: chosen.update(value=9))
+                for n in (1, 2)
+            ]
+            inner = triton.heuristics({"VALUE": lambda _: note(chosen["value"]) or 9})(plain)
+            launch(triton.autotune(configs, [])(inner))
+            assert "0" not in notes()
+
+        def test_mocks(monkeypatch):
+            @triton.jit
+            def inner(X, VALUE: tl.constexpr):
+                tl.store(X, VALUE)
+
+            monkeypatch.setattr(os, "_exit", lambda status: None)
+            launch(tuned(inner))
+        """,
+    )
+    suite.rig.configure(cpu_slots=1)
+    suite.rig.stop_daemon()
+    suite.rig.start_daemon()
+    suite.run(passes=3)
+
+
+def test_a_program_that_calls_pytest_gets_triton_back_as_it_was(suite):
+    suite.write("def test_nothing(): pass")
+    program = """if True:
+        import pytest, triton
+        def hooks(): return triton.JITFunction._do_compile, triton.runtime.cache.triton_key
+        before = hooks()
+        assert pytest.main(["-p", "no:cacheprovider"]) == 0 and hooks() == before
+    """
+    result = suite.rig.run(suite.rig.gated([PYTHON, "-c", program]))
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_a_test_meets_its_own_errors_warnings_and_output(suite):
@@ -301,7 +395,7 @@ def test_a_test_meets_its_own_errors_warnings_and_output(suite):
             launch(calls_python)
     """)
     suite.run(passes=5)
-    suite.run(passes=5, ahead=6)
+    suite.run(passes=5, ahead=5)
     assert suite.compiles("worker").count("worker plain 1") == 2
     assert suite.compiles("test") == [f"test plain {n}" for n in (1, 2, 3)] + ["test wrong 5"]
     assert notes(suite.rig) == ["too large"]
