@@ -92,6 +92,47 @@ def suite_overhead(rig: Any) -> None:
     print(f"300 tests of 0.1 s that never wait: {bare:.1f} s bare, {gated / bare - 1:+.1%} gated")
 
 
+TRITON_SUITE = """
+import time, pytest, triton, triton.language as tl
+from triton_driver import Pointer
+
+def time_it(launch, quantiles):
+    launch()
+    time.sleep(0.01)
+    return [1.0]
+
+@triton.jit
+def kernel(X, CASE: tl.constexpr, TILE: tl.constexpr):
+    places = X + tl.arange(0, TILE)
+    tl.store(places, tl.exp(tl.load(places)) + CASE)
+
+@pytest.mark.parametrize("case", range(300))
+def test_it(case):
+    time.sleep(0.1)
+    kernel[(1,)](Pointer(), case, 8)
+    if case % 30 == 0:
+        configs = [triton.Config({"TILE": 16 << n}) for n in range(10)]
+        triton.autotune(configs, [], do_bench=time_it)(kernel)[(1,)](Pointer(), case)
+"""
+
+
+def warm_cache(rig: Any) -> None:
+    rig.write("test_triton.py", TRITON_SUITE)
+    shutil.copy(ROOT / "tests/emulator/triton_driver.py", rig.work)
+    rig.env |= {"TRITON_CACHE_DIR": str(rig.work / "triton"), "COMPILES": "/dev/null"}
+    command = [BUILD / "triton-3.6.0/bin/python", *PYTEST[1:], "test_triton.py"]
+    times: dict[bool, list[float]] = {True: [], False: []}
+    output_of(rig, rig.gated(command))
+    for _ in range(5):
+        times[True].append(seconds_for(rig, rig.gated(command)))
+        options = ["--no-compile-ahead"]
+        other_project = ["env", "GPUGATE_PROJECT=other", *rig.gated(command, *options)]
+        times[False].append(seconds_for(rig, other_project))
+    on, off = statistics.median(times[True]), statistics.median(times[False])
+    print(f"400 kernels in a warm cache: {off:.1f} s, {on / off - 1:+.1%} with compile workers")
+    (rig.work / "test_triton.py").unlink()
+
+
 def scaling(rig: Any) -> None:
     for count in (10_000, 100_000):
         write_suite(rig, count, "pass")
@@ -208,6 +249,7 @@ MEASURES = (
     calls,
     wake_up,
     suite_overhead,
+    warm_cache,
     scaling,
     compiles_overlap,
     more_cards,

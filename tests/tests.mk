@@ -184,7 +184,8 @@ $(TEST_BUILD)/instant/libamdhip64.so: tests/emulator/instant.c
 	$(call say,CC,$@)
 	$(Q)$(STAND_IN) $< -o $@
 
-bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(VENV)/ready
+bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(VENV)/ready \
+	$(BUILD)/triton-3.6.0/ready
 	$(Q)BUILD=$(BUILD) $(VENV_PYTHON) scripts/bench.py
 
 include tests/lint.mk
