@@ -212,6 +212,22 @@ START_TEST(further_workers_start_once_the_first_tests_have_shown_their_sizes)
 }
 END_TEST
 
+START_TEST(a_large_test_keeps_no_late_worker_of_the_first_wave_out)
+{
+    struct actor *first = actor_join(WIRE_LANE_WORKER);
+
+    ck_assert_int_eq(actor_next(first), WIRE_SEND_PLAN);
+    for (int i = 0; i < CROWD; i++)
+        core_plan_add(first->client, &(struct core_group_spec){.index = i});
+    core_plan_seal(machine.core, first->client);
+    actor_next(first);
+    actor_begin(first, "large", 0, true);
+    actor_ask(first, WIRE_KIND_CONTEXT, 1, 0);
+    actor_allocate(first, 14);
+    ck_assert_int_eq(actor_next(actor_join(WIRE_LANE_WORKER)), WIRE_RUN_GROUP);
+}
+END_TEST
+
 START_TEST(all_workers_start_together_on_a_large_gpu)
 {
     machine_set_sizes(80, 80);
@@ -233,5 +249,6 @@ void add_plan_tests(TCase *tests)
                         0, COUNT_OF(waits));
     tcase_add_loop_test(tests, further_workers_start_once_the_first_tests_have_shown_their_sizes, 0,
                         COUNT_OF(first_tests));
+    tcase_add_test(tests, a_large_test_keeps_no_late_worker_of_the_first_wave_out);
     tcase_add_test(tests, all_workers_start_together_on_a_large_gpu);
 }

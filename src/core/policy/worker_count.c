@@ -119,14 +119,21 @@ static bool is_unsized(const struct core *core, const struct core_lane *lane)
 
 bool worker_count_has_spare_load(const struct core *core, int p, int64_t spare_load_bytes)
 {
-    int64_t largest_bytes = core->pools[p].recent_peak_bytes;
+    const struct core_pool *pool = &core->pools[p];
+    int64_t largest_bytes = pool->recent_peak_bytes;
     int64_t unsized = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         unsized += lane->main_pool == p && is_unsized(core, lane);
         largest_bytes = max64(largest_bytes, lane->accounts[p].claim_bytes);
     }
-    return largest_bytes + (unsized ? unsized + 1 : 0) * UNSIZED_LOAD_BYTES <= spare_load_bytes;
+    /* One large test is no reason to keep the first wave small, as the rest may all be small. */
+    if ((pool->context_count + 1) * UNSIZED_LOAD_BYTES <= pool->reclaimable_bytes)
+        largest_bytes = 0;
+
+    int64_t load_bytes = largest_bytes + (unsized ? unsized + 1 : 0) * UNSIZED_LOAD_BYTES;
+
+    return !load_bytes || load_bytes <= spare_load_bytes;
 }
 
 /* How many more workers the pool could keep busy with tests like the recent ones. */
