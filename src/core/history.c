@@ -6,6 +6,7 @@
 #include "core/core.h"
 #include "core/ledger/claims.h"
 #include "core/ledger/lane.h"
+#include "core/usage.h"
 #include "util/xalloc.h"
 
 size_t core_family_length(const char *name)
@@ -137,7 +138,9 @@ void history_add(struct core *core, const struct core_lane *lane,
                     scale64(task->usage.wanted_bytes, CLAIM_RAISE_PERCENT, 100));
     list_append(&core->history, &record->link);
     if (info->verdict == GPUGATE_VERDICT_PASSED) {
-        claims_learn(lane->run, claims_family(record->name), &record->footprint);
+        struct core_footprint sibling = usage_with_compiles(&task->usage, record->footprint);
+
+        claims_learn(lane->run, claims_family(record->name), &sibling);
         claims_guess_again(core, lane->run);
     }
 }

@@ -160,6 +160,12 @@ static void charge_running(const struct core_pool *pool, struct usage *usage, in
         usage->shared_ms += (double)ms * pool->busy_percent / 100 * (1 - 1.0 / pool->holder_count);
 }
 
+static void charge_compile(struct usage *usage, int64_t ms)
+{
+    usage->compile_ms += ms;
+    usage->compile_byte_ms += (double)usage->held_bytes * (double)ms;
+}
+
 void usage_advance(struct core *core, int64_t now_ms)
 {
     int64_t elapsed_ms = now_ms - core->now_ms;
@@ -173,8 +179,7 @@ void usage_advance(struct core *core, int64_t now_ms)
         if (lane->request_count)
             charge_wait(core, lane, now_ms);
         else if (lane->task.compile.has_recipe)
-            usage->compile_ms += elapsed_ms,
-                usage->compile_byte_ms += (double)usage->held_bytes * (double)elapsed_ms;
+            charge_compile(usage, elapsed_ms);
         else
             charge_running(&core->pools[lane->main_pool], usage, elapsed_ms);
     }
@@ -185,6 +190,17 @@ void usage_advance(struct core *core, int64_t now_ms)
         if (now_ms - pool->recent_peak_ms > RECENT_PEAK_MS)
             pool->recent_peak_bytes = 0;
     }
+}
+
+struct core_footprint usage_with_compiles(const struct usage *usage,
+                                          struct core_footprint footprint)
+{
+    if (!usage->compile_ms)
+        return footprint;
+    footprint.duration_ms += usage->compile_ms;
+    footprint.mean_bytes = (int64_t)((usage->held_byte_ms + usage->compile_byte_ms) /
+                                     (double)(usage->running_ms + usage->compile_ms));
+    return footprint;
 }
 
 void usage_add_to_recent(struct core *core, const struct core_lane *lane)

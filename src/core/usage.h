@@ -25,5 +25,9 @@ void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
 /* Charges the time up to `now_ms` to each task and pool, as running or as waiting. */
 void usage_advance(struct core *core, int64_t now_ms);
 
+/* A task's footprint for a sibling with no history, whose kernels cannot be ready either. */
+struct core_footprint usage_with_compiles(const struct usage *usage,
+                                          struct core_footprint footprint);
+
 /* Adds a task that has ended to its pool's recent load. */
 void usage_add_to_recent(struct core *core, const struct core_lane *lane);

@@ -230,18 +230,46 @@ void claims_guess_again(struct core *core, const struct core_run *run)
     }
 }
 
+/* The waiter's own running time shows how long a task of this run may pause before it grows. */
+static bool delays_larger_holder(const struct core *core, const struct core_lane *lane)
+{
+    LIST_EACH (struct core_request, request, &core->requests) {
+        const struct core_task *waiter = &request->client->lane->task;
+
+        if (waiter->holder && request->spec.amounts[0].bytes > lane->task.usage.peak_bytes &&
+            task_quiet_ms(core, lane) >= LONG_HOLDER_MS + waiter->usage.running_ms)
+            return true;
+    }
+    return false;
+}
+
+/* A guess that neither history nor a sibling supports gives way to what a larger task needs. */
+static bool guess_has_lapsed(const struct core *core, const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+
+    return task->holder && task->rerunnable && !task->history.known && !task->origin.claim_bytes &&
+           !kept_of(map_get(&lane->run->families, claims_family(task->name))) &&
+           delays_larger_holder(core, lane);
+}
+
 void claims_relax(struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (lane->request_count ||
-            core->now_ms - lane->task.grew_ms < core->times.stopped_growing_ms)
+        if (lane->request_count)
             continue;
+
+        bool has_stopped = core->now_ms - lane->task.grew_ms >= core->times.stopped_growing_ms;
+        bool has_lapsed = guess_has_lapsed(core, lane);
+
         EACH_POOL (p, core) {
             struct lane_account *account = &lane->accounts[p];
+            int64_t peak_bytes = max64(max64(lane->task.usage.peak_bytes, account->taken_bytes), 1);
 
-            if (account->claim_bytes == CLAIM_EVERYTHING)
-                account->claim_bytes =
-                    max64(max64(lane->task.usage.peak_bytes, account->taken_bytes), 1);
+            if (account->claim_bytes == CLAIM_EVERYTHING ? has_stopped : has_lapsed) {
+                account->claim_bytes = min64(account->claim_bytes, peak_bytes);
+                account->mean_bytes = min64(account->mean_bytes, peak_bytes);
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ int64_t claims_load_bytes(int64_t mean_bytes, int64_t peak_bytes);
 /* Sets or raises the task's claim on a pool, so that it covers `bytes` more than it has taken. */
 void claims_cover(const struct core *core, struct core_lane *lane, int p, int64_t bytes);
 
-/* Shrinks the claims of tasks that claimed everything and have stopped growing. */
+/* Shrinks the claims of tasks that have stopped growing, if nothing known supports those claims. */
 void claims_relax(struct core *core);
 
 size_t claims_family_length(const char *name);

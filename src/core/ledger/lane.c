@@ -240,3 +240,10 @@ bool task_can_be_aborted(const struct core_lane *lane)
     return lane->task.rerunnable && lane->state != LANE_ABORTING &&
            lane->task.origin.attempt < VICTIM_ATTEMPTS_MAX;
 }
+
+int64_t task_quiet_ms(const struct core *core, const struct core_lane *lane)
+{
+    const struct core_task *task = &lane->task;
+
+    return task->compile.state ? 0 : core->now_ms - max64(task->grew_ms, task->compile.since_ms);
+}

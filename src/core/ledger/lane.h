@@ -146,3 +146,6 @@ bool task_met_reset(const struct core *core, const struct core_lane *lane);
 bool task_bypasses_gate(const struct core_lane *lane);
 
 bool task_can_be_aborted(const struct core_lane *lane);
+
+/* How long ago the lane's task last asked for memory, or had a kernel compiled. */
+int64_t task_quiet_ms(const struct core *core, const struct core_lane *lane);

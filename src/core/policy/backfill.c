@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/ledger/claims.h"
+#include "core/ledger/lane.h"
 #include "core/ledger/request.h"
 #include "core/policy/banker.h"
 #include "util/xalloc.h"
@@ -27,8 +28,7 @@ static int64_t remaining_ms(const struct core_lane *lane)
     return left_ms > 0 ? left_ms : task->usage.compile_ms - left_ms;
 }
 
-/* A holder that has been silent for long may be waiting for the request, which a stall must show.
- */
+/* A holder that is overdue and quiet may be waiting for the request, which a stall must show. */
 static bool will_end(const struct core *core, const struct core_lane *holder,
                      const struct core_request *request, int64_t kept_since_ms)
 {
@@ -36,7 +36,9 @@ static bool will_end(const struct core *core, const struct core_lane *holder,
 
     return holder != request->client->lane &&
            (task->began_ms <= kept_since_ms || task->origin.age < request->age) &&
-           core->now_ms - max64(task->grew_ms, request->since_ms) < core->times.stall_busy_ms;
+           (task->usage.running_ms < task->history.duration_ms ||
+            min64(task_quiet_ms(core, holder), core->now_ms - request->since_ms) <
+                core->times.stall_busy_ms);
 }
 
 static int compare_endings(const void *a, const void *b)
@@ -123,5 +125,8 @@ bool backfill_forbids(const struct core *core, const struct core_request *reques
         expected = lane->task.history.known
                        ? lane->task.history
                        : claims_typical(lane->run, claims_family(lane->task.name));
+    /* A blind guess must not bar the first of a family, from which the others would be sized. */
+    if (!expected.known && lane->task.rerunnable && pool->kept.in_ms)
+        return request_cost_bytes(core, request, amount) > backfill_room_bytes(pool, &expected);
     return backfill_whole_need_bytes(core, request, amount) > backfill_room_bytes(pool, &expected);
 }

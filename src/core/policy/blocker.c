@@ -35,6 +35,9 @@ static bool overfills(const struct core *core, const struct core_request *reques
 
     if (request->spec.kind != WIRE_KIND_ALLOCATION || lane->task.holder || lane->task.dispatched)
         return false;
+    /* A waiter's load is not on the GPU yet, and the rule of order has left room for it. */
+    if (pool->kept.in_ms)
+        return false;
     /* Tasks that fit in the part that is left unfilled keep nobody out, however large. */
     if (!pool->holder_count ||
         pool->load_bytes <= pool->reclaimable_bytes * (100 - FILL_PERCENT) / 100)

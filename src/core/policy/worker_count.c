@@ -125,7 +125,8 @@ bool worker_count_has_spare_load(const struct core *core, int p, int64_t spare_l
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         unsized += lane->main_pool == p && is_unsized(core, lane);
-        largest_bytes = max64(largest_bytes, lane->accounts[p].claim_bytes);
+        if (!lane->task.holder || task_quiet_ms(core, lane) < LONG_HOLDER_MS)
+            largest_bytes = max64(largest_bytes, lane->accounts[p].claim_bytes);
     }
     /* One large test is no reason to keep the first wave small, as the rest may all be small. */
     if ((pool->context_count + 1) * UNSIZED_LOAD_BYTES <= pool->reclaimable_bytes)
