@@ -152,7 +152,8 @@ class Triton:
 
     @contextlib.contextmanager
     def _expecting(self, kernel: TritonKernel | None) -> Iterator[None]:
-        former, self._thread.conditions = self._thread.conditions, kernel and kernel.conditions
+        former = self._thread.conditions
+        self._thread.conditions = kernel.conditions if kernel else None
         try:
             yield
         finally:
