@@ -1,5 +1,6 @@
 """Compile workers make kernels that run on the real GPU, and stay off that GPU themselves."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -42,7 +43,12 @@ def test_in_a_test():
 
 
 def processes_in(folder):
-    return [each for each in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(each) == folder]
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(link) == folder:
+                found.append(link)
+    return found
 
 
 def test_kernels_that_were_compiled_ahead_give_the_right_results(tmp_path):
@@ -71,5 +77,5 @@ def test_kernels_that_were_compiled_ahead_give_the_right_results(tmp_path):
         summary = json.loads((tmp_path / "summary.json").read_text())
         assert "1 passed" in result.stdout
         assert summary["work"]["compiled_ahead_used"] >= 2
-        assert summary["peak_bytes"] < 1 << 30  # one context
+        assert summary["peak_bytes"] < 1 << 30  # one context, if the GPU has no other user
         assert processes_in(str(tmp_path)) == []
