@@ -37,14 +37,14 @@ def seconds_for(rig: Any, command: Sequence[object]) -> float:
 
 
 def replay(rig: Any) -> None:
-    for options in ([], ["--history"]):
-        trace = ROOT / "tests/traces/liger.jsonl"
-        result = json.loads(rig.gpugate("simulate", "--json", *options, trace).stdout)
-        print(
-            f"Liger trace, {'with' if options else 'no'} history: "
-            f"{result['wall_ms'] / 1000:.1f} s, {result['reruns']} reruns "
-            f"(lower bound {result['lower_bound_ms'] / 1000:.1f} s)"
-        )
+    for trace in sorted(ROOT.glob("tests/traces/*.jsonl")):
+        for options in ([], ["--history"]):
+            result = json.loads(rig.gpugate("simulate", "--json", *options, trace).stdout)
+            print(
+                f"{trace.name}, {'with' if options else 'no'} history: "
+                f"{result['wall_ms'] / 1000:.1f} s, {result['reruns']} reruns "
+                f"(lower bound {result['lower_bound_ms'] / 1000:.1f} s)"
+            )
 
 
 def calls(rig: Any) -> None:
@@ -123,7 +123,7 @@ def warm_cache(rig: Any) -> None:
     command = [BUILD / "triton-3.6.0/bin/python", *PYTEST[1:], "test_triton.py"]
     times: dict[bool, list[float]] = {True: [], False: []}
     output_of(rig, rig.gated(command))
-    for _ in range(5):
+    for _ in range(12):
         times[True].append(seconds_for(rig, rig.gated(command)))
         options = ["--no-compile-ahead"]
         other_project = ["env", "GPUGATE_PROJECT=other", *rig.gated(command, *options)]
