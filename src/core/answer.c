@@ -1,5 +1,7 @@
 #include "core/answer.h"
 
+#include <stdlib.h>
+
 #include "core/core.h"
 #include "core/invariants.h"
 #include "core/ledger/claims.h"
@@ -129,15 +131,14 @@ void answer_grant(struct core *core, struct core_request *request, enum wire_ans
         evidence->refused_gpu = gpu_bit(core->pools[first->pool].gpu);
     lane->task.holder |= takes_memory && !request_adds_floor(request);
 
-    list_remove(&request->link);
-    totals_refresh(core);
+    request_dequeue(core, request);
     EACH_AMOUNT (amount, request)
         if (takes_memory)
             claims_cover(core, lane, amount->pool, 0);
     if (request_is_start(request))
         usage_note_company(core);
     usage_observe(core, lane);
-    request_drop(request);
+    free(request);
 }
 
 struct core_decision answer_refusal(const struct core *core, const struct core_request *request,
@@ -159,8 +160,7 @@ void answer_refuse(struct core *core, struct core_request *request, enum wire_an
     if (answer != WIRE_WOULD_WAIT)
         request->client->lane->task.evidence.refused_gpu = gpu_bit(core->pools[amount->pool].gpu);
     answer_post(core, answer_refusal(core, request, answer, amount));
-    request_drop(request);
-    totals_refresh(core);
+    request_drop(core, request);
 }
 
 void answer_worker(struct core *core, struct core_lane *lane, enum wire_answer answer,

@@ -212,7 +212,7 @@ void core_client_close(struct core *core, struct core_client *client)
 {
     LIST_EACH (struct core_request, request, &core->requests)
         if (request->client == client)
-            request_drop(request);
+            request_drop(core, request);
     for (size_t i = 0; i < core->decision_count; i++)
         if (core->decisions[i].client == client)
             core->decisions[i].client = NULL;

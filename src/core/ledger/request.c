@@ -4,6 +4,7 @@
 
 #include "core/ledger/lane.h"
 #include "core/ledger/ledger.h"
+#include "core/ledger/totals.h"
 
 static uint64_t age_of_head(const struct core *core)
 {
@@ -39,9 +40,15 @@ void request_enqueue(struct core *core, struct core_request *request)
     list_append(before, &request->link);
 }
 
-void request_drop(struct core_request *request)
+void request_dequeue(struct core *core, struct core_request *request)
 {
     list_remove(&request->link);
+    totals_refresh(core);
+}
+
+void request_drop(struct core *core, struct core_request *request)
+{
+    request_dequeue(core, request);
     free(request);
 }
 

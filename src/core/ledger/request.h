@@ -10,7 +10,10 @@
 uint64_t request_new_age(struct core *core, const struct core_lane *lane);
 
 void request_enqueue(struct core *core, struct core_request *request);
-void request_drop(struct core_request *request);
+
+/* These refresh the totals, which point to queued requests. Dropping one also frees it. */
+void request_dequeue(struct core *core, struct core_request *request);
+void request_drop(struct core *core, struct core_request *request);
 
 uint64_t request_gpus(const struct core *core, const struct core_request *request);
 
