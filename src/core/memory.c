@@ -87,11 +87,12 @@ void core_context_closed(struct core *core, struct core_client *client, int pool
 }
 
 /* Waiters take turns in the room that is kept, so the largest counts, and the earliest. */
-static void keep_room_for(struct core *core, struct core_request *request)
+static void keep_room_for(struct core *core, struct core_request *request,
+                          struct holder_order *order)
 {
     request->awaits_long_holder = false;
     EACH_AMOUNT (amount, request) {
-        struct kept_room own = backfill_room_to_keep(core, request, amount);
+        struct kept_room own = backfill_room_to_keep(core, request, amount, order);
         struct kept_room *kept = &core->pools[amount->pool].kept;
 
         if (!own.bytes || !blocker_is_memory(core, request))
@@ -169,16 +170,19 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
     answer_refuse(core, request, answer, amount);
 }
 
-static void consider(struct core *core, struct core_request *request)
+static void consider(struct core *core, struct core_request *request, struct holder_order *order)
 {
     placement_aim(core, request);
 
     struct admission admission = admission_choose(core, request);
 
     request->blocker = admission.blocker;
-    if (admission.blocker)
-        keep_room_for(core, request);
-    else if (admission.answer == WIRE_GRANTED || admission.answer == WIRE_GRANTED_WITHOUT_ROOM)
+    if (admission.blocker) {
+        keep_room_for(core, request, order);
+        return;
+    }
+    backfill_forget(order);
+    if (admission.answer == WIRE_GRANTED || admission.answer == WIRE_GRANTED_WITHOUT_ROOM)
         answer_grant(core, request, admission.answer);
     else
         refuse(core, request, admission.answer, admission.amount);
@@ -186,12 +190,15 @@ static void consider(struct core *core, struct core_request *request)
 
 void memory_pass(struct core *core)
 {
+    struct holder_order order = {0};
+
     EACH_POOL (p, core)
         core->pools[p].kept = (struct kept_room){0};
     LIST_EACH (struct core_request, request, &core->requests)
         if (request_from_holder(request))
-            consider(core, request);
+            consider(core, request, &order);
     LIST_EACH (struct core_request, request, &core->requests)
         if (!request_from_holder(request))
-            consider(core, request);
+            consider(core, request, &order);
+    backfill_forget(&order);
 }

@@ -9,6 +9,7 @@
 #include "util/xalloc.h"
 
 struct ending {
+    const struct core_lane *holder;
     int64_t in_ms, bytes;
 };
 
@@ -50,33 +51,52 @@ static int compare_endings(const void *a, const void *b)
                                          : compare64(first->bytes, second->bytes);
 }
 
+void backfill_forget(struct holder_order *order)
+{
+    free(order->endings);
+    *order = (struct holder_order){0};
+}
+
+static void order_holders(const struct core *core, int p, struct holder_order *order)
+{
+    if (order->pool == &core->pools[p])
+        return;
+    backfill_forget(order);
+    order->pool = &core->pools[p];
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        if (!lane->accounts[p].holding_bytes)
+            continue;
+        order->endings = xgrow(order->endings, order->count, sizeof *order->endings);
+        order->endings[order->count++] =
+            (struct ending){lane, lane->request_count ? INT64_MAX : remaining_ms(lane),
+                            lane->accounts[p].holding_bytes};
+    }
+    if (order->count)
+        qsort(order->endings, order->count, sizeof *order->endings, compare_endings);
+}
+
 /* Takes off `need_bytes` what the first holders to end will give back, until the rest fits. */
 static struct kept_room beyond_holders(const struct core *core, const struct core_request *request,
-                                       int p, int64_t need_bytes, int64_t kept_since_ms)
+                                       int p, int64_t need_bytes, int64_t kept_since_ms,
+                                       struct holder_order *order)
 {
     const struct core_pool *pool = &core->pools[p];
     int64_t free_bytes = pool->room_bytes + pool->pending_free_bytes;
     struct kept_room kept = {need_bytes, 0};
-    struct ending *endings = NULL;
-    size_t count = 0;
 
     if (need_bytes <= free_bytes)
         return kept;
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        if (!lane->accounts[p].holding_bytes || !will_end(core, lane, request, kept_since_ms))
+    order_holders(core, p, order);
+    for (size_t i = 0; i < order->count && kept.bytes > free_bytes; i++) {
+        const struct ending *ending = &order->endings[i];
+
+        if (!will_end(core, ending->holder, request, kept_since_ms))
             continue;
-        endings = xgrow(endings, count, sizeof *endings);
-        endings[count++] = (struct ending){lane->request_count ? INT64_MAX : remaining_ms(lane),
-                                           lane->accounts[p].holding_bytes};
+        kept.bytes -= ending->bytes;
+        /* A holder that is itself waiting ends last, and no time can be told for that. */
+        if (ending->in_ms != INT64_MAX)
+            kept.in_ms = ending->in_ms;
     }
-    if (count)
-        qsort(endings, count, sizeof *endings, compare_endings);
-    /* A holder that is itself waiting ends last, and no time can be told for that. */
-    for (size_t i = 0; i < count && kept.bytes > free_bytes; i++) {
-        kept.bytes -= endings[i].bytes;
-        kept.in_ms = endings[i].in_ms == INT64_MAX ? kept.in_ms : endings[i].in_ms;
-    }
-    free(endings);
     kept.bytes = max64(kept.bytes, 1);
     return kept;
 }
@@ -86,23 +106,23 @@ static struct kept_room beyond_holders(const struct core *core, const struct cor
  * of the task counts too, unless that is a guess and the request does not even fit.
  */
 struct kept_room backfill_room_to_keep(const struct core *core, const struct core_request *request,
-                                       const struct core_amount *amount)
+                                       const struct core_amount *amount, struct holder_order *order)
 {
     const struct core_task *task = &request->client->lane->task;
     int64_t cost_bytes = request_cost_bytes(core, request, amount);
     int64_t due_ms = request->since_ms + core->times.overtake_ms;
 
     if (core->now_ms < due_ms && !request->has_evicted)
-        return task->holder && cost_bytes
-                   ? beyond_holders(core, request, amount->pool, cost_bytes, request->since_ms)
-                   : (struct kept_room){0};
+        return task->holder && cost_bytes ? beyond_holders(core, request, amount->pool, cost_bytes,
+                                                           request->since_ms, order)
+                                          : (struct kept_room){0};
 
     bool is_guess = !task->history.known && request->blocker == BLOCKER_ROOM;
     int64_t need_bytes = is_guess ? cost_bytes : backfill_whole_need_bytes(core, request, amount);
 
     if (request->has_evicted)
         return (struct kept_room){backfill_whole_need_bytes(core, request, amount), 0};
-    return beyond_holders(core, request, amount->pool, need_bytes, due_ms);
+    return beyond_holders(core, request, amount->pool, need_bytes, due_ms, order);
 }
 
 int64_t backfill_room_bytes(const struct core_pool *pool, const struct core_footprint *newcomer)

@@ -11,9 +11,20 @@
 
 #include "core/ledger/model.h"
 
+/* A pool's holders as they are expected to end, sorted once for many waiters. Zero is empty. */
+struct holder_order {
+    const struct core_pool *pool;
+    struct ending *endings;
+    size_t count;
+};
+
+/* Empties the order. That is due whenever a holder may have changed, and at the end. */
+void backfill_forget(struct holder_order *order);
+
 /* What newcomers must leave in this amount's pool while the request waits. */
 struct kept_room backfill_room_to_keep(const struct core *core, const struct core_request *request,
-                                       const struct core_amount *amount);
+                                       const struct core_amount *amount,
+                                       struct holder_order *order);
 
 /* All that the request and the rest of its task will take. */
 int64_t backfill_whole_need_bytes(const struct core *core, const struct core_request *request,
