@@ -54,7 +54,9 @@ static int compare_endings(const void *a, const void *b)
 void backfill_forget(struct holder_order *order)
 {
     free(order->endings);
-    *order = (struct holder_order){0};
+    order->pool = NULL;
+    order->endings = NULL;
+    order->count = 0;
 }
 
 static void order_holders(const struct core *core, int p, struct holder_order *order)
