@@ -114,7 +114,9 @@ struct kept_room backfill_room_to_keep(const struct core *core, const struct cor
     int64_t cost_bytes = request_cost_bytes(core, request, amount);
     int64_t due_ms = request->since_ms + core->times.overtake_ms;
 
-    if (core->now_ms < due_ms && !request->has_evicted)
+    if (request->has_evicted)
+        return (struct kept_room){backfill_whole_need_bytes(core, request, amount), 0};
+    if (core->now_ms < due_ms)
         return task->holder && cost_bytes ? beyond_holders(core, request, amount->pool, cost_bytes,
                                                            request->since_ms, order)
                                           : (struct kept_room){0};
@@ -122,8 +124,6 @@ struct kept_room backfill_room_to_keep(const struct core *core, const struct cor
     bool is_guess = !task->history.known && request->blocker == BLOCKER_ROOM;
     int64_t need_bytes = is_guess ? cost_bytes : backfill_whole_need_bytes(core, request, amount);
 
-    if (request->has_evicted)
-        return (struct kept_room){backfill_whole_need_bytes(core, request, amount), 0};
     return beyond_holders(core, request, amount->pool, need_bytes, due_ms, order);
 }
 
