@@ -178,9 +178,9 @@ static bool abort_if(const struct core *core, const struct waiter *waiter, bool 
     return condition;
 }
 
-static bool abort_for_orphan(struct core *core, const struct waiter *waiter)
+static bool abort_for_floor(struct core *core, const struct waiter *waiter)
 {
-    return abort_if(core, waiter, victims_yields_to_orphan(core, waiter->lane, waiter->p));
+    return abort_if(core, waiter, victims_yields_to_floor(core, waiter->lane, waiter->p));
 }
 
 static bool abort_for_lock(struct core *core, const struct waiter *waiter)

@@ -149,6 +149,51 @@ START_TEST(the_only_holder_is_aborted_for_a_process_that_has_outlived_its_task)
 }
 END_TEST
 
+static void begin_teardown(struct actor *worker)
+{
+    core_task_begin(machine.core, worker->client, "ended", WIRE_TASK_TEARDOWN,
+                    &(struct core_footprint){0});
+}
+
+START_TEST(the_only_holder_is_aborted_for_a_worker_that_waits_and_cannot_be_evicted)
+{
+    struct actor *worker = with_floor(WIRE_LANE_WORKER, 6);
+    struct actor *holder = actor_in_task("holder", 0, true);
+
+    ck_assert_int_eq(actor_allocate(holder, 12), WIRE_GRANTED);
+    if (_i)
+        begin_teardown(worker);
+    else
+        actor_begin(worker, "final", 0, false);
+    ck_assert_int_eq(actor_allocate(worker, 8), WAITING);
+    ck_assert_int_eq(actor_allocate(holder, 8), WIRE_VICTIM);
+    actor_exit(holder);
+    machine_pass(100);
+    ck_assert_int_eq(worker->answer, WIRE_GRANTED);
+}
+END_TEST
+
+START_TEST(a_teardown_goes_before_an_older_rerun_that_waits_for_its_floor)
+{
+    struct actor *worker = with_floor(WIRE_LANE_WORKER, 6);
+    struct actor *rerun = actor_in_task("rerun", 0, true);
+    struct core_request_spec everything = {
+        .kind = WIRE_KIND_RESERVATION,
+        .flags = WIRE_REQUEST_OR_LESS | (_i ? WIRE_REQUEST_EXCLUSIVE : 0),
+        .choice = {.count = 1, .gpus = 1, .size.parts_per_million = 1000000}};
+
+    begin_teardown(worker);
+    ck_assert_int_eq(actor_request(rerun, everything), WAITING);
+    machine_pass(6000);
+    ck_assert_int_eq(actor_allocate(worker, 6), WIRE_GRANTED);
+    ck_assert_int_eq(rerun->answer, WAITING);
+    actor_exit(worker);
+    machine_pass(100);
+    ck_assert_int_eq(rerun->answer, WIRE_GRANTED);
+    ck_assert_int_gt(rerun->value, 23 * GIB);
+}
+END_TEST
+
 START_TEST(of_two_exclusive_tasks_that_want_each_others_gpu_the_younger_is_aborted)
 {
     struct actor *tasks[2];
@@ -179,5 +224,9 @@ void add_remedy_tests(TCase *tests)
     tcase_add_test(tests, memory_that_is_on_its_way_back_is_awaited_before_a_holder_is_aborted);
     tcase_add_test(tests, tasks_whose_memory_came_with_no_grant_are_holders_in_a_deadlock);
     tcase_add_test(tests, the_only_holder_is_aborted_for_a_process_that_has_outlived_its_task);
+    tcase_add_loop_test(
+        tests, the_only_holder_is_aborted_for_a_worker_that_waits_and_cannot_be_evicted, 0, 2);
+    tcase_add_loop_test(tests, a_teardown_goes_before_an_older_rerun_that_waits_for_its_floor, 0,
+                        2);
     tcase_add_test(tests, of_two_exclusive_tasks_that_want_each_others_gpu_the_younger_is_aborted);
 }

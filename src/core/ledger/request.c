@@ -160,10 +160,14 @@ bool request_from_holder(const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
 
-    EACH_AMOUNT (amount, request)
-        if (!lane->accounts[amount->pool].holding_bytes)
+    EACH_AMOUNT (amount, request) {
+        const struct lane_account *account = &lane->accounts[amount->pool];
+        bool holds_fixtures = lane->task.is_teardown && account->context_count;
+
+        if (!holds_fixtures && !(lane->task.holder && account->holding_bytes))
             return false;
-    return lane->task.holder;
+    }
+    return lane->task.holder || lane->task.is_teardown;
 }
 
 bool request_adds_floor(const struct core_request *request)

@@ -43,7 +43,10 @@ bool request_pools_current(const struct core *core, const struct core_request *r
 /* True if the request only asks which GPUs a worker or a run should use. That never waits. */
 bool request_only_places(const struct core_request *request);
 
-/* True if the task holds memory in each pool of the request. Any other request is a newcomer's. */
+/*
+ * True if the task holds memory in each pool of the request. Any other request is a newcomer's. A
+ * teardown counts as holding its worker's floor, which those who wait may need it to give back.
+ */
 bool request_from_holder(const struct core_request *request);
 
 /* True if the memory would outlast the lane's task. */

@@ -49,9 +49,11 @@ static bool has_older_exclusive(const struct core *core, const struct core_reque
 
 static bool is_kept_off(const struct core *core, const struct core_request *request, int gpu)
 {
+    const struct core_task *task = &request->client->lane->task;
+
     if (is_taken(core, request, gpu))
         return true;
-    return !request->client->lane->task.holder && has_older_exclusive(core, request, gpu) &&
+    return !task->holder && !task->is_teardown && has_older_exclusive(core, request, gpu) &&
            !stall_waives(core, request, core->gpus[gpu].pool, WAIVE_EXCLUSIVE_ORDER);
 }
 

@@ -120,10 +120,17 @@ struct core_lane *victims_running_worker(const struct core *core, const struct c
     return short_bytes <= freed_bytes ? best : NULL;
 }
 
-bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p)
+/* True if the lane's floor can go only after its work has ended, which has no second try. */
+static bool must_end_to_give_up_floor(const struct core_lane *lane)
+{
+    return !lane->owner ||
+           (lane_is_worker(lane) && lane->state != LANE_IMPORTING && !task_can_be_aborted(lane));
+}
+
+bool victims_yields_to_floor(const struct core *core, const struct core_lane *holder, int p)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes)
-        if (lane != holder && !lane->owner && lane->request_count &&
+        if (lane != holder && lane->request_count && must_end_to_give_up_floor(lane) &&
             lane_floor_bytes(core, lane, p) > 0)
             return can_be_victim(holder, p);
     return false;

@@ -21,8 +21,8 @@ struct core_lane *victims_worker(const struct core *core, const struct core_lane
 struct core_lane *victims_running_worker(const struct core *core, const struct core_lane *waiter,
                                          int p, int64_t short_bytes);
 
-/* True if the holder should make way for a waiting lane that has no owner, and so no second try. */
-bool victims_yields_to_orphan(const struct core *core, const struct core_lane *holder, int p);
+/* True if the holder should make way for a waiting lane that has a floor and cannot be aborted. */
+bool victims_yields_to_floor(const struct core *core, const struct core_lane *holder, int p);
 
 /* True if the other holders of its run may be idle because this one has a lock that they need. */
 bool victims_may_hold_lock(const struct core *core, const struct core_lane *holder, int p);
