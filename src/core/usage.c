@@ -29,13 +29,23 @@ void usage_note_neighbours(const struct core *core, struct core_lane *lane)
     }
 }
 
+/* A task that has ended still counts, until the driver has taken its memory back. */
+static bool has_company(const struct core *core, const struct core_lane *lane)
+{
+    int gpu = lane_gpu(core, lane);
+    const struct core_pool *vram = gpu_vram(core, gpu);
+
+    return exclusive_has_company(core, lane, gpu) ||
+           vram->pending_free_bytes > ledger_noise_bytes(vram);
+}
+
 void usage_note_company(const struct core *core)
 {
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         bool *beside_tasks = &lane->task.evidence.beside_tasks;
 
         if (lane_in_task(lane) && lane->state != LANE_QUEUED && !*beside_tasks)
-            *beside_tasks = exclusive_has_company(core, lane, lane_gpu(core, lane));
+            *beside_tasks = has_company(core, lane);
     }
 }
 

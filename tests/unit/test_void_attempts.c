@@ -152,6 +152,23 @@ START_TEST(a_task_that_ran_while_another_was_queued_is_no_reason_to_rerun_that)
 }
 END_TEST
 
+START_TEST(an_untracked_allocation_that_fails_while_memory_is_on_its_way_back_is_rerun)
+{
+    struct actor *former = actor_in_task("former", 0, true);
+
+    ck_assert_int_eq(actor_allocate(former, 19), WIRE_GRANTED);
+    machine.outside_bytes[0] = _i ? 19 * GIB : 0;
+    actor_exit(former);
+    machine_pass(100);
+
+    struct actor *next = actor_in_task("next", 0, true);
+
+    machine.outside_bytes[0] = 0;
+    machine_pass(100);
+    ck_assert_int_eq(actor_end(next, true).again, _i);
+}
+END_TEST
+
 START_TEST(an_import_waits_for_foreign_use_that_came_during_its_run)
 {
     struct actor *worker = actor_join(WIRE_LANE_WORKER);
@@ -182,5 +199,7 @@ void add_void_attempt_tests(TCase *tests)
         tests, a_failure_after_the_drivers_figure_moved_is_void_in_a_rerun_too_but_not_for_ever);
     tcase_add_loop_test(tests, a_task_that_ran_while_another_was_queued_is_no_reason_to_rerun_that,
                         0, 2);
+    tcase_add_loop_test(
+        tests, an_untracked_allocation_that_fails_while_memory_is_on_its_way_back_is_rerun, 0, 2);
     tcase_add_test(tests, an_import_waits_for_foreign_use_that_came_during_its_run);
 }
