@@ -14,6 +14,7 @@
 #include "core/policy/access.h"
 #include "core/policy/backfill.h"
 #include "core/policy/banker.h"
+#include "core/policy/job_context.h"
 #include "core/policy/worker_count.h"
 
 int64_t blocker_spare_load_bytes(const struct core_pool *pool, int64_t new_floor_bytes)
@@ -60,6 +61,8 @@ static enum blocker broken_rule(const struct core *core, const struct core_reque
 
     if (request_adds_floor(request) && !worker_count_allows_floor(core, request))
         return BLOCKER_FLOORS;
+    if (job_context_is_early(core, request))
+        return BLOCKER_ORDER;
     EACH_AMOUNT (amount, request) {
         if (is_newcomer && backfill_forbids(core, request, amount))
             return BLOCKER_ORDER;
