@@ -7,6 +7,7 @@
 #include "core/policy/deadlock.h"
 #include "core/policy/import_memory.h"
 #include "core/policy/leftovers.h"
+#include "core/policy/long_wait.h"
 #include "core/policy/placement.h"
 #include "core/policy/retirement.h"
 #include "core/policy/stall.h"
@@ -164,10 +165,22 @@ static bool abort_holder(struct core *core, const struct waiter *waiter)
 
     if (!victim)
         return false;
+    waiter->lane->task.has_victims = true;
     lane_abort(core, victim);
     /* If floors have to go as well, the victim's goes now, which saves a second rerun. */
     if (victim != waiter->lane && whole_bytes > core->pools[waiter->p].reclaimable_bytes)
         lane_retire_later(victim);
+    return true;
+}
+
+static bool abort_for_long_wait(struct core *core, const struct waiter *waiter)
+{
+    struct core_lane *victim = long_wait_victim(core, waiter->request, waiter->amount);
+
+    if (!victim)
+        return false;
+    waiter->lane->task.has_victims = waiter->request->has_evicted = true;
+    lane_abort(core, victim);
     return true;
 }
 

@@ -19,7 +19,7 @@ int main(void)
         {"stalls", add_stall_tests},        {"remedies", add_remedy_tests},
         {"traces", add_trace_tests},        {"void", add_void_attempt_tests},
         {"foreign", add_foreign_use_tests}, {"backfill", add_backfill_tests},
-        {"compiles", add_compile_tests},
+        {"long_wait", add_long_wait_tests}, {"compiles", add_compile_tests},
     };
     Suite *suite = suite_create("gpugate");
 

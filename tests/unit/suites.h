@@ -8,6 +8,7 @@ void add_config_tests(TCase *tests);
 void add_store_tests(TCase *tests);
 void add_core_tests(TCase *tests);
 void add_backfill_tests(TCase *tests);
+void add_long_wait_tests(TCase *tests);
 void add_compile_tests(TCase *tests);
 void add_stall_tests(TCase *tests);
 void add_remedy_tests(TCase *tests);

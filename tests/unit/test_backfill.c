@@ -134,70 +134,6 @@ START_TEST(newcomers_do_not_hide_a_holder_that_waits_for_the_waiter)
 }
 END_TEST
 
-/* Each of the two may need the whole GPU, so neither could finish beside the other's context. */
-START_TEST(a_small_task_does_not_stall_two_large_ones)
-{
-    struct actor *small = actor_in_task("small", 1, true);
-    struct actor *large[2];
-
-    actor_allocate(small, 0.1);
-    for (int i = 0; i < 2; i++) {
-        large[i] = actor_join(WIRE_LANE_ONE_SHOT);
-        actor_begin(large[i], "large", 0, true);
-        actor_ask(large[i], WIRE_KIND_CONTEXT, 1, 0);
-    }
-    ck_assert_int_eq(actor_allocate(large[0], 9), WIRE_GRANTED);
-    ck_assert_int_eq(actor_allocate(large[1], 9), WAITING);
-    ck_assert_int_eq(actor_allocate(large[0], 9), WIRE_GRANTED);
-}
-END_TEST
-
-static struct actor *job_with_context(const char *name, double claim)
-{
-    struct actor *job = actor_join(WIRE_LANE_ONE_SHOT);
-
-    actor_begin(job, name, claim, true);
-    actor_ask(job, WIRE_KIND_CONTEXT, 1, 0);
-    machine_pass(100);
-    return job;
-}
-
-/* The small job leaves room for five contexts and one large peak. A sixth would need its end. */
-START_TEST(the_contexts_of_queued_jobs_make_no_job_wait_for_a_small_one)
-{
-    struct actor *small = job_with_context("small", 1);
-    struct actor *large[7];
-
-    ck_assert_int_eq(actor_allocate(small, 1), WIRE_GRANTED);
-    if (_i) {
-        struct actor *sibling = job_with_context("large", 0);
-
-        ck_assert_int_eq(actor_allocate(sibling, 16.5), WIRE_GRANTED);
-        actor_end(sibling, false);
-        actor_exit(sibling);
-        machine_pass(100);
-    }
-    for (int i = 0; i < 7; i++)
-        large[i] = job_with_context("large", _i ? 0 : 16.5);
-    ck_assert_int_eq(large[4]->answer, WIRE_GRANTED);
-    for (int i = 0; i < 7; i++) {
-        ck_assert_int_eq(large[i]->answer, WIRE_GRANTED);
-        ck_assert_int_eq(actor_allocate(large[i], 16.5), WIRE_GRANTED);
-        actor_end(large[i], false);
-        actor_exit(large[i]);
-        machine_pass(100);
-    }
-}
-END_TEST
-
-START_TEST(a_jobs_context_is_judged_beside_a_holder_that_is_in_no_task)
-{
-    ck_assert_int_eq(actor_ask(actor_join(0), WIRE_KIND_RESERVATION, 2, 0), WIRE_GRANTED);
-    ck_assert_int_eq(actor_allocate(job_with_context("first", 16), 16), WIRE_GRANTED);
-    ck_assert_int_eq(job_with_context("second", 16)->answer, WIRE_GRANTED);
-}
-END_TEST
-
 /* The large task grew after 3 s, so the small one may do that too. */
 START_TEST(a_blind_guess_gives_way_to_a_larger_holder)
 {
@@ -279,9 +215,6 @@ void add_backfill_tests(TCase *tests)
     tcase_add_test(tests, a_holder_that_compiles_is_not_taken_to_wait_for_the_waiter);
     tcase_add_test(tests, no_stream_of_newcomers_starves_the_waiter);
     tcase_add_test(tests, newcomers_do_not_hide_a_holder_that_waits_for_the_waiter);
-    tcase_add_test(tests, a_small_task_does_not_stall_two_large_ones);
-    tcase_add_loop_test(tests, the_contexts_of_queued_jobs_make_no_job_wait_for_a_small_one, 0, 2);
-    tcase_add_test(tests, a_jobs_context_is_judged_beside_a_holder_that_is_in_no_task);
     tcase_add_test(tests, a_blind_guess_gives_way_to_a_larger_holder);
     tcase_add_test(tests, a_sibling_is_expected_to_compile_as_its_twin_did);
     tcase_add_test(tests, a_guess_beyond_the_gpu_keeps_no_small_task_out);

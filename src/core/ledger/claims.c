@@ -106,6 +106,13 @@ struct core_footprint claims_typical(const struct core_run *run, uint64_t family
     return typical;
 }
 
+int64_t claims_likely_peak_bytes(const struct core_lane *lane)
+{
+    struct core_footprint typical = claims_typical(lane->run, claims_family(lane->task.name));
+
+    return (typical.known ? typical : claims_typical(lane->run, WHOLE_RUN)).peak_bytes;
+}
+
 /* The mean is lowered with the peak: a task that fills the GPU need not do so all the time. */
 static struct core_footprint at_most(struct core_footprint guess, int64_t peak_bytes)
 {

@@ -23,6 +23,9 @@ void claims_learn(struct core_run *run, uint64_t family, const struct core_footp
 /* A typical member of the family. Not known if no sibling has run. */
 struct core_footprint claims_typical(const struct core_run *run, uint64_t family);
 
+/* The peak of a task that has yet to allocate: its siblings' mean, or else that of its run. */
+int64_t claims_likely_peak_bytes(const struct core_lane *lane);
+
 void claims_forget(struct core_run *run);
 
 /* Gives what has just been learned to the run's tasks that wait for their first memory. */

@@ -314,6 +314,7 @@ struct core_task {
     bool provisional;   /* see WIRE_REQUEST_PROVISIONAL */
     bool restored;      /* the task began under an earlier daemon, so its usage is incomplete */
     bool holder;        /* the task has been granted memory */
+    bool has_victims;   /* other tasks have been aborted to make room for it */
     bool skips_banker;  /* the task stalled beside holders that may be waiting for it */
     bool runs_unplaced; /* the task requested no start, so it counts as on its main GPU */
     bool has_launched;  /* see nested_suite.h */
@@ -476,7 +477,7 @@ struct core_request {
     int64_t claim_before_bytes;          /* its task's, on its first pool */
     bool settled;                        /* placement no longer chooses its amounts afresh */
     bool awaits_long_holder;             /* so the wait is no sign of too many workers */
-    bool has_evicted;                    /* a worker, whose successor must not take the room */
+    bool has_evicted;                    /* a worker or task, and no newcomer may take that room */
     enum blocker blocker;                /* as the latest pass of admission found it */
     enum stuck stuck;                    /* set by deadlock_survey() */
     struct core_request *next_exclusive; /* a total */

@@ -12,12 +12,12 @@ struct holder {
     int64_t holding_bytes, need_bytes;
 };
 
-/* A task with no history has no claim until it first allocates, so its siblings stand in. */
+/* A task with no history has no claim until it first allocates, so other tasks stand in. */
 static int64_t need_bytes(const struct core *core, const struct core_lane *lane, int p)
 {
     if (!lane_in_task(lane) || lane->accounts[p].claim_bytes || lane->main_pool != p)
         return banker_need_bytes(core, lane, p);
-    return claims_typical(lane->run, claims_family(lane->task.name)).peak_bytes;
+    return max64(claims_likely_peak_bytes(lane), lane->task.origin.claim_bytes);
 }
 
 static int64_t peak_bytes(const struct holder *holder)
@@ -62,20 +62,41 @@ static bool changes_order(const struct core *core, int p, int64_t free_bytes, in
     return changes;
 }
 
+/* What the tasks for which others were aborted may still request. */
+static int64_t favoured_need_bytes(const struct core *core, const struct core_lane *rerun, int p)
+{
+    int64_t bytes = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes)
+        if (lane->task.has_victims && lane->task.began_ms <= rerun->task.began_ms)
+            bytes += banker_need_bytes(core, lane, p);
+    return bytes;
+}
+
+static bool is_early(const struct core *core, const struct core_lane *lane, int p,
+                     int64_t cost_bytes)
+{
+    const struct core_pool *pool = &core->pools[p];
+    int64_t free_bytes = pool->room_bytes + pool->pending_free_bytes;
+    int64_t spare_bytes = free_bytes - cost_bytes - need_bytes(core, lane, p);
+    int64_t favoured_bytes = lane->task.origin.attempt ? favoured_need_bytes(core, lane, p) : 0;
+    /* The pending frees count an ended job's context at its promise, which may be too much. */
+    int64_t doubtful_bytes = min64(pool->pending_free_bytes, cost_bytes);
+
+    if (favoured_bytes)
+        return spare_bytes < favoured_bytes;
+    return spare_bytes < doubtful_bytes &&
+           changes_order(core, p, free_bytes, cost_bytes + doubtful_bytes);
+}
+
 bool job_context_is_early(const struct core *core, const struct core_request *request)
 {
     const struct core_lane *lane = request->client->lane;
 
     if (request->spec.kind != WIRE_KIND_CONTEXT || !task_holds_contexts(lane) || lane->task.holder)
         return false;
-    EACH_AMOUNT (amount, request) {
-        const struct core_pool *pool = &core->pools[amount->pool];
-        int64_t free_bytes = pool->room_bytes + pool->pending_free_bytes;
-        int64_t cost_bytes = request_cost_bytes(core, request, amount);
-
-        if (cost_bytes + need_bytes(core, lane, amount->pool) > free_bytes &&
-            changes_order(core, amount->pool, free_bytes, cost_bytes))
+    EACH_AMOUNT (amount, request)
+        if (is_early(core, lane, amount->pool, request_cost_bytes(core, request, amount)))
             return true;
-    }
     return false;
 }

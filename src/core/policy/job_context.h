@@ -11,6 +11,7 @@
 
 /*
  * True if the request opens the context of a job whose expected peak does not fit yet, and the
- * holders could then no longer finish in their best order, which is the largest first.
+ * holders could then no longer finish in their best order, which is the largest first. A rerun must
+ * instead fit beside the claims of the tasks for which others were aborted.
  */
 bool job_context_is_early(const struct core *core, const struct core_request *request);

@@ -4,6 +4,7 @@
 #include "core/ledger/ledger.h"
 #include "core/ledger/request.h"
 #include "core/policy/access.h"
+#include "core/policy/deadlock.h"
 #include "core/policy/stall.h"
 
 static bool is_waiting_holder(const struct core_lane *lane, int p)
@@ -42,6 +43,18 @@ static struct core_lane *victim_that_goes_on(const struct core *core, int p)
     return NULL;
 }
 
+/* The oldest waiter may have only a context, and must not abort one that is far nearer its end. */
+static bool another_has_allocated(const struct core *core, const struct core_lane *waiter, int p)
+{
+    if (waiter->accounts[p].taken_bytes)
+        return false;
+    LIST_EACH (struct core_request, request, &core->requests)
+        if (request->stuck == STUCK_ON_HOLDERS && request->client->lane->accounts[p].taken_bytes &&
+            deadlock_worst_amount(core, request)->pool == p)
+            return true;
+    return false;
+}
+
 /* The waiter is the oldest, and is spared if another can be aborted, so that one task ends. */
 struct core_lane *victims_holder(const struct core *core, struct core_lane *waiter, int p,
                                  int64_t short_bytes)
@@ -49,6 +62,8 @@ struct core_lane *victims_holder(const struct core *core, struct core_lane *wait
     struct core_lane *best = NULL;
     bool others_wait = false;
 
+    if (another_has_allocated(core, waiter, p))
+        return NULL;
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (lane == waiter)
             continue;
