@@ -21,16 +21,16 @@ extern "C" {
 
 #define GPUGATE_VERSION "0.1.0"
 
-#define GPUGATE_ERRORS(X)                                        \
-    X(EINVAL, -1, "invalid argument")                            \
-    X(ESYSTEM, -2, "a system call failed")                       \
-    X(EDAEMON, -3, "the daemon cannot be reached")               \
-    X(EPROTOCOL, -4, "the peer broke the protocol")              \
-    X(EDEVICE, -5, "the GPU is unknown or cannot be read")       \
-    X(ETOOLARGE, -6, "the request can never fit")                \
-    X(EEXPIRED, -7, "the wait ran out")                          \
-    X(EVICTIM, -8, "the attempt was given up to end a deadlock") \
-    X(EINTERRUPTED, -9, "the wait was interrupted")              \
+#define GPUGATE_ERRORS(X)                                       \
+    X(EINVAL, -1, "invalid argument")                           \
+    X(ESYSTEM, -2, "a system call failed")                      \
+    X(EDAEMON, -3, "the daemon cannot be reached")              \
+    X(EPROTOCOL, -4, "the peer broke the protocol")             \
+    X(EDEVICE, -5, "the GPU is unknown or cannot be read")      \
+    X(ETOOLARGE, -6, "the request can never fit")               \
+    X(EEXPIRED, -7, "the wait ran out")                         \
+    X(EVICTIM, -8, "the attempt was given up for another task") \
+    X(EINTERRUPTED, -9, "the wait was interrupted")             \
     X(ESTORE, -10, "the history database failed")
 
 enum gpugate_error {

@@ -122,11 +122,13 @@ START_TEST(a_victims_rerun_leaves_the_room_to_the_task_that_it_made_way_for)
 END_TEST
 
 /* Two tasks outgrow their claims, and wait for each other. The long job's end would not help. */
-static void outgrow_claims(struct actor *tasks[2], int64_t worked_ms, bool rerunnable)
+static void outgrow_claims(struct actor *tasks[2], int64_t worked_ms, unsigned lane_flags,
+                           bool rerunnable)
 {
     start_long_job();
     for (int i = 0; i < 2; i++) {
-        tasks[i] = actor_in_task(i ? "second" : "first", 9, rerunnable);
+        tasks[i] = actor_join(lane_flags);
+        actor_begin(tasks[i], i ? "second" : "first", 9, rerunnable);
         ck_assert_int_eq(actor_allocate(tasks[i], 9), WIRE_GRANTED);
     }
     machine_pass(worked_ms);
@@ -138,7 +140,7 @@ START_TEST(a_small_job_hides_a_deadlock_no_longer_than_the_victim_has_worked)
 {
     struct actor *tasks[2];
 
-    outgrow_claims(tasks, 4000, true);
+    outgrow_claims(tasks, 4000, _i ? WIRE_LANE_WORKER : WIRE_LANE_ONE_SHOT, true);
     machine_pass(4000);
     ck_assert_int_eq(tasks[1]->answer, WAITING);
     machine_pass(1000);
@@ -148,11 +150,12 @@ START_TEST(a_small_job_hides_a_deadlock_no_longer_than_the_victim_has_worked)
 }
 END_TEST
 
-START_TEST(a_task_that_cannot_be_rerun_is_not_aborted_to_save_time)
+/* In round 1 the tasks can be rerun, but only in the same process. */
+START_TEST(a_task_that_cannot_be_rerun_afresh_is_not_aborted_to_save_time)
 {
     struct actor *tasks[2];
 
-    outgrow_claims(tasks, 100, false);
+    outgrow_claims(tasks, 100, _i ? 0 : WIRE_LANE_ONE_SHOT, _i);
     machine_pass(30000);
     ck_assert_int_eq(tasks[0]->answer, WAITING);
     ck_assert_int_eq(tasks[1]->answer, WAITING);
@@ -198,8 +201,10 @@ void add_long_wait_tests(TCase *tests)
     tcase_add_test(tests, a_jobs_context_is_judged_beside_a_holder_that_is_in_no_task);
     tcase_add_test(tests, a_waiting_job_gives_up_its_context_before_the_gpu_idles_for_long);
     tcase_add_test(tests, a_victims_rerun_leaves_the_room_to_the_task_that_it_made_way_for);
-    tcase_add_test(tests, a_small_job_hides_a_deadlock_no_longer_than_the_victim_has_worked);
-    tcase_add_test(tests, a_task_that_cannot_be_rerun_is_not_aborted_to_save_time);
+    tcase_add_loop_test(tests, a_small_job_hides_a_deadlock_no_longer_than_the_victim_has_worked, 0,
+                        2);
+    tcase_add_loop_test(tests, a_task_that_cannot_be_rerun_afresh_is_not_aborted_to_save_time, 0,
+                        2);
     tcase_add_test(tests, nobody_is_aborted_for_a_task_that_needs_the_long_holders_memory);
     tcase_add_test(tests, a_job_with_only_a_context_does_not_abort_one_that_has_allocated);
 }

@@ -67,7 +67,6 @@ START_TEST(waiting_holders_are_deadlocked_when_the_running_one_does_not_move)
     struct actor *older = holder("older", 6, 6, true);
     struct actor *younger = holder("younger", 6, 6, true);
 
-    machine_pass(20000); /* more work than either would give up to save time */
     actor_allocate(older, 6);
     actor_allocate(younger, 6);
     expect_after(younger, 10000, WIRE_VICTIM);

@@ -11,11 +11,19 @@ static int64_t lost_ms(const struct core_lane *lane)
     return lane->task.usage.running_ms + lane->run->worker_start_ms + NEW_CONTEXT_MS;
 }
 
+/* Only time is at stake, so no rerun may meet what its first attempt has left in the process. */
+static bool reruns_in_new_process(const struct core_lane *lane)
+{
+    return lane_is_one_shot(lane) ||
+           (lane_is_worker(lane) && !lane->task.in_group && !lane->task.is_teardown);
+}
+
 static bool can_give_way(const struct core *core, const struct core_lane *lane,
                          const struct core_request *request)
 {
     return lane != request->client->lane && !lane_runs(core, lane) && task_can_be_aborted(lane) &&
-           !lane->task.origin.attempt && lost_ms(lane) <= core->now_ms - request->since_ms;
+           reruns_in_new_process(lane) && !lane->task.origin.attempt &&
+           lost_ms(lane) <= core->now_ms - request->since_ms;
 }
 
 static bool lacks_room(const struct core_request *request)
