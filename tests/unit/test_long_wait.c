@@ -114,10 +114,14 @@ START_TEST(a_victims_rerun_leaves_the_room_to_the_task_that_it_made_way_for)
     core_context_closed(machine.core, jobs[5]->client, 0);
     machine_pass(100);
     ck_assert_int_eq(jobs[0]->answer, WIRE_GRANTED);
-    jobs[0]->held_bytes[0] -= 8 * GIB;
-    core_usage(machine.core, jobs[0]->client, 0, jobs[0]->held_bytes[0], -8 * GIB);
+    jobs[0]->held_bytes[0] -= 12 * GIB;
+    core_usage(machine.core, jobs[0]->client, 0, jobs[0]->held_bytes[0], -12 * GIB);
     actor_begin(jobs[5], "large", 0, true);
     ck_assert_int_eq(actor_ask(jobs[5], WIRE_KIND_CONTEXT, 1, 0), WAITING);
+    actor_end(jobs[0], false);
+    actor_exit(jobs[0]);
+    machine_pass(100);
+    ck_assert_int_eq(jobs[5]->answer, WIRE_GRANTED);
 }
 END_TEST
 
