@@ -121,7 +121,7 @@ $(BUILD)/pytest%/ready: tests/tests.mk tests/requirements.txt $(UV)
 
 test-e2e: $(BUILD)/pytest9/ready $(VENV)/ready equipment
 	$(call say,TEST,tests/e2e)
-	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n auto -m "not slow"
+	$(Q)BUILD=$(BUILD) SUITE_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) -n auto -m "not slow and not rocm"
 
 test-slow: $(VENV)/ready equipment
 	$(call say,TEST,the slow tests of tests/e2e)
@@ -188,4 +188,4 @@ bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(V
 	$(BUILD)/triton-3.6.0/ready
 	$(Q)BUILD=$(BUILD) $(VENV_PYTHON) scripts/bench.py
 
-include tests/lint.mk
+include tests/rocm.mk tests/lint.mk

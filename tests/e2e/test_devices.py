@@ -162,7 +162,6 @@ def test_a_replaced_sampler_is_reaped_and_finds_a_card_that_returns(rig_for):
 def test_sysfs_takes_over_from_a_rocm_smi_that_hangs_as_it_starts(rig_for):
     rig = rig_for(None, sampler_deadline="3s")
     link = rig.machine.sysfs / "class/kfd/kfd/topology/nodes/1/io_links/0"
-    link.mkdir()
     with (link / "properties").open("w") as file:  # only the library reads it
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGWINCH)  # SIGIO would end this process
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # which makes another's open() wait

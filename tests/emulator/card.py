@@ -23,12 +23,14 @@ class Card:
     visible_total: int = 256 * MIB
     gtt_total: int = 8 * GIB
     readable: bool = True  # Machine.set_readable() changes it
+    has_render_node: bool = True  # in /dev; a container may be given only some
 
     # What a copy to the card does: "healthy", "corrupting", "failing" or "hanging". Only the probe
     # copies, so a test may change this at any time and nothing else notices.
     health: str = "healthy"
 
-    unique_id: int = 0
+    index: int = 0
+    unique_id: int = 0  # the same for all partitions of a card
     used: int = DRIVER_BYTES
     visible_used: int = 0  # a part of `used`
     gtt_used: int = 0
@@ -45,9 +47,14 @@ class Card:
         return f"GPU-{self.unique_id:016x}" if self.has_unique_id else "GPU-XX"
 
     @property
+    def pci_device(self) -> str:
+        """The partitions of a card share it, and have their number as the address's function."""
+        return self.address[:-1] + "0"
+
+    @property
     def gpu_id(self) -> int:
         """KFD's name for it."""
-        return 1111 * (self.unique_id - 0x9F)
+        return 1111 * (self.index + 1)
 
     def has_room(self, heap: str, size: int) -> bool:
         if heap == "gtt":
@@ -57,12 +64,21 @@ class Card:
         return self.used + size <= self.total
 
 
+def partitions(count: int, total: int, bus: int = 0x03) -> list[Card]:
+    """An MI300X in CPX mode. Each partition is a GPU to the runtime, with its share of `total`."""
+    mi300x = {"gfx_target_version": 90402, "device_id": 0x74A1}
+    return [Card(total // count, address=f"0000:{bus:02x}:00.{n}", **mi300x) for n in range(count)]
+
+
 def install(cards: list[Card]):
     """Fills in what depends on a card's place in the machine."""
     for index, card in enumerate(cards):
         card.address = card.address or f"0000:{0x03 + 0x10 * index:02x}:00.0"
         card.ordinal = index if card.ordinal is None else card.ordinal
-        card.unique_id = 0xA0 + index
+        card.index = index
+    for card in cards:
+        first = next(other for other in cards if other.pci_device == card.pci_device)
+        card.unique_id = 0xA0 + first.index
     assert len({card.address for card in cards}) == len(cards) <= 8
     assert sorted(card.ordinal for card in cards) == list(range(len(cards)))
 
@@ -72,7 +88,7 @@ def _select(cards, names):
     chosen = []
     for name in [] if names is None else names.split(","):
         known = {str(place): card for place, card in enumerate(cards)}
-        known |= {card.uuid: card for card in cards if card.has_unique_id}
+        known |= {card.uuid: card for card in reversed(cards) if card.has_unique_id}
         card = known.get(name.strip())
         if card is None or card in chosen:
             break
@@ -82,7 +98,7 @@ def _select(cards, names):
 
 def visible(cards: list[Card], runtime: str, environment: dict[str, str]) -> list[Card]:
     """The cards that a process sees, in the order of its ordinals."""
-    ordered = sorted(cards, key=lambda card: card.ordinal)
+    ordered = sorted((c for c in cards if c.has_render_node), key=lambda card: card.ordinal)
     cuda = environment.get("CUDA_VISIBLE_DEVICES")
     if runtime == "cuda":
         if environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":

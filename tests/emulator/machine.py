@@ -1,14 +1,13 @@
 """Emulated GPUs: the part that a real machine has in its kernel and on its cards.
 
-The stand-in libraries in this folder ask it for memory over a socket. It has a finite amount,
-really refuses, charges for contexts, and can give freed memory back late. It publishes its state as
-the sysfs tree that amdgpu would, which the real ROCm SMI library reads.
+The stand-in libraries in this folder, and the emulated kernel driver in kfd/, ask it for memory over
+a socket. It has a finite amount, really refuses, charges for contexts, and can give freed memory
+back late. It publishes its state as the sysfs tree that amdgpu would, which AMD's libraries read.
 """
 
 import collections
 import contextlib
 import heapq
-import os
 import selectors
 import socket
 import struct
@@ -16,10 +15,11 @@ import threading
 import time
 from pathlib import Path
 
-from card import DRIVER_BYTES, GIB, MIB, Card, install, visible
+from card import DRIVER_BYTES, GIB, MIB, Card, install, partitions, visible
+from namespace import Namespace
 from sysfs import Sysfs
 
-__all__ = ["DRIVER_BYTES", "GIB", "MIB", "Card", "Machine"]
+__all__ = ["DRIVER_BYTES", "GIB", "MIB", "Card", "Machine", "partitions"]
 
 REFUSED = "0"
 
@@ -42,6 +42,7 @@ class Machine:
         self.pid_shift = 0  # added to the PIDs of later processes, which is how a container sees it
         (self.sysfs / "class").mkdir(parents=True)
         self._files = Sysfs(self.sysfs, cards) if publish else None
+        self._namespace = Namespace(folder, self.sysfs, cards)
         self._holding_back = False
         self._lock = threading.Lock()
         self._late = []  # (when, card's index, heap, bytes)
@@ -102,12 +103,9 @@ class Machine:
     def pci_folder(self, index: int = 0) -> Path:
         return self._files.pci_folder(self.cards[index])
 
-    def mount_command(self) -> list[str]:
-        """Runs what follows it with this machine's cards in /sys, in a mount namespace."""
-        script = 'mount --bind "$0" /sys/class; mount -t tmpfs tmpfs /dev/shm; exec "$@"'
-        namespaces = "-m" if os.geteuid() == 0 else "-Urm"
-        shell = ["env", "EMULATED_MOUNT_NAMESPACE=1", "sh", "-ec", script]
-        return ["unshare", namespaces, *shell, str(self.sysfs / "class")]
+    def mount_command(self, *, devices: bool = False) -> list[str]:
+        """Runs what follows it with this machine's cards in /sys, and with `devices` in /dev."""
+        return self._namespace.command(devices)
 
     def _change(self, index, heap, size):
         card = self.cards[index]
@@ -185,6 +183,8 @@ class Machine:
         if verb == "describe":
             figures = f"{card.total} {card.used} {card.context} {card.readable:d}"
             return f"{figures} {card.address} {card.uuid} {card.model}"
+        if verb == "gpu-id":
+            return str(card.gpu_id)
         if verb == "processes":
             return "1" + "".join(f" {pid} {n}" for pid, n in self._process_use(index).items())
         if verb == "write":

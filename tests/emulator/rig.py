@@ -20,6 +20,7 @@ BUILD = Path(os.environ.get("BUILD", ROOT / "build")).resolve()
 GPUGATE = BUILD / "bin/gpugate"
 # Tests poll the status, and a program with a sanitizer takes ten times as long to start.
 POLLING_GPUGATE = Path(os.environ.get("POLLING_BUILD", BUILD)).resolve() / "bin/gpugate"
+ROCM_LIBRARIES = os.environ.get("ROCM_LIBRARIES", str(BUILD / "rocm/lib"))  # has libamdhip64.so
 PATIENCE = 90  # seconds; only a failing test ever waits this long
 NO_SKIPS = bool(os.environ.get("NO_SKIPS"))  # everything that a test can need is installed
 # Each of these plugins would slow every start of pytest.
@@ -125,10 +126,12 @@ class Actor:
 
 
 class Rig:
+    """`vendor` is "amd" or "nvidia" for a stand-in runtime, or "rocm" for AMD's own."""
+
     def __init__(self, *cards, vendor="amd", **config):
         # Not pytest's tmp_path: a socket's path has to be short.
         self.folder = Path(tempfile.mkdtemp(prefix="gpugate-test-"))
-        self.machine = Machine(self.folder, list(cards or [Card()]), publish=vendor == "amd")
+        self.machine = Machine(self.folder, list(cards or [Card()]), publish=vendor != "nvidia")
         self.card = self.machine.cards[0]
         self.libraries = BUILD / "tests" / vendor
         self.work = self.folder / "work"
@@ -136,7 +139,10 @@ class Rig:
         self.daemon = None
         self._processes = []
         self._closers = []
-        if vendor != "amd":
+        self._prefix = self.machine.mount_command(devices=True) if vendor == "rocm" else []
+        if vendor == "rocm":
+            backend = {}
+        elif vendor == "nvidia":
             backend = {"backend": "nvml"}
         elif can_use_rocm_smi() and "sysfs_root" not in config:
             backend = {"backend": "rocm-smi"}
@@ -157,6 +163,12 @@ class Rig:
             "PYTEST_ADDOPTS": f"-p sitecustomize {UNUSED_PLUGINS}",
             "PYTHONPYCACHEPREFIX": sys.pycache_prefix or str(BUILD / "pycache"),
         }
+        if vendor == "rocm":
+            self.env |= {
+                "LD_LIBRARY_PATH": ROCM_LIBRARIES,
+                "LD_PRELOAD": str(self.libraries / "libkfd.so"),
+                "GPU_FORCE_BLIT_COPY_SIZE": "0",  # or HIP would do small copies with kernels
+            }
         self.configure()
 
     def configure(self, **settings):
@@ -175,13 +187,13 @@ class Rig:
 
     def start_on_demand(self):
         """From now on clients start the daemon. That one has no mount namespace."""
-        if self.config["backend"] == "rocm-smi":
+        if self.config.get("backend") == "rocm-smi" and not self._prefix:
             self.configure(backend="sysfs", sysfs_root=str(self.machine.sysfs))
         return self
 
     def start_daemon(self):
         mounted = self.config.get("backend") in ("rocm-smi", None) and can_use_rocm_smi()
-        prefix = self.machine.mount_command() if mounted else []
+        prefix = self.machine.mount_command() if mounted and not self._prefix else []
         log = self.folder / "daemon.stderr"
         with log.open("wb") as stderr:
             self.daemon = self.start([*prefix, GPUGATE, "daemon"], stderr=stderr, stdout=stderr)
@@ -209,7 +221,7 @@ class Rig:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         environment = {k: v for k, v in (self.env | (env or {})).items() if v is not None}
         process = subprocess.Popen(
-            [str(word) for word in command],
+            [str(word) for word in (*self._prefix, *command)],
             env=environment,
             start_new_session=True,
             **({"cwd": self.work, "bufsize": 0} | pipes | options),

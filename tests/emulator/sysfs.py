@@ -4,6 +4,7 @@ import ctypes
 import shutil
 from pathlib import Path
 
+import topology
 from card import Card
 
 HEAP_FILES = {"vram": "vram", "visible": "vis_vram", "gtt": "gtt"}
@@ -18,65 +19,56 @@ def _write_all(folder, files):
         (folder / name).write_text(f"{value}\n")
 
 
-def _properties(**values):
-    return "\n".join(f"{name} {value}" for name, value in values.items())
-
-
 class Sysfs:
-    """Everything changes by rename: a reader must never find a file empty."""
+    """Everything changes by rename: a reader must never find a file empty.
+
+    All of it is under class/, so that one mount is enough for most readers.
+    """
 
     def __init__(self, root: Path, cards: list[Card]):
         self._class = root / "class"
         self._draft = root / "draft"
         self._cards = cards
-        self._nodes = self._class / "kfd/kfd/topology/nodes"
         self._processes = self._class / "kfd/kfd/proc"
-        for folder in (self._processes, self._class / "drm", self._nodes / "0/io_links"):
+        for folder in (self._processes, self._class / "drm"):
             folder.mkdir(parents=True)
-        processor = _properties(cpu_cores_count=16, simd_count=0, location_id=0, domain=0)
-        _write_all(self._nodes / "0", {"gpu_id": 0, "properties": processor})
-        for index, card in enumerate(cards):
-            self._add_device(index, card)
-            self._add_node(index, card)
-            self.publish_heaps(card)
+        for folder, files in topology.folders(cards).items():
+            _write_all(self._class / "kfd/kfd/topology" / folder, files)
+        for card in cards:
+            self._add_drm_nodes(card)
+            if card.address == card.pci_device:
+                self._add_pci_device(card)
+                self.publish_heaps(card)
 
     def pci_folder(self, card: Card) -> Path:
-        return self._class / ".pci" / card.address
+        return self._class / ".pci" / card.pci_device
 
-    def _add_device(self, index, card):
-        pci = self.pci_folder(card)
-        for name in (f"card{index}", f"renderD{128 + index}"):
-            (pci / "drm" / name).mkdir(parents=True)
-            (pci / "drm" / name / "device").symlink_to("../..")
-            (self._class / "drm" / name).symlink_to(f"../.pci/{card.address}/drm/{name}")
+    def _partitions(self, card):
+        return [other for other in self._cards if other.pci_device == card.pci_device]
+
+    def _add_drm_nodes(self, card):
+        """A partition after the first is a platform device, with none of amdgpu's files."""
+        is_first = card.address == card.pci_device
+        device = f".pci/{card.address}" if is_first else f".platform/amdgpu_xcp_{card.index}"
+        for name in (f"card{card.index}", f"renderD{128 + card.index}"):
+            (self._class / device / "drm" / name).mkdir(parents=True)
+            (self._class / device / "drm" / name / "device").symlink_to("../..")
+            (self._class / "drm" / name).symlink_to(f"../{device}/drm/{name}")
+
+    def _add_pci_device(self, card):
         files = {
             "vendor": "0x1002",
+            "device": hex(card.device_id),
+            "uevent": f"DRIVER=amdgpu\nPCI_SLOT_NAME={card.address}",
             "vbios_version": "emulated",
             "product_name": card.model or "Emulated Radeon",
             "gpu_busy_percent": 0,
         }
         if card.has_unique_id:
             files["unique_id"] = f"{card.unique_id:016x}"
-        _write_all(pci, files)
-
-    def _add_node(self, index, card):
-        node = self._nodes / str(card.ordinal + 1)
-        domain, bus, _ = card.address.split(":")
-        properties = _properties(
-            cpu_cores_count=0,
-            simd_count=416,
-            gfx_target_version=card.gfx_target_version,
-            device_id=card.device_id,
-            location_id=int(bus, 16) << 8,
-            domain=int(domain, 16),
-            hive_id=0,
-            simd_arrays_per_engine=1,
-            array_count=8,
-            cu_per_simd_array=13,
-            drm_render_minor=128 + index,
-        )
-        (node / "io_links").mkdir(parents=True)
-        _write_all(node, {"gpu_id": card.gpu_id, "properties": properties})
+        if len(self._partitions(card)) > 1:
+            files |= {"current_compute_partition": "CPX", "current_memory_partition": "NPS1"}
+        _write_all(self.pci_folder(card), files)
 
     def _replace(self, path, value):
         self._draft.write_text(f"{value}\n")
@@ -87,7 +79,13 @@ class Sysfs:
             self._draft.unlink()
 
     def publish_used(self, card: Card, heap: str):
-        used = {"vram": card.used, "visible": card.visible_used, "gtt": card.gtt_used}[heap]
+        """The PCI folder's figures are the whole card's."""
+        parts = self._partitions(card)
+        used = {
+            "vram": sum(part.used for part in parts),
+            "visible": sum(part.visible_used for part in parts),
+            "gtt": sum(part.gtt_used for part in parts),
+        }[heap]
         if card.readable:
             self._replace(self.pci_folder(card) / f"mem_info_{HEAP_FILES[heap]}_used", used)
 
@@ -97,7 +95,8 @@ class Sysfs:
             for path in list(pci.glob("mem_info_*")):
                 path.unlink()
             return
-        for heap, total in zip(HEAP_FILES, (card.total, card.visible_total, card.gtt_total)):
+        vram_total = sum(part.total for part in self._partitions(card))
+        for heap, total in zip(HEAP_FILES, (vram_total, card.visible_total, card.gtt_total)):
             self._replace(pci / f"mem_info_{HEAP_FILES[heap]}_total", total)
             self.publish_used(card, heap)
 
