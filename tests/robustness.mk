@@ -12,7 +12,7 @@ SANITIZED_OPTIONS = --no-print-directory WERROR= CFLAGS="-O1 -g1"
 test-sanitized: all $(VENV)/ready
 	$(Q)$(MAKE) $(SANITIZED_OPTIONS) BUILD=$(SANITIZED) SANITIZE="$(SANITIZERS)" equipment test-unit
 	$(call say,TEST,tests/e2e under ASan and UBSan)
-	$(Q)BUILD=$(SANITIZED) POLLING_BUILD=$(BUILD) $(PYTEST) -n 6 -m native
+	$(Q)BUILD=$(SANITIZED) POLLING_BUILD=$(BUILD) $(PYTEST) -n 6 -m "native and not rocm"
 
 FUZZ_TARGETS ?= units config jobs protocol
 FUZZ_SECONDS ?= 600
@@ -84,7 +84,7 @@ test-threads: all $(VENV)/ready
 	$(call say,TEST,the threaded code under TSan)
 	$(Q)rm -rf $(THREADED)/reports && mkdir $(THREADED)/reports
 	$(Q)TSAN_OPTIONS="$(THREADED_OPTIONS)" BUILD=$(THREADED) POLLING_BUILD=$(BUILD) \
-		$(PYTEST) -n 4 -m native -k "not address_sanitizer" \
+		$(PYTEST) -n 4 -m "native and not rocm" -k "not address_sanitizer" \
 		$(THREADED_TESTS); \
 		status=$$?; ! grep -rh '' $(THREADED)/reports && exit $$status
 

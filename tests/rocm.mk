@@ -16,15 +16,15 @@ $(ROCM_BUILD)/libkfd.so: $(wildcard tests/emulator/kfd/*.[ch]) $(EMULATOR)
 	$(call say,CC,$@)
 	$(Q)$(STAND_IN) -Itests/emulator/kfd $(filter %.c,$^) -o $@
 
-$(ROCM_BUILD)/actor: tests/programs/actor.c $(REAL_HIP)
+$(ROCM_BUILD)/actor: $(FULL_ACTOR) $(REAL_HIP)
 	$(Q)mkdir -p $(@D)
 	$(call say,CC,$@)
-	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED $^ -Wl,--allow-shlib-undefined -ldl -o $@
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DREAL_HIP -DACTOR_LINKED $^ -Wl,--allow-shlib-undefined -ldl -o $@
 
-$(ROCM_BUILD)/actor-unlinked: tests/programs/actor.c
+$(ROCM_BUILD)/actor-unlinked: $(FULL_ACTOR)
 	$(Q)mkdir -p $(@D)
 	$(call say,CC,$@)
-	$(Q)$(CC) $(EQUIPMENT_FLAGS) $< -ldl -o $@
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DREAL_HIP $^ -ldl -o $@
 
 .PHONY: rocm-equipment test-rocm test-rocm7
 

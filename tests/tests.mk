@@ -8,10 +8,11 @@ EQUIPMENT_FLAGS := $(BASE_FLAGS) -Wno-unused-parameter -Itests/emulator $(CFLAGS
 STAND_IN = $(CC) $(EQUIPMENT_FLAGS) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F)
 EMULATOR := tests/emulator/link.c $(wildcard tests/emulator/*.h)
 RUNTIME := $(addprefix tests/emulator/,runtime.c compute.c driver.c) $(EMULATOR)
+FULL_ACTOR := tests/programs/actor.c tests/programs/actor_allocators.c
 HIP := $(TEST_BUILD)/amd/libamdhip64.so
 CUDA := $(TEST_BUILD)/nvidia/libcuda.so.1
 
-EQUIPMENT := $(TEST_BUILD)/hipcc/libamdhip64.so.5 $(HIP) $(TEST_BUILD)/amd/libc10_hip.so \
+EQUIPMENT := $(HIP) $(TEST_BUILD)/amd/libc10_hip.so \
 	$(CUDA) $(TEST_BUILD)/nvidia/libnvidia-ml.so.1 \
 	$(foreach vendor,amd nvidia,$(TEST_BUILD)/$(vendor)/actor $(TEST_BUILD)/$(vendor)/actor-unlinked) \
 	$(TEST_BUILD)/harness
@@ -21,7 +22,7 @@ $(HIP): $(RUNTIME)
 	$(call say,CC,$@)
 	$(Q)$(STAND_IN) $(filter %.c,$^) -ldl -o $@
 
-$(CUDA): $(RUNTIME)
+$(CUDA): $(RUNTIME) tests/emulator/cuda_allocators.c
 	$(Q)mkdir -p $(@D)
 	$(call say,CC,$@)
 	$(Q)$(STAND_IN) -DEMULATE_CUDA $(filter %.c,$^) -ldl -o $@
@@ -35,17 +36,11 @@ $(TEST_BUILD)/amd/libc10_hip.so: tests/emulator/c10.c $(HIP)
 	$(call say,CC,$@)
 	$(Q)$(STAND_IN) $^ -o $@
 
-$(TEST_BUILD)/hipcc/libamdhip64.so.5: tests/emulator/launch.c $(HIP)
-	$(Q)mkdir -p $(@D)
-	$(Q)echo 'hip_4.2 { global: *; };' >$@.map
-	$(call say,CC,$@)
-	$(Q)$(STAND_IN) -fvisibility=default -Wl,--version-script,$@.map,--no-as-needed $^ -o $@
-
 $(TEST_BUILD)/amd/actor: tests/programs/actor.c $(HIP)
 	$(call say,CC,$@)
 	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED $^ -ldl -o $@
 
-$(TEST_BUILD)/nvidia/actor: tests/programs/actor.c $(CUDA)
+$(TEST_BUILD)/nvidia/actor: $(FULL_ACTOR) $(CUDA)
 	$(call say,CC,$@)
 	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DACTOR_LINKED -DEMULATE_CUDA $^ -ldl -o $@
 
@@ -53,9 +48,9 @@ $(TEST_BUILD)/amd/actor-unlinked: tests/programs/actor.c $(HIP)
 	$(call say,CC,$@)
 	$(Q)$(CC) $(EQUIPMENT_FLAGS) $< -ldl -o $@
 
-$(TEST_BUILD)/nvidia/actor-unlinked: tests/programs/actor.c $(CUDA)
+$(TEST_BUILD)/nvidia/actor-unlinked: $(FULL_ACTOR) $(CUDA)
 	$(call say,CC,$@)
-	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $< -ldl -o $@
+	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DEMULATE_CUDA $(FULL_ACTOR) -ldl -o $@
 
 HARNESS_OBJECT := $(BUILD)/objects/tests/emulator/harness.c.o
 
@@ -125,7 +120,7 @@ test-e2e: $(BUILD)/pytest9/ready $(VENV)/ready equipment
 
 test-slow: $(VENV)/ready equipment
 	$(call say,TEST,the slow tests of tests/e2e)
-	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 -m slow
+	$(Q)BUILD=$(BUILD) $(PYTEST) -n 2 -m "slow and not rocm"
 
 # The plugin's tests again, with the suites run by older versions of pytest and xdist.
 PLUGIN_TESTS := $(patsubst %,tests/e2e/test_%.py,workers pytest shards reruns loading xdist_options)

@@ -65,7 +65,7 @@ static int read_amounts(const struct message *message, struct core_request_spec 
         return wire_next(&fields, WIRE_TAG_CHOICE, &choice)
                    ? message_choice(message->daemon, choice, &spec->choice)
                    : error_set(GPUGATE_EPROTOCOL, "the request has no choice of GPUs");
-    spec->flags &= WIRE_REQUEST_NO_WAIT | WIRE_REQUEST_IMPORTS;
+    spec->flags &= WIRE_REQUEST_NO_WAIT | WIRE_REQUEST_IMPORTS | WIRE_REQUEST_MAY_TRIM;
     WIRE_EACH (amount, fields, WIRE_TAG_AMOUNT)
         if (rc == 0)
             rc = add_amount(message->daemon, amount, spec);

@@ -10,8 +10,10 @@
 
 /* A GPU as one runtime numbers it. */
 struct gated_gpu {
-    _Atomic int account; /* the account's number plus 1; 0 while unknown */
+    _Atomic int account;       /* the account's number plus 1; 0 while unknown */
+    _Atomic bool is_unmanaged; /* the daemon does not list it */
     _Atomic bool has_context;
+    _Atomic bool awaits_queue;    /* the gate has yet to create HIP's first queue */
     _Atomic int created_contexts; /* by cuCtxCreate, as opposed to the primary one */
     _Atomic bool has_primary;
 };
@@ -26,7 +28,7 @@ struct block {
 
 struct stream_pool {
     void *handle;
-    enum runtime runtime;
+    struct runtime runtime;
     struct gated_gpu *gpu; /* NULL for a pool of host memory */
     int64_t charged_bytes;
 };
@@ -40,10 +42,16 @@ struct alloc_table {
     struct stream_pool pools[STREAM_POOLS_MAX];
     _Atomic int pool_count;
     _Atomic int captures; /* streams that are being captured into graphs */
-    struct gated_gpu gpus[RUNTIME_COUNT][RUNTIME_GPUS_MAX];
+    struct gated_gpu gpus[API_COUNT][COPIES_MAX][RUNTIME_GPUS_MAX];
 };
 
 extern struct alloc_table alloc_table;
+
+/* By ordinal. */
+static inline struct gated_gpu *alloc_table_gpus(struct runtime runtime)
+{
+    return alloc_table.gpus[runtime.api][runtime.copy];
+}
 
 /* These two take the lock themselves. A put returns false if host memory has run out. */
 bool alloc_table_put(struct map *map, const void *key, struct block block);

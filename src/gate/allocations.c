@@ -3,6 +3,7 @@
  * out here; the excess shows in the live reading.
  */
 #include "gate/gated_call.h"
+#include "gate/hsa.h"
 #include "gate/stream_pools.h"
 
 #define PITCH_BYTES 512
@@ -119,6 +120,24 @@ HOOK_BODY(mipmap)
     ALLOCATE(mipmap, described_bytes(array, levels), out);
 }
 
+HOOK_BODY(hsa_pool)
+{
+    struct gated_call call =
+        gated_call_on_gpu(hook, hsa_ordinal_of_pool(hook.runtime, pool), bytes_from(size));
+
+    FORWARD_GATED(hsa_pool, &call);
+    return gated_call_keep(&call, &alloc_table.memory, out);
+}
+
+HOOK_BODY(hsa_region)
+{
+    struct gated_call call =
+        gated_call_on_gpu(hook, hsa_ordinal_of_pool(hook.runtime, region), bytes_from(size));
+
+    FORWARD_GATED(hsa_region, &call);
+    return gated_call_keep(&call, &alloc_table.memory, out);
+}
+
 /*
  * The daemon hears of a free before the driver does. The other order would let it see live use fall
  * while the ledger stood still, and conclude that a foreign process had left.
@@ -134,7 +153,7 @@ static bool begin_free(void *handle, struct block *block)
 static int end_free(int status, void *handle, const struct block *block)
 {
     if (!block)
-        stream_pools_refresh_all(); /* an unknown pointer may have come from a pool */
+        stream_pools_refresh_after(status); /* an unknown pointer may have come from a pool */
     else if (status != STATUS_SUCCESS && alloc_table_put(&alloc_table.memory, handle, *block))
         alloc_table_charge(block->gpu, block->bytes);
     return gated_call_note_fault(status);

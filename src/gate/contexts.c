@@ -6,9 +6,10 @@
 
 #include "client/private.h"
 #include "gate/gated_call.h"
+#include "gate/hsa.h"
 #include "gate/stream_pools.h"
 
-static struct gated_call context_call(enum hook hook, int ordinal)
+static struct gated_call context_call(struct hook hook, int ordinal)
 {
     struct gated_call call = gated_call_on_gpu(hook, ordinal, 0);
 
@@ -45,12 +46,12 @@ static void close_if_unused(struct gated_gpu *gpu)
     gpugate_private_close_context(gpu->account - 1);
 }
 
-static int end_primary(enum hook hook, int ordinal, int status)
+static int end_primary(struct hook hook, int ordinal, int status)
 {
     if (status != STATUS_SUCCESS || hooks_nested() || ordinal < 0 || ordinal >= RUNTIME_GPUS_MAX)
         return status;
 
-    struct gated_gpu *gpu = &alloc_table.gpus[hook_rows[hook].runtime][ordinal];
+    struct gated_gpu *gpu = &alloc_table_gpus(hook.runtime)[ordinal];
 
     if (gpu->account) {
         forget_memory(gpu, NULL);
@@ -69,6 +70,15 @@ HOOK_BODY(needs_context)
     return gated_call_end(&call, 0);
 }
 
+/* HIP's own queues come here too, so that a program whose first call is a kernel gets a context. */
+HOOK_BODY(hsa_queue)
+{
+    struct gated_call call = context_call(hook, hsa_ordinal_of_agent(hook.runtime, agent));
+
+    FORWARD_GATED(hsa_queue, &call);
+    return gated_call_end(&call, 0);
+}
+
 HOOK_BODY(primary_retain)
 {
     struct gated_call call = context_call(hook, ordinal);
@@ -83,7 +93,8 @@ HOOK_BODY(primary_release)
 {
     int status = FORWARD(primary_release);
 
-    return runtime_cuda_primary_active(ordinal) ? status : end_primary(hook, ordinal, status);
+    return runtime_cuda_primary_active(hook.runtime, ordinal) ? status
+                                                              : end_primary(hook, ordinal, status);
 }
 
 HOOK_BODY(primary_reset)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "client/private.h"
+#include "gate/hsa.h"
 #include "gate/stream_pools.h"
 #include "util/environment.h"
 #include "util/error.h"
@@ -21,6 +22,10 @@ static _Thread_local struct refusal {
     enum wire_failure_kind kind;
     int64_t bytes, held_bytes;
 } last_refusal;
+
+/* The retry of a block that is made of pieces begins again at the first, and lasts for many calls.
+ */
+static _Thread_local bool is_retrying_pieces;
 
 static void note_refusal(const struct gated_call *call, enum wire_failure_kind kind)
 {
@@ -42,7 +47,18 @@ static bool take_back_refusal(const struct gated_call *call)
     if (refusal.kind && refusal.bytes == call->bytes &&
         (was_forced || gpugate_private_held_bytes() < refusal.held_bytes))
         gpugate_private_note_retry(refusal.kind);
-    return refusal.kind != WIRE_FAILURE_NONE;
+    is_retrying_pieces = call->is_piece && (is_retrying_pieces || refusal.kind);
+    return refusal.kind || is_retrying_pieces;
+}
+
+void gated_call_end_pieces(void)
+{
+    is_retrying_pieces = false;
+}
+
+static int out_of_memory(struct runtime runtime)
+{
+    return runtime.api == API_HSA ? HSA_OUT_OF_RESOURCES : STATUS_OUT_OF_MEMORY;
 }
 
 /* A message is not printed twice in a row, because frameworks retry and tests loop. */
@@ -67,48 +83,65 @@ int gated_call_note_fault(int status)
     return status;
 }
 
-struct gated_gpu *gated_call_gpu(enum runtime runtime, int ordinal, bool *exists)
+static void warn_of_unmanaged(const char *address)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+    if (!environment_flag(ENV_QUIET) && !atomic_flag_test_and_set(&warned))
+        log_line("the daemon does not manage GPU %s, so calls there are not gated; `gpugate "
+                 "status` says why",
+                 address);
+}
+
+struct gated_gpu *gated_call_gpu(struct runtime runtime, int ordinal, bool *is_gated)
 {
     char address[32];
 
-    *exists = ordinal >= 0 && ordinal < RUNTIME_GPUS_MAX;
-    if (!*exists)
+    *is_gated = ordinal >= 0 && ordinal < RUNTIME_GPUS_MAX;
+    if (!*is_gated)
         return NULL;
 
-    struct gated_gpu *gpu = &alloc_table.gpus[runtime][ordinal];
+    struct gated_gpu *gpu = &alloc_table_gpus(runtime)[ordinal];
 
     if (gpu->account)
         return gpu;
-    *exists = runtime_pci_address(runtime, ordinal, address, sizeof address);
-    if (!*exists)
+    *is_gated =
+        !gpu->is_unmanaged && (runtime.api == API_HSA ? hsa_pci_address : runtime_pci_address)(
+                                  runtime, ordinal, address, sizeof address);
+    if (!*is_gated)
         return NULL;
 
     int account = gpugate_private_account(address, GPUGATE_HEAP_VRAM);
 
-    if (account < 0) {
-        tell_user();
-        return NULL;
+    if (account >= 0) {
+        gpu->account = account + 1;
+        return gpu;
     }
-    gpu->account = account + 1;
-    return gpu;
+    gpu->is_unmanaged = account == GPUGATE_EDEVICE;
+    *is_gated = !gpu->is_unmanaged;
+    if (*is_gated)
+        tell_user();
+    else
+        warn_of_unmanaged(address);
+    return NULL;
 }
 
-int gated_call_current_ordinal(enum hook hook)
+int gated_call_current_ordinal(struct hook hook)
 {
-    return hooks_nested() ? -1 : runtime_current_ordinal(hook_rows[hook].runtime);
+    return hooks_nested() ? -1 : runtime_current_ordinal(hook.runtime);
 }
 
-struct gated_call gated_call_on_gpu(enum hook hook, int ordinal, int64_t bytes)
+struct gated_call gated_call_on_gpu(struct hook hook, int ordinal, int64_t bytes)
 {
     return (struct gated_call){
-        .runtime = hook_rows[hook].runtime,
+        .runtime = hook.runtime,
         .ordinal = hooks_nested() ? -1 : ordinal,
         /* Both drivers hand out memory in pages of 2 MiB, which small blocks share. */
         .bytes = bytes > MIB ? round_up64(bytes, 2 * MIB) : bytes,
     };
 }
 
-struct gated_call gated_call_on_current_gpu(enum hook hook, int64_t bytes)
+struct gated_call gated_call_on_current_gpu(struct hook hook, int64_t bytes)
 {
     return gated_call_on_gpu(hook, gated_call_current_ordinal(hook), bytes);
 }
@@ -140,16 +173,35 @@ static int take_memory(const struct gated_call *call, int account, int refusals)
 {
     bool has_flushed = take_back_refusal(call);
     bool may_force_cache_flush = call->caller_may_retry && !has_flushed && !refusals;
-    unsigned flags = may_force_cache_flush || alloc_table.pool_count ? WIRE_REQUEST_NO_WAIT : 0;
+    unsigned flags = may_force_cache_flush ? WIRE_REQUEST_NO_WAIT : 0;
+
+    if (alloc_table.pool_count)
+        flags = WIRE_REQUEST_NO_WAIT | WIRE_REQUEST_MAY_TRIM;
+
     int answer = gpugate_private_take(account, call->bytes, flags, refusals);
 
     if (answer != WIRE_WOULD_WAIT)
         return answer;
+    if (call->awaits_stream)
+        runtime_await_hip_stream(call->runtime, call->stream);
     stream_pools_trim_all();
     if (!may_force_cache_flush || !caller_has_cache())
         return gpugate_private_take(account, call->bytes, 0, refusals);
     note_refusal(call, WIRE_FAILURE_CACHE_FLUSH);
     return answer;
+}
+
+/*
+ * HIP creates its first queue at the first copy or kernel, and crashes if the GPU is full by then.
+ * That may be long after the context was granted, so the gate creates it with the first grant that
+ * has room. A program that needs the whole GPU gets no such grant, and loses nothing to the queue.
+ */
+static void create_queue(const struct gated_call *call, struct gated_gpu *gpu)
+{
+    if (gpu->awaits_queue && !alloc_table.captures &&
+        runtime_current_ordinal(call->runtime) == call->ordinal &&
+        atomic_exchange(&gpu->awaits_queue, false))
+        runtime_create_hip_queue(call->runtime);
 }
 
 static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
@@ -163,12 +215,17 @@ static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
         if (!answer_lets_pass(answer))
             return answer;
         gpu->has_context = call->opened_context = true;
+        gpu->awaits_queue = call->runtime.api == API_HIP;
     }
-    return call->context_only ? answer : take_memory(call, gpu->account - 1, refusals);
+    if (!call->context_only)
+        answer = take_memory(call, gpu->account - 1, refusals);
+    if (answer == WIRE_GRANTED && (!call->context_only || call->opened_context))
+        create_queue(call, gpu);
+    return answer;
 }
 
 /* A victim that keeps asking is sent SIGURG, which should not land in the gate's own call. */
-static void record_out_of_memory(enum runtime runtime)
+static void record_out_of_memory(struct runtime runtime)
 {
     sigset_t urgent;
     sigset_t before;
@@ -182,10 +239,10 @@ static void record_out_of_memory(enum runtime runtime)
 
 static bool admit(struct gated_call *call)
 {
-    bool exists;
-    struct gated_gpu *gpu = gated_call_gpu(call->runtime, call->ordinal, &exists);
+    bool is_gated;
+    struct gated_gpu *gpu = gated_call_gpu(call->runtime, call->ordinal, &is_gated);
 
-    if (!exists) {
+    if (!is_gated) {
         call->last_try = true;
         return true;
     }
@@ -201,7 +258,7 @@ static bool admit(struct gated_call *call)
         tell_user();
     if (!alloc_table.captures && answer != WIRE_WOULD_WAIT)
         record_out_of_memory(call->runtime);
-    call->status = STATUS_OUT_OF_MEMORY;
+    call->status = out_of_memory(call->runtime);
     return false;
 }
 
@@ -223,7 +280,7 @@ static void end_request(struct gated_call *call, int64_t held_bytes)
 bool gated_call_next(struct gated_call *call)
 {
     if (call->tries > 0) {
-        bool refused = call->status == STATUS_OUT_OF_MEMORY && call->gpu;
+        bool refused = call->status == out_of_memory(call->runtime) && call->gpu;
 
         gated_call_note_fault(call->status);
         if (refused && call->last_try) {
@@ -256,7 +313,7 @@ int gated_call_keep(struct gated_call *call, struct map *map, void *const *out)
     if (!call->gpu || call->status != STATUS_SUCCESS)
         return gated_call_end(call, 0);
     if (call->gpu->created_contexts) {
-        void *context = runtime_cuda_current_context();
+        void *context = runtime_cuda_current_context(call->runtime);
 
         pthread_mutex_lock(&alloc_table.lock);
         block.context = map_get(&alloc_table.contexts, (uintptr_t)context) ? context : NULL;

@@ -14,11 +14,14 @@
 #include "gate/alloc_table.h"
 
 struct gated_call {
-    enum runtime runtime;
+    struct runtime runtime;
     int ordinal; /* -1 passes ungated, as for a nested call or one that the driver will refuse */
     int64_t bytes;
     int64_t retry_bytes; /* if not 0, what to ask for after the driver has refused */
     bool context_only;
+    bool is_piece;      /* one of several handles that the caller may need for one block */
+    bool awaits_stream; /* frees that are queued on `stream` may yet make room */
+    void *stream;
     bool caller_may_retry; /* a caching allocator may answer a failure by emptying its cache */
     int status;
 
@@ -28,10 +31,10 @@ struct gated_call {
 };
 
 /* The ordinal of the calling thread's GPU. -1 if there is none, and in a nested call. */
-int gated_call_current_ordinal(enum hook hook);
+int gated_call_current_ordinal(struct hook hook);
 
-struct gated_call gated_call_on_gpu(enum hook hook, int ordinal, int64_t bytes);
-struct gated_call gated_call_on_current_gpu(enum hook hook, int64_t bytes);
+struct gated_call gated_call_on_gpu(struct hook hook, int ordinal, int64_t bytes);
+struct gated_call gated_call_on_current_gpu(struct hook hook, int64_t bytes);
 
 /* Returns true if the driver is to be called, for the first time or again. */
 bool gated_call_next(struct gated_call *call);
@@ -50,5 +53,11 @@ int gated_call_keep(struct gated_call *call, struct map *map, void *const *out);
 /* Tells the daemon if the driver's status shows a GPU fault. Returns the status. */
 int gated_call_note_fault(int status);
 
-/* Returns the GPU with its account known, or NULL. Tells the user why, unless the GPU is absent. */
-struct gated_gpu *gated_call_gpu(enum runtime runtime, int ordinal, bool *exists);
+/* The thread's allocator has all the pieces of its block. */
+void gated_call_end_pieces(void);
+
+/*
+ * Returns the GPU with its account known, or NULL. `is_gated` is then false if there is no such GPU
+ * or the daemon does not manage it, and true if the daemon cannot be reached.
+ */
+struct gated_gpu *gated_call_gpu(struct runtime runtime, int ordinal, bool *is_gated);

@@ -18,7 +18,7 @@ static char *(*next_getenv)(const char *name) = secure_getenv;
 
 __attribute__((constructor)) static void find_next_getenv(void)
 {
-    void *found = hooks_real_dlsym()(RTLD_NEXT, "getenv");
+    void *found = libraries_real_dlsym()(RTLD_NEXT, "getenv");
 
     if (found)
         next_getenv = (char *(*)(const char *))found;

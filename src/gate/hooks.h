@@ -1,6 +1,6 @@
 /*
  * The gate: libgpugate-preload.so. The gate makes an allocation, or the creation of a context, wait
- * for a grant, and changes nothing else.
+ * for a grant.
  *
  * The gate runs in other people's processes. So it contacts nobody before the first GPU call,
  * installs no signal handler, holds no lock across a wait or a driver call, never loads a GPU
@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "gate/libraries.h"
 #include "gate/prototypes.h"
 
 /* HIP and CUDA give these the same numbers. */
@@ -18,43 +19,42 @@
 #define STATUS_OUT_OF_MEMORY 2
 #define STATUS_NOT_SUPPORTED 801
 
-enum runtime {
-    RUNTIME_HIP,
-    RUNTIME_CUDA,
-    RUNTIME_COUNT,
+enum hook_id {
+#define HOOK(api, symbol, prototype, name, version) HOOK_##symbol,
+#include "gate/hooks.def"
+#undef HOOK
+    HOOK_COUNT,
 };
 
-enum hook {
-#define HIP(symbol, prototype) HOOK_##symbol,
-#define CUDA(symbol, prototype, name, version) HOOK_##symbol,
-#include "gate/hooks.def"
-#undef HIP
-#undef CUDA
-    HOOK_COUNT,
+/* A function of one copy of a runtime. */
+struct hook {
+    enum hook_id id;
+    struct runtime runtime;
 };
 
 struct hook_row {
     const char *symbol;
-    void (*entry)(void);
+    void *exported;
+    void *entries[COPIES_MAX];
     const char *lookup_name;
     int first_version;
-    enum runtime runtime;
+    enum api api;
 };
 
 extern const struct hook_row hook_rows[HOOK_COUNT];
 
 /* The function behind the hook, or NULL if no loaded library has it. */
-void *hooks_next(enum hook hook);
+void *hooks_next(struct hook hook);
 
 /* The same, but the runtime's own function, past any other preloaded library. */
-void *hooks_in_runtime(enum hook hook);
+void *hooks_in_runtime(struct hook hook);
 
 /* These two bracket each call of the function behind a hook. hooks_leave() returns `status`. */
-void *hooks_enter(enum hook hook);
+void *hooks_enter(struct hook hook);
 int hooks_leave(int status);
 
 /* Begins the definition of the body that serves every hook with this prototype. */
-#define HOOK_BODY(prototype) int gate_##prototype(enum hook hook, PARAMETERS(prototype))
+#define HOOK_BODY(prototype) int gate_##prototype(struct hook hook, PARAMETERS(prototype))
 
 /* Inside a hook's body: calls the function behind the hook with the caller's own arguments. */
 #define FORWARD(prototype) \
@@ -62,17 +62,3 @@ int hooks_leave(int status);
 
 /* True while the runtime, or a library between it and the gate, is calling back in. */
 bool hooks_nested(void);
-
-/* A function of the runtime itself, or NULL. `cache` starts as NULL. */
-void *hooks_runtime_function(enum runtime runtime, const char *symbol, _Atomic(void *) *cache);
-
-/* Takes the library that has `function` as the runtime. False if another copy is known already. */
-bool hooks_adopt_runtime(enum runtime runtime, void *function);
-
-typedef void *dlsym_function(void *library, const char *symbol);
-
-/* Marks the code that a sanitizer reaches through dlsym before the sanitizer's checks can run. */
-#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
-
-/* The C library's dlsym. */
-dlsym_function *hooks_real_dlsym(void);

@@ -10,50 +10,49 @@
 
 static int hook_named(const char *symbol)
 {
-    for (int hook = 0; hook < HOOK_COUNT; hook++)
-        if (strcmp(hook_rows[hook].symbol, symbol) == 0)
-            return hook;
+    for (int id = 0; id < HOOK_COUNT; id++)
+        if (strcmp(hook_rows[id].symbol, symbol) == 0)
+            return id;
     return -1;
-}
-
-/* Returns the hook, unless `found` belongs to a second copy of the runtime. */
-static void *hook_in_place_of(enum hook hook, void *found)
-{
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    const struct hook_row *row = &hook_rows[hook];
-
-    if (found == (void *)row->entry || hooks_adopt_runtime(row->runtime, found))
-        return (void *)row->entry;
-    if (!atomic_flag_test_and_set(&warned))
-        log_line("a second copy of the GPU runtime has %s; its allocations are not gated",
-                 row->symbol);
-    return found;
 }
 
 static void *dlsym_gated(void *library, const char *symbol)
 {
-    enum hook hook = (enum hook)hook_named(symbol);
-    void *found = hooks_real_dlsym()(library, symbol);
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    enum hook_id id = (enum hook_id)hook_named(symbol);
+    const struct hook_row *row = &hook_rows[id];
+    void *found = libraries_real_dlsym()(library, symbol);
 
     if (!found)
         return NULL;
+
+    int copy = found == row->exported ? libraries_copy_for(row->api, __builtin_return_address(0))
+                                      : libraries_copy_with(row->api, found);
+
+    if (copy < 0) {
+        if (!atomic_flag_test_and_set(&warned))
+            log_line("more than %d copies of the GPU runtime have %s; the last is not gated",
+                     COPIES_MAX, symbol);
+        return found;
+    }
     /* A program that probes for a runtime must not mistake the gate for one. */
-    if (found == (void *)hook_rows[hook].entry && !hooks_next(hook)) {
-        hooks_real_dlsym()(RTLD_NEXT, symbol); /* fails too, which sets dlerror() */
+    if (!hooks_next((struct hook){id, {row->api, copy}})) {
+        libraries_real_dlsym()(RTLD_NEXT, symbol); /* fails too, which sets dlerror() */
         return NULL;
     }
-    return hook_in_place_of(hook, found);
+    return row->entries[copy];
 }
 
 /* dlsym.S calls this. For most names it calls nothing, as a sanitizer may still be starting. */
 UNSANITIZED dlsym_function *lookup_choose_dlsym(void *library, const char *symbol)
 {
     bool candidate = symbol && ((symbol[0] == 'h' && symbol[1] == 'i' && symbol[2] == 'p') ||
+                                (symbol[0] == 'h' && symbol[1] == 's' && symbol[2] == 'a') ||
                                 (symbol[0] == 'c' && symbol[1] == 'u'));
 
     if (candidate && library != RTLD_NEXT && hook_named(symbol) >= 0)
         return dlsym_gated;
-    return hooks_real_dlsym();
+    return libraries_real_dlsym();
 }
 
 static bool is_per_thread(const char *symbol)
@@ -64,11 +63,11 @@ static bool is_per_thread(const char *symbol)
 }
 
 /* HIP returns its exported functions, so the address says which variant it chose. */
-static int replace_hip(int status, void **out)
+static int replace_hip(struct runtime runtime, int status, void **out)
 {
-    for (int hook = 0; status == STATUS_SUCCESS && out && *out && hook < HOOK_COUNT; hook++) {
-        if (hook_rows[hook].runtime == RUNTIME_HIP && hooks_in_runtime((enum hook)hook) == *out) {
-            *out = (void *)hook_rows[hook].entry;
+    for (enum hook_id id = 0; status == STATUS_SUCCESS && out && *out && id < HOOK_COUNT; id++) {
+        if (hook_rows[id].api == API_HIP && hooks_in_runtime((struct hook){id, runtime}) == *out) {
+            *out = hook_rows[id].entries[runtime.copy];
             break;
         }
     }
@@ -76,39 +75,40 @@ static int replace_hip(int status, void **out)
 }
 
 /* CUDA may return an internal address, so the variant is the newest that the arguments allow. */
-static int replace_cuda(int status, const char *name, void **out, int version, uint64_t flags)
+static int replace_cuda(struct runtime runtime, int status, const char *name, void **out,
+                        int version, uint64_t flags)
 {
-    int best = -1;
+    enum hook_id best = HOOK_COUNT;
 
-    for (int hook = 0; status == STATUS_SUCCESS && out && *out && hook < HOOK_COUNT; hook++) {
-        const struct hook_row *row = &hook_rows[hook];
+    for (enum hook_id id = 0; status == STATUS_SUCCESS && out && *out && id < HOOK_COUNT; id++) {
+        const struct hook_row *row = &hook_rows[id];
 
-        if (row->runtime == RUNTIME_CUDA && strcmp(row->lookup_name, name) == 0 &&
+        if (row->api == API_CUDA && strcmp(row->lookup_name, name) == 0 &&
             row->first_version <= version &&
             (!is_per_thread(row->symbol) || (flags & PER_THREAD_STREAM)))
-            best = hook;
+            best = id;
     }
-    if (best >= 0 && hooks_next((enum hook)best))
-        *out = (void *)hook_rows[best].entry;
+    if (best != HOOK_COUNT && hooks_next((struct hook){best, runtime}))
+        *out = hook_rows[best].entries[runtime.copy];
     return status;
 }
 
 HOOK_BODY(hip_lookup)
 {
-    return replace_hip(FORWARD(hip_lookup), out);
+    return replace_hip(hook.runtime, FORWARD(hip_lookup), out);
 }
 
 HOOK_BODY(hip_entry_point)
 {
-    return replace_hip(FORWARD(hip_entry_point), out);
+    return replace_hip(hook.runtime, FORWARD(hip_entry_point), out);
 }
 
 HOOK_BODY(cuda_lookup)
 {
-    return replace_cuda(FORWARD(cuda_lookup), name, out, version, flags);
+    return replace_cuda(hook.runtime, FORWARD(cuda_lookup), name, out, version, flags);
 }
 
 HOOK_BODY(cuda_lookup_v2)
 {
-    return replace_cuda(FORWARD(cuda_lookup_v2), name, out, version, flags);
+    return replace_cuda(hook.runtime, FORWARD(cuda_lookup_v2), name, out, version, flags);
 }

@@ -65,6 +65,9 @@ struct memory_properties {
 #define PROTOTYPE_array_3d (void **out, const struct array_descriptor_3d *array), (out, array)
 #define PROTOTYPE_mipmap (void **out, const struct array_descriptor_3d *array, unsigned levels), \
     (out, array, levels)
+#define PROTOTYPE_hsa_pool (uint64_t pool, size_t size, uint32_t flags, void **out), \
+    (pool, size, flags, out)
+#define PROTOTYPE_hsa_region (uint64_t region, size_t size, void **out), (region, size, out)
 #define PROTOTYPE_free (void *handle), (handle)
 #define PROTOTYPE_free_async (void *pointer, void *stream), (pointer, stream)
 
@@ -85,6 +88,8 @@ struct memory_properties {
 /* virtual.c */
 #define PROTOTYPE_handle_create (void **out, size_t size, \
     const struct memory_properties *properties, uint64_t flags), (out, size, properties, flags)
+#define PROTOTYPE_hsa_handle_create (uint64_t pool, size_t size, int type, uint64_t flags, \
+    void **out), (pool, size, type, flags, out)
 #define PROTOTYPE_handle_release (void *handle), (handle)
 #define PROTOTYPE_handle_retain (void **out, void *address), (out, address)
 #define PROTOTYPE_map (char *address, size_t size, size_t offset, void *handle, uint64_t flags), \
@@ -95,6 +100,9 @@ struct memory_properties {
 #define PROTOTYPE_memory_info (size_t *available, size_t *total), (available, total)
 #define PROTOTYPE_needs_context PROTOTYPE_opaque
 #define PROTOTYPE_device_reset PROTOTYPE_opaque
+#define PROTOTYPE_hsa_queue (uint64_t agent, uint32_t size, uint32_t type, void *callback, \
+    void *data, uint32_t private_size, uint32_t group_size, void **out), \
+    (agent, size, type, callback, data, private_size, group_size, out)
 #define PROTOTYPE_primary_retain (void **out, int ordinal), (out, ordinal)
 #define PROTOTYPE_primary_release (int ordinal), (ordinal)
 #define PROTOTYPE_primary_reset (int ordinal), (ordinal)

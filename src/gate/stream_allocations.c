@@ -6,15 +6,36 @@
 #include "gate/gated_call.h"
 #include "gate/stream_pools.h"
 
-#define POOL_GROWTH_BYTES (32 * MIB)
+#define CUDA_POOL_STEP_BYTES (32 * MIB)
+
+/*
+ * CUDA makes a block out of whatever the pool has spare. HIP reuses only a freed block of about the
+ * same size, so there a pool may grow by the whole size, however much is spare.
+ */
+static struct gated_call growth_call(struct hook hook, int ordinal, size_t size, bool has_spare,
+                                     void *stream)
+{
+    int64_t steps_bytes = round_up64(bytes_from(size), CUDA_POOL_STEP_BYTES);
+    struct gated_call call;
+
+    if (hook.runtime.api == API_HIP) {
+        call = gated_call_on_gpu(hook, ordinal, bytes_from(size));
+        call.awaits_stream = has_spare;
+        call.stream = stream;
+    } else {
+        call = gated_call_on_gpu(hook, ordinal, has_spare ? 0 : steps_bytes);
+        call.retry_bytes = steps_bytes;
+    }
+    return call;
+}
 
 /* Begins a call for as much as the pool may have to grow. A NULL pool is the current GPU's own. */
-static struct gated_call begin_growth(enum hook hook, void **pool, size_t size)
+static struct gated_call begin_growth(struct hook hook, void **pool, size_t size, void *stream)
 {
-    enum runtime runtime = hook_rows[hook].runtime;
+    struct runtime runtime = hook.runtime;
     int ordinal = stream_pools_may_read() ? runtime_current_ordinal(runtime) : -1;
-    bool exists;
-    struct gated_gpu *gpu = gated_call_gpu(runtime, ordinal, &exists);
+    bool is_gated;
+    struct gated_gpu *gpu = gated_call_gpu(runtime, ordinal, &is_gated);
     struct pool_usage usage;
     int64_t change_bytes;
 
@@ -27,13 +48,9 @@ static struct gated_call begin_growth(enum hook hook, void **pool, size_t size)
         return gated_call_on_gpu(hook, -1, 0);
     alloc_table_charge(gpu, change_bytes);
 
-    int64_t growth_bytes = round_up64(bytes_from(size), POOL_GROWTH_BYTES);
     bool has_spare = bytes_from(size) <= usage.reserved_bytes - usage.used_bytes;
-    struct gated_call call = gated_call_on_gpu(hook, (int)(gpu - alloc_table.gpus[runtime]),
-                                               has_spare ? 0 : growth_bytes);
 
-    call.retry_bytes = growth_bytes;
-    return call;
+    return growth_call(hook, (int)(gpu - alloc_table_gpus(runtime)), size, has_spare, stream);
 }
 
 static int end_growth(struct gated_call *call, void *pool)
@@ -49,7 +66,7 @@ static int end_growth(struct gated_call *call, void *pool)
 HOOK_BODY(async)
 {
     void *pool = NULL;
-    struct gated_call call = begin_growth(hook, &pool, size);
+    struct gated_call call = begin_growth(hook, &pool, size, stream);
 
     FORWARD_GATED(async, &call);
     return end_growth(&call, pool);
@@ -58,7 +75,7 @@ HOOK_BODY(async)
 HOOK_BODY(async_from_pool)
 {
     void *chosen = pool;
-    struct gated_call call = begin_growth(hook, &chosen, size);
+    struct gated_call call = begin_growth(hook, &chosen, size, stream);
 
     FORWARD_GATED(async_from_pool, &call);
     return end_growth(&call, chosen);
@@ -66,15 +83,15 @@ HOOK_BODY(async_from_pool)
 
 HOOK_BODY(pool_create)
 {
-    enum runtime runtime = hook_rows[hook].runtime;
+    struct runtime runtime = hook.runtime;
     int status = FORWARD(pool_create);
-    bool exists;
+    bool is_gated;
 
     if (status == STATUS_SUCCESS && !hooks_nested()) {
         const struct location *location = &properties->location;
         int ordinal = location->type == LOCATION_DEVICE ? location->id : -1;
 
-        stream_pools_add(runtime, *out, gated_call_gpu(runtime, ordinal, &exists));
+        stream_pools_add(runtime, *out, gated_call_gpu(runtime, ordinal, &is_gated));
     }
     return status;
 }
@@ -89,7 +106,7 @@ HOOK_BODY(may_shrink_pools)
 {
     int status = FORWARD(may_shrink_pools);
 
-    stream_pools_refresh_all();
+    stream_pools_refresh_after(status);
     return status;
 }
 

@@ -18,7 +18,7 @@ static struct stream_pool *find(const void *handle)
     return NULL;
 }
 
-struct gated_gpu *stream_pools_add(enum runtime runtime, void *handle, struct gated_gpu *gpu)
+struct gated_gpu *stream_pools_add(struct runtime runtime, void *handle, struct gated_gpu *gpu)
 {
     gpugate_private_before_task_end(stream_pools_refresh_all);
     pthread_mutex_lock(&alloc_table.lock);
@@ -34,7 +34,7 @@ struct gated_gpu *stream_pools_add(enum runtime runtime, void *handle, struct ga
 }
 
 /* The driver is called outside the lock, so a reading that another thread overtakes is repeated. */
-bool stream_pools_read(enum runtime runtime, void *handle, struct pool_usage *usage,
+bool stream_pools_read(struct runtime runtime, void *handle, struct pool_usage *usage,
                        int64_t *change_bytes)
 {
     static atomic_uint readings;
@@ -91,6 +91,12 @@ static void visit_all(bool trim)
 void stream_pools_refresh_all(void)
 {
     visit_all(false);
+}
+
+void stream_pools_refresh_after(int status)
+{
+    if (status == STATUS_SUCCESS)
+        visit_all(false);
 }
 
 void stream_pools_trim_all(void)

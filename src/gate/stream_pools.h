@@ -11,15 +11,18 @@
 bool stream_pools_may_read(void);
 
 /* Returns the GPU that the pool is on, which is `gpu` unless the pool was known already. */
-struct gated_gpu *stream_pools_add(enum runtime runtime, void *handle, struct gated_gpu *gpu);
+struct gated_gpu *stream_pools_add(struct runtime runtime, void *handle, struct gated_gpu *gpu);
 void stream_pools_remove(void *handle);
 
 /* Reads a pool's size into the table. The caller has to charge `*change_bytes`. */
-bool stream_pools_read(enum runtime runtime, void *handle, struct pool_usage *usage,
+bool stream_pools_read(struct runtime runtime, void *handle, struct pool_usage *usage,
                        int64_t *change_bytes);
 
 /* Charges each pool for what it has from the driver. */
 void stream_pools_refresh_all(void);
+
+/* The same, unless the call failed: before HIP 7, a further call would erase the last error. */
+void stream_pools_refresh_after(int status);
 
 /* Gives the driver what the pools are not using. */
 void stream_pools_trim_all(void);

@@ -6,17 +6,19 @@
 #include <string.h>
 
 #include "gate/gated_call.h"
+#include "gate/hsa.h"
 
 #define HIP_NEW_LAYOUT_VERSION 50600000
 #define ALLOCATION_TYPE_PINNED 1
 
 /* Before HIP 5.6, the properties start with a zero byte for compression, and then the location. */
-static struct location location_of(enum runtime runtime, const struct memory_properties *properties)
+static struct location location_of(struct runtime runtime,
+                                   const struct memory_properties *properties)
 {
     struct location location = properties->location;
 
-    if (runtime == RUNTIME_HIP && properties->allocation_type != ALLOCATION_TYPE_PINNED &&
-        runtime_hip_version() < HIP_NEW_LAYOUT_VERSION)
+    if (runtime.api == API_HIP && properties->allocation_type != ALLOCATION_TYPE_PINNED &&
+        runtime_hip_version(runtime) < HIP_NEW_LAYOUT_VERSION)
         memcpy(&location, (const char *)properties + 4, sizeof location);
     return location;
 }
@@ -50,12 +52,23 @@ HOOK_BODY(handle_create)
     struct location location = {0};
 
     if (properties)
-        location = location_of(hook_rows[hook].runtime, properties);
+        location = location_of(hook.runtime, properties);
 
     struct gated_call call = gated_call_on_gpu(
         hook, location.type == LOCATION_DEVICE ? location.id : -1, bytes_from(size));
 
+    /* With expandable segments, PyTorch creates all the handles of a block, and then maps them. */
+    call.caller_may_retry = call.is_piece = true;
     FORWARD_GATED(handle_create, &call);
+    return gated_call_keep(&call, &alloc_table.handles, out);
+}
+
+HOOK_BODY(hsa_handle_create)
+{
+    struct gated_call call =
+        gated_call_on_gpu(hook, hsa_ordinal_of_pool(hook.runtime, pool), bytes_from(size));
+
+    FORWARD_GATED(hsa_handle_create, &call);
     return gated_call_keep(&call, &alloc_table.handles, out);
 }
 
@@ -83,6 +96,7 @@ HOOK_BODY(map)
     if (status == STATUS_SUCCESS && !hooks_nested() &&
         alloc_table_put(&alloc_table.mappings, address, mapping))
         add_references(handle, 1);
+    gated_call_end_pieces();
     return status;
 }
 

@@ -202,6 +202,7 @@ enum wire_request_flag {
     WIRE_REQUEST_PAUSE_CPU = 32,    /* with EXCLUSIVE: pause the job steps too */
     WIRE_REQUEST_PLACES = 64,       /* the daemon chooses the GPUs, and the client goes there */
     WIRE_REQUEST_IMPORTS = 128,     /* the worker is still importing, and may be told to RETIRE */
+    WIRE_REQUEST_MAY_TRIM = 256, /* with NO_WAIT: WOULD_WAIT too past the limit or the GPU's size */
 };
 
 /* What a failure looks like, before it is known who is to blame. */

@@ -1,4 +1,4 @@
-"""Each allocator, reached in each way, on both stand-in runtimes."""
+"""Each allocator, reached in each way, on the stand-in runtimes and on AMD's own HIP."""
 
 import pytest
 from machine import GIB, Card
@@ -7,25 +7,33 @@ from rig import wait_for
 pytestmark = pytest.mark.native
 
 OUT_OF_MEMORY = 2
-COMMON = ["linear", "element-pitch", "array", "array-3d", "mipmap", "async", "from-pool", "virtual"]
-HIP_ONLY = ["with-flags", "pitch", "3d", "channel-array", "channel-array-3d", "channel-mipmap"]
+COMMON = ["linear", "element-pitch", "array", "array-3d", "async", "from-pool", "virtual"]
+ALLOCATORS = {
+    "nvidia": [*COMMON, "mipmap"],
+    "rocm": [*COMMON, "with-flags", "pitch", "3d", "channel-array", "channel-array-3d"],
+}
 BINDINGS = {
     "linked": {"name": "actor"},
     "dlsym": {"name": "actor-unlinked", "env": {"ACTOR_BINDING": "dlsym"}},
     "lookup": {"name": "actor-unlinked", "env": {"ACTOR_BINDING": "lookup"}},
 }
-both_vendors = pytest.mark.parametrize("vendor", ["amd", "nvidia"])
+ROCM = pytest.param("rocm", marks=pytest.mark.rocm)
+both_vendors = pytest.mark.parametrize("vendor", [ROCM, "nvidia"])
+both_hips = pytest.mark.parametrize("vendor", [ROCM, "amd"])
 
 
 @both_vendors
 @pytest.mark.parametrize("binding", BINDINGS)
 def test_every_allocator_fails_bare_and_waits_at_the_gate(make_rig, vendor, binding):
-    rig = make_rig(vendor=vendor).start_daemon()
-    for allocator in COMMON + (HIP_ONLY if vendor == "amd" else []):
-        step = f"{allocator} 12288"
-        holder = rig.holder(14)
+    rig = make_rig(Card(8 * GIB), vendor=vendor).start_daemon()
+    for allocator in ALLOCATORS[vendor]:
+        step = f"{allocator} 3072"
+        holder = rig.holder(5)
         bare = rig.actor(gated=False, **BINDINGS[binding])
-        assert bare.do(step) == OUT_OF_MEMORY, allocator
+        refusals = rig.card.refusals
+        goes_to_host = vendor == "rocm" and "array" in allocator
+        assert bare.do(step) == (0 if goes_to_host else OUT_OF_MEMORY), allocator
+        assert rig.card.refusals > refusals
         bare.finish()
         refusals = rig.card.refusals
 
@@ -33,7 +41,7 @@ def test_every_allocator_fails_bare_and_waits_at_the_gate(make_rig, vendor, bind
         actor.queue(step)
         holder.finish()
         assert actor.answer() == 0, allocator
-        wait_for(lambda: rig.held_gib() == 12, f"{allocator} to be charged")
+        wait_for(lambda: rig.held_gib() == 3, f"{allocator} to be charged")
         assert actor.do("free") == 0
         wait_for(lambda: rig.held_gib() == 0, f"{allocator} to be released")
         assert rig.card.refusals == refusals
@@ -71,11 +79,11 @@ def test_a_pool_is_charged_until_trimmed_and_is_trimmed_before_a_wait(make_rig, 
     wait_for(lambda: rig.held_gib() == 19)
 
 
-@both_vendors
+@pytest.mark.parametrize("vendor", ["amd", "nvidia"])
 def test_a_context_waits_for_its_turn(make_rig, vendor):
     rig = make_rig(Card(context=GIB), vendor=vendor, context_size="1G").start_daemon()
     holder = rig.holder(22.25)
-    assert rig.actor(gated=False).do("info") in (OUT_OF_MEMORY, (OUT_OF_MEMORY, 752))
+    assert rig.actor(gated=False).do("hidden 0") == OUT_OF_MEMORY
     actor = rig.actor()
     actor.queue("info")
     holder.finish()
@@ -85,7 +93,7 @@ def test_a_context_waits_for_its_turn(make_rig, vendor):
 @pytest.mark.parametrize(
     ("vendor", "opening", "closing"),
     [
-        ("amd", "hidden 0", "reset"),
+        pytest.param("rocm", "linear 1", "reset", marks=pytest.mark.rocm),
         ("nvidia", "hidden 0", "reset"),
         ("nvidia", "create-context 2", "destroy-context"),
         ("nvidia", "create-context 4", "destroy-context"),
@@ -109,29 +117,41 @@ def test_allocating_during_a_capture_leaves_the_graph_whole(make_rig, vendor):
     actor.queue("linear 12288")
     holder.finish()
     assert [actor.answer(), actor.do("free"), actor.do("end-capture")] == [0, 0, 0]
-    # The stand-in does notice a forbidden call: this free synchronizes.
-    assert actor.do("begin-capture") == 0
-    assert actor.do("free") != 0
-    assert actor.do("end-capture") != 0
+    if vendor == "nvidia":  # the stand-in does notice a forbidden call: this free synchronizes
+        assert actor.do("begin-capture") == 0
+        assert actor.do("free") != 0
+        assert actor.do("end-capture") != 0
 
 
-def test_a_refusal_by_the_driver_is_retried_and_leaves_no_error_behind(rig):
+@both_hips
+def test_a_refusal_by_the_driver_is_retried_and_leaves_no_error_behind(make_rig, vendor):
     """Inside its reservation a program asks nobody, so here the driver is the first to say no."""
+    rig = make_rig(vendor=vendor).start_daemon()
     actor = rig.actor("--vram", "12G")
     assert actor.do("linear 1") == 0
     holder = rig.holder(1)
-    rig.machine.use_foreign(12 * GIB)
+    rig.machine.use_foreign(13 * GIB)
     actor.queue("linear 11000")
     assert rig.card.refusals > 0
-    rig.machine.use_foreign(-12 * GIB)
+    rig.machine.use_foreign(-13 * GIB)
     holder.finish()
     assert [actor.answer(), actor.do("last-error")] == [0, 0]
 
 
-def test_a_refusal_by_the_gate_is_hips_last_error(rig):
+@both_hips
+def test_a_refusal_by_the_gate_is_hips_last_error(make_rig, vendor):
+    rig = make_rig(vendor=vendor).start_daemon()
     rig.holder(14)
     actor = rig.actor("--max-wait", "100ms")
     assert [actor.do("linear 12288"), actor.do("last-error")] == [OUT_OF_MEMORY, OUT_OF_MEMORY]
+
+
+@both_vendors
+def test_a_pool_is_trimmed_before_it_counts_against_a_limit(make_rig, vendor):
+    rig = make_rig(vendor=vendor).start_daemon()
+    actor = rig.actor("--limit", "4G")
+    assert [actor.do(step) for step in ("hoard", "async 3072", "free", "linear 3072")] == [0] * 4
+    assert actor.do("linear 3072") == OUT_OF_MEMORY
 
 
 def test_allocations_inside_a_grant_need_no_daemon(rig):

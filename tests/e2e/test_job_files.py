@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from jobs import noting, states
-from rig import BUILD, ROOT
+from real_rocm import lend_hip_to_older_programs
+from rig import ROOT
 from suite import notes
 
 JOBS = [
@@ -97,8 +98,7 @@ def run_example(rig, name, compiler):
     if not shutil.which(compiler, path=path):
         pytest.skip(f"{compiler} is not installed")
     shutil.copytree(ROOT / "docs/examples", rig.work, dirs_exist_ok=True)
-    libraries = f"{BUILD}/tests/hipcc:{rig.libraries}"
-    result = rig.gpugate("submit", "--wait", name, env={"PATH": path, "LD_LIBRARY_PATH": libraries})
+    result = rig.gpugate("submit", "--wait", name, env={"PATH": path})
     assert result.returncode == 0, result.stdout
     return rig.gpugate("logs").stdout
 
@@ -109,8 +109,10 @@ def test_the_iree_example(rig):
     assert b"gfx90a" in (rig.work / "gfx90a.vmfb").read_bytes()
 
 
-@pytest.mark.slow
-def test_the_hip_example(rig):
+@pytest.mark.rocm
+def test_the_hip_example(make_rig):
+    rig = make_rig(vendor="rocm").start_daemon()
+    lend_hip_to_older_programs(rig)
     assert "filled 14 GiB" in run_example(rig, "hip.json", "hipcc")
     peaks = {name: record["peak_bytes"] >> 30 for name, record in rig.history().items()}
     assert peaks == {"small": 1, "large": 12, "declared": 14, "clean up": 0}

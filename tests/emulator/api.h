@@ -1,5 +1,5 @@
 /*
- * The part of HIP and of the CUDA driver API that the stand-ins provide and the test programs call.
+ * The part of HIP and of the CUDA driver API that the test programs call.
  * Declared apart from the gate's own declarations, so that a slip in either shows.
  *
  * API(hip name, CUDA name) picks by whether EMULATE_CUDA is defined.
@@ -113,6 +113,10 @@ typedef struct {
 EXPORT const char *hipGetErrorName(int status);
 EXPORT int hipSetDevice(int device);
 EXPORT int hipDeviceReset(void);
+EXPORT int hipStreamQuery(void *stream);
+EXPORT int hipStreamCreate(void **stream);
+EXPORT int hipMemAddressReserve(void **out, size_t size, size_t alignment, void *wanted,
+                                uint64_t flags);
 EXPORT int hipGetLastError(void);
 EXPORT int hipRuntimeGetVersion(int *version);
 EXPORT int hipExtMallocWithFlags(void **out, size_t size, unsigned flags);

@@ -22,6 +22,8 @@ class Card:
     device_id: int = 0x740F  # MI210
     visible_total: int = 256 * MIB
     gtt_total: int = 8 * GIB
+    computes_in_gtt: bool = False  # an APU whose `total` is too small a carve-out to be used
+    kfd_gives_size: bool = True
     readable: bool = True  # Machine.set_readable() changes it
     has_render_node: bool = True  # in /dev; a container may be given only some
 
@@ -55,6 +57,18 @@ class Card:
     def gpu_id(self) -> int:
         """KFD's name for it."""
         return 1111 * (self.index + 1)
+
+    @property
+    def compute_total(self) -> int:
+        return self.gtt_total if self.computes_in_gtt else self.total
+
+    @property
+    def compute_used(self) -> int:
+        return self.gtt_used if self.computes_in_gtt else self.used
+
+    def real_heap(self, heap: str) -> str:
+        """Where the memory is that a process takes as being of `heap`."""
+        return "gtt" if self.computes_in_gtt else heap
 
     def has_room(self, heap: str, size: int) -> bool:
         if heap == "gtt":

@@ -28,7 +28,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct driver {
     size_t context_sizes[DEVICES_MAX];
-    bool contexts[DEVICES_MAX];
+    bool attached[DEVICES_MAX], contexts[DEVICES_MAX];
     struct block blocks[BLOCKS_MAX];
     struct pool pools[POOLS_MAX]; /* each device's own, then those that were created */
     int created_pools;
@@ -93,11 +93,6 @@ static bool forbidden(void)
     return self.capturing;
 }
 
-bool driver_has_context(int device)
-{
-    return device >= 0 && device < DEVICES_MAX && self.contexts[device];
-}
-
 int driver_take_hidden(int device, size_t size)
 {
     if (!enter())
@@ -110,20 +105,31 @@ int driver_take_hidden(int device, size_t size)
     return unlock(status);
 }
 
+int driver_attach(int device)
+{
+    if (!enter())
+        return ILLEGAL_ADDRESS;
+    if (link_card(device) < 0)
+        return unlock(link_card(0) < 0 ? NO_DEVICE : INVALID_DEVICE);
+    if (!self.attached[device])
+        self.attached[device] = ask("open", device, 0);
+    return unlock(OK);
+}
+
 int driver_open_context(int device)
 {
     struct description description;
 
     if (!enter())
         return ILLEGAL_ADDRESS;
-    if (driver_has_context(device))
+    if (link_card(device) >= 0 && self.contexts[device])
         return unlock(OK);
     if (!link_describe(link_card(device), &description))
         return unlock(link_card(0) < 0 ? NO_DEVICE : INVALID_DEVICE);
     if (!ask("open", device, description.context))
         return unlock(OUT_OF_MEMORY);
-    self.context_sizes[device] = description.context;
-    self.contexts[device] = true;
+    self.context_sizes[device] += description.context;
+    self.attached[device] = self.contexts[device] = true;
     return unlock(OK);
 }
 
@@ -158,7 +164,7 @@ void driver_close_context(int device)
     shrink(&self.pools[device], 0);
     ask("close", device, self.context_sizes[device]);
     self.context_sizes[device] = 0;
-    self.contexts[device] = false;
+    self.attached[device] = self.contexts[device] = false;
     unlock(OK);
 }
 
@@ -177,7 +183,7 @@ static int add_block(struct block added, void **handle)
 
 int driver_allocate(int device, size_t size, void **handle)
 {
-    int status = handle ? driver_open_context(device) : INVALID_VALUE;
+    int status = handle ? driver_attach(device) : INVALID_VALUE;
 
     if (!enter())
         return ILLEGAL_ADDRESS;

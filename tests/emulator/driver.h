@@ -27,8 +27,10 @@ enum {
 void driver_poison(void);
 int driver_status(void);
 
+/* An allocation only attaches the process. In HIP, the context's memory goes with the first queue.
+ */
+int driver_attach(int device);
 int driver_open_context(int device);
-bool driver_has_context(int device);
 
 /* Frees the context's memory too. */
 void driver_close_context(int device);

@@ -141,15 +141,16 @@ class Machine:
 
     def _take(self, client, index, size, heap="vram"):
         card = self.cards[index]
-        if not card.has_room(heap, size):
-            card.refusals += size <= card.total
+        if not card.has_room(card.real_heap(heap), size):
+            card.refusals += size <= card.compute_total
             return False
         client.held[index, heap] += size
-        self._change(index, heap, size)
+        self._change(index, card.real_heap(heap), size)
         return True
 
     def _give(self, client, index, size, heap="vram"):
         client.held[index, heap] -= size
+        heap = self.cards[index].real_heap(heap)
         if lag := self.cards[index].free_lag:
             heapq.heappush(self._late, (time.monotonic() + lag, index, heap, size))
         else:
@@ -181,7 +182,7 @@ class Machine:
             return REFUSED
         card = self.cards[index]
         if verb == "describe":
-            figures = f"{card.total} {card.used} {card.context} {card.readable:d}"
+            figures = f"{card.compute_total} {card.compute_used} {card.context} {card.readable:d}"
             return f"{figures} {card.address} {card.uuid} {card.model}"
         if verb == "gpu-id":
             return str(card.gpu_id)

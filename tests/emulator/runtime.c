@@ -1,6 +1,8 @@
-/* A stand-in for libamdhip64, or with EMULATE_CUDA for libcuda. It computes nothing. */
+/*
+ * A stand-in for libamdhip64, or with EMULATE_CUDA for libcuda. It computes nothing. For HIP it has
+ * only what the tests of admission need: the real HIP serves those of the gate's other hooks.
+ */
 #include <ctype.h>
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,27 +21,6 @@ static int done(int status)
 static int allocate(void **out, size_t size)
 {
     return done(current < 0 ? INVALID_CONTEXT : driver_allocate(current, size, out));
-}
-
-static int allocate_rows(void **out, size_t *pitch, size_t width, size_t rows)
-{
-    *pitch = (width + 511) / 512 * 512;
-    return allocate(out, *pitch * rows);
-}
-
-static int allocate_array(void **out, size_t element, extent size, unsigned levels)
-{
-    size_t bytes = 0;
-
-    for (unsigned level = 0; level < levels; level++)
-        bytes += element * (size.width >> level) * (size.height >> level) *
-                 (size.depth >> level ? size.depth >> level : 1);
-    return allocate(out, bytes);
-}
-
-static size_t element_of(int format, unsigned channel_count)
-{
-    return (format == 0x20 ? 4u : 1u) * (size_t)channel_count;
 }
 
 int API(hipGetDevice, cuCtxGetDevice)(int *device)
@@ -66,7 +47,7 @@ int API(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId)(char *address, int size, int 
 int API(hipMemGetInfo, cuMemGetInfo_v2)(size_t *available, size_t *total)
 {
     struct description description = {0};
-    int status = driver_open_context(current);
+    int status = driver_attach(current);
 
     link_describe(link_card(current), &description);
     *available = description.total - description.used;
@@ -93,108 +74,9 @@ int API(hipFree, cuMemFree_v2)(void *pointer)
     return done(driver_free(pointer));
 }
 
-int API(hipMemAllocPitch, cuMemAllocPitch_v2)(void **out, size_t *pitch, size_t width,
-                                              size_t height, unsigned element)
-{
-#ifdef EMULATE_CUDA
-    return allocate_rows(out, pitch, width, height);
-#else
-    return hipMallocPitch(out, pitch, width, height); /* through the PLT, as HIP 5.2 does */
-#endif
-}
-
-int API(hipArrayCreate, cuArrayCreate_v2)(void **out, const array_2d *array)
-{
-    return allocate_array(out, element_of(array->format, array->channels),
-                          (extent){array->width, array->height, 1}, 1);
-}
-
-int API(hipMipmappedArrayCreate, cuMipmappedArrayCreate)(void **out, const array_3d *array,
-                                                         unsigned levels)
-{
-    return allocate_array(out, element_of(array->format, array->channels),
-                          (extent){array->width, array->height, array->depth}, levels);
-}
-
-int API(hipArray3DCreate, cuArray3DCreate_v2)(void **out, const array_3d *array)
-{
-    return API(hipMipmappedArrayCreate, cuMipmappedArrayCreate)(out, array, 1);
-}
-
-int API(hipArrayDestroy, cuArrayDestroy)(void *array)
-{
-    return done(driver_free(array));
-}
-
-int API(hipMipmappedArrayDestroy, cuMipmappedArrayDestroy)(void *array)
-{
-    return done(driver_free(array));
-}
-
-int API(hipMallocFromPoolAsync, cuMemAllocFromPoolAsync)(void **out, size_t size, void *pool,
-                                                         void *stream)
-{
-    int status = driver_open_context(current);
-
-    return done(status == OK ? driver_pool_allocate(pool, size, out) : status);
-}
-
-int API(hipMallocAsync, cuMemAllocAsync)(void **out, size_t size, void *stream)
-{
-    int status = driver_open_context(current);
-
-    return done(status == OK ? driver_pool_allocate(driver_own_pool(current), size, out) : status);
-}
-
-int API(hipFreeAsync, cuMemFreeAsync)(void *pointer, void *stream)
-{
-    return done(driver_free(pointer));
-}
-
-int API(hipDeviceGetMemPool, cuDeviceGetMemPool)(void **pool, int device)
-{
-    *pool = driver_own_pool(device);
-    return OK;
-}
-
-int API(hipMemPoolCreate, cuMemPoolCreate)(void **pool, const properties *where)
-{
-    return driver_pool_create(where->location_id, pool);
-}
-
-int API(hipMemPoolDestroy, cuMemPoolDestroy)(void *pool)
-{
-    return driver_pool_trim(pool);
-}
-
-int API(hipMemPoolTrimTo, cuMemPoolTrimTo)(void *pool, size_t keep)
-{
-    return driver_pool_trim(pool);
-}
-
-int API(hipMemPoolGetAttribute, cuMemPoolGetAttribute)(void *pool, int which, void *value)
-{
-    return driver_pool_attribute(pool, which, value);
-}
-
-int API(hipMemPoolSetAttribute, cuMemPoolSetAttribute)(void *pool, int which, void *value)
-{
-    return which == 4 ? driver_pool_keep(pool, *(uint64_t *)value) : INVALID_VALUE;
-}
-
 int API(hipStreamSynchronize, cuStreamSynchronize)(void *stream)
 {
     return driver_synchronize();
-}
-
-int API(hipStreamBeginCapture, cuStreamBeginCapture_v2)(void *stream, int mode)
-{
-    return driver_begin_capture();
-}
-
-int API(hipStreamEndCapture, cuStreamEndCapture)(void *stream, void **graph)
-{
-    return driver_end_capture();
 }
 
 int API(hipMemCreate, cuMemCreate)(void **out, size_t size, const void *where, uint64_t flags)
@@ -228,21 +110,6 @@ int API(hipMemUnmap, cuMemUnmap)(void *address, size_t size)
 int API(hipMemRetainAllocationHandle, cuMemRetainAllocationHandle)(void **out, void *address)
 {
     return driver_retain(address, out);
-}
-
-/* As the real ones do, this gives the library's own function, past anything that is preloaded. */
-static int look_up(const char *symbol, void **out)
-{
-    void *(*real_dlsym)(void *, const char *) = dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.34");
-    Dl_info origin;
-
-    dladdr((void *)look_up, &origin);
-
-    void *library = dlopen(origin.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-
-    *out = real_dlsym(library, symbol);
-    dlclose(library);
-    return *out ? OK : NOT_FOUND;
 }
 
 #ifdef EMULATE_CUDA
@@ -316,15 +183,6 @@ int cuDriverGetVersion(int *version)
     return OK;
 }
 
-int cuGetProcAddress_v2(const char *name, void **out, int version, uint64_t flags, int *status)
-{
-    char newest[128];
-
-    snprintf(newest, sizeof newest, "%s%s", name,
-             version >= 12050 && strcmp(name, "cuCtxCreate") == 0 ? "_v4" : "_v2");
-    return look_up(newest, out) == OK ? OK : look_up(name, out);
-}
-
 #else
 
 int hipSetDevice(int device)
@@ -355,55 +213,13 @@ int hipRuntimeGetVersion(int *version)
 {
     const char *chosen = getenv("EMULATED_HIP_VERSION");
 
-    *version = chosen ? (int)strtol(chosen, NULL, 10) : 60342134;
+    *version = chosen ? (int)strtol(chosen, NULL, 10) : 70051831;
     return OK;
 }
 
-int hipExtMallocWithFlags(void **out, size_t size, unsigned flags)
+int hipStreamQuery(void *stream)
 {
-    return allocate(out, size);
-}
-
-int hipMallocPitch(void **out, size_t *pitch, size_t width, size_t height)
-{
-    return allocate_rows(out, pitch, width, height);
-}
-
-int hipMalloc3D(pitched *out, extent size)
-{
-    return allocate_rows(&out->pointer, &out->pitch, size.width, size.height * size.depth);
-}
-
-int hipMallocMipmappedArray(void **out, const channels *format, extent size, unsigned levels,
-                            unsigned flags)
-{
-    return allocate_array(out, (size_t)(format->x + format->y + format->z + format->w) / 8, size,
-                          levels);
-}
-
-int hipMalloc3DArray(void **out, const channels *format, extent size, unsigned flags)
-{
-    return hipMallocMipmappedArray(out, format, size, 1, flags);
-}
-
-int hipMallocArray(void **out, const channels *format, size_t width, size_t height, unsigned flags)
-{
-    return hipMallocMipmappedArray(out, format, (extent){width, height, 1}, 1, flags);
-}
-
-int hipFreeArray(void *array)
-{
-    return done(driver_free(array));
-}
-
-int hipFreeMipmappedArray(void *array)
-{
-    return done(driver_free(array));
-}
-
-int hipGetProcAddress(const char *name, void **out, int version, uint64_t flags, int *status)
-{
-    return look_up(name, out);
+    return done(driver_open_context(current));
 }
 
 #endif

@@ -73,7 +73,7 @@ def _gpu(card):
     )
     folders = {
         "": node | {"gpu_id": card.gpu_id, "name": "emulated"},
-        "mem_banks/0": _memory(PUBLIC_VRAM_HEAP, card.total),
+        "mem_banks/0": _memory(PUBLIC_VRAM_HEAP, card.compute_total * card.kfd_gives_size),
         "io_links/0": _link(card.ordinal + 1, 0),
     }
     for level, kib in ((1, 32), (2, 6144)):

@@ -17,22 +17,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api.h"
+#include "actor.h"
 
-#define MIB ((size_t)1 << 20)
 #define HELD_MAX 1024
 
-#define TEXT(name) #name
-#define FIND(name) ((__typeof__(&(name)))find(TEXT(name), LINKED(name)))
-#define CALL(hip, cuda) FIND(API(hip, cuda))
-
-#ifdef ACTOR_LINKED
-#define LINKED(name) ((void *)(name))
-#else
-#define LINKED(name) NULL
-#endif
-
-static void *find(const char *symbol, void *linked)
+void *find(const char *symbol, void *linked)
 {
     const char *binding = getenv("ACTOR_BINDING");
     char name[128];
@@ -61,12 +50,12 @@ struct held {
 
 static struct held stack[HELD_MAX];
 static _Atomic int depth;
-static _Thread_local int device;
+_Thread_local int device;
 static _Thread_local char remark[64];
 static const char *current_word;
-static char *next_address = (char *)0x700000000000;
+static size_t half_size; /* of the one virtual block that it may have at a time */
 
-static int keep(int status, void *const *handle, int (*release)(void *))
+int keep(int status, void *const *handle, int (*release)(void *))
 {
     if (status == OK)
         stack[depth++] = (struct held){*handle, release};
@@ -124,56 +113,6 @@ static int step_last_error(size_t size)
     return FIND(hipGetLastError)();
 }
 
-static int step_with_flags(size_t size)
-{
-    void *out;
-
-    return keep(FIND(hipExtMallocWithFlags)(&out, size, 0), &out, FIND(hipFree));
-}
-
-static int step_pitch(size_t size)
-{
-    void *out;
-    size_t pitch;
-
-    return keep(FIND(hipMallocPitch)(&out, &pitch, 1000, size / 1024), &out, FIND(hipFree));
-}
-
-static int step_3d(size_t size)
-{
-    pitched out;
-
-    return keep(FIND(hipMalloc3D)(&out, (extent){1024, 1024, size / MIB}), &out.pointer,
-                FIND(hipFree));
-}
-
-static const channels float4 = {32, 32, 32, 32, 2};
-
-static int step_channel_array(size_t size)
-{
-    void *out;
-
-    return keep(FIND(hipMallocArray)(&out, &float4, 65536, size / MIB, 0), &out,
-                FIND(hipFreeArray));
-}
-
-static int step_channel_array_3d(size_t size)
-{
-    void *out;
-
-    return keep(FIND(hipMalloc3DArray)(&out, &float4, (extent){256, 256, size / MIB}, 0), &out,
-                FIND(hipFreeArray));
-}
-
-static int step_channel_mipmap(size_t size)
-{
-    void *out;
-    extent base = {65536, size / MIB * 3 / 4, 0};
-
-    return keep(FIND(hipMallocMipmappedArray)(&out, &float4, base, 6, 0), &out,
-                FIND(hipFreeMipmappedArray));
-}
-
 #endif
 
 static int step_linear(size_t size)
@@ -183,79 +122,9 @@ static int step_linear(size_t size)
     return keep(CALL(hipMalloc, cuMemAlloc_v2)(&out, size), &out, CALL(hipFree, cuMemFree_v2));
 }
 
-static int step_element_pitch(size_t size)
-{
-    void *out;
-    size_t pitch;
-
-    return keep(CALL(hipMemAllocPitch, cuMemAllocPitch_v2)(&out, &pitch, 1000, size / 1024, 4),
-                &out, CALL(hipFree, cuMemFree_v2));
-}
-
-static int step_array(size_t size)
-{
-    void *out;
-
-    return keep(
-        CALL(hipArrayCreate, cuArrayCreate_v2)(&out, &(array_2d){65536, size / MIB, 0x20, 4}), &out,
-        CALL(hipArrayDestroy, cuArrayDestroy));
-}
-
-static int step_array_3d(size_t size)
-{
-    array_3d array = {1024, 1024, size / MIB, 0x01, 1, 0};
-    void *out;
-
-    return keep(CALL(hipArray3DCreate, cuArray3DCreate_v2)(&out, &array), &out,
-                CALL(hipArrayDestroy, cuArrayDestroy));
-}
-
-static int step_mipmap(size_t size)
-{
-    array_3d array = {65536, size / MIB * 3 / 4, 0, 0x20, 4, 0};
-    void *out;
-
-    return keep(CALL(hipMipmappedArrayCreate, cuMipmappedArrayCreate)(&out, &array, 6), &out,
-                CALL(hipMipmappedArrayDestroy, cuMipmappedArrayDestroy));
-}
-
-static int step_synchronize(size_t size)
+int step_synchronize(size_t size)
 {
     return CALL(hipStreamSynchronize, cuStreamSynchronize)(NULL);
-}
-
-static int free_async(void *pointer)
-{
-    int status = CALL(hipFreeAsync, cuMemFreeAsync)(pointer, NULL);
-
-    return status == OK ? step_synchronize(0) : status;
-}
-
-static int step_async(size_t size)
-{
-    void *out;
-
-    return keep(CALL(hipMallocAsync, cuMemAllocAsync)(&out, size, NULL), &out, free_async);
-}
-
-static int step_from_pool(size_t size)
-{
-    void *pool;
-    void *out;
-
-    CALL(hipMemPoolCreate, cuMemPoolCreate)(&pool, &(properties){1, 0, 1, device, ""});
-    return keep(CALL(hipMallocFromPoolAsync, cuMemAllocFromPoolAsync)(&out, size, pool, NULL), &out,
-                free_async);
-}
-
-/* Makes the device's own pool keep what is freed. */
-static int step_hoard(size_t size)
-{
-    uint64_t threshold = UINT64_MAX;
-    void *pool;
-
-    CALL(hipDeviceGetMemPool, cuDeviceGetMemPool)(&pool, device);
-    return CALL(hipMemPoolSetAttribute, cuMemPoolSetAttribute)(pool, 4, &threshold);
 }
 
 static int create_handle(void **handle, size_t size)
@@ -271,22 +140,32 @@ static int create_handle(void **handle, size_t size)
     return CALL(hipMemCreate, cuMemCreate)(handle, size, where, 0);
 }
 
+/* HIP 6 frees nothing if one call covers two mappings. */
 static int unmap(void *address)
 {
-    return CALL(hipMemUnmap, cuMemUnmap)(address, (size_t)(next_address - (char *)address));
+#ifdef REAL_HIP
+    FIND(hipMemUnmap)((char *)address + half_size, half_size);
+    return FIND(hipMemUnmap)(address, half_size);
+#else
+    return CALL(hipMemUnmap, cuMemUnmap)(address, 2 * half_size);
+#endif
 }
 
 /* Two halves, side by side. Their handles go at once, so that only the mappings keep the memory. */
 static int step_virtual(size_t size)
 {
-    void *start = next_address;
+    void *start = (void *)0x700000000000;
     void *handle;
     int status = OK;
 
-    for (int half = 0; half < 2 && (status = create_handle(&handle, size / 2)) == OK; half++) {
-        CALL(hipMemMap, cuMemMap)(next_address, size / 2, 0, handle, 0);
+#ifdef REAL_HIP
+    FIND(hipMemAddressReserve)(&start, size, 0, NULL, 0);
+#endif
+    half_size = size / 2;
+    for (size_t at = 0; at < size && (status = create_handle(&handle, half_size)) == OK;
+         at += half_size) {
+        CALL(hipMemMap, cuMemMap)((char *)start + at, half_size, 0, handle, 0);
         CALL(hipMemRelease, cuMemRelease)(handle);
-        next_address += size / 2;
     }
     return keep(status, &start, unmap);
 }
@@ -325,16 +204,6 @@ static int step_info(size_t size)
 
     snprintf(remark, sizeof remark, " %zu", available / MIB);
     return status;
-}
-
-static int step_begin_capture(size_t size)
-{
-    return CALL(hipStreamBeginCapture, cuStreamBeginCapture_v2)(NULL, 0);
-}
-
-static int step_end_capture(size_t size)
-{
-    return CALL(hipStreamEndCapture, cuStreamEndCapture)(NULL, NULL);
 }
 
 static int step_device(size_t size)
@@ -414,26 +283,13 @@ static int step_exit(size_t size)
     _exit((int)(size / MIB));
 }
 
-static const struct step {
-    const char *word;
-    int (*take)(size_t size);
-    bool uses_gpu;
-} steps[] = {
+static const struct step steps[] = {
     {"linear", step_linear, true},
-    {"element-pitch", step_element_pitch, true},
-    {"array", step_array, true},
-    {"array-3d", step_array_3d, true},
-    {"mipmap", step_mipmap, true},
-    {"async", step_async, true},
-    {"from-pool", step_from_pool, true},
     {"virtual", step_virtual, true},
     {"retain", step_retain, true},
-    {"hoard", step_hoard, true},
     {"free", step_free, true},
     {"hidden", step_hidden, true},
     {"info", step_info, true},
-    {"begin-capture", step_begin_capture, true},
-    {"end-capture", step_end_capture, true},
     {"reset", step_reset, true},
     {"illegal-access", step_launch, true},
     {"aperture-violation", step_launch, true},
@@ -442,12 +298,6 @@ static const struct step {
     {"destroy-context", step_destroy_context, false},
 #else
     {"last-error", step_last_error, false},
-    {"with-flags", step_with_flags, true},
-    {"pitch", step_pitch, true},
-    {"3d", step_3d, true},
-    {"channel-array", step_channel_array, true},
-    {"channel-array-3d", step_channel_array_3d, true},
-    {"channel-mipmap", step_channel_mipmap, true},
 #endif
     {"device", step_device, false},
     {"count", step_count, false},
@@ -456,33 +306,47 @@ static const struct step {
     {"thread", step_thread, false},
     {"fork", step_fork, false},
     {"exit", step_exit, false},
+    {0},
 };
+
+/* For the stand-in HIP, whose actor is built without actor_allocators.c. */
+__attribute__((weak)) const struct step *allocator_steps(void)
+{
+    return NULL;
+}
+
+static const struct step *step_in(const struct step *table, const char *word, size_t length)
+{
+    for (const struct step *step = table; step && step->word; step++)
+        if (strlen(step->word) == length && strncmp(step->word, word, length) == 0)
+            return step;
+    return NULL;
+}
 
 static int perform(const char *line)
 {
     size_t length = strcspn(line, " \n");
+    const struct step *step = step_in(steps, line, length);
 
-    for (const struct step *step = steps; step < steps + sizeof steps / sizeof *steps; step++) {
-        if (strlen(step->word) != length || strncmp(step->word, line, length) != 0)
-            continue;
-
-        int status = step->uses_gpu ? need_context() : OK;
-
-        remark[0] = '\0';
-        current_word = step->word;
-        if (status == OK)
-            status = step->take(strtoull(line + length, NULL, 10) * MIB);
-        printf("%d%s\n", status, remark);
-        if (status != OK && getenv("ACTOR_EXPLAINS")) {
-            const char *name = NULL;
-
-            API(name = FIND(hipGetErrorName)(status), FIND(cuGetErrorName)(status, &name));
-            fprintf(stderr, "actor: %s: %s\n", step->word, name);
-        }
-        return status;
+    if (!step && !(step = step_in(allocator_steps(), line, length))) {
+        fprintf(stderr, "unknown step: %s\n", line);
+        exit(2);
     }
-    fprintf(stderr, "unknown step: %s\n", line);
-    exit(2);
+
+    int status = step->uses_gpu ? need_context() : OK;
+
+    remark[0] = '\0';
+    current_word = step->word;
+    if (status == OK)
+        status = step->take(strtoull(line + length, NULL, 10) * MIB);
+    printf("%d%s\n", status, remark);
+    if (status != OK && getenv("ACTOR_EXPLAINS")) {
+        const char *name = NULL;
+
+        API(name = FIND(hipGetErrorName)(status), FIND(cuGetErrorName)(status, &name));
+        fprintf(stderr, "actor: %s: %s\n", step->word, name);
+    }
+    return status;
 }
 
 int main(int argc, char **argv)

@@ -51,8 +51,10 @@ static void make_round(void)
     CHECK(API(hipMalloc, cuMemAlloc_v2)(&block, SMALL_BYTES));
     CHECK(API(hipMemGetInfo, cuMemGetInfo_v2)(&available, &total));
     CHECK(API(hipFree, cuMemFree_v2)(block));
-    CHECK(API(hipMallocAsync, cuMemAllocAsync)(&block, SMALL_BYTES, NULL));
-    CHECK(API(hipFreeAsync, cuMemFreeAsync)(block, NULL));
+#ifdef EMULATE_CUDA
+    CHECK(cuMemAllocAsync(&block, SMALL_BYTES, NULL));
+    CHECK(cuMemFreeAsync(block, NULL));
+#endif
     CHECK(API(hipStreamSynchronize, cuStreamSynchronize)(NULL));
     CHECK(API(hipMemCreate, cuMemCreate)(&block, 2 * SMALL_BYTES, &(properties){0}, 0));
     CHECK(API(hipMemRelease, cuMemRelease)(block));

@@ -53,6 +53,8 @@ struct admission admission_choose(const struct core *core, const struct core_req
         return answer_now(WIRE_VICTIM, amount);
     if (hopeless && request->spec.kind == WIRE_KIND_RESERVATION)
         return answer_now(WIRE_TOO_LARGE, hopeless);
+    if ((request->spec.flags & WIRE_REQUEST_MAY_TRIM) && (hopeless || exceeds_limit(core, request)))
+        return answer_now(WIRE_WOULD_WAIT, amount);
     if (exceeds_limit(core, request))
         return answer_now(WIRE_OVER_LIMIT, amount);
     if (blocker == BLOCKER_QUARANTINE)

@@ -4,11 +4,10 @@ import json
 
 import pytest
 from machine import DRIVER_BYTES, GIB, Card, partitions
+from real_rocm import OUT_OF_MEMORY, shell
 from rig import wait_for
 
 pytestmark = pytest.mark.rocm
-
-OUT_OF_MEMORY = 2
 
 
 def test_memory_is_finite_and_comes_back(make_rig):
@@ -37,3 +36,9 @@ def test_the_doctor_passes_whole(make_rig, target):
     assert result.returncode == 0
     assert {finding["level"] for finding in findings} <= {"ok", "note"}
     assert "self-test" in {finding["check"] for finding in findings}
+
+
+@pytest.mark.parametrize("mib", [0.001, 1, 70])
+def test_copies_move_data(make_rig, mib):
+    actor = shell(make_rig(vendor="rocm"), gated=False)
+    assert [actor.do("malloc(128)"), actor.do(f"round_trip({mib})")] == [0, 1]

@@ -15,7 +15,11 @@
 #define EVENTS_MAX 4096
 
 /* Calls that are newer than some distributions' kernel headers. */
-enum { AVAILABLE_MEMORY = 0x23, EXPORT_DMABUF = 0x24, RUNTIME_ENABLE = 0x25 };
+enum {
+    AVAILABLE_MEMORY = 0x23,
+    EXPORT_DMABUF = 0x24,
+    RUNTIME_ENABLE = 0x25
+};
 
 struct available_memory {
     uint64_t available;

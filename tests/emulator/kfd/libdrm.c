@@ -60,8 +60,8 @@ EXPORT int amdgpu_bo_import(amdgpu_device_handle device, enum amdgpu_bo_handle_t
 
     uint32_t handle = buffers_import((int)fd);
 
-    *result = (struct amdgpu_bo_import_result){(amdgpu_bo_handle)(uintptr_t)handle,
-                                               buffers_size(handle)};
+    *result =
+        (struct amdgpu_bo_import_result){(amdgpu_bo_handle)(uintptr_t)handle, buffers_size(handle)};
     kfd_unlock();
     return handle ? 0 : -EINVAL;
 }

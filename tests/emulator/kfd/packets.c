@@ -3,7 +3,11 @@
 
 #include "kfd.h"
 
-enum { AQL_INVALID = 1, AQL_BARRIER_AND = 3, AQL_BARRIER_OR = 5 };
+enum {
+    AQL_INVALID = 1,
+    AQL_BARRIER_AND = 3,
+    AQL_BARRIER_OR = 5
+};
 
 struct signal {
     int64_t kind;
@@ -12,7 +16,7 @@ struct signal {
 };
 
 struct aql_packet {
-    _Atomic uint16_t header;       /* its low byte is the type */
+    _Atomic uint16_t header;        /* its low byte is the type */
     struct signal *dependencies[5]; /* of a barrier */
     uint64_t unused;
     struct signal *completion;

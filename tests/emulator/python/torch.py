@@ -66,6 +66,7 @@ def _allocate(size, device):
         cache.remove(min(fitting))
         return min(fitting)
     cuda.started = True
+    load_code(0)  # for the context
     pointer = ctypes.c_void_p()
     for _ in range(2):
         status = _c10.c10_allocate(ctypes.byref(pointer), ctypes.c_size_t(size))
