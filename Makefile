@@ -36,8 +36,8 @@ SHARED_LIBS := -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
 
 PROGRAM_SOURCES := $(filter-out src/gate/%,$(wildcard src/*/*.c src/*/*/*.c))
 CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) \
-	$(addprefix src/util/,descriptors.c error.c spawn.c units.c)
-GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) src/util/log.c src/util/map.c
+	$(addprefix src/util/,descriptors.c error.c pin.c spawn.c units.c)
+GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) $(addprefix src/util/,log.c map.c pin.c)
 
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%=$(BUILD)/objects/%.o)
 CLIENT_OBJECTS := $(CLIENT_SOURCES:%=$(BUILD)/objects/shared/%.o)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "client/account.h"
+#include "client/pinning.h"
 #include "client/private.h"
 #include "client/visible_gpus.h"
 #include "util/error.h"
@@ -129,7 +130,7 @@ static bool needs_request(const struct state *state, const struct gpugate_privat
 
 static int format_settings(const struct state *state, const struct gpu_pin *pin, char **settings)
 {
-    *settings = visible_gpus_settings(state, pin);
+    *settings = pinning_settings(state, pin);
     return *settings ? 0 : error_set(GPUGATE_ESYSTEM, "out of host memory");
 }
 

@@ -222,6 +222,12 @@ void state_take_gpus(struct state *state, struct wire_view reply)
         gpu->ordinal = (int)wire_number(device, WIRE_TAG_INDEX);
         gpu->amd = wire_number(device, WIRE_TAG_AMD);
     }
+
+    int ordinal = 0;
+
+    WIRE_EACH (minor, reply, WIRE_TAG_RENDER_MINOR)
+        if (ordinal < STATE_GPUS_MAX)
+            state->render_minors[ordinal++] = (int)wire_as_number(minor);
     if (state->gpu_count != count_before)
         state->visible = (struct visible_gpus){0}; /* its places refer to the old list */
     snprintf(state->gpu_trouble, sizeof state->gpu_trouble, "%s", wire_text(reply, WIRE_TAG_TEXT));

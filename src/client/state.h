@@ -85,7 +85,8 @@ struct state {
 
     struct known_gpu gpus[STATE_GPUS_MAX];
     int gpu_count;
-    char gpu_trouble[512]; /* why the daemon cannot read a GPU that is there */
+    char gpu_trouble[512];             /* why the daemon has left out a GPU that is there */
+    int render_minors[STATE_GPUS_MAX]; /* by the likely ordinal of an AMD GPU; 0 if unknown */
 };
 
 struct state *state_lock(void);

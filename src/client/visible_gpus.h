@@ -1,23 +1,23 @@
-/*
- * The GPUs that this process's GPU runtime would see, in its order, and how to have a later
- * process see fewer of them, or see them in another order.
- */
+/* The GPUs that this process's GPU runtime would see, in its order. */
 #pragma once
 
 #include "client/state.h"
+#include "util/pin.h"
 
-/* False if the machine has one GPU, and no other that the daemon has refused. */
+/* False if the machine has one GPU, and no other that the daemon has left out. */
 bool visible_gpus_leave_a_choice(const struct state *state);
 
 /* Updates state->visible from the environment. A probe may run, with the lock released. */
 void visible_gpus_refresh(struct state *state);
 
-/* Each set has a bit for each ordinal. */
-struct gpu_pin {
-    uint64_t chosen;  /* to come first; with none, only the list is passed on */
-    uint64_t avoided; /* to come last */
-    bool only;        /* hide all but the chosen */
-};
+/* With GPUs of both vendors, the caller's variables choose the vendor. The default is AMD. */
+bool visible_gpus_are_amd(const struct state *state, const char *const values[PIN_VARIABLES]);
 
-/* Lines of NAME=VALUE, for the caller to free. */
-char *visible_gpus_settings(const struct state *state, const struct gpu_pin *pin);
+/* The variable that the runtime applies last. */
+enum pin_variable visible_gpus_innermost(bool amd, const char *const values[PIN_VARIABLES]);
+
+/* Says in GPUGATE_CARDS for which values the list holds. */
+uint64_t visible_gpus_stamp(const char *const values[PIN_VARIABLES]);
+
+/* Entry `index` of a list. Its length is 0 past the end. */
+const char *visible_gpus_entry(const char *list, int index, size_t *length);

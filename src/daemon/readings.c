@@ -19,7 +19,8 @@
 #define HOST_EVERY_MS 200
 #define PEERS_PER_MS 50
 #define READING_GAP_MS TIMER_MS(READING_GAP, 0) /* the least time between two readings */
-#define TICK_MS 100 /* deadlines are checked this often while the sampler is silent */
+#define TICK_MS 100     /* deadlines are checked this often while the sampler is silent */
+#define OVERDUE_MS 5000 /* a reading that is a moment late on a busy machine is no trouble */
 #define INITIAL_PID_NAMESPACE 0xeffffffc
 
 static bool is_listed(const struct readings *readings, pid_t pid)
@@ -79,6 +80,30 @@ static void apply_processes(struct daemon *daemon)
     map_clear(&figures, NULL);
 }
 
+const char *readings_trouble(const struct daemon *daemon, int gpu)
+{
+    const struct sampler *sampler = &daemon->sampler;
+
+    if (sampler->in_flight && view_now_ms(daemon->core) - daemon->readings.began_ms > OVERDUE_MS)
+        return "the driver does not answer";
+    return sampler->reading.gpus[gpu].trouble;
+}
+
+static void log_change_of_trouble(struct daemon *daemon, int gpu)
+{
+    const char *trouble = readings_trouble(daemon, gpu);
+    bool had_trouble = daemon->readings.unreadable_gpus & gpu_bit(gpu);
+
+    if (had_trouble == (*trouble != '\0'))
+        return;
+    daemon->readings.unreadable_gpus ^= gpu_bit(gpu);
+    if (had_trouble)
+        log_line("GPU %s can be read again", daemon_gpu(daemon, gpu)->id);
+    else
+        log_line("GPU %s cannot be read (%s), so nothing is granted", daemon_gpu(daemon, gpu)->id,
+                 trouble);
+}
+
 static void apply_gpus(struct daemon *daemon)
 {
     struct core *core = daemon->core;
@@ -97,6 +122,8 @@ static void apply_gpus(struct daemon *daemon)
         else
             core_reading(core, p, used_bytes, daemon->sampler.reading.gpus[gpu].busy_percent);
     }
+    VIEW_EACH_GPU (gpu, core)
+        log_change_of_trouble(daemon, gpu);
     if (daemon->sampler.reading.has_processes)
         apply_processes(daemon);
 }

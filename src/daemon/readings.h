@@ -16,5 +16,8 @@ void readings_apply(struct daemon *daemon);
 /* Call after the core has decided. Returns the time until the next call is due, or -1. */
 int64_t readings_schedule(struct daemon *daemon);
 
+/* Why the GPU's reading is not trusted, or "". */
+const char *readings_trouble(const struct daemon *daemon, int gpu);
+
 /* Notes whether the driver's figures for a new peer's PID can be trusted to be that peer's. */
 void readings_check_pid(const struct daemon *daemon, struct peer *peer);

@@ -1,15 +1,13 @@
 #include "daemon/refusal.h"
 
 #include "daemon/peer.h"
+#include "daemon/readings.h"
 #include "daemon/status.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
 
 #define HOLDERS_NAMED 4
-
-/* A reading that is a moment late on a busy machine is no reason to doubt the driver. */
-#define READING_OVERDUE_MS 5000
 
 static struct lane_view lane_of(const struct daemon *daemon, const struct core_decision *decision)
 {
@@ -94,7 +92,8 @@ static bool worth_telling(const struct daemon *daemon, const struct core_decisio
         return true;
     case WIRE_WOULD_WAIT: /* the supervisor says why; an allocation just goes on to wait */
         return (lane_of(daemon, decision).is_one_shot || view_client(decision->client).nested) &&
-               (decision->blocker || pool.holder_count || pool.room_bytes < decision->value);
+               (decision->blocker || pool.holder_count || pool.room_bytes < decision->value ||
+                *readings_trouble(daemon, pool.gpu));
     case WIRE_GRANTED_WITHOUT_ROOM:
     case WIRE_ASK_DRIVER: /* the driver's own error says all, unless foreign use is to blame */
         return decision->value <= pool.spec.total_bytes && pool.has_foreign_use;
@@ -159,12 +158,11 @@ static void write_shortage(FILE *out, const struct daemon *daemon,
     struct pool_view pool = view_pool(daemon->core, decision->pool);
     const char *gpu = daemon_gpu(daemon, pool.gpu)->id;
     struct unit_text size = size_text(decision->value);
-    bool is_silent =
-        !pool.readable || view_now_ms(daemon->core) - pool.read_ms > READING_OVERDUE_MS;
+    const char *trouble = readings_trouble(daemon, pool.gpu);
 
-    if (decision->answer == WIRE_EXPIRED && is_silent) {
-        fprintf(out, "GPU %s cannot be read (%s), so nothing is granted; check the driver", gpu,
-                daemon->sampler.reading.trouble[0] ? daemon->sampler.reading.trouble : "no answer");
+    if (*trouble && (decision->answer == WIRE_EXPIRED || decision->answer == WIRE_WOULD_WAIT)) {
+        fprintf(out, "%sGPU %s cannot be read (%s), so nothing is granted; check the driver",
+                decision->answer == WIRE_WOULD_WAIT ? "waiting: " : "", gpu, trouble);
         return;
     }
     if (decision->answer == WIRE_EXPIRED)

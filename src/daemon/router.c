@@ -131,6 +131,8 @@ static int on_hello(struct message *message)
         wire_put_number(&message->reply, WIRE_TAG_AMD, list->gpus[i].amd);
         wire_close_record(&message->reply, record);
     }
+    for (int i = 0; i < list->render_minor_count; i++)
+        wire_put_number(&message->reply, WIRE_TAG_RENDER_MINOR, list->render_minors[i]);
 
     char *trouble = status_gpu_error(message->daemon);
 

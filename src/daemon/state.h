@@ -20,6 +20,7 @@ struct gpu_health {
 /* Belongs to readings.c. The times are those at which each thing was last asked for. */
 struct readings {
     bool arrived;
+    uint64_t unreadable_gpus; /* as the log last said */
     int64_t began_ms, ended_ms, busy_ms, processes_ms, host_ms;
 
     bool has_host_pids;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "daemon/peer.h"
+#include "daemon/readings.h"
 #include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
@@ -13,6 +14,8 @@ char *status_gpu_error(const struct daemon *daemon)
 
     if (!*trouble)
         return xstrdup("");
+    if (daemon->sampler.list.count)
+        return xformat("a GPU is not managed, so calls on it are not gated (%s)", trouble);
     return xformat("a GPU cannot be read (%s). Repair that, choose another \"backend\" in the "
                    "config, or set GPUGATE_DISABLE=1 to run ungated",
                    trouble);
@@ -31,7 +34,7 @@ static const struct {
     [BLOCKER_FOREIGN_RERUN] = {"foreign", "programs outside gpugate are using it"},
     [BLOCKER_FINAL_TESTS] = {"company", "tests that cannot be rerun take turns on it"},
     [BLOCKER_RESTART] = {"restart"},
-    [BLOCKER_READING] = {"reading"},
+    [BLOCKER_READING] = {"reading", "there is no reading of its use to trust"},
     [BLOCKER_FOREIGN] = {"foreign"},
     [BLOCKER_ROOM] = {"room"},
     [BLOCKER_FLOORS] = {"floors"},
@@ -192,7 +195,8 @@ static json_t *gpu_of(const struct daemon *daemon, int number)
                                           [CORE_QUARANTINED] = "quarantined"};
     const struct gpu *gpu = daemon_gpu(daemon, number);
     struct gpu_view view = view_gpu(daemon->core, number);
-    const char *trouble = view.health == CORE_QUARANTINED ? daemon->health[number].trouble : "";
+    const char *trouble = view.health == CORE_QUARANTINED ? daemon->health[number].trouble
+                                                          : readings_trouble(daemon, number);
     json_t *heaps = json_array();
 
     for (int heap = 0; heap < CORE_HEAPS; heap++)

@@ -112,10 +112,11 @@ static json_t *exec_daemon(const void *data)
 {
     const struct self_test *test = data;
     struct path path = path_format("%s/config.json", test->folder);
+    const char *backend = checks_vendor_of(test->gpu) == &amd_vendor ? "sysfs" : "nvml";
     json_t *config =
-        json_pack("{ss so ss ss si s{ss}}", "backend", json_get_text(test->gpu, "backend"),
-                  "sysfs_root", text_json(test->checks->config.sysfs_root), "headroom", "0",
-                  "context_size", CONTEXT, "history_max_tests", 0, "budgets", test->id, BUDGET);
+        json_pack("{ss so ss ss si s{ss}}", "backend", backend, "sysfs_root",
+                  text_json(test->checks->config.sysfs_root), "headroom", "0", "context_size",
+                  CONTEXT, "history_max_tests", 0, "budgets", test->id, BUDGET);
 
     use_scratch_daemon(test);
     json_dump_file(config, path.text, 0); /* if that fails, the daemon says so */

@@ -24,8 +24,8 @@ static void check_gpu(struct checks *checks, const json_t *gpu)
                       json_get_text(gpu, "trouble"));
     if (!json_get_flag(json_array_get(json_object_get(gpu, "heaps"), 0), "readable"))
         checks_report(checks, LEVEL_FAILURE, "see the daemon's log, and what `sudo dmesg` says",
-                      "it can no longer read the use of %s, and so grants nothing there",
-                      json_get_text(gpu, "id"));
+                      "it can no longer read the use of %s, and so grants nothing there: %s",
+                      json_get_text(gpu, "id"), json_get_text(gpu, "trouble"));
 }
 
 void check_daemon(struct checks *checks)

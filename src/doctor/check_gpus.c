@@ -82,9 +82,10 @@ void check_gpus(struct checks *checks)
     JSON_EACH (i, gpu, checks->gpus)
         check_one_gpu(checks, gpu);
     if (*json_get_text(found, "trouble"))
-        checks_report(checks, json_array_size(checks->gpus) ? LEVEL_WARNING : LEVEL_FAILURE,
-                      "repair that, or choose another \"backend\" in the config",
-                      "a GPU cannot be read (%s)", json_get_text(found, "trouble"));
+        checks_report(
+            checks, json_array_size(checks->gpus) ? LEVEL_WARNING : LEVEL_FAILURE,
+            "if you mean to use it, repair that, or choose another \"backend\" in the config",
+            "a GPU is left out (%s)", json_get_text(found, "trouble"));
     else if (!json_array_size(checks->gpus))
         checks_report(checks, LEVEL_FAILURE,
                       "load the driver (`sudo modprobe amdgpu`), or start the container with "

@@ -86,7 +86,7 @@ static void compare(struct checks *checks, const struct vendor_info *vendor, con
             checks_report(checks, LEVEL_WARNING,
                           "give it a size in the config's \"budgets\", or hide it with "
                           "*_VISIBLE_DEVICES",
-                          "%s sees %s, which gpugate cannot read: allocations there are refused",
+                          "%s sees %s, which gpugate does not manage: calls there are not gated",
                           vendor->title, json_as_text(item));
         agrees &= !gpu || json_get_number(gpu, "backend_index") == (int64_t)i;
     }

@@ -10,12 +10,14 @@
 #include "client/private.h"
 #include "gate/hsa.h"
 #include "gate/stream_pools.h"
+#include "util/clock.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/log.h"
 
 #define CALLERS_EXAMINED 16
+#define RETRY_PAUSE_MS 25
 
 /* The refusal that this thread's latest allocation ended with, if the daemon has a note of it. */
 static _Thread_local struct refusal {
@@ -193,8 +195,8 @@ static int take_memory(const struct gated_call *call, int account, int refusals)
 
 /*
  * HIP creates its first queue at the first copy or kernel, and crashes if the GPU is full by then.
- * That may be long after the context was granted, so the gate creates it with the first grant that
- * has room. A program that needs the whole GPU gets no such grant, and loses nothing to the queue.
+ * That may be long after the context was granted, so the gate creates it with the first allocation
+ * that has room. A program that needs the whole GPU has none, and loses nothing to the queue.
  */
 static void create_queue(const struct gated_call *call, struct gated_gpu *gpu)
 {
@@ -217,9 +219,10 @@ static int request_grant(struct gated_call *call, struct gated_gpu *gpu)
         gpu->has_context = call->opened_context = true;
         gpu->awaits_queue = call->runtime.api == API_HIP;
     }
-    if (!call->context_only)
-        answer = take_memory(call, gpu->account - 1, refusals);
-    if (answer == WIRE_GRANTED && (!call->context_only || call->opened_context))
+    if (call->context_only)
+        return answer;
+    answer = take_memory(call, gpu->account - 1, refusals);
+    if (answer == WIRE_GRANTED)
         create_queue(call, gpu);
     return answer;
 }
@@ -277,6 +280,12 @@ static void end_request(struct gated_call *call, int64_t held_bytes)
     }
 }
 
+/* A reading can miss memory that is still being released, so the retries spread over 2 s. */
+static int64_t retry_pause_ms(int tries)
+{
+    return RETRY_PAUSE_MS << 2 * min64(tries - 1, 3);
+}
+
 bool gated_call_next(struct gated_call *call)
 {
     if (call->tries > 0) {
@@ -291,6 +300,7 @@ bool gated_call_next(struct gated_call *call)
             return false;
         end_request(call, 0);
         runtime_forget_error(call->runtime);
+        clock_sleep_ms(retry_pause_ms(call->tries));
         call->bytes = max64(call->bytes, call->retry_bytes);
     }
 

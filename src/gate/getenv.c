@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "gate/hooks.h"
+#include "gate/libraries.h"
 
 /* A descriptor that gets each name on a line, or -1. pytest_gpugate/warm/variables.py sets it. */
 int gpugate_private_getenv_log = -1;

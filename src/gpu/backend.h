@@ -21,8 +21,11 @@ struct gpu {
     uint32_t handle;                 /* the back end's own number for it */
     uint32_t kfd_id;
     bool amd;
-    bool integrated; /* an APU, which is listed only with a budget */
-    bool budgeted;   /* its VRAM total is the config's, and its VRAM use is not read */
+    bool integrated; /* an APU */
+    bool is_partition;
+    bool needs_kfd_figures; /* the card's VRAM counter is about other memory */
+    bool lacks_figures;     /* nothing says which memory it computes in */
+    bool budgeted;          /* its VRAM total is the config's, and its VRAM use is not read */
 
     /*
      * The likely ordinal in the vendor's runtime, for when no probe can run: KFD's order for AMD,
@@ -47,6 +50,10 @@ struct gpu_list {
     struct gpu gpus[GPUS_MAX];
     int count;
     char trouble[ERROR_MESSAGE_MAX]; /* why a GPU that is there is not in the list */
+
+    /* By ordinal in KFD, whether the GPU is listed or not: the N of its /dev/dri/renderDN. */
+    int render_minors[GPUS_MAX];
+    int render_minor_count;
 };
 
 struct backend {
@@ -71,7 +78,7 @@ struct backend {
     void (*read_processes)(const struct gpu *gpu, int index, struct gpu_processes *found);
 };
 
-extern const struct backend rocm_smi_backend, sysfs_backend, nvml_backend;
+extern const struct backend rocm_smi_backend, sysfs_backend, kfd_backend, nvml_backend;
 
 /* `location` is PCI's own packing: the bus, five bits of device and three of function. */
 void backend_format_id(char id[GPU_ID_SIZE], unsigned domain, unsigned location);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "gpu/amdgpu.h"
 #include "gpu/kfd.h"
 
 /* Keeps the library off its lock in /dev/shm, which a stopped process can hold. From ROCm 6.2. */
@@ -45,10 +46,12 @@ static int read_used(const struct gpu *gpu, enum gpugate_heap heap, int64_t *byt
     uint64_t used = 0;
     int status = smi.used(gpu->handle, (int)heap, &used);
 
-    /* ROCm 7.0 reports a failed read as success and 0, and a working GPU never has 0 in use. */
-    if (status != 0 || (heap == GPUGATE_HEAP_VRAM && used == 0))
+    if (status != 0)
         return error_set(GPUGATE_EDEVICE, "ROCm SMI gives no memory use for %s (status %d)",
                          gpu->id, status);
+    /* ROCm 7.0 reports a failed read as success and 0. */
+    if (used == 0)
+        return amdgpu_read_used(gpu, heap, bytes);
     *bytes = bytes_from(used);
     return 0;
 }
@@ -80,7 +83,6 @@ static int identify(struct gpu *gpu)
 
 static int open_backend(const struct config *config, uint32_t *count)
 {
-    (void)config;
     if (backend_bind_rocm("librocm_smi64", symbols, COUNT_OF(symbols)) < 0)
         return GPUGATE_EDEVICE;
 
@@ -88,7 +90,8 @@ static int open_backend(const struct config *config, uint32_t *count)
 
     if (status != 0 || smi.count(count) != 0)
         return error_set(GPUGATE_EDEVICE, "rsmi_init failed with status %d", status);
-    kfd_open("/sys");
+    amdgpu_open(config->sysfs_root);
+    kfd_open(config->sysfs_root);
     return *count ? 0 : error_set(GPUGATE_EDEVICE, "it lists no GPU");
 }
 

@@ -25,14 +25,20 @@ static size_t reading_size(const struct sampler_reading *reading)
            (size_t)reading->process_count * sizeof reading->processes[0];
 }
 
+static void set_trouble(struct sampler_reading *reading, int index, const char *trouble)
+{
+    snprintf(reading->gpus[index].trouble, sizeof reading->gpus[index].trouble, "%.255s", trouble);
+}
+
 static void mark_unknown(struct sampler_reading *reading, const char *trouble)
 {
-    snprintf(reading->trouble, sizeof reading->trouble, "%.255s", trouble);
     reading->has_processes = false;
     reading->process_count = 0;
-    for (int i = 0; i < GPUS_MAX; i++)
+    for (int i = 0; i < GPUS_MAX; i++) {
+        set_trouble(reading, i, trouble);
         for (int heap = 0; heap < HEAP_COUNT; heap++)
             reading->gpus[i].used_bytes[heap] = SAMPLER_UNKNOWN;
+    }
 }
 
 static void read_heaps(const struct gpu *gpu, int index, struct sampler_reading *reading)
@@ -46,7 +52,7 @@ static void read_heaps(const struct gpu *gpu, int index, struct sampler_reading 
         if (backend_of(gpu)->read_used(gpu, (enum gpugate_heap)heap, &bytes) == 0)
             reading->gpus[index].used_bytes[heap] = bytes;
         else
-            snprintf(reading->trouble, sizeof reading->trouble, "%.255s", error_message());
+            set_trouble(reading, index, error_message());
     }
 }
 
@@ -71,7 +77,8 @@ static bool read_gpus(const struct gpu_list *wanted, const struct gpu_list *foun
         const struct gpu *gpu = find_again(found, wanted->gpus[i].id);
 
         if (!gpu) {
-            snprintf(reading->trouble, sizeof reading->trouble, "%.255s", found->trouble);
+            set_trouble(reading, i,
+                        found->trouble[0] ? found->trouble : "the driver no longer lists it");
             complete = false;
             continue;
         }

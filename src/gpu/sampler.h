@@ -18,10 +18,10 @@ enum {
 };
 
 struct sampler_reading {
-    char trouble[256]; /* why some figure is unknown */
     struct {
         int64_t used_bytes[HEAP_COUNT]; /* unknown for the VRAM of a budgeted GPU */
         int busy_percent;               /* as it was last asked for */
+        char trouble[256];              /* why some figure is unknown */
     } gpus[GPUS_MAX];                   /* in the order of the sampler's list */
 
     /* A process that is left out may use nothing, or the driver may not say. */

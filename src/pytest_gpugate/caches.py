@@ -8,12 +8,19 @@ import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from .libgpugate import Library
 
 # Less than this is not worth a garbage collection, which takes 0.1 s once PyTorch is imported.
 _COLLECT_ABOVE_BYTES = 8 << 20
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def _iree_devices() -> list[Any]:
+    """Those that IREE shares within the process. One that a test creates ends with its owner."""
+    setup = sys.modules.get("iree.runtime.system_setup")
+    return list(getattr(setup, "_GLOBAL_DEVICES_BY_URI", {}).values())
 
 
 def _empty_framework_caches() -> None:
@@ -25,6 +32,9 @@ def _empty_framework_caches() -> None:
     with contextlib.suppress(Exception):
         if cupy is not None:
             cupy.get_default_memory_pool().free_all_blocks()
+    for device in _iree_devices():
+        with contextlib.suppress(Exception):
+            device.allocator.trim()
 
 
 def torch_has_started() -> bool:
@@ -36,7 +46,7 @@ def torch_has_started() -> bool:
 
 def framework_bytes() -> int | None:
     """What PyTorch's allocator holds, if that is the only framework here."""
-    if not torch_has_started() or "cupy" in sys.modules or "jax" in sys.modules:
+    if not torch_has_started() or sys.modules.keys() & {"cupy", "jax", "iree.runtime"}:
         return None
     cuda = sys.modules["torch"].cuda
     with contextlib.suppress(Exception):

@@ -4,38 +4,58 @@ from __future__ import annotations
 
 import contextlib
 import os
-
-import pytest
+from typing import Any
 
 from .libgpugate import GateError, Library
+from .warm.modules import replaced
 
-_OUTER = "ROCR_VISIBLE_DEVICES"
-_INNER = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+_PIN = "GPUGATE_PIN"
+_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 class Placement:
-    """A worker is placed before any conftest is imported, because one may start the runtime."""
+    """A worker is placed before any conftest is imported, because one may start the runtime.
+
+    On AMD, a suite that picks a GPU while it is imported undoes the placement; see util/pin.h. The
+    gate does that for the runtime alone, and PyTorch reads os.environ.
+    """
 
     def __init__(self, library: Library) -> None:
-        self._outer_before = os.environ.get(_OUTER)
+        self._before: dict[str, str | None] = {}
+        self._watching = contextlib.ExitStack()
         # With no healthy GPU the worker is not placed, and each test is told why it cannot run.
         with contextlib.suppress(GateError):
-            os.environ.update(library.place_worker())
-        self._outer = os.environ.get(_OUTER)
-        self._inner = [os.environ.get(name) for name in _INNER]
+            settings = library.place_worker()
+            before = {name: os.environ.get(name) for name in (_PIN, *_VARIABLES)}
+            os.environ.update(settings)
+            if _PIN in settings:
+                self._before = before
+                self._watch()
 
-    def undo_if_suite_chose(self) -> None:
-        """Restores the GPUs' order if the suite picks a GPU, as its ordinal assumes that order."""
-        chose = self._inner != [os.environ.get(name) for name in _INNER]
-        if not chose or os.environ.get(_OUTER) != self._outer:
+    def _watch(self) -> None:
+        putenv, setdefault = os.putenv, os.environ.setdefault
+
+        def on_putenv(name: Any, value: Any) -> None:
+            self._undo_for(os.fsdecode(name))
+            putenv(name, value)
+
+        def on_setdefault(key: str, value: str) -> str:
+            self._undo_for(key)
+            return setdefault(key, value)
+
+        self._watching.enter_context(replaced(os, "putenv", on_putenv))
+        self._watching.enter_context(replaced(os.environ, "setdefault", on_setdefault))
+
+    def _undo_for(self, changing: str) -> None:
+        if changing not in _VARIABLES:
             return
-        os.environ.pop(_OUTER, None)
-        if self._outer_before is not None:
-            os.environ[_OUTER] = self._outer_before
+        before, self._before = self._before, {}
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self) -> None:
-        self.undo_if_suite_chose()
-
-    def pytest_collectreport(self) -> None:
-        self.undo_if_suite_chose()
+    def pytest_collection_finish(self) -> None:
+        self._before = {}
+        self._watching.close()

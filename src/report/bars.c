@@ -127,7 +127,7 @@ int bars_gpu_rows(const json_t *gpu)
 }
 
 /* Ends the title that the caller has begun. */
-static void draw_heap(struct canvas *canvas, const json_t *heap, int width)
+static void draw_heap(struct canvas *canvas, const json_t *gpu, const json_t *heap, int width)
 {
     canvas_print(canvas, COLOUR_PLAIN, "  %s", json_get_size(heap, "total_bytes").text);
     if (json_get_flag(heap, "readable")) {
@@ -140,7 +140,8 @@ static void draw_heap(struct canvas *canvas, const json_t *heap, int width)
         draw_legend(canvas, heap);
     } else {
         canvas_end_line(canvas);
-        canvas_print(canvas, COLOUR_RED, "Its use cannot be read, so nothing is granted.");
+        canvas_print(canvas, COLOUR_RED, "Its use cannot be read, so nothing is granted: %s",
+                     json_get_text(gpu, "trouble"));
     }
     canvas_end_line(canvas);
 }
@@ -158,7 +159,7 @@ void bars_draw_gpu(struct canvas *canvas, const json_t *gpu, int width)
                          *architecture ? " " : "", architecture);
         else
             canvas_print(canvas, COLOUR_PLAIN, "  the %s heap", json_get_text(heap, "heap"));
-        draw_heap(canvas, heap, width);
+        draw_heap(canvas, gpu, heap, width);
     }
     if (!is_healthy(gpu))
         canvas_print(canvas, COLOUR_RED, "It is %s. %s\n", json_get_text(gpu, "health"),

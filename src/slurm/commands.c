@@ -33,6 +33,7 @@ static const char *const local_variables[] = {
     "GPUGATE_RUN=",
     "GPUGATE_LANE=",
     "GPUGATE_CARDS=",
+    "GPUGATE_PIN=",
     "GPUGATE_SHARD",
     ENV_ROCR_VISIBLE "=",
     ENV_HIP_VISIBLE "=",

@@ -19,7 +19,7 @@ struct child_env_undo {
     struct {
         char name[32];
         const char *value;
-    } rows[4];
+    } rows[8];
     size_t count;
 };
 

@@ -24,7 +24,7 @@ enum wire_type {
     WIRE_REPLY = 1,
     /* VERSION, OLDEST_VERSION, the fields of JOIN, and what an earlier daemon granted: SLOT,
      * NESTED, TASK, AMOUNT..., CHOICE and GPU (where it was placed) -> VERSION, the reply to JOIN,
-     * GPU_INFO..., TEXT (why a GPU cannot be read) */
+     * GPU_INFO..., RENDER_MINOR..., TEXT (why a GPU is left out) */
     WIRE_HELLO = 2,
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the task
      * options: MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
@@ -163,6 +163,7 @@ enum wire_tag {
     WIRE_TAG_RECIPE = 60,    /* text from which a compile worker can make a kernel */
     WIRE_TAG_AUDIENCE = 61,  /* a token of the compile workers that were forked for one tuning */
     WIRE_TAG_OWN_COMPILES = 62, /* none of the group's kernels is to be compiled ahead */
+    WIRE_TAG_RENDER_MINOR = 63, /* one for each GPU that KFD has, in its order */
 };
 
 /* These share a field with GPUGATE_TASK_*. */

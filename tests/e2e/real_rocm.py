@@ -4,12 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from rig import ROCM_LIBRARIES, ROOT
 
 OUT_OF_MEMORY = 2
 HSA_OUT_OF_RESOURCES = 0x1008
 RADEON = {"gfx_target_version": 110000, "device_id": 0x744C}
 RYZEN = {"gfx_target_version": 100306, "device_id": 0x164E}
+
+ROCM = pytest.param("rocm", marks=pytest.mark.rocm)
+both_hips = pytest.mark.parametrize("vendor", [ROCM, "amd"])
 
 
 def shell(rig, *options, gated=True, env=None):
@@ -31,3 +35,4 @@ def lend_hip_to_older_programs(rig):
     folder.mkdir()
     (folder / "libamdhip64.so.5").symlink_to(Path(ROCM_LIBRARIES, "libamdhip64.so"))
     rig.env["LD_LIBRARY_PATH"] += f":{folder}"
+    rig.env["HIPCC_LINK_FLAGS_APPEND"] = "-Wl,--allow-shlib-undefined"

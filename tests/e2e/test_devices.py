@@ -107,15 +107,6 @@ def test_a_budget_replaces_a_cards_own_figures(rig_for, backend, readable):
     assert sampler.first["trouble"] == sampler.first["reading_trouble"] == ""
 
 
-def test_an_apu_needs_a_budget(rig_for):
-    rig = rig_for("sysfs", Card(total=512 * MIB, gfx_target_version=110003))
-    refused = Sampler(rig).first
-    assert refused["cards"] == []
-    assert "it is an APU (gfx1103)" in refused["trouble"]
-    rig.configure(budgets={rig.card.address: "6G"})
-    assert Sampler(rig).column("total")[0][0] == 6 * GIB
-
-
 def test_an_mi300a_is_told_from_an_mi300x(rig_for):
     apu, card = (Card(gfx_target_version=90402, device_id=pci) for pci in (0x74A0, 0x74A1))
     sampler = Sampler(rig_for("sysfs", apu, card))
@@ -128,7 +119,7 @@ def test_use_is_split_by_process_and_card(rig_for, backend):
     rig = rig_for(backend, Card(ordinal=1), Card(ordinal=0))
     first, second = rig.actor(gated=False), rig.actor(gated=False)
     assert first.do("linear 1024") == first.do("hidden 100") == 0
-    assert second.do("device 1") == second.do("linear 2048") == 0
+    assert second.do("device 1") == second.do("hidden 0") == second.do("linear 2048") == 0
     first_use = [first.process.pid, 1, CONTEXT + 1124 * MIB]
     second_use = [second.process.pid, 0, CONTEXT + 2 * GIB]
     sampler = Sampler(rig)

@@ -57,7 +57,7 @@ def copy(tmp_path):
 @pytest.mark.parametrize(
     ("vendor", "versions"),
     [
-        ("amd", {"libamdhip64": "6.3.42134"}),
+        ("amd", {"libamdhip64": "7.0.51831"}),
         ("nvidia", {"libcuda": "12.8", "libnvidia-ml": "570.86.15"}),
     ],
 )
@@ -167,7 +167,7 @@ def test_numbering_is_explained(ready):
 def test_a_card_that_cannot_be_read_is_found(ready):
     document = doctor(ready(Card(), Card(total=GIB // 2, gfx_target_version=110003)))
     assert "it is an APU (gfx1103)" in found(document, "cards", "warning")
-    assert "0000:13:00.0, which gpugate cannot read" in found(document, "numbering", "warning")
+    assert "0000:13:00.0, which gpugate does not manage" in found(document, "numbering", "warning")
 
 
 def test_a_bad_config_and_an_absent_daemon_are_explained_in_text(make_rig):

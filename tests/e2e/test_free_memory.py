@@ -62,7 +62,7 @@ def test_it(case):
 def test_a_neighbours_memory_counts_as_free(make_rig):
     rig = make_rig(context_size="768M")
     # A daemon could still have this process in its last reading when the holder starts.
-    free_alone = int(rig.run(rig.program("info")).stdout.split()[1])
+    free_alone = int(rig.run(rig.program("hidden 0", "info")).stdout.split()[-1])
     wait_for(lambda: rig.card.used == DRIVER_BYTES)
     rig.start_daemon().holder(14)
     actor = rig.actor()

@@ -2,11 +2,11 @@
 
 import pytest
 from machine import GIB, Card
+from real_rocm import OUT_OF_MEMORY, ROCM, both_hips
 from rig import wait_for
 
 pytestmark = pytest.mark.native
 
-OUT_OF_MEMORY = 2
 COMMON = ["linear", "element-pitch", "array", "array-3d", "async", "from-pool", "virtual"]
 ALLOCATORS = {
     "nvidia": [*COMMON, "mipmap"],
@@ -17,9 +17,7 @@ BINDINGS = {
     "dlsym": {"name": "actor-unlinked", "env": {"ACTOR_BINDING": "dlsym"}},
     "lookup": {"name": "actor-unlinked", "env": {"ACTOR_BINDING": "lookup"}},
 }
-ROCM = pytest.param("rocm", marks=pytest.mark.rocm)
 both_vendors = pytest.mark.parametrize("vendor", [ROCM, "nvidia"])
-both_hips = pytest.mark.parametrize("vendor", [ROCM, "amd"])
 
 
 @both_vendors

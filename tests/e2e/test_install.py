@@ -99,7 +99,12 @@ def test_the_libraries_need_only_glibc_2_28_and_export_only_their_own_names(pref
     assert needed <= {"libc", "libdl", "libpthread", "libgpugate"}
     exported = re.findall(r" [TDBW] (\w+)", tool("nm", "-D", "--defined-only"))
     assert exported
-    assert all(re.match("gpugate_|hip[A-Z]|cu[A-Z]|dlsym$|getenv$", name) for name in exported)
+    assert all(
+        re.match(
+            "gpugate_|hip[A-Z]|hsa_(amd|memory|queue)_|cu[A-Z]|dlsym$|(get|put|set|unset)env$", name
+        )
+        for name in exported
+    )
 
 
 def test_a_release_may_overtake_the_booking_of_the_same_bytes(rig):

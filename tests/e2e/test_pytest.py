@@ -1,6 +1,7 @@
 """The main job, and tests as tasks: caches, children, markers, timeouts, signals."""
 
 import signal
+import sys
 
 import pytest
 from machine import GIB
@@ -210,12 +211,26 @@ def test_an_idle_worker_keeps_no_cache(rig):
         assert_passed(rig, rig.finish(process), 2)
 
 
-def test_a_test_never_waits_for_its_own_cache(rig):
+@pytest.mark.parametrize("expandable", [False, True])
+def test_a_test_never_waits_for_its_own_cache(rig, expandable):
+    rig.env["PYTORCH_HIP_ALLOC_CONF"] = f"expandable_segments:{expandable}"
     write_suite(rig, "def test_it():\n    for gib in 0.01, 8, 9:\n        torch.empty(gib)")
     rig.holder(10)
     result = rig.run(rig.gated(pytest_command(), "--max-wait", "20s"))
     assert_passed(rig, result, 1)
     assert rig.card.refusals == 0
+
+
+def test_a_block_of_many_pieces_is_failed_on_purpose_only_once(rig):
+    """Its retry gets some pieces at once, and has to wait for a later one."""
+    rig.env["PYTORCH_HIP_ALLOC_CONF"] = "expandable_segments:True"
+    holder = rig.holder(14)
+    code = "import torch; kept = torch.empty(1); torch.empty(2); torch.empty(12)"
+    process = rig.start(rig.gated([sys.executable, "-c", code], "--vram", "4G"))
+    wait_for(lambda: rig.waiting() or process.poll() is not None)
+    holder.finish()
+    result = rig.finish(process)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_failed_tests_locals_go_before_its_task_ends(rig):

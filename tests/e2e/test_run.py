@@ -175,7 +175,8 @@ def test_a_static_launcher_gives_the_card_back_to_what_it_launches(rig):
 
 def test_a_program_built_with_address_sanitizer_is_gated(rig):
     source = (ROOT / "tests/programs/actor.c").read_text()
-    flags = ["-fsanitize=address", "-D_GNU_SOURCE", f"-I{ROOT}/tests/emulator", "-ldl", "-pthread"]
+    flags = ["-fsanitize=address", "-D_GNU_SOURCE", "-ldl", "-pthread"]
+    flags += [f"-I{ROOT}/tests/{folder}" for folder in ("emulator", "programs")]
     program = compile_c(rig, "sanitized", source, *flags)
     holder = rig.holder(14)
     process = rig.start(rig.gated([program, "linear 14336"]))

@@ -212,7 +212,10 @@ int driver_write(void *handle, const void *data, size_t size)
 {
     struct block *block = handle;
     char health[16];
+    int status = driver_open_context(block->device);
 
+    if (status != OK)
+        return status;
     if (!enter())
         return ILLEGAL_ADDRESS;
     if (!size || size > block->size ||

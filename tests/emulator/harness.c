@@ -39,6 +39,14 @@ static json_t *heaps(const int64_t bytes[HEAP_COUNT])
     return json_pack("[III]", (json_int_t)bytes[0], (json_int_t)bytes[1], (json_int_t)bytes[2]);
 }
 
+static const char *first_trouble(const struct sampler *from)
+{
+    for (int i = 0; i < from->list.count; i++)
+        if (from->reading.gpus[i].trouble[0])
+            return from->reading.gpus[i].trouble;
+    return "";
+}
+
 static void print_reading(struct sampler *from)
 {
     const struct sampler_reading *reading = &from->reading;
@@ -62,7 +70,7 @@ static void print_reading(struct sampler *from)
             processes, json_pack("[iiI]", process->pid, process->gpu, (json_int_t)process->bytes));
     }
     print(json_pack("{so so ss ss}", "cards", cards, "processes", processes, "trouble",
-                    from->list.trouble, "reading_trouble", reading->trouble));
+                    from->list.trouble, "reading_trouble", first_trouble(from)));
 }
 
 static void read_on_request(void)

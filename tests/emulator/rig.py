@@ -191,12 +191,14 @@ class Rig:
             self.configure(backend="sysfs", sysfs_root=str(self.machine.sysfs))
         return self
 
-    def start_daemon(self):
+    def start_daemon(self, wrapper=()):
         mounted = self.config.get("backend") in ("rocm-smi", None) and can_use_rocm_smi()
         prefix = self.machine.mount_command() if mounted and not self._prefix else []
         log = self.folder / "daemon.stderr"
         with log.open("wb") as stderr:
-            self.daemon = self.start([*prefix, GPUGATE, "daemon"], stderr=stderr, stdout=stderr)
+            self.daemon = self.start(
+                [*prefix, *wrapper, GPUGATE, "daemon"], stderr=stderr, stdout=stderr
+            )
         wait_for(lambda: "is listening" in log.read_text() or self.daemon.poll() is not None)
         assert self.daemon.poll() is None, log.read_text()
         return self

@@ -16,6 +16,7 @@ _c10 = ctypes.CDLL(f"{_LIBRARIES}/libc10_hip.so")
 _caches = collections.defaultdict(list)  # by device: (size, pointer)
 _reserved = collections.Counter()  # by device
 
+_EXPANDS = "expandable_segments:True" in os.environ.get("PYTORCH_HIP_ALLOC_CONF", "")
 _OUT_OF_MEMORY = 2
 _ERRORS = {
     _OUT_OF_MEMORY: "out of memory",
@@ -69,7 +70,8 @@ def _allocate(size, device):
     load_code(0)  # for the context
     pointer = ctypes.c_void_p()
     for _ in range(2):
-        status = _c10.c10_allocate(ctypes.byref(pointer), ctypes.c_size_t(size))
+        allocate = _c10.c10_expand if _EXPANDS else _c10.c10_allocate
+        status = allocate(ctypes.byref(pointer), ctypes.c_size_t(size))
         if status != _OUT_OF_MEMORY:
             _check(status)
             _reserved[device] += size
@@ -151,11 +153,13 @@ class _Cuda:
         for device, cache in list(_caches.items()):
             while cache:
                 size, pointer = cache.pop()
-                _check(_hip.hipFree(ctypes.c_void_p(pointer)))
+                free = _hip.hipMemUnmap if _EXPANDS else _hip.hipFree
+                _check(free(ctypes.c_void_p(pointer), ctypes.c_size_t(size)))
                 _reserved[device] -= size
 
     def mem_get_info(self, device=None):
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        load_code(0, device)  # for the context
         with _on(device):
             _check(_hip.hipMemGetInfo(ctypes.byref(free), ctypes.byref(total)))
         return free.value, total.value
