@@ -26,7 +26,7 @@ $(ROCM_BUILD)/actor-unlinked: $(FULL_ACTOR)
 	$(call say,CC,$@)
 	$(Q)$(CC) $(EQUIPMENT_FLAGS) -DREAL_HIP $^ -ldl -o $@
 
-.PHONY: rocm-equipment test-rocm test-rocm7
+.PHONY: rocm-equipment test-rocm test-iree test-rocm7
 
 rocm-equipment: equipment $(ROCM_EQUIPMENT)
 
@@ -35,6 +35,10 @@ ROCM_TESTS := rocm and not rocm7 and not rocm_full
 test-rocm: rocm-equipment $(VENV)/ready
 	$(call say,TEST,the tests on $(REAL_HIP))
 	$(Q)BUILD=$(BUILD) ROCM_LIBRARIES=$(ROCM_LIBRARIES) $(PYTEST) -n 4 -m "$(ROCM_TESTS)"
+
+# The whole of docs/examples/test_iree.py on 16 workers, bare and gated.
+test-iree: rocm-equipment $(VENV)/ready
+	$(Q)BUILD=$(BUILD) ROCM_LIBRARIES=$(ROCM_LIBRARIES) $(PYTEST) -s -m rocm_full
 
 # For a machine that has HIP 7, ROCm SMI 7 and AMD SMI in one folder.
 ROCM7_LIBRARIES ?= /opt/rocm/lib

@@ -10,11 +10,13 @@
 
 enum {
     JSON,
+    LOAD,
     TIMEOUT,
 };
 
 static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [JSON] = {"json", NULL, "print a JSON document, fit for a bug report"},
+    [LOAD] = {"load", NULL, "also run a crowd of large allocations, without the gate and with it"},
     [TIMEOUT] = {"timeout", "TIME", "give each step this long (30s)"},
 };
 
@@ -30,7 +32,8 @@ static int run(const struct cli_arguments *arguments)
         return cli_blame(&options[TIMEOUT], rc);
     signal(SIGCHLD, SIG_DFL); /* an ignored SIGCHLD loses exit statuses */
 
-    json_t *document = doctor_examine(patience_ms, arguments->values[JSON] ? NULL : stdout);
+    json_t *document = doctor_examine(patience_ms, arguments->values[LOAD],
+                                      arguments->values[JSON] ? NULL : stdout);
     bool ok = json_get_flag(document, "ok");
 
     if (arguments->values[JSON])
@@ -47,7 +50,7 @@ const struct cli_command cli_doctor = {
                "has the gate hold a real allocation of 1 MiB, which keeps nobody else waiting.\n"
                "Exits with 1 if anything failed.\n"
                "\n"
-               "    gpugate doctor --json > doctor.json",
+               "    gpugate doctor --load --json > doctor.json",
     .options = options,
     .run = run,
 };

@@ -8,15 +8,18 @@
 #include "cli/cli.h"
 #include "util/descriptors.h"
 #include "util/log.h"
+#include "util/units.h"
 
 #define LIST_DEADLINE_SECONDS 30
 
 enum {
+    HOLD,
     LIST,
     RUNTIME,
 };
 
 static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
+    [HOLD] = {"hold", "SIZE", "allocate this much, check it, and keep it until killed"},
     [LIST] = {"list", NULL, "print the GPUs that the runtime sees, in the order of its ordinals"},
     [RUNTIME] = {"runtime", "NAME", "ask only hip, or only cuda"},
 };
@@ -65,16 +68,34 @@ static int list(const char *runtime)
     return exit_now(EXIT_SUCCESS);
 }
 
-static int check(const char *runtime, const char *address)
+static _Noreturn void hold(const char *address, int64_t bytes)
 {
-    int result = probe_check(runtime, address);
+    printf(PROBE_HOLDING " %s on %s\n", size_text(bytes).text, address);
+    fflush(stdout);
+    for (;;)
+        pause();
+}
+
+static int check(const char *runtime, const char *address, const char *hold_size)
+{
+    struct size size = {.bytes = PROBE_LEAST_BYTES};
+    int rc = hold_size ? size_parse(hold_size, &size) : 0;
+
+    if (rc == 0 && size.bytes < PROBE_LEAST_BYTES)
+        rc = error_set(GPUGATE_EINVAL, "give a size of at least 1M, and not a share");
+    if (rc < 0)
+        return cli_blame(&options[HOLD], rc);
+
+    int result = probe_check(runtime, address, size.bytes);
 
     if (result < 0)
         return result;
-    if (result == HEALTH_OK)
-        printf("%s is healthy\n", address);
-    else
+    if (result != HEALTH_OK)
         log_line("%s", error_message());
+    else if (hold_size)
+        hold(address, size.bytes);
+    else
+        printf("%s is healthy\n", address);
     return exit_now(result);
 }
 
@@ -85,11 +106,15 @@ static int run(const struct cli_arguments *arguments)
     if ((arguments->values[LIST] != NULL) == (arguments->operand_count > 0))
         return error_set(GPUGATE_EINVAL,
                          "give --list or a PCI address; see `gpugate probe --help`");
+    if (arguments->values[LIST] && arguments->values[HOLD])
+        return error_set(GPUGATE_EINVAL, "--hold needs a PCI address, and not --list");
     /* Inherited connections are closed, because this process may stick in the driver. */
     descriptors_close_others(NULL, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NAME, "gpugate-probe");
-    return arguments->values[LIST] ? list(runtime) : check(runtime, arguments->operands[0]);
+    return arguments->values[LIST]
+               ? list(runtime)
+               : check(runtime, arguments->operands[0], arguments->values[HOLD]);
 }
 
 const struct cli_command cli_probe = {

@@ -35,6 +35,7 @@ struct checks {
     json_t *findings;
     json_t *gpus, *libraries, *runtimes;
     json_t *daemon; /* NULL unless the daemon has answered */
+    json_t *load;   /* NULL unless that check has run */
     bool gate_loads;
 };
 
@@ -63,3 +64,4 @@ void check_ordinals(struct checks *checks);
 void check_permissions(struct checks *checks);
 void check_daemon(struct checks *checks);
 void check_admission(struct checks *checks);
+void check_load(struct checks *checks);

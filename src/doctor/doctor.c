@@ -82,7 +82,7 @@ static const struct {
     {"self-test", check_admission},
 };
 
-json_t *doctor_examine(int64_t timeout_ms, FILE *out)
+json_t *doctor_examine(int64_t timeout_ms, bool with_load, FILE *out)
 {
     struct checks checks = {.timeout_ms = timeout_ms,
                             .out = out,
@@ -95,14 +95,19 @@ json_t *doctor_examine(int64_t timeout_ms, FILE *out)
         checks.check = check_table[i].name;
         check_table[i].run(&checks);
     }
+    if (with_load) {
+        checks.check = "load";
+        check_load(&checks);
+    }
     if (out)
         checks_write_conclusion(&checks);
 
-    json_t *document = json_pack(
-        "{ss sb so so so so so so so?}", "version", GPUGATE_VERSION, "ok",
-        !checks.counts[LEVEL_FAILURE], "findings", checks.findings, "system",
-        system_facts(&checks.config), "environment", environment_facts(), "cards", checks.gpus,
-        "libraries", checks.libraries, "runtimes", checks.runtimes, "daemon", checks.daemon);
+    json_t *document =
+        json_pack("{ss sb so so so so so so so? so?}", "version", GPUGATE_VERSION, "ok",
+                  !checks.counts[LEVEL_FAILURE], "findings", checks.findings, "system",
+                  system_facts(&checks.config), "environment", environment_facts(), "cards",
+                  checks.gpus, "libraries", checks.libraries, "runtimes", checks.runtimes, "daemon",
+                  checks.daemon, "load", checks.load);
 
     checks_hide_home(document);
     return document;

@@ -7,7 +7,7 @@
 #include "gpu/vendor.h"
 #include "util/visible_devices.h"
 
-#define PATTERN_WORDS ((size_t)1 << 18)
+#define PATTERN_WORDS ((size_t)PROBE_LEAST_BYTES / sizeof(uint32_t))
 
 static const struct vendor *const vendors[] = {&vendor_hip, &vendor_cuda};
 
@@ -111,20 +111,13 @@ static uint32_t pattern(size_t index)
     return (uint32_t)(index + 1) * 0x9e3779b1u;
 }
 
-/* Nothing is freed: the process is about to exit, and each further call could hang. */
-static enum health_result write_and_read_back(const struct vendor *vendor, int ordinal)
+static enum health_result write_and_read_back(const struct vendor *vendor, void *memory)
 {
     static uint32_t words[PATTERN_WORDS];
-    void *memory = NULL;
-    int device;
     int status;
 
     for (size_t i = 0; i < PATTERN_WORDS; i++)
         words[i] = pattern(i);
-    if ((status = vendor->device(&device, ordinal)) || (status = vendor->enter(device)))
-        return judge(vendor, "creating a context", status);
-    if ((status = vendor->allocate(&memory, sizeof words)))
-        return judge(vendor, "allocating", status);
     if ((status = vendor->write(memory, words, sizeof words)))
         return judge(vendor, "writing", status);
     memset(words, 0, sizeof words);
@@ -137,13 +130,27 @@ static enum health_result write_and_read_back(const struct vendor *vendor, int o
     return HEALTH_OK;
 }
 
+/* Nothing is freed: the process is about to end, and each further call could hang. */
+static enum health_result use_memory(const struct vendor *vendor, int ordinal, int64_t bytes)
+{
+    void *memory = NULL;
+    int device;
+    int status;
+
+    if ((status = vendor->device(&device, ordinal)) || (status = vendor->enter(device)))
+        return judge(vendor, "creating a context", status);
+    if ((status = vendor->allocate(&memory, (size_t)bytes)))
+        return judge(vendor, "allocating", status);
+    return write_and_read_back(vendor, memory);
+}
+
 void probe_show_every_gpu(void)
 {
     for (const char **name = (const char *[]){ENV_GPU_FILTERS, NULL}; *name; name++)
         unsetenv(*name);
 }
 
-int probe_check(const char *runtime, const char *address)
+int probe_check(const char *runtime, const char *address, int64_t bytes)
 {
     char id[GPU_ID_SIZE];
     struct probe_gpus gpus;
@@ -161,7 +168,7 @@ int probe_check(const char *runtime, const char *address)
 
         for (int ordinal = 0; ordinal < gpus.count; ordinal++)
             if (strcmp(gpus.ids[ordinal], id) == 0)
-                return (int)write_and_read_back(vendors[i], ordinal);
+                return (int)use_memory(vendors[i], ordinal, bytes);
         if (rc < 0)
             return HEALTH_FAILED;
         loaded = true;

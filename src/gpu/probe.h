@@ -6,6 +6,9 @@
 
 #include "gpu/health_check.h"
 
+#define PROBE_LEAST_BYTES MIB
+#define PROBE_HOLDING "holding" /* begins the line that `gpugate probe --hold` prints */
+
 struct probe_gpus {
     char ids[GPUS_MAX][GPU_ID_SIZE]; /* by ordinal */
     int count;
@@ -18,7 +21,8 @@ void probe_show_every_gpu(void);
 int probe_list(const char *runtime, struct probe_gpus *gpus);
 
 /*
- * Writes to the GPU and reads back, having removed *_VISIBLE_DEVICES from the environment. Returns
- * an enum health_result, with any cause in error_message(), or an error for a bad argument.
+ * Allocates, writes to the start and reads back, having removed *_VISIBLE_DEVICES from the
+ * environment. Returns an enum health_result, with any cause in error_message(), or an error for a
+ * bad argument.
  */
-int probe_check(const char *runtime, const char *address);
+int probe_check(const char *runtime, const char *address, int64_t bytes);

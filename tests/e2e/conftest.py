@@ -4,7 +4,7 @@ import signal
 import pytest
 from rig import NO_SKIPS, Rig
 
-pytest.register_assert_rewrite("ctest_trees")
+pytest.register_assert_rewrite("ctest_trees", "doctor")
 
 # A shell ignores SIGINT in a background job, and the tests of Ctrl-C would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -58,3 +58,9 @@ def make_rig():
 def rig(make_rig):
     """One 24 GiB AMD card whose contexts take 512 MiB, with the daemon running."""
     return make_rig().start_daemon()
+
+
+@pytest.fixture
+def ready(make_rig):
+    """For the doctor, which reads the cards itself, outside the daemon's mount namespace."""
+    return lambda *cards, **settings: make_rig(*cards, **settings).start_on_demand().start_daemon()

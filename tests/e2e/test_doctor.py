@@ -10,24 +10,11 @@ import pytest
 from machine import GIB, MIB, Card
 from rig import BUILD, GPUGATE, can_use_rocm_smi, wait_for
 
+from doctor import doctor, found
+
 pytestmark = pytest.mark.native
 
 WENT_ON = "waited at the gate, and went on when released"
-
-
-def doctor(rig, *options, program=GPUGATE, prefix=(), env=None):
-    result = rig.run([*prefix, program, "doctor", "--json", *options], env=env)
-    document = json.loads(result.stdout)
-    levels = [finding["level"] for finding in document["findings"]]
-    assert result.returncode == ("failure" in levels) == (not document["ok"]), result.stderr
-    assert all(finding["fix"] or finding["level"] == "ok" for finding in document["findings"])
-    assert not list(rig.folder.glob("gpugate-doctor-*"))
-    return document
-
-
-def found(document, check, level):
-    chosen = (f for f in document["findings"] if (f["check"], f["level"]) == (check, level))
-    return "\n".join(f"{finding['text']}. {finding['fix']}" for finding in chosen)
 
 
 def processes_of(rig):
@@ -39,12 +26,6 @@ def processes_of(rig):
         except OSError:
             continue
     return pids
-
-
-@pytest.fixture
-def ready(make_rig):
-    """The doctor reads the cards itself, outside the daemon's mount namespace."""
-    return lambda *cards, **settings: make_rig(*cards, **settings).start_on_demand().start_daemon()
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ struct block {
     size_t size;
     struct pool *pool;
     char *contents;
+    size_t written;
     char *address;        /* of a mapping, */
     struct block *mapped; /* and what it maps */
 };
@@ -225,8 +226,9 @@ int driver_write(void *handle, const void *data, size_t size)
         pause();
     if (strcmp(health, "failing") == 0)
         return unlock(LAUNCH_FAILED);
-    if (!block->contents && !(block->contents = calloc(1, block->size)))
+    if (!(block->contents = realloc(block->contents, size)))
         abort();
+    block->written = size;
     memcpy(block->contents, data, size);
     if (strcmp(health, "corrupting") == 0)
         block->contents[size / 2] ^= 4;
@@ -239,7 +241,7 @@ int driver_read(void *handle, void *data, size_t size)
 
     if (!enter())
         return ILLEGAL_ADDRESS;
-    if (!block->contents || size > block->size)
+    if (!block->contents || size > block->written)
         return unlock(INVALID_VALUE);
     memcpy(data, block->contents, size);
     return unlock(OK);
