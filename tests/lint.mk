@@ -1,6 +1,6 @@
 # The linters and the formatters.
 
-C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch])
+C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch] tests/*/*/*.[ch])
 SHELL_FILES = .ci/run scripts/setup scripts/build-deb scripts/completion.bash debian/prerm \
 	debian/postrm tests/e2e/packages/boot
 LINTS := $(addprefix lint-,format layers python shell manuals warnings tidy)
@@ -31,7 +31,7 @@ lint-manuals:
 	$(call say,LINT,mandoc)
 	$(Q)mandoc -T lint -W warning man/*
 
-programs: equipment $(addprefix $(TEST_BUILD)/,unit overhead instant/libamdhip64.so)
+programs: equipment $(addprefix $(TEST_BUILD)/,unit overhead rocm/libkfd.so rocm/actor-unlinked instant/libamdhip64.so)
 
 # A build that has WERROR set needs no second one.
 ifdef WERROR
@@ -48,7 +48,7 @@ TIDY_STEPS ?= 20000
 lint-tidy:
 	$(call say,LINT,clang-tidy)
 	$(Q)printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- \
-		$(SOURCE_FLAGS) $(PACKAGE_FLAGS) -iquote tests/emulator -Wno-unused-parameter \
+		$(SOURCE_FLAGS) $(PACKAGE_FLAGS) -iquote tests/emulator -Itests/emulator/kfd -Wno-unused-parameter \
 		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 
 format: $(VENV)/ready

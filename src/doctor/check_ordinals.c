@@ -75,6 +75,14 @@ static bool lists(const json_t *ids, const char *wanted)
     return false;
 }
 
+static bool has_repeats(const json_t *ids)
+{
+    JSON_EACH (i, id, ids)
+        if (i && json_equal(id, json_array_get(ids, i - 1)))
+            return true;
+    return false;
+}
+
 static void compare(struct checks *checks, const struct vendor_info *vendor, const json_t *all)
 {
     bool agrees = true;
@@ -96,6 +104,10 @@ static void compare(struct checks *checks, const struct vendor_info *vendor, con
                           "if you mean to use it, see the permissions below, and whether this "
                           "version supports it",
                           "%s does not see %s", vendor->title, json_get_text(item, "id"));
+    if (has_repeats(all))
+        checks_report(checks, LEVEL_WARNING, "use HIP 6.3 or later",
+                      "%s gives a card's partitions one address, so only the first gets work",
+                      vendor->title);
     if (!agrees)
         checks_report(
             checks, LEVEL_NOTE,

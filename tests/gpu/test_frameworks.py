@@ -137,3 +137,36 @@ assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
         exit_status = start([*gated, sys.executable, "-c", code]).wait(30)
         holder.stdin.close()
     assert exit_status == 0
+
+
+def test_an_expandable_segment_gives_up_its_cache_once_and_then_waits():
+    """A block in use splits the cache, so that neither larger block can be made of it."""
+    code = """
+import torch
+def empty(mib): return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+cached, kept = empty(3072), empty(32)
+del cached
+larger = empty(4096)
+assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+print("flushed", flush=True)
+largest = empty(9216)
+assert torch.cuda.memory_stats()["num_alloc_retries"] == 2
+"""
+    with start_holder(gated=True) as holder:
+        gated = [GPUGATE, "run", "--vram", "4G", "--name", "segments", "--"]
+        command = [*gated, sys.executable, "-c", code]
+        process = start(command, PROGRAMS["torch-expandable"][1], stdout=subprocess.PIPE)
+        assert process.stdout.readline() == "flushed\n"
+        while process.poll() is None and "segments" not in tasks_waiting_with_a_context():
+            time.sleep(0.1)
+        assert process.poll() is None
+        holder.stdin.close()
+    assert process.wait(30) == 0
+
+
+def test_the_doctors_crowd_fails_bare_and_passes_gated():
+    result = subprocess.run([GPUGATE, "doctor", "--load", "--json"], stdout=subprocess.PIPE)
+    document = json.loads(result.stdout)
+    print(document["load"])
+    assert result.returncode == 0, document["findings"]
+    assert [document["load"][phase]["served"] for phase in ("bare", "gated")] == [2, 4]
