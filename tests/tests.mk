@@ -4,7 +4,7 @@ TEST_BUILD := $(BUILD)/tests
 VENV := $(BUILD)/venv
 
 # The stand-ins ignore many of the parameters that they have to take.
-EQUIPMENT_FLAGS := $(BASE_FLAGS) -Wno-unused-parameter -Itests/emulator $(CFLAGS)
+EQUIPMENT_FLAGS := $(BASE_FLAGS) -Wno-unused-parameter -iquote tests/emulator $(CFLAGS)
 STAND_IN = $(CC) $(EQUIPMENT_FLAGS) -shared -fPIC -fvisibility=hidden -Wl,-soname,$(@F)
 EMULATOR := tests/emulator/link.c $(wildcard tests/emulator/*.h)
 RUNTIME := $(addprefix tests/emulator/,runtime.c compute.c driver.c) $(EMULATOR)

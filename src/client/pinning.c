@@ -118,8 +118,7 @@ static void write_record(FILE *out, struct pin record, const char *before,
  */
 static struct pin plan_pin(bool amd, const char *const values[PIN_VARIABLES])
 {
-    bool has_none =
-        !values[PIN_ROCR] && !values[PIN_HIP] && visible_gpus_innermost(amd, values) == PIN_ROCR;
+    bool has_none = !values[PIN_ROCR] && !values[PIN_HIP] && !values[PIN_CUDA];
 
     if (amd && (has_none || has_outer_filler(values)))
         return (struct pin){.variable = PIN_ROCR, .has_filler = true};
@@ -148,7 +147,7 @@ static void write_settings(FILE *out, const struct state *state, const struct gp
         if (amd)
             write_record(out, record, visible->values[record.variable], values);
         for (int i = 0; i < PIN_VARIABLES; i++)
-            if (values[i] != visible->values[i])
+            if (pin_hash(values[i]) != pin_hash(visible->values[i]))
                 fprintf(out, "%s=%s\n", pin_names[i], values[i]);
         if (__builtin_popcountll(pin->chosen) < visible->count)
             write_vulkan_pin(out, &state->gpus[visible->gpus[ordinals[0]]]);

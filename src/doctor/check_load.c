@@ -177,12 +177,15 @@ static bool reading_shows(const struct crowd *crowd, int blocks)
     return crowd->peak_bytes - crowd->used_before_bytes >= blocks * crowd->block_bytes / 10 * 9;
 }
 
-/* One at a time, so that a driver that overcommits is not pushed further. */
+/* One at a time, so that a driver that overcommits is not pushed further. None knows of a budget.
+ */
 static void run_bare(struct crowd *crowd)
 {
+    int count = json_get_flag(crowd->scratch->gpu, "budgeted") ? BLOCKS_THAT_FIT : CROWD;
+
     crowd->began_ms = clock_now_ms();
     crowd->used_before_bytes = read_use(crowd);
-    while (crowd->count < CROWD && count_in(crowd, HOLDS) <= BLOCKS_THAT_FIT &&
+    while (crowd->count < count && count_in(crowd, HOLDS) <= BLOCKS_THAT_FIT &&
            !count_in(crowd, FAILED)) {
         start_member(crowd);
         while (count_in(crowd, STARTED) && look(crowd))
@@ -229,9 +232,12 @@ static bool judge_bare(struct checks *checks, const struct crowd *crowd)
             crowd->failure);
         return false;
     }
-    if (served > BLOCKS_THAT_FIT)
-        checks_report(checks, LEVEL_WARNING,
-                      "none, if the GPU has a budget below its size; or " FIX_REPORT,
+    if (json_get_flag(scratch->gpu, "budgeted"))
+        checks_report(checks, LEVEL_NOTE, "none is needed",
+                      "%s has a budget, so the run without the gate stopped short of it",
+                      scratch->id);
+    else if (served > BLOCKS_THAT_FIT)
+        checks_report(checks, LEVEL_WARNING, FIX_REPORT,
                       "without the gate, the driver gave out %d blocks of %s on %s, which is more "
                       "than was free",
                       served, block.text, scratch->id);

@@ -7,6 +7,7 @@
 #include "util/map.h"
 
 #define STREAM_POOLS_MAX 256
+#define FREED_BLOCKS_MAX 64
 
 /* A GPU as one runtime numbers it. */
 struct gated_gpu {
@@ -23,7 +24,7 @@ struct block {
     int64_t bytes;
     void *context;  /* NULL for the primary context */
     int references; /* of a virtual allocation: its handles and its mappings */
-    void *handle;   /* of a mapping: what is mapped */
+    void *handle;   /* of a mapping: what is mapped; of a pool's block: the pool */
 };
 
 struct stream_pool {
@@ -33,12 +34,21 @@ struct stream_pool {
     int64_t charged_bytes;
 };
 
+struct freed_block {
+    const void *pool; /* NULL if the entry is unused */
+    const void *stream;
+    int64_t bytes;
+};
+
 struct alloc_table {
-    pthread_mutex_t lock; /* not needed for the atomic members */
-    struct map memory;    /* pointers and arrays */
-    struct map handles;   /* virtual allocations */
-    struct map mappings;  /* by address */
-    struct map contexts;  /* those from cuCtxCreate */
+    pthread_mutex_t lock;                       /* not needed for the atomic members */
+    struct map memory;                          /* pointers and arrays */
+    struct map handles;                         /* virtual allocations */
+    struct map mappings;                        /* by address */
+    struct map contexts;                        /* those from cuCtxCreate */
+    struct map pooled;                          /* the blocks of HIP's pools */
+    struct freed_block freed[FREED_BLOCKS_MAX]; /* the latest of those to be freed */
+    unsigned free_count;
     struct stream_pool pools[STREAM_POOLS_MAX];
     _Atomic int pool_count;
     _Atomic int captures; /* streams that are being captured into graphs */

@@ -4,6 +4,7 @@
  */
 #include "gate/gated_call.h"
 #include "gate/hsa.h"
+#include "gate/pool_reuse.h"
 #include "gate/stream_pools.h"
 
 #define PITCH_BYTES 512
@@ -171,6 +172,9 @@ HOOK_BODY(free_async)
 {
     struct block block;
     bool known = begin_free(pointer, &block);
+    int status = FORWARD(free_async);
 
-    return end_free(FORWARD(free_async), pointer, known ? &block : NULL);
+    if (!known && status == STATUS_SUCCESS && stream_pools_may_read())
+        pool_reuse_note_free(pointer, stream);
+    return end_free(status, pointer, known ? &block : NULL);
 }

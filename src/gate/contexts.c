@@ -75,6 +75,7 @@ HOOK_BODY(hsa_queue)
 {
     struct gated_call call = context_call(hook, hsa_ordinal_of_agent(hook.runtime, agent));
 
+    call.must_pass = hook.is_from_hip; /* it would crash */
     FORWARD_GATED(hsa_queue, &call);
     return gated_call_end(&call, 0);
 }

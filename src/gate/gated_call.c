@@ -95,6 +95,14 @@ static void warn_of_unmanaged(const char *address)
                  address);
 }
 
+static bool find_address(struct runtime runtime, int ordinal, char *address, int size)
+{
+    if (runtime.api != API_HSA)
+        return runtime_pci_address(runtime, ordinal, address, size);
+    hsa_pci_address(ordinal, address, size);
+    return true;
+}
+
 struct gated_gpu *gated_call_gpu(struct runtime runtime, int ordinal, bool *is_gated)
 {
     char address[32];
@@ -107,9 +115,7 @@ struct gated_gpu *gated_call_gpu(struct runtime runtime, int ordinal, bool *is_g
 
     if (gpu->account)
         return gpu;
-    *is_gated =
-        !gpu->is_unmanaged && (runtime.api == API_HSA ? hsa_pci_address : runtime_pci_address)(
-                                  runtime, ordinal, address, sizeof address);
+    *is_gated = !gpu->is_unmanaged && find_address(runtime, ordinal, address, sizeof address);
     if (!*is_gated)
         return NULL;
 
@@ -196,7 +202,7 @@ static int take_memory(const struct gated_call *call, int account, int refusals)
 /*
  * HIP creates its first queue at the first copy or kernel, and crashes if the GPU is full by then.
  * That may be long after the context was granted, so the gate creates it with the first allocation
- * that has room. A program that needs the whole GPU has none, and loses nothing to the queue.
+ * that has room. So a first block that takes the whole GPU loses nothing to the queue.
  */
 static void create_queue(const struct gated_call *call, struct gated_gpu *gpu)
 {
@@ -259,6 +265,10 @@ static bool admit(struct gated_call *call)
     }
     if (gpu)
         tell_user();
+    if (call->must_pass) {
+        call->last_try = true;
+        return true;
+    }
     if (!alloc_table.captures && answer != WIRE_WOULD_WAIT)
         record_out_of_memory(call->runtime);
     call->status = out_of_memory(call->runtime);

@@ -19,6 +19,7 @@ struct gated_call {
     int64_t bytes;
     int64_t retry_bytes; /* if not 0, what to ask for after the driver has refused */
     bool context_only;
+    bool must_pass;     /* if the request is denied, the driver is called all the same */
     bool is_piece;      /* one of several handles that the caller may need for one block */
     bool awaits_stream; /* frees that are queued on `stream` may yet make room */
     void *stream;

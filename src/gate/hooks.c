@@ -7,29 +7,31 @@
 #define CALLER __builtin_return_address(0)
 
 /* HIP holds locks while it calls HSA, and what it allocates for the program is charged already. */
-#define SERVE(api, prototype)                                                               \
-    return (api) == API_HSA && hook.id != HOOK_hsa_queue_create && libraries_is_hip(CALLER) \
-               ? FORWARD(prototype)                                                         \
+#define SERVE(api, prototype)                                        \
+    hook.is_from_hip = (api) == API_HSA && libraries_is_hip(CALLER); \
+    return hook.is_from_hip && hook.id != HOOK_hsa_queue_create      \
+               ? FORWARD(prototype)                                  \
                : gate_##prototype(hook, ARGUMENTS(prototype))
 
-#define ENTRY(api, symbol, prototype, copy)              \
-    static int symbol##_##copy(PARAMETERS(prototype))    \
-    {                                                    \
-        struct hook hook = {HOOK_##symbol, {api, copy}}; \
-        SERVE(api, prototype);                           \
+#define ENTRY(api, symbol, prototype, copy)                               \
+    static int symbol##_##copy(PARAMETERS(prototype))                     \
+    {                                                                     \
+        struct hook hook = {.id = HOOK_##symbol, .runtime = {api, copy}}; \
+        SERVE(api, prototype);                                            \
     }
 
 /* The exported function, and for dlsym to hand out, one entry for each copy of the runtime. */
-#define HOOK(api, symbol, prototype, name, version)                                 \
-    HOOK_BODY(prototype);                                                           \
-    __attribute__((visibility("default"))) int symbol(PARAMETERS(prototype));       \
-    int symbol(PARAMETERS(prototype))                                               \
-    {                                                                               \
-        struct hook hook = {HOOK_##symbol, {api, libraries_copy_for(api, CALLER)}}; \
-        SERVE(api, prototype);                                                      \
-    }                                                                               \
-    ENTRY(api, symbol, prototype, 0)                                                \
-    ENTRY(api, symbol, prototype, 1)                                                \
+#define HOOK(api, symbol, prototype, name, version)                             \
+    HOOK_BODY(prototype);                                                       \
+    __attribute__((visibility("default"))) int symbol(PARAMETERS(prototype));   \
+    int symbol(PARAMETERS(prototype))                                           \
+    {                                                                           \
+        struct hook hook = {.id = HOOK_##symbol,                                \
+                            .runtime = {api, libraries_copy_for(api, CALLER)}}; \
+        SERVE(api, prototype);                                                  \
+    }                                                                           \
+    ENTRY(api, symbol, prototype, 0)                                            \
+    ENTRY(api, symbol, prototype, 1)                                            \
     ENTRY(api, symbol, prototype, 2)
 #include "gate/hooks.def"
 #undef HOOK

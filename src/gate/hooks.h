@@ -30,6 +30,7 @@ enum hook_id {
 struct hook {
     enum hook_id id;
     struct runtime runtime;
+    bool is_from_hip; /* a call of HSA's that HIP has made */
 };
 
 struct hook_row {

@@ -1,10 +1,10 @@
 #include "gate/hsa.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "gate/runtime.h"
 
-#define AGENTS_MAX (2 * RUNTIME_GPUS_MAX)
 #define STOP_ITERATING 1
 #define DEVICE_GPU 1
 
@@ -16,20 +16,8 @@ enum {
 
 typedef int visitor(uint64_t handle, void *data);
 
-/* The handles are not kept, because they change when the program starts the runtime again. */
-struct agents {
-    uint64_t handles[AGENTS_MAX];
-    int count;
-};
-
-static int add_agent(uint64_t agent, void *data)
-{
-    struct agents *agents = data;
-
-    if (agents->count < AGENTS_MAX)
-        agents->handles[agents->count++] = agent;
-    return STATUS_SUCCESS;
-}
+/* By ordinal: the domain above the location, plus 1. */
+static _Atomic uint64_t addresses[RUNTIME_GPUS_MAX];
 
 static uint32_t agent_info(struct runtime runtime, uint64_t agent, int attribute)
 {
@@ -42,63 +30,63 @@ static uint32_t agent_info(struct runtime runtime, uint64_t agent, int attribute
     return value;
 }
 
-static void list_gpus(struct runtime runtime, struct agents *gpus)
-{
-    static struct runtime_function function = {.names[API_HSA] = "hsa_iterate_agents"};
-    int (*iterate)(visitor *, void *) = runtime_find(runtime, &function);
-    struct agents all = {0};
-
-    if (iterate)
-        iterate(add_agent, &all);
-    gpus->count = 0;
-    for (int i = 0; i < all.count; i++)
-        if (agent_info(runtime, all.handles[i], INFO_DEVICE) == DEVICE_GPU)
-            add_agent(all.handles[i], gpus);
-}
-
 int hsa_ordinal_of_agent(struct runtime runtime, uint64_t agent)
 {
-    struct agents gpus;
+    if (agent_info(runtime, agent, INFO_DEVICE) != DEVICE_GPU)
+        return -1;
 
-    list_gpus(runtime, &gpus);
-    for (int i = 0; i < gpus.count; i++)
-        if (gpus.handles[i] == agent)
-            return i;
+    uint64_t domain = agent_info(runtime, agent, INFO_PCI_DOMAIN);
+    uint64_t location = agent_info(runtime, agent, INFO_PCI_LOCATION) & 0xffff;
+    uint64_t address = (domain << 16 | location) + 1;
+
+    for (int ordinal = 0; ordinal < RUNTIME_GPUS_MAX; ordinal++) {
+        uint64_t known = 0;
+
+        if (atomic_compare_exchange_strong(&addresses[ordinal], &known, address) ||
+            known == address)
+            return ordinal;
+    }
     return -1;
 }
 
-static int match_pool(uint64_t pool, void *wanted)
+void hsa_pci_address(int ordinal, char *address, int size)
 {
-    return pool == *(uint64_t *)wanted ? STOP_ITERATING : STATUS_SUCCESS;
+    uint64_t known = addresses[ordinal] - 1;
+    unsigned location = known & 0xffff;
+
+    snprintf(address, (size_t)size, "%04x:%02x:%02x.%x", (unsigned)(known >> 16), location >> 8,
+             location >> 3 & 0x1f, location & 7);
+}
+
+struct search {
+    struct runtime runtime;
+    uint64_t pool, agent;
+};
+
+static int match_pool(uint64_t pool, void *search)
+{
+    return pool == ((struct search *)search)->pool ? STOP_ITERATING : STATUS_SUCCESS;
+}
+
+static int match_agent(uint64_t agent, void *data)
+{
+    static struct runtime_function function = {.names[API_HSA] =
+                                                   "hsa_amd_agent_iterate_memory_pools"};
+    struct search *search = data;
+    int (*iterate)(uint64_t, visitor *, void *) = runtime_find(search->runtime, &function);
+
+    search->agent = agent;
+    return iterate ? iterate(agent, match_pool, search) : STATUS_SUCCESS;
 }
 
 /* In ROCr, a region has the same handle as the pool that it is. */
 int hsa_ordinal_of_pool(struct runtime runtime, uint64_t pool)
 {
-    static struct runtime_function function = {.names[API_HSA] =
-                                                   "hsa_amd_agent_iterate_memory_pools"};
-    int (*iterate)(uint64_t, visitor *, void *) = runtime_find(runtime, &function);
-    struct agents gpus;
+    static struct runtime_function function = {.names[API_HSA] = "hsa_iterate_agents"};
+    int (*iterate)(visitor *, void *) = runtime_find(runtime, &function);
+    struct search search = {.runtime = runtime, .pool = pool};
 
-    list_gpus(runtime, &gpus);
-    for (int i = 0; iterate && i < gpus.count; i++)
-        if (iterate(gpus.handles[i], match_pool, &pool) == STOP_ITERATING)
-            return i;
-    return -1;
-}
-
-bool hsa_pci_address(struct runtime runtime, int ordinal, char *address, int size)
-{
-    struct agents gpus;
-
-    list_gpus(runtime, &gpus);
-    if (ordinal < 0 || ordinal >= gpus.count)
-        return false;
-
-    uint32_t location = agent_info(runtime, gpus.handles[ordinal], INFO_PCI_LOCATION);
-
-    snprintf(address, (size_t)size, "%04x:%02x:%02x.%x",
-             agent_info(runtime, gpus.handles[ordinal], INFO_PCI_DOMAIN), location >> 8 & 0xff,
-             location >> 3 & 0x1f, location & 7);
-    return true;
+    if (!iterate || iterate(match_agent, &search) != STOP_ITERATING)
+        return -1;
+    return hsa_ordinal_of_agent(runtime, search.agent);
 }

@@ -1,4 +1,7 @@
-/* What the gate asks of ROCr, AMD's HSA runtime. A GPU's ordinal is its place among the agents. */
+/*
+ * What the gate asks of ROCr, AMD's HSA runtime. It has no ordinals, and its handles change when a
+ * program starts it again. So the gate numbers the GPUs' PCI addresses as it meets them.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -11,4 +14,4 @@
 int hsa_ordinal_of_agent(struct runtime runtime, uint64_t agent);
 int hsa_ordinal_of_pool(struct runtime runtime, uint64_t pool);
 
-bool hsa_pci_address(struct runtime runtime, int ordinal, char *address, int size);
+void hsa_pci_address(int ordinal, char *address, int size);

@@ -36,7 +36,7 @@ static void *dlsym_gated(void *library, const char *symbol)
         return found;
     }
     /* A program that probes for a runtime must not mistake the gate for one. */
-    if (!hooks_next((struct hook){id, {row->api, copy}})) {
+    if (!hooks_next((struct hook){.id = id, .runtime = {row->api, copy}})) {
         libraries_real_dlsym()(RTLD_NEXT, symbol); /* fails too, which sets dlerror() */
         return NULL;
     }
@@ -66,7 +66,8 @@ static bool is_per_thread(const char *symbol)
 static int replace_hip(struct runtime runtime, int status, void **out)
 {
     for (enum hook_id id = 0; status == STATUS_SUCCESS && out && *out && id < HOOK_COUNT; id++) {
-        if (hook_rows[id].api == API_HIP && hooks_in_runtime((struct hook){id, runtime}) == *out) {
+        if (hook_rows[id].api == API_HIP &&
+            hooks_in_runtime((struct hook){.id = id, .runtime = runtime}) == *out) {
             *out = hook_rows[id].entries[runtime.copy];
             break;
         }
@@ -88,7 +89,7 @@ static int replace_cuda(struct runtime runtime, int status, const char *name, vo
             (!is_per_thread(row->symbol) || (flags & PER_THREAD_STREAM)))
             best = id;
     }
-    if (best != HOOK_COUNT && hooks_next((struct hook){best, runtime}))
+    if (best != HOOK_COUNT && hooks_next((struct hook){.id = best, .runtime = runtime}))
         *out = hook_rows[best].entries[runtime.copy];
     return status;
 }

@@ -4,6 +4,7 @@
  * reading when the graph is launched.
  */
 #include "gate/gated_call.h"
+#include "gate/pool_reuse.h"
 #include "gate/stream_pools.h"
 
 #define CUDA_POOL_STEP_BYTES (32 * MIB)
@@ -12,20 +13,18 @@
  * CUDA makes a block out of whatever the pool has spare. HIP reuses only a freed block of about the
  * same size, so there a pool may grow by the whole size, however much is spare.
  */
-static struct gated_call growth_call(struct hook hook, int ordinal, size_t size, bool has_spare,
-                                     void *stream)
+static struct gated_call growth_call(struct hook hook, int ordinal, void *pool, int64_t bytes,
+                                     void *stream, const struct pool_usage *usage)
 {
-    int64_t steps_bytes = round_up64(bytes_from(size), CUDA_POOL_STEP_BYTES);
-    struct gated_call call;
+    bool is_hip = hook.runtime.api == API_HIP;
+    bool has_spare = bytes <= usage->reserved_bytes - usage->used_bytes;
+    bool is_reused = is_hip ? pool_reuse_take(pool, bytes, stream) && has_spare : has_spare;
+    int64_t growth_bytes = is_hip ? bytes : round_up64(bytes, CUDA_POOL_STEP_BYTES);
+    struct gated_call call = gated_call_on_gpu(hook, ordinal, is_reused ? 0 : growth_bytes);
 
-    if (hook.runtime.api == API_HIP) {
-        call = gated_call_on_gpu(hook, ordinal, bytes_from(size));
-        call.awaits_stream = has_spare;
-        call.stream = stream;
-    } else {
-        call = gated_call_on_gpu(hook, ordinal, has_spare ? 0 : steps_bytes);
-        call.retry_bytes = steps_bytes;
-    }
+    call.retry_bytes = growth_bytes;
+    call.awaits_stream = is_hip && has_spare && !is_reused;
+    call.stream = stream;
     return call;
 }
 
@@ -47,19 +46,20 @@ static struct gated_call begin_growth(struct hook hook, void **pool, size_t size
     if (!gpu || !stream_pools_read(runtime, *pool, &usage, &change_bytes))
         return gated_call_on_gpu(hook, -1, 0);
     alloc_table_charge(gpu, change_bytes);
-
-    bool has_spare = bytes_from(size) <= usage.reserved_bytes - usage.used_bytes;
-
-    return growth_call(hook, (int)(gpu - alloc_table_gpus(runtime)), size, has_spare, stream);
+    return growth_call(hook, (int)(gpu - alloc_table_gpus(runtime)), *pool, bytes_from(size),
+                       stream, &usage);
 }
 
-static int end_growth(struct gated_call *call, void *pool)
+static int end_growth(struct gated_call *call, void *pool, size_t size, void *const *out)
 {
     struct pool_usage usage;
     int64_t change_bytes = 0;
 
-    if (call->gpu && call->status == STATUS_SUCCESS)
-        stream_pools_read(call->runtime, pool, &usage, &change_bytes);
+    if (!call->gpu || call->status != STATUS_SUCCESS)
+        return gated_call_end(call, 0);
+    stream_pools_read(call->runtime, pool, &usage, &change_bytes);
+    if (call->runtime.api == API_HIP)
+        pool_reuse_note_block(pool, *out, bytes_from(size));
     return gated_call_end(call, change_bytes);
 }
 
@@ -69,7 +69,7 @@ HOOK_BODY(async)
     struct gated_call call = begin_growth(hook, &pool, size, stream);
 
     FORWARD_GATED(async, &call);
-    return end_growth(&call, pool);
+    return end_growth(&call, pool, size, out);
 }
 
 HOOK_BODY(async_from_pool)
@@ -78,7 +78,7 @@ HOOK_BODY(async_from_pool)
     struct gated_call call = begin_growth(hook, &chosen, size, stream);
 
     FORWARD_GATED(async_from_pool, &call);
-    return end_growth(&call, chosen);
+    return end_growth(&call, chosen, size, out);
 }
 
 HOOK_BODY(pool_create)

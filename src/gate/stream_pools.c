@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "client/private.h"
+#include "gate/pool_reuse.h"
 
 bool stream_pools_may_read(void)
 {
@@ -54,6 +55,8 @@ bool stream_pools_read(struct runtime runtime, void *handle, struct pool_usage *
         if (pool) {
             *change_bytes = usage->reserved_bytes - pool->charged_bytes;
             pool->charged_bytes = usage->reserved_bytes;
+            if (*change_bytes < 0)
+                pool_reuse_forget(handle);
         }
         pthread_mutex_unlock(&alloc_table.lock);
     }
@@ -114,6 +117,7 @@ void stream_pools_remove(void *handle)
 
     if (pool) {
         gone = *pool;
+        pool_reuse_forget(handle);
         *pool = alloc_table.pools[--alloc_table.pool_count];
     }
     pthread_mutex_unlock(&alloc_table.lock);

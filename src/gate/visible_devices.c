@@ -13,6 +13,9 @@
 /* gpugate's NAME=VALUE entries that are out. They return if the program undoes its change. */
 static char *taken_out[PIN_VARIABLES];
 
+/* The program has set the variable to the very value that gpugate had given it. */
+static bool is_claimed[PIN_VARIABLES];
+
 /* The C library's. They are found at the start, since dlsym is not safe in the child of a fork. */
 static struct {
     int (*setenv)(const char *name, const char *value, int replace);
@@ -52,15 +55,25 @@ static const char *value_of(const char *name)
     return entry ? strchr(*entry, '=') + 1 : NULL;
 }
 
+/* False if gpugate has set nothing. A value that the program has claimed reads as changed. */
+static bool read_pin(struct pin *pin, const char *values[PIN_VARIABLES])
+{
+    if (!pin_parse(value_of(ENV_PIN), pin))
+        return false;
+    for (int i = 0; i < PIN_VARIABLES; i++) {
+        values[i] = value_of(pin_names[i]);
+        pin->hashes[i] += is_claimed[i];
+    }
+    return true;
+}
+
 static void give_way(void)
 {
     const char *values[PIN_VARIABLES];
     struct pin pin;
 
-    if (!pin_parse(value_of(ENV_PIN), &pin))
+    if (!read_pin(&pin, values))
         return;
-    for (int i = 0; i < PIN_VARIABLES; i++)
-        values[i] = value_of(pin_names[i]);
     for (enum pin_variable variable = 0; variable < PIN_VARIABLES; variable++) {
         if (!values[variable] || !pin_gives_way(&pin, values, variable))
             continue;
@@ -72,20 +85,45 @@ static void give_way(void)
     }
 }
 
-/* Returns true if give_way() is to follow the change. */
-static bool begin_change(const char *text)
+static void put_back(void)
 {
-    bool matters = text && has_name(text, ENV_PIN);
-
-    find_next();
-    for (int i = 0; text && i < PIN_VARIABLES; i++)
-        matters |= has_name(text, pin_names[i]);
-    for (int i = 0; matters && i < PIN_VARIABLES; i++) {
+    for (int i = 0; i < PIN_VARIABLES; i++) {
         if (taken_out[i])
             next.putenv(taken_out[i]);
         taken_out[i] = NULL;
     }
-    return matters;
+}
+
+/* Writing gpugate's value over another is how a change is undone. Over itself, it is a choice. */
+static void note_claim(enum pin_variable variable, const char *value)
+{
+    const char *current = value_of(pin_names[variable]);
+    bool is_same = value && current && strcmp(value, current) == 0;
+    const char *values[PIN_VARIABLES];
+    struct pin pin;
+
+    is_claimed[variable] = false;
+    is_claimed[variable] =
+        is_same && read_pin(&pin, values) && pin.hashes[variable] == pin_hash(value);
+}
+
+/* `value` is NULL for a removal. Returns true if give_way() is to follow the change. */
+static bool begin_change(const char *name, const char *value)
+{
+    find_next();
+    if (name && has_name(name, ENV_PIN)) {
+        put_back();
+        memset(is_claimed, 0, sizeof is_claimed);
+        return true;
+    }
+    for (enum pin_variable variable = 0; name && variable < PIN_VARIABLES; variable++) {
+        if (has_name(name, pin_names[variable])) {
+            put_back();
+            note_claim(variable, value);
+            return true;
+        }
+    }
+    return false;
 }
 
 static int end_change(bool matters, int rc)
@@ -97,21 +135,22 @@ static int end_change(bool matters, int rc)
 
 int setenv(const char *name, const char *value, int replace)
 {
-    bool matters = begin_change(name);
+    bool matters = begin_change(name, value);
 
     return end_change(matters, next.setenv(name, value, replace));
 }
 
 int putenv(char *entry)
 {
-    bool matters = begin_change(entry);
+    const char *equals = strchr(entry, '=');
+    bool matters = begin_change(entry, equals ? equals + 1 : NULL);
 
     return end_change(matters, next.putenv(entry));
 }
 
 int unsetenv(const char *name)
 {
-    bool matters = begin_change(name);
+    bool matters = begin_change(name, NULL);
 
     return end_change(matters, next.unsetenv(name));
 }

@@ -26,7 +26,7 @@ from . import assignments, imports, pytest_private
 from .attempts import Attempts
 from .compiles.plugin import Compiles
 from .libgpugate import GateError, Library
-from .placement import Placement
+from .placement import place_worker
 from .summary import Summary
 from .timeouts import Timeouts
 
@@ -84,7 +84,7 @@ def _open_lane(config: pytest.Config) -> None:
     config.stash[_LIBRARY] = library
     if assignments_path:
         config.stash[_ASSIGNMENTS_PATH] = assignments_path
-        config.pluginmanager.register(Placement(library), "gpugate-placement")
+        place_worker(library)
         if _may_fork():
             from .warm.worker import StartUp
 

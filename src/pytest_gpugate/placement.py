@@ -3,59 +3,63 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 from typing import Any
 
 from .libgpugate import GateError, Library
-from .warm.modules import replaced
 
 _PIN = "GPUGATE_PIN"
 _VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
-class Placement:
-    """A worker is placed before any conftest is imported, because one may start the runtime.
+def place_worker(library: Library) -> None:
+    """Call this before any conftest is imported, because one may start the runtime."""
+    # With no healthy GPU the worker is not placed, and each test is told why it cannot run.
+    with contextlib.suppress(GateError):
+        settings = library.place_worker()
+        added = {name: settings[name] for name in settings.keys() - os.environ.keys()}
+        os.environ.update(settings)
+        if _PIN in settings:
+            _follow_the_gate()
+            _let_defaults_replace(added)
 
-    On AMD, a suite that picks a GPU while it is imported undoes the placement; see util/pin.h. The
-    gate does that for the runtime alone, and PyTorch reads os.environ.
+
+def _follow_the_gate() -> None:
+    """The gate takes its values out when a suite picks an AMD GPU itself; see util/pin.h.
+
+    os.environ is Python's own copy of the environment, and PyTorch reads that.
     """
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    copy: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+    names = [os.fsencode(name) for name in _VARIABLES]
 
-    def __init__(self, library: Library) -> None:
-        self._before: dict[str, str | None] = {}
-        self._watching = contextlib.ExitStack()
-        # With no healthy GPU the worker is not placed, and each test is told why it cannot run.
-        with contextlib.suppress(GateError):
-            settings = library.place_worker()
-            before = {name: os.environ.get(name) for name in (_PIN, *_VARIABLES)}
-            os.environ.update(settings)
-            if _PIN in settings:
-                self._before = before
-                self._watch()
+    def followed(change: Any) -> Any:
+        def change_and_follow(changed: Any, *value: Any) -> None:
+            change(changed, *value)
+            if os.fsdecode(changed) not in (_PIN, *_VARIABLES):
+                return
+            for name in names:
+                if name == os.fsencode(changed):
+                    continue
+                if (now := getenv(name)) is None:
+                    copy.pop(name, None)
+                else:
+                    copy[name] = now
 
-    def _watch(self) -> None:
-        putenv, setdefault = os.putenv, os.environ.setdefault
+        return change_and_follow
 
-        def on_putenv(name: Any, value: Any) -> None:
-            self._undo_for(os.fsdecode(name))
-            putenv(name, value)
+    os.putenv, os.unsetenv = followed(os.putenv), followed(os.unsetenv)
 
-        def on_setdefault(key: str, value: str) -> str:
-            self._undo_for(key)
-            return setdefault(key, value)
 
-        self._watching.enter_context(replaced(os, "putenv", on_putenv))
-        self._watching.enter_context(replaced(os.environ, "setdefault", on_setdefault))
+def _let_defaults_replace(added: dict[str, str]) -> None:
+    """Without gpugate these variables would be unset, and so setdefault() would set them."""
+    setdefault = os.environ.setdefault
 
-    def _undo_for(self, changing: str) -> None:
-        if changing not in _VARIABLES:
-            return
-        before, self._before = self._before, {}
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    def set_over_added(key: str, value: str) -> str:
+        if key in _VARIABLES and key in added and os.environ.get(key) == added.pop(key):
+            os.environ[key] = value
+        return setdefault(key, value)
 
-    def pytest_collection_finish(self) -> None:
-        self._before = {}
-        self._watching.close()
+    os.environ.setdefault = set_over_added  # type: ignore[method-assign]

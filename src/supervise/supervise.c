@@ -71,7 +71,7 @@ static void warn_if_gate_unused(void)
     state_unlock();
     if (requests == 0 && !counts_lost)
         log_line("no process reached the gate. If the command used a GPU, let LD_PRELOAD and "
-                 "GPUGATE_* through to it; for Vulkan, raw HSA or a container, give --vram");
+                 "GPUGATE_* through to it; for Vulkan or a container, give --vram");
 }
 
 /* Admits the run as a whole. The supervisor has a lane but no task, so its GPUs are the run's. */

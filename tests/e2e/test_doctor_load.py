@@ -67,12 +67,12 @@ def test_a_reading_that_misses_the_memory_fails_it(ready):
     assert "rose by only" in found(doctor(rig, "--load"), "load", "failure")
 
 
-def test_a_budget_is_not_exceeded_by_more_than_a_block(ready):
+def test_a_budget_is_not_exceeded(ready):
     rig = ready(Card(context=16 * MIB), budgets={"0000:03:00.0": "8G"})
     document = doctor(rig, "--load")
-    assert "more than was free" in found(document, "load", "warning")
+    assert "has a budget" in found(document, "load", "note")
     assert [counts(document["load"][phase]) for phase in ("bare", "gated")] == [
-        [3, 0, 0],
+        [2, 0, 0],
         [4, 0, 0],
     ]
 

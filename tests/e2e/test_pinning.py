@@ -66,8 +66,26 @@ def test_a_module_that_names_a_card_and_starts_the_runtime_gets_it(rig, variable
 @both_hips
 @each_variable
 def test_a_test_that_names_a_card_gets_it(rig, variable):
-    write_on_each_worker(rig, f"monkeypatch.setenv('{variable}', '2'); note(address())")
-    assert run_on_each_worker(rig) == [rig.machine.cards[2].address] * 3
+    noting = f"note([address(), *filter(os.environ.get, {VARIABLES})])"
+    write_on_each_worker(rig, f"monkeypatch.setenv('{variable}', '2'); {noting}")
+    assert run_on_each_worker(rig) == [str([rig.machine.cards[2].address, variable])] * 3
+
+
+@both_hips
+@pytest.mark.parametrize(
+    ("steps", "card"),
+    [
+        ("os.environ.setdefault(HIP, '1')", 1),
+        ("os.environ[HIP] = '0,1,2'", 0),
+        ("os.environ[HIP] = '0'; os.environ[ROCR] = '1,0,2'", 1),
+        ("mock.patch.dict(os.environ)(lambda: 0)(); os.environ[HIP] = '1'", 1),
+    ],
+    ids=["a default", "gpugate's own value", "two variables", "after a restore"],
+)
+def test_other_ways_of_naming_a_card(rig, steps, card):
+    head = f"from unittest import mock\nROCR, HIP, _ = {VARIABLES}"
+    write_on_each_worker(rig, f"{steps}; note(address())", head)
+    assert run_on_each_worker(rig) == [rig.machine.cards[card].address] * 3
 
 
 @both_hips
@@ -95,6 +113,14 @@ def test_a_suites_numbers_count_within_the_callers_set_as_they_do_bare(rig):
     write_on_each_worker(rig, "monkeypatch.setenv('HIP_VISIBLE_DEVICES', '0'); note(address())")
     assert "3 passed" in run_bare(rig, "-n", "3").stdout
     assert run_on_each_worker(rig) == [rig.machine.cards[2].address] * 3
+
+
+@pytest.mark.native
+@both_hips
+def test_an_empty_cuda_variable_still_hides_every_gpu(rig):
+    rig.env["CUDA_VISIBLE_DEVICES"] = ""
+    count = rig.program("count")
+    assert rig.run(count).stdout == rig.run(rig.gated(count, "--vram", "1G")).stdout == "0 0\n"
 
 
 def address_in(rig, assignment, *options):

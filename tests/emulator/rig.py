@@ -72,7 +72,7 @@ def can_use_rocm_smi() -> bool:
     """The library reads /sys, so it needs a mount namespace."""
     with tempfile.TemporaryDirectory() as folder:
         machine = Machine(Path(folder), [Card()])
-        load = "import ctypes; ctypes.CDLL('librocm_smi64.so.1')"
+        load = "import ctypes.util; assert ctypes.util.find_library('rocm_smi64')"
         command = [*machine.mount_command(), sys.executable, "-c", load]
         try:
             subprocess.run(command, capture_output=True, check=True)
@@ -167,7 +167,6 @@ class Rig:
             self.env |= {
                 "LD_LIBRARY_PATH": ROCM_LIBRARIES,
                 "LD_PRELOAD": str(self.libraries / "libkfd.so"),
-                "GPU_FORCE_BLIT_COPY_SIZE": "0",  # or HIP would do small copies with kernels
             }
         self.configure()
 

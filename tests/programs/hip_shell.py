@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 RELEASE_THRESHOLD = 4
@@ -10,6 +11,7 @@ hip = ctypes.CDLL("libamdhip64.so")
 blocks = []
 stream = c_void_p()
 kept = {}
+stream_may_go_on = threading.Event()
 
 
 def size(mib):
@@ -41,16 +43,23 @@ def free_async(some):
     return first_failure(hip.hipFreeAsync(block, stream) for block in some)
 
 
+def keep_stream_busy():
+    """Until `stream_may_go_on` is set."""
+    kept["wait"] = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: stream_may_go_on.wait())
+    return hip.hipLaunchHostFunc(stream, kept["wait"], None)
+
+
 def fill():
     return hip.hipMemset(blocks[0], 0, size(1)) or hip.hipDeviceSynchronize()
 
 
 def round_trip(mib):
-    """1 if what is copied to the last block comes back."""
+    """1 if what is copied to the last block, and on to the first, comes back."""
     sent = (bytes(range(251)) * (size(mib).value // 251 + 1))[: size(mib).value]
     received = ctypes.create_string_buffer(len(sent))
     hip.hipMemcpyHtoD(blocks[-1], sent, size(mib))
-    hip.hipMemcpyDtoH(received, blocks[-1], size(mib))
+    hip.hipMemcpyDtoD(blocks[0], blocks[-1], size(mib))
+    hip.hipMemcpyDtoH(received, blocks[0], size(mib))
     return int(received.raw == sent)
 
 

@@ -1,6 +1,7 @@
 /*
  * An actor for raw HSA, linked to it or, with BY_DLSYM, loading it as IREE's amdgpu driver does.
- * Its steps: "pool MIB", "region MIB", "virtual MIB", "host MIB", "queue", "device N" and "free".
+ * Its steps: "pool MIB", "region MIB", "virtual MIB", "host MIB", "queue", "device N", "free", and
+ * "restart N", which starts the runtime again with only that GPU visible.
  */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -11,6 +12,7 @@
 typedef int visitor(uint64_t handle, void *data);
 
 int hsa_init(void);
+int hsa_shut_down(void);
 int hsa_iterate_agents(visitor *visit, void *data);
 int hsa_agent_iterate_regions(uint64_t agent, visitor *visit, void *data);
 int hsa_amd_agent_iterate_memory_pools(uint64_t agent, visitor *visit, void *data);
@@ -58,6 +60,23 @@ static uint64_t first_of(int (*iterate)(uint64_t, visitor *, void *), uint64_t o
     return handles.items[0];
 }
 
+static int start(void)
+{
+    int status = CALL(hsa_init)();
+
+    agents.count = 0;
+    CALL(hsa_iterate_agents)(add, &agents);
+    agent = agents.items[1];
+    return status;
+}
+
+static int restart(size_t number)
+{
+    CALL(hsa_shut_down)();
+    setenv("ROCR_VISIBLE_DEVICES", (char[]){(char)('0' + number), '\0'}, 1);
+    return start();
+}
+
 static int perform(const char *word, size_t number)
 {
     uint64_t owner = strcmp(word, "host") == 0 ? agents.items[0] : agent;
@@ -69,6 +88,8 @@ static int perform(const char *word, size_t number)
         agent = agents.items[1 + number];
         return 0;
     }
+    if (strcmp(word, "restart") == 0)
+        return restart(number);
     if (strcmp(word, "queue") == 0)
         return CALL(hsa_queue_create)(agent, 64, 0, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue);
     if (strcmp(word, "free") == 0)
@@ -90,10 +111,8 @@ int main(void)
 {
     char line[64];
 
-    if (CALL(hsa_init)() != 0)
+    if (start() != 0)
         return 1;
-    CALL(hsa_iterate_agents)(add, &agents);
-    agent = agents.items[1];
     setvbuf(stdout, NULL, _IOLBF, 0);
     while (fgets(line, sizeof line, stdin)) {
         size_t length = strcspn(line, " \n");

@@ -41,4 +41,4 @@ def test_the_doctor_passes_whole(make_rig, target):
 @pytest.mark.parametrize("mib", [0.001, 1, 70])
 def test_copies_move_data(make_rig, mib):
     actor = shell(make_rig(vendor="rocm"), gated=False)
-    assert [actor.do("malloc(128)"), actor.do(f"round_trip({mib})")] == [0, 1]
+    assert [actor.do("malloc(128) or malloc(128)"), actor.do(f"round_trip({mib})")] == [0, 1]

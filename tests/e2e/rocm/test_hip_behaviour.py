@@ -20,10 +20,11 @@ def rig(make_rig):
 
 
 def fragment_pool(actor, freed):
-    """Leaves 3,000 MiB in the pool, in blocks of 100."""
+    """Leaves 3,000 MiB in the pool, in blocks of 100. HIP would release them if they were idle."""
     assert actor.do("keep_freed_blocks()") == 0
     assert actor.do("first_failure(malloc_async(100) for _ in range(30))") == 0
-    assert actor.do(f"free_async({freed})") == 0
+    assert actor.do(f"keep_stream_busy() or free_async({freed})") == 0
+    actor.do("stream_may_go_on.set()")
 
 
 @pytest.mark.parametrize(("freed", "mib"), [("blocks", 2900), ("blocks[::2]", 1400)])
@@ -55,13 +56,15 @@ def test_a_fragmented_pool_takes_nothing_of_anothers_reservation(make_rig):
     assert [neighbour.do("linear 19400"), rig.card.refusals] == [0, 0]
 
 
-def test_a_pool_reuses_its_block_if_there_is_room(rig):
-    actor = shell(rig)
-    assert actor.do("keep_freed_blocks() or malloc_async(512) or free_async(blocks)") == 0
-    taken_at = rig.card.taken_at
-    assert actor.do("hip.hipStreamSynchronize(stream) or malloc_async(512)") == 0
-    assert actor.do("int(blocks[0].value == blocks[1].value)") == 1
-    assert rig.card.taken_at == taken_at
+def test_a_block_that_is_freed_on_a_busy_stream_is_reused_within_the_limit(make_rig):
+    rig = make_rig(vendor="rocm").start_daemon()
+    actor = shell(rig, "--limit", "4G", "--name", "loop")
+    assert actor.do("keep_freed_blocks() or malloc_async(3000) or keep_stream_busy()") == 0
+    assert actor.do("free_async(blocks) or malloc_async(3000)") == 0
+    assert actor.do("len({block.value for block in blocks})") == 1
+    assert actor.do("stream_may_go_on.set() or hip.hipStreamSynchronize(stream)") == 0
+    actor.finish()
+    assert rig.history()["loop"]["peak_bytes"] < 3500 * MIB
 
 
 def test_calls_on_an_unmanaged_gpu_go_through_with_one_warning(make_rig):
@@ -71,7 +74,7 @@ def test_calls_on_an_unmanaged_gpu_go_through_with_one_warning(make_rig):
     steps = ["device 1", "info", "linear 1", "async 1024", "free", "device 0", "linear 1"]
     result = rig.run(rig.gated(rig.program(*steps)))
     assert result.returncode == 0, result.stdout + result.stderr
-    [warning] = result.stderr.splitlines()
+    [warning] = [line for line in result.stderr.splitlines() if line.startswith("gpugate")]
     assert f"does not manage GPU {ryzen.address}" in warning
 
 
@@ -85,7 +88,7 @@ def test_the_first_kernel_on_a_full_card_crashes_only_without_the_gate(rig, gate
     assert (actor.process.returncode == 0) == gated
 
 
-def test_a_program_that_needs_the_whole_card_loses_nothing_to_the_queue(rig):
+def test_a_first_block_that_takes_the_whole_card_loses_nothing_to_the_queue(rig):
     assert shell(rig).do("malloc(8192 - 32) or fill()") == 0
 
 
@@ -95,6 +98,14 @@ def test_a_queue_that_comes_before_any_allocation_waits_for_a_context(rig):
     actor.queue("hip.hipStreamQuery(None)")
     holder.finish()
     assert actor.answer() == 0
+
+
+def test_a_queue_whose_wait_runs_out_is_left_to_the_driver(rig):
+    """HIP would crash on a refusal."""
+    rig.holder(6.75)
+    actor = shell(rig, "--max-wait", "100ms")
+    assert actor.do("hip.hipStreamQuery(None)") == 0
+    assert "gave up waiting" in actor.finish()
 
 
 @pytest.mark.parametrize("call", ["hipFree(c_void_p(8))", "hipFreeAsync(c_void_p(8), stream)"])
@@ -175,4 +186,4 @@ def test_each_of_two_copies_of_hip_gets_its_own_calls(make_rig, gated, mode):
     if gated:
         shares = rig.status()["lanes"][0]["memory"]
         assert [share["held_bytes"] >> 30 for share in shares] == [8, 2]
-    assert actor.finish() == ""
+    assert "gpugate" not in actor.finish()

@@ -40,6 +40,14 @@ def test_memory_is_charged_to_its_gpu_and_host_memory_to_none(make_rig):
     assert [share["gpu"] for share in rig.status()["lanes"][0]["memory"]] == ["0000:13:00.0"]
 
 
+def test_a_runtime_that_is_started_again_may_have_another_first_gpu(make_rig):
+    rig = make_rig(Card(), Card(), vendor="rocm").start_daemon()
+    actor = rig.actor_from(rig.gated(hsa_program(rig)))
+    assert [actor.do(step) for step in ("pool 64", "free", "restart 1", "pool 2048")] == [0] * 4
+    wait_for(lambda: rig.held_gib() == 2)
+    assert [share["held_bytes"] // GIB for share in rig.status()["lanes"][0]["memory"]] == [0, 2]
+
+
 def test_a_refusal_has_hsas_own_status(make_rig):
     rig = make_rig(vendor="rocm").start_daemon()
     actor = rig.actor_from(rig.gated(hsa_program(rig), "--limit", "1G"))

@@ -173,6 +173,9 @@ static int answer_call(unsigned number, void *argument)
     }
     case AVAILABLE_MEMORY:
         return read_available(argument);
+    case RUNTIME_ENABLE:
+        kernels_set_debug_list(*(uint64_t *)argument);
+        return 0;
     case EXPORT_DMABUF:
         return export_buffer(argument);
     case _IOC_NR(AMDKFD_IOC_ACQUIRE_VM):
@@ -184,7 +187,6 @@ static int answer_call(unsigned number, void *argument)
     case _IOC_NR(AMDKFD_IOC_SET_SCRATCH_BACKING_VA):
     case _IOC_NR(AMDKFD_IOC_SET_TRAP_HANDLER):
     case _IOC_NR(AMDKFD_IOC_UPDATE_QUEUE):
-    case RUNTIME_ENABLE:
         return 0;
     default:
         return EINVAL;

@@ -1,8 +1,7 @@
 /*
  * The emulated kernel driver of an AMD GPU, as a library to preload. AMD's own HIP and ROCr run on
- * it unchanged. VRAM comes from the machine of machine.py, and copies between host and card move
- * data. Kernels complete without being executed, and so do fills and copies within a card, which
- * HIP does with kernels.
+ * it unchanged. VRAM comes from the machine of machine.py, and linear copies move data. Kernels
+ * complete without being executed, and so do fills, which HIP does with kernels.
  *
  * calls.c answers /dev/kfd, and libdrm.c the render nodes. One lock covers all state.
  */
@@ -54,6 +53,10 @@ void queues_signal_event(void);
 
 /* Called without the lock. */
 void queues_wait_for_event(uint32_t timeout_ms);
+
+/* kernels.c. `address` is that of ROCr's list of loaded code. */
+void kernels_set_debug_list(uint64_t address);
+void kernels_run(uint64_t kernel, const void *arguments);
 
 /* packets.c. Each takes one packet from a queue, and is false if it has to wait. */
 

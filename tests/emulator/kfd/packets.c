@@ -5,6 +5,7 @@
 
 enum {
     AQL_INVALID = 1,
+    AQL_DISPATCH = 2,
     AQL_BARRIER_AND = 3,
     AQL_BARRIER_OR = 5
 };
@@ -16,8 +17,14 @@ struct signal {
 };
 
 struct aql_packet {
-    _Atomic uint16_t header;        /* its low byte is the type */
-    struct signal *dependencies[5]; /* of a barrier */
+    _Atomic uint16_t header; /* its low byte is the type */
+    union {
+        struct signal *dependencies[5]; /* of a barrier */
+        struct {
+            uint64_t sizes[3], kernel;
+            const void *arguments;
+        };
+    };
     uint64_t unused;
     struct signal *completion;
 };
@@ -71,6 +78,8 @@ bool packets_take_compute(const struct queue *queue)
 
     struct signal *completion = packet->completion;
 
+    if (type == AQL_DISPATCH)
+        kernels_run(packet->kernel, packet->arguments);
     packet->header = AQL_INVALID;
     __atomic_add_fetch(queue->read, 1, __ATOMIC_RELEASE);
     if (completion) {
