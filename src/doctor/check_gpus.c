@@ -1,6 +1,6 @@
 /* The GPUs as this user and this config find them, whatever the daemon does. */
 #include "doctor/checks.h"
-#include "gpu/backend.h"
+#include "gpu/discovery.h"
 #include "util/text.h"
 
 struct search {
@@ -24,7 +24,7 @@ static json_t *discover(const void *data)
     const struct search *search = data;
     json_t *gpus = json_array();
 
-    backend_discover(search->config, search->try_rocm_smi, &list);
+    discovery_list(search->config, search->try_rocm_smi, &list);
     for (int i = 0; i < list.count; i++)
         json_array_append_new(gpus, facts_of(&list.gpus[i]));
     return json_pack("{so so}", "cards", gpus, "trouble", text_json(list.trouble));

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "client/account.h"
-#include "client/private.h"
 #include "supervise/child_env.h"
 #include "util/clock.h"
 #include "util/environment.h"

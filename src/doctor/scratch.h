@@ -5,8 +5,8 @@
 #pragma once
 
 #include "client/address.h"
+#include "client/private.h"
 #include "doctor/checks.h"
-#include "wire/protocol.h"
 
 #define FIX_LATER "run `gpugate doctor` again when `gpugate status` shows room"
 

@@ -1,14 +1,12 @@
 #include "gate/gated_call.h"
 
-#include <dlfcn.h>
-#include <execinfo.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "client/private.h"
 #include "gate/hsa.h"
+#include "gate/refusals.h"
 #include "gate/stream_pools.h"
 #include "util/clock.h"
 #include "util/environment.h"
@@ -16,47 +14,7 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-#define CALLERS_EXAMINED 16
 #define RETRY_PAUSE_MS 25
-
-/* The refusal that this thread's latest allocation ended with, if the daemon has a note of it. */
-static _Thread_local struct refusal {
-    enum wire_failure_kind kind;
-    int64_t bytes, held_bytes;
-} last_refusal;
-
-/* The retry of a block that is made of pieces begins again at the first, and lasts for many calls.
- */
-static _Thread_local bool is_retrying_pieces;
-
-static void note_refusal(const struct gated_call *call, enum wire_failure_kind kind)
-{
-    gpugate_private_note(kind);
-    last_refusal = (struct refusal){kind, call->bytes, gpugate_private_held_bytes()};
-}
-
-/*
- * An allocator that empties its cache and asks for the same again has kept the refusal from the
- * program, so only the answer to the retry counts. Returns true after any refusal, since an
- * allocator that has emptied its cache does not try a third time.
- */
-static bool take_back_refusal(const struct gated_call *call)
-{
-    struct refusal refusal = last_refusal;
-    bool was_forced = refusal.kind == WIRE_FAILURE_CACHE_FLUSH;
-
-    last_refusal.kind = WIRE_FAILURE_NONE;
-    if (refusal.kind && refusal.bytes == call->bytes &&
-        (was_forced || gpugate_private_held_bytes() < refusal.held_bytes))
-        gpugate_private_note_retry(refusal.kind);
-    is_retrying_pieces = call->is_piece && (is_retrying_pieces || refusal.kind);
-    return refusal.kind || is_retrying_pieces;
-}
-
-void gated_call_end_pieces(void)
-{
-    is_retrying_pieces = false;
-}
 
 static int out_of_memory(struct runtime runtime)
 {
@@ -155,31 +113,12 @@ struct gated_call gated_call_on_current_gpu(struct hook hook, int64_t bytes)
 }
 
 /*
- * PyTorch keeps freed blocks until an allocation fails; then it returns them all and asks again.
- * PyTorch does not retry during a graph capture, nor with its cache switched off.
- */
-static bool caller_has_cache(void)
-{
-    void *callers[CALLERS_EXAMINED];
-    Dl_info origin;
-
-    if (alloc_table.captures || !gpugate_private_held_bytes() ||
-        getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") || getenv("PYTORCH_NO_HIP_MEMORY_CACHING"))
-        return false;
-    for (int i = 0, count = backtrace(callers, CALLERS_EXAMINED); i < count; i++)
-        if (dladdr(callers[i], &origin) &&
-            (strstr(origin.dli_fname, "libc10_cuda") || strstr(origin.dli_fname, "libc10_hip")))
-            return true;
-    return false;
-}
-
-/*
  * A process empties its own pools and caches before it waits, because the bytes that it needs may
  * be there. So the first request does not wait, and a caching caller is failed once on purpose.
  */
 static int take_memory(const struct gated_call *call, int account, int refusals)
 {
-    bool has_flushed = take_back_refusal(call);
+    bool has_flushed = refusals_take_back(call->bytes, call->is_piece);
     bool may_force_cache_flush = call->caller_may_retry && !has_flushed && !refusals;
     unsigned flags = may_force_cache_flush ? WIRE_REQUEST_NO_WAIT : 0;
 
@@ -193,9 +132,9 @@ static int take_memory(const struct gated_call *call, int account, int refusals)
     if (call->awaits_stream)
         runtime_await_hip_stream(call->runtime, call->stream);
     stream_pools_trim_all();
-    if (!may_force_cache_flush || !caller_has_cache())
+    if (!may_force_cache_flush || !refusals_would_empty_cache())
         return gpugate_private_take(account, call->bytes, 0, refusals);
-    note_refusal(call, WIRE_FAILURE_CACHE_FLUSH);
+    refusals_note(call->bytes, WIRE_FAILURE_CACHE_FLUSH);
     return answer;
 }
 
@@ -304,7 +243,7 @@ bool gated_call_next(struct gated_call *call)
         gated_call_note_fault(call->status);
         if (refused && call->last_try) {
             tell_user();
-            note_refusal(call, WIRE_FAILURE_OUT_OF_MEMORY);
+            refusals_note(call->bytes, WIRE_FAILURE_OUT_OF_MEMORY);
         }
         if (!refused || call->last_try || (call->context_only && !call->opened_context))
             return false;

@@ -54,9 +54,6 @@ int gated_call_keep(struct gated_call *call, struct map *map, void *const *out);
 /* Tells the daemon if the driver's status shows a GPU fault. Returns the status. */
 int gated_call_note_fault(int status);
 
-/* The thread's allocator has all the pieces of its block. */
-void gated_call_end_pieces(void);
-
 /*
  * Returns the GPU with its account known, or NULL. `is_gated` is then false if there is no such GPU
  * or the daemon does not manage it, and true if the daemon cannot be reached.

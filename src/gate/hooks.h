@@ -6,8 +6,8 @@
  * installs no signal handler, holds no lock across a wait or a driver call, never loads a GPU
  * runtime, and starts afresh in the child of a fork.
  *
- * hooks.def lists the hooked functions. This module exports them and finds the real ones, and
- * gated_call.c does the waiting.
+ * hooks.def lists the hooked functions. This module exports them, libraries.c finds the real ones,
+ * and gated_call.c does the waiting.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 
 #include "gate/gated_call.h"
 #include "gate/hsa.h"
+#include "gate/refusals.h"
 
 #define HIP_NEW_LAYOUT_VERSION 50600000
 #define ALLOCATION_TYPE_PINNED 1
@@ -96,7 +97,7 @@ HOOK_BODY(map)
     if (status == STATUS_SUCCESS && !hooks_nested() &&
         alloc_table_put(&alloc_table.mappings, address, mapping))
         add_references(handle, 1);
-    gated_call_end_pieces();
+    refusals_end_pieces();
     return status;
 }
 

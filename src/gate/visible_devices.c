@@ -88,7 +88,7 @@ static void give_way(void)
 static void put_back(void)
 {
     for (int i = 0; i < PIN_VARIABLES; i++) {
-        if (taken_out[i])
+        if (taken_out[i] && entry_of(ENV_PIN)) /* which clearenv() may have removed */
             next.putenv(taken_out[i]);
         taken_out[i] = NULL;
     }

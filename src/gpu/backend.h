@@ -95,8 +95,3 @@ int backend_bind(void *library, const struct backend_symbol *symbols, size_t cou
 
 /* Loads a ROCm library, given its name without ".so", and binds to it. */
 int backend_bind_rocm(const char *name, const struct backend_symbol *symbols, size_t count);
-
-/* Lists the machine's GPUs by PCI address. Without `try_rocm_smi`, "auto" uses sysfs. */
-void backend_discover(const struct config *config, bool try_rocm_smi, struct gpu_list *list);
-
-const struct backend *backend_of(const struct gpu *gpu);

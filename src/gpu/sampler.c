@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "gpu/discovery.h"
 #include "gpu/handle.h"
 #include "util/clock.h"
 #include "util/descriptors.h"
@@ -49,7 +50,7 @@ static void read_heaps(const struct gpu *gpu, int index, struct sampler_reading 
 
         if (!gpu->total_bytes[heap] || (heap == GPUGATE_HEAP_VRAM && gpu->budgeted))
             continue;
-        if (backend_of(gpu)->read_used(gpu, (enum gpugate_heap)heap, &bytes) == 0)
+        if (discovery_backend_of(gpu)->read_used(gpu, (enum gpugate_heap)heap, &bytes) == 0)
             reading->gpus[index].used_bytes[heap] = bytes;
         else
             set_trouble(reading, index, error_message());
@@ -84,9 +85,9 @@ static bool read_gpus(const struct gpu_list *wanted, const struct gpu_list *foun
         }
         read_heaps(gpu, i, reading);
         if (extras & SAMPLER_BUSY)
-            reading->gpus[i].busy_percent = backend_of(gpu)->read_busy_percent(gpu);
+            reading->gpus[i].busy_percent = discovery_backend_of(gpu)->read_busy_percent(gpu);
         if (extras & SAMPLER_PROCESSES)
-            backend_of(gpu)->read_processes(gpu, i, &processes);
+            discovery_backend_of(gpu)->read_processes(gpu, i, &processes);
     }
     reading->has_processes = extras & SAMPLER_PROCESSES;
     reading->process_count = processes.count;
@@ -105,7 +106,7 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
     signal(SIGINT, SIG_IGN); /* the daemon decides when to stop */
     signal(SIGHUP, SIG_IGN);
     descriptors_silence(STDERR_FILENO);
-    backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
+    discovery_list(sampler->config, !sampler->avoid_rocm_smi, &found);
     if (first) {
         sampler->list = found;
         send(fd, &found, sizeof found, MSG_NOSIGNAL);
@@ -119,7 +120,7 @@ static _Noreturn void child_main(struct sampler *sampler, int fd, bool first)
         send(fd, &sampler->reading, reading_size(&sampler->reading), MSG_NOSIGNAL);
         /* Discovery is repeated, because a child that starts during a reset misses that GPU. */
         if (!complete && clock_now_ms() - discovered_ms >= RESTART_PAUSE_MS) {
-            backend_discover(sampler->config, !sampler->avoid_rocm_smi, &found);
+            discovery_list(sampler->config, !sampler->avoid_rocm_smi, &found);
             discovered_ms = clock_now_ms();
         }
     }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-from typing import Any
 
 from .libgpugate import GateError, Library
 
@@ -21,45 +20,39 @@ def place_worker(library: Library) -> None:
         added = {name: settings[name] for name in settings.keys() - os.environ.keys()}
         os.environ.update(settings)
         if _PIN in settings:
-            _follow_the_gate()
-            _let_defaults_replace(added)
+            _FollowingEnviron.added = added
+            os.environ.__class__ = _FollowingEnviron
 
 
-def _follow_the_gate() -> None:
-    """The gate takes its values out when a suite picks an AMD GPU itself; see util/pin.h.
+class _FollowingEnviron(os._Environ):  # type: ignore[type-arg]
+    """Python's copy of the environment, which PyTorch reads, kept the same as the real one.
 
-    os.environ is Python's own copy of the environment, and PyTorch reads that.
+    The gate takes gpugate's values out of that when a suite picks an AMD GPU; see util/pin.h.
     """
-    getenv = ctypes.CDLL(None).getenv
-    getenv.restype = ctypes.c_char_p
-    copy: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-    names = [os.fsencode(name) for name in _VARIABLES]
 
-    def followed(change: Any) -> Any:
-        def change_and_follow(changed: Any, *value: Any) -> None:
-            change(changed, *value)
-            if os.fsdecode(changed) not in (_PIN, *_VARIABLES):
-                return
-            for name in names:
-                if name == os.fsencode(changed):
-                    continue
-                if (now := getenv(name)) is None:
-                    copy.pop(name, None)
-                else:
-                    copy[name] = now
+    added: dict[str, str]  # the variables that would be unset without gpugate
+    _data: dict[bytes, bytes]
 
-        return change_and_follow
+    def __setitem__(self, key: str, value: str) -> None:
+        super().__setitem__(key, value)
+        self._follow(key)
 
-    os.putenv, os.unsetenv = followed(os.putenv), followed(os.unsetenv)
+    def __delitem__(self, key: str) -> None:
+        super().__delitem__(key)
+        self._follow(key)
 
+    def setdefault(self, key: str, value: str) -> str:  # type: ignore[override]
+        if key in _VARIABLES and key in self.added and self.get(key) == self.added.pop(key):
+            self[key] = value
+        return str(super().setdefault(key, value))
 
-def _let_defaults_replace(added: dict[str, str]) -> None:
-    """Without gpugate these variables would be unset, and so setdefault() would set them."""
-    setdefault = os.environ.setdefault
-
-    def set_over_added(key: str, value: str) -> str:
-        if key in _VARIABLES and key in added and os.environ.get(key) == added.pop(key):
-            os.environ[key] = value
-        return setdefault(key, value)
-
-    os.environ.setdefault = set_over_added  # type: ignore[method-assign]
+    def _follow(self, changed: str) -> None:
+        if changed != _PIN and changed not in _VARIABLES:
+            return
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        for name in map(os.fsencode, _VARIABLES):
+            if (value := getenv(name)) is None:
+                self._data.pop(name, None)
+            else:
+                self._data[name] = value

@@ -1,6 +1,7 @@
 """The variables by which a task is put on an AMD GPU, and a suite that sets them itself."""
 
 import pytest
+from libraries import run_check, write_check, write_installed
 from machine import Card
 from real_rocm import both_hips
 from rig import wait_for
@@ -121,6 +122,13 @@ def test_an_empty_cuda_variable_still_hides_every_gpu(rig):
     rig.env["CUDA_VISIBLE_DEVICES"] = ""
     count = rig.program("count")
     assert rig.run(count).stdout == rig.run(rig.gated(count, "--vram", "1G")).stdout == "0 0\n"
+
+
+@pytest.mark.parametrize("vendor", ["amd"])
+def test_placed_workers_still_share_their_imports(rig):
+    write_installed(rig, shared="os.environ.get('HOME')")
+    write_check(rig, "assert differs(os.environ['ROCR_VISIBLE_DEVICES'])", "import shared")
+    assert run_check(rig).imports["shared"] == 1
 
 
 def address_in(rig, assignment, *options):

@@ -1,8 +1,8 @@
 """Emulated GPUs: the part that a real machine has in its kernel and on its cards.
 
-The stand-in libraries in this folder, and the emulated kernel driver in kfd/, ask it for memory over
-a socket. It has a finite amount, really refuses, charges for contexts, and can give freed memory
-back late. It publishes its state as the sysfs tree that amdgpu would, which AMD's libraries read.
+The stand-in libraries in this folder, and the emulated kernel driver in kfd/, ask it for memory
+over a socket. It has a finite amount, really refuses, charges for contexts, and can give freed
+memory back late. It publishes its state as amdgpu's sysfs tree, which AMD's own libraries read.
 """
 
 import collections

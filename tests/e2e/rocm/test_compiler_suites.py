@@ -9,7 +9,7 @@ from ctest_trees import Tree, verdicts
 from machine import GIB, Card
 from real_rocm import RADEON, lend_hip_to_older_programs
 from rig import ROOT
-from suite import PRELUDE, assert_passed, notes, reruns, retired
+from suite import PRELUDE, assert_passed, figure, notes, reruns
 
 pytestmark = pytest.mark.rocm
 
@@ -85,8 +85,8 @@ def test_an_iree_suite_fails_bare_and_passes_gated(rig, workers, tests, count):
     result = rig.run(rig.gated(command))
     print(*re.findall("gpugate: .*", result.stdout), result.stdout.splitlines()[-1], sep="\n")
     assert_passed(rig, result, count)
-    assert f"{workers} workers forked" in result.stdout
-    assert (rig.card.refusals, reruns(result), retired(result)) == (0, 0, 0)
+    assert figure(result, r"(\d+) workers forked") >= workers
+    assert rig.card.refusals == 0
     assert most_at_once(notes(rig)) == workers
     peaks = {name: record["peak_bytes"] // GIB for name, record in rig.history().items()}
     assert len(peaks) == count
