@@ -3,11 +3,13 @@
 import pytest
 from libraries import run_check, write_check, write_installed
 from machine import Card
-from real_rocm import both_hips
+from real_rocm import ROCM, both_hips
 from rig import wait_for
 from suite import assert_passed, notes, run_bare, run_gated, write_suite
 
 VARIABLES = [f"{name}_VISIBLE_DEVICES" for name in ("ROCR", "HIP", "CUDA")]
+# For the tests that start three workers, which would be slow to run on both HIPs.
+on_real_hip = pytest.mark.parametrize("vendor", [ROCM])
 each_variable = pytest.mark.parametrize("variable", VARIABLES)
 
 # Of the first GPU. The stand-in torch would load the stand-in HIP.
@@ -55,7 +57,7 @@ def test_rocrs_variable_is_never_set_alone(rig):
     assert rig.run(command).stdout.split() in (["1", "0"], ["2", "0"])
 
 
-@both_hips
+@on_real_hip
 @each_variable
 @pytest.mark.parametrize("setting", ["os.environ[{!r}] = '1'", "os.environ.setdefault({!r}, '1')"])
 def test_a_module_that_names_a_card_and_starts_the_runtime_gets_it(rig, variable, setting):
@@ -64,7 +66,7 @@ def test_a_module_that_names_a_card_and_starts_the_runtime_gets_it(rig, variable
     assert run_on_each_worker(rig) == [str([rig.machine.cards[1].address, variable])] * 3
 
 
-@both_hips
+@on_real_hip
 @each_variable
 def test_a_test_that_names_a_card_gets_it(rig, variable):
     noting = f"note([address(), *filter(os.environ.get, {VARIABLES})])"
@@ -72,7 +74,7 @@ def test_a_test_that_names_a_card_gets_it(rig, variable):
     assert run_on_each_worker(rig) == [str([rig.machine.cards[2].address, variable])] * 3
 
 
-@both_hips
+@on_real_hip
 @pytest.mark.parametrize(
     ("steps", "card"),
     [
@@ -89,7 +91,7 @@ def test_other_ways_of_naming_a_card(rig, steps, card):
     assert run_on_each_worker(rig) == [rig.machine.cards[card].address] * 3
 
 
-@both_hips
+@on_real_hip
 @each_variable
 def test_a_choice_that_is_undone_leaves_the_worker_on_its_card(rig, variable):
     write_on_each_worker(
@@ -98,7 +100,7 @@ def test_a_choice_that_is_undone_leaves_the_worker_on_its_card(rig, variable):
     assert sorted(run_on_each_worker(rig)) == [card.address for card in rig.machine.cards]
 
 
-@both_hips
+@on_real_hip
 @each_variable
 def test_a_tests_child_that_names_a_card_gets_it(rig, variable):
     script = f"env | grep _VISIBLE_DEVICES; {rig.program()[0]} address"
@@ -108,7 +110,7 @@ def test_a_tests_child_that_names_a_card_gets_it(rig, variable):
     assert run_on_each_worker(rig) == [expected] * 3
 
 
-@both_hips
+@on_real_hip
 def test_a_suites_numbers_count_within_the_callers_set_as_they_do_bare(rig):
     rig.env["ROCR_VISIBLE_DEVICES"] = "2,1"
     write_on_each_worker(rig, "monkeypatch.setenv('HIP_VISIBLE_DEVICES', '0'); note(address())")
