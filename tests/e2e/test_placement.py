@@ -263,11 +263,12 @@ def test_tests_that_need_the_larger_card_get_it(make_rig):
                 pytest.skip("too small")
     """
     write_suite(rig, source)
-    first = run_gated(rig, "-n", "2")
-    assert_passed(rig, first, 6)
+    # Only large tests at first, so that the worker on the small card is sure to get one.
+    first = run_gated(rig, "-n", "2", "-k", "large")
+    assert_passed(rig, first, 3)
     assert reruns(first) > 0
-    learned = run_gated(rig, "-n", "2", "-k", "large")
-    assert_passed(rig, learned, 3)
+    learned = run_gated(rig, "-n", "2")
+    assert_passed(rig, learned, 6)
     assert reruns(learned) == 0
 
 
