@@ -53,7 +53,7 @@ DATA := include/gpugate.h lib/pkgconfig/gpugate.pc share/gpugate/gpugate.json $(
 	share/bash-completion/completions/gpugate share/zsh/site-functions/_gpugate \
 	$(PLUGIN_INFO)/METADATA $(PLUGIN_INFO)/entry_points.txt \
 	$(addprefix $(CMAKE_PACKAGE)/gpugate-,config.cmake config-version.cmake ctest.cmake) \
-	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/pytest_gpugate/*.py src/pytest_gpugate/*/*.py))
+	$(patsubst src/%,$(PLUGIN)/%,$(wildcard src/*/*.py src/*/*/*.py))
 
 define copy
 $(call say,COPY,$(<:src/%=%))
