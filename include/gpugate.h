@@ -63,6 +63,7 @@ enum gpugate_verdict {
     GPUGATE_VERDICT_FAULT = 6,        /* a GPU fault or hang; the process's context is lost */
     GPUGATE_VERDICT_KERNEL_LIMIT = 7, /* such as shared memory; more VRAM will not help */
     GPUGATE_VERDICT_WRONG_TARGET = 8, /* there is no code object for this GPU */
+    GPUGATE_VERDICT_CANCELLED = 9,    /* the user ended it */
 };
 
 /* The caller will begin the task again after GPUGATE_VERDICT_CROWDED_OUT. */

@@ -35,10 +35,11 @@ LAYERS = {
     "supervise": "util wire client gpu",
     "jobs": "util wire client/private.h core config shard report supervise",
     "ctest": "util wire shard report supervise",
+    "gtest": "util wire report supervise",
     "slurm": "util client config store shard supervise jobs",
     "doctor": "util client config gpu report supervise",
-    "cli": "util wire client config store shard gpu sim report daemon supervise jobs ctest slurm "
-    "doctor",
+    "cli": "util wire client config store shard gpu sim report daemon supervise jobs ctest gtest "
+    "slurm doctor",
 }
 CORE_INTERFACE = ("core/core.h", "core/view.h")
 HIDDEN_FROM_DAEMON = ("jobs", "supervise")

@@ -46,7 +46,8 @@ static int find_option(const struct cli_command *command, const char *argument)
     for (int i = 0; (option = cli_option_at(command, i)).name; i++) {
         if (bare == argument + 2 && strcmp(name, option.name) == 0)
             return i;
-        if (bare == argument + 1 && bare[0] == option.letter && !bare[1])
+        if (bare == argument + 1 && option.letter && bare[0] == option.letter &&
+            (!bare[1] || (option.value_name && strspn(bare + 1, "0123456789"))))
             return i;
         suggest_offer(&suggestion, option.name);
     }
@@ -88,6 +89,8 @@ static int parse_option(const struct cli_command *command, char ***argv,
         return error_set(GPUGATE_EINVAL, "--%s takes no value; leave out the '='", option.name);
     if (value)
         value++;
+    else if ((**argv)[1] != '-' && (**argv)[2]) /* as in -j16 */
+        value = **argv + 2;
     else if (option.value_name && next && (option.takes_options || strncmp(next, "--", 2) != 0))
         value = *++*argv;
     if (option.value_name && (!value || !*value))

@@ -63,17 +63,6 @@ static int run_plain(struct args_sorted *sorted)
     return child_exec(sorted->ctest.items);
 }
 
-static void print_summary(void)
-{
-    char *summary = supervise_summary(false);
-    char *rest = summary;
-
-    for (const char *line; (line = strsep(&rest, "\n"));)
-        if (*line)
-            log_line("%s", line);
-    free(summary);
-}
-
 /* On any failure, the file stays as ctest wrote it. */
 static void annotate_junit(const char *path, const struct part *part)
 {
@@ -111,7 +100,7 @@ static int run_wrapped(const struct args_sorted *sorted, const struct part *part
     if (rc < 0)
         return rc;
     if (!environment_flag(ENV_DISABLE))
-        print_summary();
+        supervise_print_summary();
     if (WIFSIGNALED(wait_status))
         child_die_by(WTERMSIG(wait_status));
     return WEXITSTATUS(wait_status);

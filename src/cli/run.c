@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "cli/export.h"
 #include "cli/fetch_report.h"
+#include "cli/replay.h"
 #include "cli/slurm.h"
 #include "client/project.h"
 #include "supervise/scope.h"
@@ -19,6 +20,7 @@ enum {
     TRACE,
     SUMMARY,
     JUNIT,
+    REPLAY,
     BASELINE,
     MAX_GROWTH,
     SHARD,
@@ -30,9 +32,10 @@ enum {
 
 static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [NAME] = {"name", "KEY", "run the command as one task, and keep its history under KEY"},
-    [TRACE] = {"trace", "FILE", "write what each task held, for `gpugate simulate`"},
+    [TRACE] = {"trace", "FILE", "write what each task held, for --replay and `simulate`"},
     [SUMMARY] = {"summary", "FILE", "write the run's counts and verdicts as JSON"},
     [JUNIT] = {"junit", "FILE", "with --slurm: write every shard's tests to FILE as JUnit XML"},
+    [REPLAY] = {"replay", "RUN", "repeat each pytest worker's order in this run, or trace file"},
     [BASELINE] = {"baseline", "FILE",
                   "exit with 1 if a test's peak is above this exported history's"},
     [MAX_GROWTH] = {"max-growth", "SHARE", "by more than SHARE (the default is 10%)"},
@@ -68,7 +71,7 @@ static int check_files(const struct cli_arguments *arguments)
 static int write_files(const struct cli_arguments *arguments)
 {
     const char *trace = arguments->values[TRACE];
-    int rc = trace ? export_write(&(struct export_filter){"", "", true}, trace) : 0;
+    int rc = trace ? replay_write_trace(trace) : 0;
 
     return rc == 0 && arguments->values[SUMMARY] ? write_summary(arguments->values[SUMMARY]) : rc;
 }
@@ -164,12 +167,18 @@ static int run_here(const struct cli_arguments *arguments, const struct shard *s
     if (arguments->values[JUNIT])
         return error_set(GPUGATE_EINVAL,
                          "--junit goes with --slurm; give the command its own option");
+    if (!is_gated && arguments->values[REPLAY])
+        return error_set(GPUGATE_EINVAL, "--replay needs the gate; unset " ENV_DISABLE);
     if (!is_gated && !shard->count) {
         unsetenv(ENV_PROGRAM);
         return child_exec(arguments->operands);
     }
     if ((is_gated && (rc = cli_check_config())) ||
-        (rc = shard->count ? run_shard(arguments, shard, &result) : supervise(arguments, &result)))
+        (rc = cli_blame(&options[REPLAY], replay_offer(arguments->values[REPLAY]))))
+        return rc;
+    rc = shard->count ? run_shard(arguments, shard, &result) : supervise(arguments, &result);
+    replay_withdraw();
+    if (rc)
         return rc;
     if (*result.advice)
         log_line("%s: %s", verdict_name(result.verdict), result.advice);
@@ -217,6 +226,8 @@ static int run_on_slurm(const struct cli_arguments *arguments, const char *histo
     if (arguments->values[SUMMARY])
         return error_set(GPUGATE_EINVAL,
                          "--summary is for one machine; with --slurm, see `gpugate wait --json`");
+    if (arguments->values[REPLAY])
+        return error_set(GPUGATE_EINVAL, "--replay is for one machine; leave out --slurm");
     list_for_shards(arguments, &words);
 
     int rc = cli_slurm_shard_command(submission, &words);

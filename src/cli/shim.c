@@ -2,6 +2,8 @@
  * Runs one test for ctest. Any exit status may be a test's way to pass or skip, and any output may
  * meet its patterns. So the shim adds no output, and where the test has no result it ends by a
  * signal, which ctest always takes for a failure.
+ *
+ * lit and meson run the test themselves; see supervise/remote.h.
  */
 #include <signal.h>
 #include <string.h>
@@ -11,7 +13,9 @@
 #include "cli/cli.h"
 #include "client/state.h"
 #include "ctest/match.h"
+#include "ctest/outcome.h"
 #include "ctest/shim_env.h"
+#include "supervise/remote.h"
 #include "supervise/supervise.h"
 #include "util/clock.h"
 #include "util/units.h"
@@ -24,13 +28,16 @@
 enum {
     NAME,
     LISTS,
+    REMOTE,
 };
 
 static const struct cli_option options[CLI_OPTIONS_MAX + 1] = {
     [NAME] = {"name", "KEY", "the test's name"},
     [LISTS] = {"lists", NULL, "without a name, the command only lists tests: run it untouched"},
+    [REMOTE] = {"remote", NULL, "the runner makes each attempt itself, when it is told to"},
 };
 
+static struct shim_env properties;
 static struct output output;
 static struct match match;
 static int64_t after_match_ms;
@@ -81,6 +88,17 @@ static void await_leftovers(const struct task_options *task_options, struct chil
     }
 }
 
+static int attempt_test(const struct command_spec *test, const struct child_watch *watch,
+                        struct attempt *attempt)
+{
+    int rc = attempt_command(test, watch, attempt);
+    int status = attempt->end.wait_status;
+
+    if (WIFEXITED(status) && !attempt->end.timed_out)
+        attempt->is_failure = outcome_is_failure(&properties, WEXITSTATUS(status), &output);
+    return rc;
+}
+
 /* The shim repeats a test after a timeout, because ctest cannot see that it timed out. */
 static int try_test(const struct command_spec *test, int tries, struct supervise_result *result)
 {
@@ -98,8 +116,7 @@ static int try_test(const struct command_spec *test, int tries, struct supervise
     return 0;
 }
 
-static int run_test(struct command_spec *test, const struct shim_env *shim_env, char **command,
-                    struct supervise_result *result)
+static int run_test(struct command_spec *test, char **command, struct supervise_result *result)
 {
     char *program = shim_env_find_program(command[0]);
 
@@ -107,16 +124,17 @@ static int run_test(struct command_spec *test, const struct shim_env *shim_env, 
         return error_set(GPUGATE_EINVAL, "cannot find its program '%s'", command[0]);
     command[0] = program;
     test->arguments = command;
-    test->keeps_visible_gpus = shim_env->has_resources;
-    test->leaves_server = shim_env->is_fixture;
-    state_lock()->run = shim_env->run;
+    test->attempt = attempt_test;
+    test->keeps_visible_gpus = properties.has_resources;
+    test->leaves_server = properties.is_fixture;
+    state_lock()->run = properties.run;
     state_unlock();
     output_open(&output, OUTPUT_WITHHELD, NULL);
 
-    int rc = watch_for_match(shim_env->after_match);
+    int rc = watch_for_match(properties.after_match);
 
     if (rc == 0)
-        rc = try_test(test, shim_env->tries, result);
+        rc = try_test(test, properties.tries, result);
     if (rc == 0 && !result->end.started)
         rc = error_set(GPUGATE_ESYSTEM, "'%s' cannot be executed", program);
     if (rc == 0)
@@ -158,7 +176,8 @@ static int parse(char **words, struct cli_arguments *arguments)
     bool wants_help = false;
     int rc = cli_parse(&command, words, arguments, &wants_help);
 
-    if (rc == 0 && (wants_help || !arguments->operand_count))
+    if (rc == 0 && (wants_help || !(arguments->values[REMOTE] ? arguments->values[NAME]
+                                                              : arguments->operands[0])))
         return error_set(GPUGATE_EINVAL, "no command given");
     return rc;
 }
@@ -166,30 +185,33 @@ static int parse(char **words, struct cli_arguments *arguments)
 static int run(const struct cli_arguments *unparsed)
 {
     struct cli_arguments arguments;
-    struct shim_env shim_env = {0};
     struct supervise_result result = {0};
     int rc = parse(unparsed->operands, &arguments);
     struct command_spec test = {
         .role = SUPERVISE_TEST, .options = arguments.options, .output = &output};
 
+    if (rc == 0 && arguments.values[REMOTE])
+        return remote_serve(&(struct command_spec){.role = SUPERVISE_TEST,
+                                                   .arguments = arguments.operands,
+                                                   .name = arguments.values[NAME]});
     if (rc == 0)
-        rc = shim_env_take(&shim_env, &test.options);
-    test.name = shim_env.name ? shim_env.name : arguments.values[NAME];
+        rc = shim_env_take(&properties, &test.options);
+    test.name = properties.name ? properties.name : arguments.values[NAME];
     if (rc == 0 && !test.name && arguments.values[LISTS])
         return child_exec(arguments.operands);
     if (!test.name)
         test.name = arguments.operand_count ? arguments.operands[0] : "";
-    if (rc < 0 || run_test(&test, &shim_env, arguments.operands, &result) < 0)
+    if (rc < 0 || run_test(&test, arguments.operands, &result) < 0)
         end_without_result(test.name, error_message());
     rc = end_like(test.name, &result);
-    shim_env_free(&shim_env);
+    shim_env_free(&properties);
     return rc;
 }
 
 const struct cli_command cli_shim = {
     .name = "shim",
     .operands = "[--] COMMAND [ARGUMENT]...",
-    .summary = "Run one test for ctest",
+    .summary = "Supervise one test for ctest, lit or meson",
     .options = options,
     .takes_task_options = true,
     .passes_options = true,

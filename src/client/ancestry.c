@@ -86,6 +86,12 @@ size_t ancestry_tokens(uint64_t *tokens, size_t capacity)
     return count;
 }
 
+/* Processes of one command line that differ in one of these run other tests, with other needs. */
+static const char *const selecting_variables[] = {
+    "GTEST_FILTER",      "GTEST_SHARD_INDEX",    "GTEST_TOTAL_SHARDS",     "TEST_SHARD_INDEX",
+    "TEST_TOTAL_SHARDS", "TESTBRIDGE_TEST_ONLY", "BOOST_TEST_RUN_FILTERS",
+};
+
 void ancestry_command_name(char *const *arguments, char *name, size_t size)
 {
     const char *slash = strrchr(arguments[0], '/');
@@ -93,6 +99,13 @@ void ancestry_command_name(char *const *arguments, char *name, size_t size)
 
     for (size_t i = 1; arguments[i] && length < size; i++)
         length += (size_t)snprintf(name + length, size - length, " %s", arguments[i]);
+    for (size_t i = 0; i < COUNT_OF(selecting_variables) && length < size; i++) {
+        const char *value = environment_text(selecting_variables[i]);
+
+        if (value)
+            length += (size_t)snprintf(name + length, size - length, " %s=%s",
+                                       selecting_variables[i], value);
+    }
 }
 
 void ancestry_own_name(char *name, size_t size)

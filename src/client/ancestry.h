@@ -25,6 +25,7 @@ size_t ancestry_tokens(uint64_t *tokens, size_t capacity);
 uint64_t ancestry_token(pid_t pid, const struct ancestry_process *process);
 uint64_t ancestry_random_token(void);
 
-/* Words joined by spaces, the first without its folder: the same in any checkout. */
+/* Words joined by spaces, the first without its folder: the same in any checkout. The variables
+ * that choose which of its tests a program runs follow them. */
 void ancestry_command_name(char *const *arguments, char *name, size_t size);
 void ancestry_own_name(char *name, size_t size);

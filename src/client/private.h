@@ -45,18 +45,24 @@ struct gpugate_private_task {
     const char *name;
     unsigned flags;        /* GPUGATE_TASK_* and enum wire_task_flag */
     int64_t fixture_bytes; /* what the process holds already for fixtures that the task uses */
+    const char *retry_of;  /* NULL, or a task that has failed in the part that this one retries */
 };
 
 struct gpugate_private_attempt {
     int number;         /* 0 for the first */
     int runs_before;    /* the earlier attempts that got past their start */
     bool ends_fixtures; /* the shared fixtures are to be torn down inside this attempt */
+    bool is_retry;      /* of a failure */
 };
 
 struct gpugate_private_result {
     enum gpugate_outcome outcome;
-    const char *failure; /* may be NULL */
-    bool is_final;       /* the attempt has been reported, and cannot be discarded */
+    const char *failure;   /* may be NULL */
+    bool is_final;         /* the attempt has been reported, and cannot be discarded */
+    bool is_cancelled;     /* the user has ended it */
+    bool is_failure;       /* to its runner; a task with WIRE_TASK_RETRIES is then retried */
+    bool parts_are_judged; /* see WIRE_TASK_PARTS_JUDGED */
+    bool wants_recent;     /* the verdict is to have recent_bytes */
     bool framework_known;
     bool built_fixture;      /* a shared one, just now; its processes may serve other tests */
     int64_t framework_bytes; /* what the framework's allocator holds */
@@ -67,10 +73,12 @@ struct gpugate_private_result {
 struct gpugate_private_verdict {
     enum gpugate_verdict verdict;
     const char *verdict_name;
-    bool again;  /* discard the attempt, and begin the task again */
-    bool move;   /* a worker gives its test group back */
-    bool denied; /* a wait ran out, or the task met its limit or a quarantine */
+    bool again;    /* discard the attempt, and begin the task again */
+    bool move;     /* a worker gives its test group back */
+    bool denied;   /* a wait ran out, or the task met its limit or a quarantine */
+    bool is_retry; /* the attempt is the retry of a failure; with `again`, the next one is */
     int64_t waited_ms, peak_bytes;
+    int64_t recent_bytes; /* the peak since this was last wanted */
     char advice[1024];
 };
 
@@ -156,6 +164,10 @@ void gpugate_private_kernels(enum wire_kernel_event event, const char *recipes, 
 /* Waits for a compile worker's next kernel, for gpugate_private_free(). "" means that none comes.
  */
 int gpugate_private_next_kernel(int64_t audience, bool has_compiled, char **name);
+
+/* Restores the variables of the run that this process descends from, if any (find_run.c) */
+
+void gpugate_private_find_run(void);
 
 /* Starting again (restart.c) */
 

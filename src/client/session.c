@@ -80,6 +80,8 @@ static int begin(struct state *state, const struct gpugate_private_task *task, s
     wire_put_number(&call->frame, WIRE_TAG_FLAGS, task->flags);
     if (task->fixture_bytes)
         wire_put_number(&call->frame, WIRE_TAG_SHARED_BYTES, task->fixture_bytes);
+    if (task->retry_of)
+        wire_put_text(&call->frame, WIRE_TAG_RETRY, task->retry_of);
     state_put_options(&call->frame);
     rc = connection_call(state, call);
     if (rc < 0)
@@ -87,7 +89,8 @@ static int begin(struct state *state, const struct gpugate_private_task *task, s
     WIRE_EACH (count, call->reply, WIRE_TAG_COUNT) /* which came with the same version */
         state->daemon_knows_teardowns = true;
     memcpy(state->task.name, bounded, strlen(bounded) + 1);
-    state->task.flags = task->flags;
+    state->task.flags =
+        task->flags | (wire_number(call->reply, WIRE_TAG_RETRY) ? WIRE_TASK_IS_RETRY : 0);
     state->task.attempt = (int)wire_number(call->reply, WIRE_TAG_ATTEMPT);
     state->task.victim = state->task.missed_daemon = false;
     state->task.refusals = 0;
@@ -117,6 +120,7 @@ int gpugate_private_task_begin(const struct gpugate_private_task *task,
             .number = (int)wire_number(call.reply, WIRE_TAG_ATTEMPT),
             .runs_before = (int)wire_number(call.reply, WIRE_TAG_COUNT),
             .ends_fixtures = wire_number(call.reply, WIRE_TAG_LAST),
+            .is_retry = wire_number(call.reply, WIRE_TAG_RETRY),
         };
     call_free(&call);
     return rc;
@@ -132,7 +136,8 @@ int gpugate_task_begin(const char *name, const char *vram, unsigned flags)
     int rc = vram ? size_parse(vram, &size) : 0;
 
     if (rc == 0)
-        rc = gpugate_private_task_begin(&(struct gpugate_private_task){name, flags, 0}, NULL);
+        rc = gpugate_private_task_begin(
+            &(struct gpugate_private_task){.name = name, .flags = flags}, NULL);
     return rc < 0 ? rc
                   : gpugate_private_admit(&(struct gpugate_private_request){.vram = vram}, NULL);
 }
@@ -163,8 +168,16 @@ static void put_result(struct wire_buffer *frame, const struct gpugate_private_r
 {
     wire_put_number(frame, WIRE_TAG_OUTCOME, result->outcome);
     wire_put_number(frame, WIRE_TAG_FINAL, result->is_final);
+    if (result->is_cancelled)
+        wire_put_number(frame, WIRE_TAG_CANCELLED, 1);
+    if (result->is_failure)
+        wire_put_number(frame, WIRE_TAG_RETRY, 1);
+    if (result->wants_recent)
+        wire_put_number(frame, WIRE_TAG_RECENT_BYTES, 1);
     if (result->built_fixture)
         wire_put_number(frame, WIRE_TAG_FLAGS, WIRE_TASK_LEAVES_SERVER);
+    else if (result->parts_are_judged)
+        wire_put_number(frame, WIRE_TAG_FLAGS, WIRE_TASK_PARTS_JUDGED);
     if (result->framework_known)
         wire_put_number(frame, WIRE_TAG_FRAMEWORK_BYTES, result->framework_bytes + 1);
     if (result->compile_ms)
@@ -181,6 +194,8 @@ static void take_verdict(struct call *call, struct gpugate_private_verdict *info
     info->again = wire_number(call->reply, WIRE_TAG_AGAIN);
     info->move = wire_number(call->reply, WIRE_TAG_MOVE);
     info->denied = wire_number(call->reply, WIRE_TAG_DENIED);
+    info->is_retry = wire_number(call->reply, WIRE_TAG_RETRY);
+    info->recent_bytes = wire_number(call->reply, WIRE_TAG_RECENT_BYTES);
     info->waited_ms = wire_number(call->reply, WIRE_TAG_WAITED_MS);
     info->peak_bytes = wire_number(call->reply, WIRE_TAG_BYTES);
     snprintf(info->advice, sizeof info->advice, "%s", wire_text(call->reply, WIRE_TAG_TEXT));

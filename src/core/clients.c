@@ -63,7 +63,8 @@ static struct core_lane *enclosing_lane(struct core *core, const struct core_ide
         /* A provisional task ends here: its command only started programs that reach the gate. */
         if (lane && lane->task.provisional)
             task_abandon(core, lane);
-        if (!lane || nested_suite_is_launched_by(core, lane, identity))
+        if (!lane || nested_suite_is_launched_by(core, lane, identity) ||
+            nested_suite_has_named_lane(core, lane, identity))
             continue;
         if (lane_in_task(lane) || (!is_owner && (!lane_is_one_shot(lane) || lane->tasks_run)))
             return lane;

@@ -114,6 +114,13 @@ void core_set_options(struct core_client *client, const struct core_task_options
 struct core_start core_task_begin(struct core *core, struct core_client *client, const char *name,
                                   unsigned flags, const struct core_footprint *history);
 
+/* The task that the client begins next is the retry of a part of a task that has failed. */
+void core_task_retry_part(struct core *core, struct core_client *client, const char *name,
+                          const char *failed_task);
+
+/* The task's peak since the last call. */
+int64_t core_task_take_recent_bytes(struct core *core, struct core_client *client);
+
 /* The gate has seen a call fail in this way; or has seen that call made again, after a refusal. */
 void core_task_note(struct core_client *client, enum wire_failure_kind failure_kind);
 void core_task_note_retry(struct core_client *client, enum wire_failure_kind failure_kind);

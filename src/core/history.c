@@ -95,10 +95,21 @@ static struct core_record *record_of(const struct core_lane *lane, enum gpugate_
     return record;
 }
 
+static enum core_wait longest_wait(const struct usage *usage)
+{
+    enum core_wait longest = WAIT_MEMORY;
+
+    for (enum core_wait wait = 0; wait < CORE_WAIT_KINDS; wait++)
+        if (usage->waited_for_ms[wait] > usage->waited_for_ms[longest])
+            longest = wait;
+    return longest;
+}
+
 static void log_attempt(struct core *core, const struct core_lane *lane, struct core_record *record,
                         bool discarded)
 {
     const struct core_task *task = &lane->task;
+    const struct core_run *run = run_outermost(lane->run);
     struct core_attempt *attempt = xcalloc(1, sizeof *attempt);
 
     *attempt = (struct core_attempt){.record = record,
@@ -106,11 +117,15 @@ static void log_attempt(struct core *core, const struct core_lane *lane, struct 
                                      .in_worker = !lane_is_one_shot(lane),
                                      .discarded = discarded,
                                      .is_teardown = task->is_teardown,
+                                     .is_retry = task->origin.retry_of,
                                      .began_ms = task->began_ms,
                                      .ended_ms = core->now_ms,
                                      .waited_ms = task->usage.waited_ms,
+                                     .waited_for = longest_wait(&task->usage),
+                                     .gpu = lane_gpu(core, lane),
+                                     .run_peak_bytes = run->peak_bytes[lane_gpu(core, lane)],
                                      .wait_count = task->usage.wait_count,
-                                     .work = run_outermost(lane->run)->stats.work};
+                                     .work = run->stats.work};
     memcpy(attempt->waits, task->usage.waits, sizeof attempt->waits);
     list_append(&core->attempt_log, &attempt->link);
 }

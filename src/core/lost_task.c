@@ -85,11 +85,27 @@ static void plan_rerun(struct core_run *run, const struct retry *retry)
     }
 }
 
+/*
+ * A runner that gpugate cannot follow prints the errors of all its tests. One about memory is about
+ * a program only if the gate saw that one refused, or there was no other.
+ */
+static bool is_about_another(const struct core_run *run, const struct core_lane *found,
+                             const struct core_task_result *result)
+{
+    if (result->failure_kind != WIRE_FAILURE_OUT_OF_MEMORY)
+        return false;
+    return found ? !was_refused(found) && run->stats.tasks > 1 : run->stats.requests > 0;
+}
+
 struct core_verdict_info core_judge_lost_task(struct core *core, const struct core_client *client,
                                               const char *name, int gpu,
                                               const struct core_task_result *result)
 {
     struct core_lane *found = name ? find(core, client->run, name) : NULL;
+
+    if (name && !*name && is_about_another(client->run, found, result))
+        return (struct core_verdict_info){.verdict = verdict_of_result(result)};
+
     struct core_lane *lane = found ? found : lane_create(core);
     struct retry retry;
 

@@ -25,6 +25,18 @@ bool nested_suite_is_launched_by(const struct core *core, const struct core_lane
     return is_suite(identity) && may_launch(core, lane);
 }
 
+bool nested_suite_has_named_lane(const struct core *core, const struct core_lane *lane,
+                                 const struct core_identity *identity)
+{
+    const struct core_lane *named =
+        lane_find(core, identity->uid, identity->lanes[identity->lane_count - 1]);
+
+    for (size_t i = 0; named && named != lane && named->launcher && i < ANCESTORS_KEPT; i++)
+        if (named->ancestors[i] == lane->token)
+            return true;
+    return false;
+}
+
 /* A launcher counts as on no GPU, or an exclusive test of its suite would wait for it. */
 static void tie_if_ancestor(struct core_lane *launcher, struct core_lane *suite)
 {

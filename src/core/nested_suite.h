@@ -10,6 +10,13 @@
 bool nested_suite_is_launched_by(const struct core *core, const struct core_lane *lane,
                                  const struct core_identity *identity);
 
+/*
+ * True if the joining process names a lane of the suite that this one has launched. A test of lit's
+ * or meson's is no descendant of its shim, so the launcher is nearer among its ancestors.
+ */
+bool nested_suite_has_named_lane(const struct core *core, const struct core_lane *lane,
+                                 const struct core_identity *identity);
+
 /* Ties a lane that has just got its owner to the launcher among that owner's ancestors, if any. */
 void nested_suite_find_launcher(struct core *core, struct core_lane *lane,
                                 const struct core_identity *identity);

@@ -37,6 +37,7 @@ void core_task_restore(struct core *core, struct core_client *client, const char
     task->name = xstrdup(name);
     task->origin.key = task_key(name);
     task->origin.attempt = task->origin.runs = attempt;
+    task->origin.retry_of = flags & WIRE_TASK_IS_RETRY ? task->origin.key : 0;
     task_set_flags(client->lane, flags);
     task->evidence.refusals += refusals;
     task->restored = true;

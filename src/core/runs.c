@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/company.h"
 #include "core/core.h"
 #include "core/ledger/claims.h"
 #include "core/ledger/kernels.h"
@@ -56,6 +57,7 @@ static void free_run(struct core_run *run)
     free(run->notes);
     map_clear(&run->ended_lanes, NULL);
     lost_task_forget(run);
+    company_forget(run);
     claims_forget(run);
     plan_destroy(run->plan);
     kernels_destroy(&run->kernels);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/answer.h"
+#include "core/company.h"
 #include "core/core.h"
 #include "core/health.h"
 #include "core/history.h"
@@ -49,6 +50,7 @@ static struct core_start start_for(const struct core *core, const struct core_la
         .attempt = origin->attempt,
         .runs_before = origin->runs,
         .ends_fixtures = origin->ends_fixtures,
+        .is_retry = origin->retry_of,
         .needs_start = access_may_be_blocked(core, lane) || task_bypasses_gate(lane),
         .alone = origin->isolation != ISOLATION_NONE,
         .alone_flags = WIRE_REQUEST_OR_LESS,
@@ -56,7 +58,7 @@ static struct core_start start_for(const struct core *core, const struct core_la
 
     if (origin->isolation == ISOLATION_ALONE)
         start.alone_flags |= WIRE_REQUEST_BESIDE_FLOORS;
-    if (origin->met_untracked)
+    if (origin->met_untracked || origin->retry_of)
         start.alone_flags |= WIRE_REQUEST_EXCLUSIVE;
     /* The last attempt's GPUs mean nothing to a rerun in a worker that was placed on another. */
     if (!lane->placement.gpu_count || (origin->alone_gpus & gpu_bit(lane_gpu(core, lane))))
@@ -115,6 +117,8 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
     lane_set_state(core, lane, LANE_RUNNING);
     lane_follow_requests(core, lane);
     usage_note_neighbours(core, lane);
+    if (!lane->task.is_teardown)
+        company_begin(core, lane);
 
     struct core_start start = start_for(core, lane);
 
@@ -131,6 +135,26 @@ struct core_start core_task_begin(struct core *core, struct core_client *client,
         lane_retire_later(lane);
     }
     return start;
+}
+
+void core_task_retry_part(struct core *core, struct core_client *client, const char *name,
+                          const char *failed_task)
+{
+    if (!client->nested)
+        client->lane->retry = (struct retry){.key = task_key(name),
+                                             .age = request_new_age(core, client->lane),
+                                             .isolation = ISOLATION_FRESH,
+                                             .retry_of = task_key(failed_task)};
+}
+
+int64_t core_task_take_recent_bytes(struct core *core, struct core_client *client)
+{
+    struct usage *usage = &client->lane->task.usage;
+    int64_t bytes = usage->recent_bytes;
+
+    usage->recent_bytes = 0;
+    usage_observe(core, client->lane);
+    return bytes;
 }
 
 void core_set_options(struct core_client *client, const struct core_task_options *options)
@@ -215,7 +239,7 @@ struct core_verdict_info core_task_check(const struct core *core, const struct c
     struct retry retry;
 
     if (client->nested || !lane_in_task(lane))
-        return (struct core_verdict_info){.verdict = verdict_of_outcome(result->outcome),
+        return (struct core_verdict_info){.verdict = verdict_of_result(result),
                                           .waited_ms = lane->task.usage.waited_ms};
     return verdict_judge(core, lane, result, &retry);
 }
@@ -228,12 +252,17 @@ static void count_attempt(struct core *core, const struct core_lane *lane,
     bool waited = task->usage.waited_ms > 0 || task->origin.attempt > 0;
     bool is_rerun = info->again && !task->never_ran;
     bool is_result = !info->again && !task->is_teardown;
+    bool was_held_back = waited || task->evidence.refusals;
 
+    lane->run->shim_tests += lane->kind == LANE_TEST_COMMAND;
     core->totals.reruns += is_rerun;
     core->totals.verdicts[info->verdict] += is_result;
     for (struct core_run *run = lane->run; run; run = run->outer) {
         run->stats.reruns += is_rerun;
-        run->stats.reruns_in_process += is_rerun && !info->move && !lane_is_one_shot(lane);
+        run->stats.reruns_in_process +=
+            is_rerun && !info->move && !info->is_retry && !lane_is_one_shot(lane);
+        run->stats.passed_alone += info->cause == CAUSE_PASSED_ALONE;
+        run->stats.unfollowed += lane->kind == LANE_UNSUPERVISED && was_held_back;
         run->stats.tasks += is_result - (info->again && task->is_teardown);
         run->stats.tasks_waited += is_result && waited;
         run->stats.too_large += info->verdict == GPUGATE_VERDICT_TOO_LARGE;
@@ -264,6 +293,8 @@ static void finish(struct core *core, struct core_lane *lane, const struct core_
             info->verdict != GPUGATE_VERDICT_UNKNOWN || lane_is_worker(lane);
     history_add(core, lane, info, result);
     count_attempt(core, lane, info);
+    if (info->verdict == GPUGATE_VERDICT_PASSED && !info->again)
+        company_drop(lane);
     if (!lane->task.is_teardown)
         usage_add_to_recent(core, lane);
     release_task_memory(core, lane);
@@ -323,6 +354,7 @@ struct core_verdict_info core_task_end(struct core *core, struct core_client *cl
         ledger_unreserve(core, client);
     if (client->nested || !lane_in_task(lane))
         return core_task_check(core, client, result);
+    lane->task.evidence.suite_is_judged |= result->parts_are_judged;
 
     struct retry retry;
     struct core_verdict_info info = verdict_judge(core, lane, result, &retry);

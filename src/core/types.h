@@ -13,6 +13,7 @@
 #define CORE_SAMPLES_MAX 128
 #define CORE_SIBLINGS_KEPT 32
 #define CORE_WAITS_KEPT 16
+#define CORE_COMPANY_NAMED 32
 #define CORE_KERNELS_MAX 1024                      /* in one test's record */
 #define CORE_KERNELS_MAX_BYTES ((size_t)512 * KIB) /* of their recipes */
 
@@ -228,6 +229,7 @@ struct core_start {
     int attempt;          /* 0 for the first */
     int runs_before;      /* the earlier attempts that got past their start */
     bool ends_fixtures;   /* the shared fixtures are to be torn down inside the attempt */
+    bool is_retry;        /* of a failure */
     bool needs_start;     /* a start, even if it reserves nothing */
     bool alone;           /* all the memory there is... */
     unsigned alone_flags; /* ...with these request flags... */
@@ -238,9 +240,12 @@ struct core_start {
 struct core_task_result {
     enum gpugate_outcome outcome;
     enum wire_failure_kind failure_kind;
-    bool missed_deadline; /* one of the task's own */
-    bool is_final;        /* the attempt has been reported, and cannot be discarded */
-    bool is_lost;         /* its process died, and could not say how it ended */
+    bool missed_deadline;  /* one of the task's own */
+    bool is_final;         /* the attempt has been reported, and cannot be discarded */
+    bool is_cancelled;     /* the user has ended it */
+    bool is_failure;       /* to its runner, which may have expected another outcome */
+    bool parts_are_judged; /* see WIRE_TASK_PARTS_JUDGED */
+    bool is_lost;          /* its process died, and could not say how it ended */
     bool framework_known;
     int64_t framework_bytes;          /* that the framework's allocator still holds */
     int64_t compile_ms, shared_bytes; /* only passed on to history */
@@ -260,6 +265,7 @@ enum core_cause {
     CAUSE_DEADLINE,
     CAUSE_NEED,
     CAUSE_UNTRACKED_NEED, /* the gate did not see the allocation that failed */
+    CAUSE_OWN_PROCESSES,  /* which may be tests of a runner that gpugate does not know */
     CAUSE_LIMIT,
     CAUSE_EXPIRED,
     CAUSE_QUARANTINE,
@@ -269,7 +275,16 @@ enum core_cause {
     CAUSE_SHARED_RESET,
     CAUSE_KERNEL,
     CAUSE_TARGET,
-    CAUSE_RERUN, /* not known, but a discarded attempt may have left something behind */
+    CAUSE_RERUN,        /* not known, but a discarded attempt may have left something behind */
+    CAUSE_PASSED_ALONE, /* in the retry of a failure */
+    CAUSE_FAILED_ALONE,
+};
+
+/* The tasks that ran at some time during an attempt. */
+struct core_company {
+    char *names[CORE_COMPANY_NAMED]; /* a ring of the latest */
+    int64_t count;
+    int64_t of_other_users; /* which are neither named nor in `count` */
 };
 
 struct core_verdict_info {
@@ -278,10 +293,12 @@ struct core_verdict_info {
     bool move;   /* the worker gives its group back */
     bool spoils; /* what the attempt was told may live on in its process, so a worker is replaced */
     bool denied; /* the gate kept memory from the task that a plain run might have had */
+    bool is_retry; /* the attempt is the retry of a failure; with `again`, the next one is */
     int64_t waited_ms, peak_bytes;
 
     /* For the advice */
     enum core_cause cause;
+    const struct core_company *company; /* of the failure that was retried; NULL if not known */
     int gpu;
     int64_t need_bytes, limit_bytes;
     int64_t fullest_bytes[CORE_HEAPS]; /* the GPU's highest use during the attempt */
@@ -338,6 +355,17 @@ struct core_work {
     int64_t used_count;            /* ...and how many of those a task then took */
 };
 
+/* What a task has waited for. */
+enum core_wait {
+    WAIT_MEMORY,
+    WAIT_UNKNOWN_SIZE, /* a task that has no history and cannot be rerun claims the whole GPU */
+    WAIT_RESERVATION,  /* the memory is reserved, and not in use */
+    WAIT_EXCLUSIVE,
+    WAIT_PROCESSES,
+    WAIT_GPU, /* which is being checked, or has no reading */
+    CORE_WAIT_KINDS,
+};
+
 /* An attempt as it happened, discarded or not, for the log of its run. */
 struct core_attempt {
     struct list link;
@@ -345,7 +373,11 @@ struct core_attempt {
     uint64_t lane;
     bool in_worker, discarded;
     bool is_teardown; /* see WIRE_TASK_TEARDOWN; its verdict replaces that of its test */
+    bool is_retry;
     int64_t began_ms, ended_ms, waited_ms;
+    enum core_wait waited_for; /* most of that time */
+    int gpu;
+    int64_t run_peak_bytes; /* of its run so far, on that GPU */
     struct core_span waits[CORE_WAITS_KEPT];
     int wait_count;
     struct core_work work; /* of its run so far */
@@ -357,6 +389,8 @@ struct core_stats {
     int64_t reruns_in_process; /* the reruns that got no fresh process */
     int64_t leftovers_ended;   /* processes that had outlived their test, and were in the way */
     int64_t judged;            /* tasks that their supervisor ended */
+    int64_t passed_alone;      /* in the retry of a failure */
+    int64_t unfollowed;        /* tasks that had no supervisor, and were queued or refused */
     int64_t waited_ms;         /* summed over tasks */
     int64_t queued_ms;         /* the time during which anything waited */
     int64_t peak_bytes, peak_workers;
@@ -366,7 +400,7 @@ struct core_stats {
 
 /* Of all runs, since the core was made. */
 struct core_totals {
-    int64_t verdicts[GPUGATE_VERDICT_WRONG_TARGET + 1];
+    int64_t verdicts[GPUGATE_VERDICT_CANCELLED + 1];
     int64_t reruns, retired, waited_ms;
 };
 

@@ -68,12 +68,16 @@ void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
     const struct lane_account *account = &lane->accounts[amount->pool];
     struct evidence *evidence = &lane->task.evidence;
     int64_t inherited_bytes = task_inherited_bytes(lane, amount->pool);
+    int holders = 0;
 
     evidence->left_to_driver = true;
     evidence->refused_bytes =
         max64(0, account->held_bytes - account->untracked_bytes - inherited_bytes) + amount->bytes;
     evidence->refused_beside_floors |=
         pool->floor_bytes > lane_floor_bytes(core, lane, amount->pool);
+    LIST_EACH (struct core_client, client, &lane->clients)
+        holders += client->accounts[amount->pool].context != CONTEXT_NONE;
+    evidence->refused_beside_own = holders > 1;
     evidence->beside_foreign |= ledger_is_new_foreign_use(pool, ledger_most_foreign_bytes(pool));
 }
 
@@ -87,19 +91,23 @@ static void add_sample(struct usage *usage)
         (struct core_sample){usage->running_ms, usage->held_bytes};
 }
 
+/* A reservation is no use: a rerun alone reserves the whole GPU, however little it needs. */
 static void note_run_peak(struct core *core, struct core_run *run, int p)
 {
+    const struct core_pool *pool = &core->pools[p];
     int64_t bytes = 0;
     int64_t workers = 0;
 
     LIST_EACH (struct core_lane, lane, &core->lanes) {
         if (!run_within(lane->run, run))
             continue;
-        bytes += lane->accounts[p].holding_bytes + lane_floor_bytes(core, lane, p);
+        bytes += lane->accounts[p].granted_bytes +
+                 lane->accounts[p].context_count * pool->context_each_bytes;
         workers += lane_is_worker(lane) && lane->accounts[p].context_count;
     }
     run->stats.peak_workers = max64(run->stats.peak_workers, workers);
-    bytes = min64(bytes, core->pools[p].spec.total_bytes); /* a grant may have had no room */
+    bytes = min64(bytes, pool->spec.total_bytes); /* a grant may have had no room */
+    run->peak_bytes[pool->gpu] = max64(run->peak_bytes[pool->gpu], bytes);
     if (bytes > run->stats.peak_bytes) {
         run->stats.peak_bytes = bytes;
         run->stats.peak_pool = p;
@@ -121,8 +129,10 @@ void usage_observe(struct core *core, struct core_lane *lane)
         const struct lane_account *account = &lane->accounts[p];
 
         held_bytes = max64(held_bytes, task_held_bytes(lane, p));
-        usage->peak_bytes = max64(usage->peak_bytes, account->granted_bytes - account->floor_bytes);
+        usage->recent_bytes =
+            max64(usage->recent_bytes, account->granted_bytes - account->floor_bytes);
     }
+    usage->peak_bytes = max64(usage->peak_bytes, usage->recent_bytes);
     if (held_bytes != usage->held_bytes) {
         usage->held_bytes = held_bytes;
         add_sample(usage);
@@ -141,6 +151,43 @@ static void add_wait(struct usage *usage, int64_t from_ms, int64_t ms)
     usage->waited_ms += ms;
 }
 
+static enum core_wait memory_wait(const struct core *core, const struct core_request *request)
+{
+    const struct core_amount *amount = &request->spec.amounts[0];
+    int64_t unused_bytes = 0;
+
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        const struct lane_account *account = &lane->accounts[amount->pool];
+
+        if (account->claim_bytes == CLAIM_EVERYTHING && request->blocker != BLOCKER_ROOM)
+            return WAIT_UNKNOWN_SIZE;
+        unused_bytes += lane_unused_bytes(account);
+    }
+    return unused_bytes && amount->bytes <= core->pools[amount->pool].room_bytes + unused_bytes
+               ? WAIT_RESERVATION
+               : WAIT_MEMORY;
+}
+
+static enum core_wait wait_of(const struct core *core, const struct core_request *request)
+{
+    switch (request->blocker) {
+    case BLOCKER_EXCLUSIVE:
+    case BLOCKER_RUNNING_TASKS:
+        return WAIT_EXCLUSIVE;
+    case BLOCKER_PROCESSES:
+        return WAIT_PROCESSES;
+    case BLOCKER_FINAL_TESTS:
+        return WAIT_UNKNOWN_SIZE;
+    case BLOCKER_QUARANTINE:
+    case BLOCKER_HEALTH_CHECK:
+    case BLOCKER_RESTART:
+    case BLOCKER_READING:
+        return WAIT_GPU;
+    default:
+        return memory_wait(core, request);
+    }
+}
+
 /* A wait also counts for the task's launcher, whose timeout must not run meanwhile. */
 static void charge_wait(struct core *core, struct core_lane *lane, int64_t now_ms)
 {
@@ -148,6 +195,8 @@ static void charge_wait(struct core *core, struct core_lane *lane, int64_t now_m
     int64_t elapsed_ms = now_ms - core->now_ms;
 
     add_wait(&lane->task.usage, core->now_ms, elapsed_ms);
+    if (elapsed_ms)
+        lane->task.usage.waited_for_ms[wait_of(core, lane->oldest_request)] += elapsed_ms;
     lane->task.usage.blocked_ms += lane->state == LANE_BLOCKED ? elapsed_ms : 0;
     core->totals.waited_ms += elapsed_ms;
     if (launcher && launcher->usage.counted_ms != now_ms) {

@@ -119,6 +119,7 @@ struct run_view view_run(const struct core *core, const struct core_run *run)
         .began_in_restart = run->began_ms < core->open_ms,
         .unsealed_groups = run->plan && !run->plan->sealed ? run->plan->remaining : 0,
         .stats = stats,
+        .shim_tests = run->shim_tests,
         .leaks = run->leaks,
         .leak_count = run->leak_count,
         .leaks_seen = run->leaks_seen,

@@ -43,6 +43,7 @@ struct run_view {
     bool began_in_restart;  /* so this core may have missed the start of the run */
     size_t unsealed_groups; /* of a plan that is being sent */
     struct core_stats stats;
+    int64_t shim_tests; /* of this run itself */
 
     /* The summary names the first few of each. */
     const struct core_leak *leaks;

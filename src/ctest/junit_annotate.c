@@ -37,7 +37,8 @@ static json_t *facts_by_name(const struct annotation *annotation)
                                json_get_number(item, "waited_ms");
 
         json_object_set_new(facts, name,
-                            json_pack("{sI sI}", "waited_ms", waited_ms, "peak_bytes",
+                            json_pack("{sb sI sI}", "retry", json_get_flag(item, "retry"),
+                                      "waited_ms", waited_ms, "peak_bytes",
                                       (json_int_t)json_get_number(item, "peak_bytes")));
     }
     JSON_EACH (i, item, json_object_get(annotation->summary, "verdicts"))
@@ -95,6 +96,8 @@ static const char *write_properties(FILE *out, const struct test_case *test)
     fputs("\n      <properties>\n", out);
     xml_write_figure(out, "peak_bytes", json_get_number(test->facts, "peak_bytes"));
     xml_write_figure(out, "waited_ms", json_get_number(test->facts, "waited_ms"));
+    if (json_get_flag(test->facts, "retry"))
+        xml_write_property(out, "retried_alone", "true");
     if (json_object_get(test->facts, "advice")) {
         xml_write_property(out, "verdict", json_get_text(test->facts, "verdict"));
         xml_write_property(out, "advice", json_get_text(test->facts, "advice"));

@@ -48,7 +48,7 @@ static void add_option(struct argv *command, const char *name, const char *value
 
 static int run_command(const struct argv *command, int *wait_status)
 {
-    struct child_watch watch = {.on_interrupt = scope_end_waits, .on_tick = watch_ctest};
+    struct child_watch watch = {.on_interrupt = scope_end_waits, .on_tick = watch_runner};
     struct child_end end = {.wait_status = W_EXITCODE(0, stop_signal)};
     struct command_spec spec = {.role = SUPERVISE_COMMAND, .arguments = command->items};
     int rc = stop_signal ? 0 : scope_run_child(&spec, &watch, &end);

@@ -12,6 +12,7 @@
 #include "util/error.h"
 #include "util/files.h"
 #include "util/text.h"
+#include "util/units.h"
 #include "util/xalloc.h"
 
 /* For all tests */
@@ -23,7 +24,7 @@
 #define ENV_ALOUD "GPUGATE_CTEST_ALOUD"
 #define ENV_CTEST_RUN "GPUGATE_CTEST_RUN"
 
-/* For one test. The name of a task option, NAME, FIXTURE or AFTER_MATCH follows. */
+/* For one test. The name of a task option or of a property follows. */
 #define ENV_TEST_PREFIX "GPUGATE_TEST_"
 
 /* ctest's own. With a resource file, a test that has no RESOURCE_GROUPS gets 0. */
@@ -84,6 +85,20 @@ static int apply(struct task_options *options, enum task_option option, const ch
                   : 0;
 }
 
+static void take_outcome_properties(struct shim_env *shim_env)
+{
+    char *skip_status = take_variable("skip-return-code");
+    char *will_fail = take_variable("will-fail");
+
+    shim_env->pass_patterns = decode_hex(take_variable("pass"));
+    shim_env->fail_patterns = decode_hex(take_variable("fail"));
+    shim_env->skip_patterns = decode_hex(take_variable("skip"));
+    shim_env->skip_status = skip_status ? (int)digits_parse(skip_status, 3) : -1;
+    shim_env->will_fail = leading_number(will_fail);
+    free(skip_status);
+    free(will_fail);
+}
+
 int shim_env_take(struct shim_env *shim_env, struct task_options *options)
 {
     char *fixture = take_variable("fixture");
@@ -97,6 +112,7 @@ int shim_env_take(struct shim_env *shim_env, struct task_options *options)
         .run = environment_text(ENV_RUN) ? 0 : leading_number(getenv(ENV_CTEST_RUN)),
         .tries = (int)clamp64((int64_t)leading_number(getenv(ENV_TRIES)), 1, INT32_MAX)};
     free(fixture);
+    take_outcome_properties(shim_env);
     if (!options->timeout_ms)
         options->timeout_ms = max64(shim_env_parse_ms(getenv(ENV_DEFAULT_TIMEOUT)), 0);
     for (enum task_option option = 0; rc == 0 && option < TASK_OPTION_COUNT; option++)
@@ -109,6 +125,9 @@ void shim_env_free(struct shim_env *shim_env)
 {
     free(shim_env->name);
     free(shim_env->after_match);
+    free(shim_env->pass_patterns);
+    free(shim_env->fail_patterns);
+    free(shim_env->skip_patterns);
     for (int i = 0; i < TASK_OPTION_COUNT; i++)
         free(shim_env->option_texts[i]);
 }

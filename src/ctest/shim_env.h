@@ -12,6 +12,11 @@ struct shim_env {
     int tries;          /* how often the test may time out, for --repeat after-timeout */
     bool is_fixture;    /* the test has FIXTURES_SETUP */
     bool has_resources; /* ctest has given the test resources, which may be GPUs by ordinal */
+
+    /* What decides the test's outcome. These are known only under --retry-alone. */
+    char *pass_patterns, *fail_patterns, *skip_patterns; /* NULL for none */
+    int skip_status;                                     /* -1 for none */
+    bool will_fail;
 };
 
 /*

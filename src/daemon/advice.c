@@ -1,7 +1,13 @@
 #include "daemon/advice.h"
 
+#include <inttypes.h>
+
+#include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
+
+#define NAMES_END_BYTES 900 /* a client keeps 1024 bytes of advice */
+#define NAME_SHOWN_BYTES 200
 
 static void write_capacity(FILE *out, struct pool_view vram)
 {
@@ -101,12 +107,44 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
         fprintf(out, "it went past its limit of %s. Look for a leak, or raise --limit",
                 size_text(info->limit_bytes).text);
         break;
+    case CAUSE_OWN_PROCESSES:
+        fprintf(
+            out,
+            "several processes ran out of memory together on GPU %s. They were one task, since "
+            "their parent had used the GPU. If they are separate tests, gpugate cannot follow "
+            "their runner: keep the parent off the GPU, or start each with `gpugate run --rerun`",
+            gpu);
+        break;
     case CAUSE_UNTRACKED_NEED:
         write_heaps(out, daemon, info);
         break;
     default:
         write_shortage(out, daemon, info);
     }
+}
+
+/* The latest come first, as they were there when the attempt failed. */
+static void write_company(FILE *out, const struct core_company *company)
+{
+    int64_t left = company->count;
+
+    if (!company->count && !company->of_other_users)
+        fprintf(out, " with no other task beside it, so it is flaky or depends on an earlier test");
+    for (int shown = 0; left && shown < CORE_COMPANY_NAMED; shown++, left--) {
+        char *name = text_printable(company->names[(left - 1) % CORE_COMPANY_NAMED]);
+        bool fits = ftell(out) + (long)strnlen(name, NAME_SHOWN_BYTES) < NAMES_END_BYTES;
+
+        if (fits)
+            fprintf(out, "%s %.*s", shown ? "," : " beside", NAME_SHOWN_BYTES, name);
+        free(name);
+        if (!fits)
+            break;
+    }
+    if (left)
+        fprintf(out, " and %" PRId64 " more", left);
+    if (company->of_other_users)
+        fprintf(out, " %s %" PRId64 " of other users' tasks", company->count ? "and" : "beside",
+                company->of_other_users);
 }
 
 static void write_advice(FILE *out, const struct daemon *daemon,
@@ -128,10 +166,11 @@ static void write_advice(FILE *out, const struct daemon *daemon,
                 gpu->id);
         break;
     case CAUSE_QUARANTINE:
-        fprintf(out,
-                "GPU %s is quarantined, and it could not go to another. Only jobs, ctest's tests "
-                "and pytest's workers (-n) can; see `gpugate status`",
-                gpu->id);
+        fprintf(
+            out,
+            "GPU %s is quarantined, and it could not go to another. Only jobs, tests that have a "
+            "process of their own, and pytest's workers (-n) can; see `gpugate status`",
+            gpu->id);
         break;
     case CAUSE_FAULT:
         fprintf(out,
@@ -160,6 +199,14 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         fprintf(out, "it ran more than once, and the side effects of a discarded attempt remain. "
                      "If those made it fail, forbid reruns with --no-rerun, for ctest with "
                      "--gpugate-no-rerun, or for pytest with the marker's rerun=False");
+        break;
+    case CAUSE_PASSED_ALONE:
+        fprintf(out, "only when it was retried alone. It had failed");
+        if (info->company)
+            write_company(out, info->company);
+        break;
+    case CAUSE_FAILED_ALONE:
+        fprintf(out, "also when it was retried alone");
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "

@@ -24,6 +24,12 @@
 #define SAMPLE_MS_PER_RUN 5       /* so that a crowd of runs costs no more than a few */
 #define FLUSH_EVERY_MS 1000
 
+static const char *const wait_names[CORE_WAIT_KINDS] = {
+    [WAIT_MEMORY] = "memory",           [WAIT_UNKNOWN_SIZE] = "unknown size",
+    [WAIT_RESERVATION] = "reservation", [WAIT_EXCLUSIVE] = "exclusive",
+    [WAIT_PROCESSES] = "processes",     [WAIT_GPU] = "gpu",
+};
+
 struct recording {
     struct list link;
     uint32_t uid;
@@ -212,6 +218,12 @@ static json_t *line_of(const struct daemon *daemon, const struct core_attempt *l
                         (json_int_t)logged->waited_ms, "waits", waits, "lane",
                         (json_int_t)logged->lane, "in_worker", logged->in_worker, "verdict",
                         verdict_name(attempt->verdict), "discarded", logged->discarded));
+    json_object_set_new(line, "run_peak",
+                        json_pack("[iI]", logged->gpu, (json_int_t)logged->run_peak_bytes));
+    if (logged->waited_ms)
+        json_object_set_new(line, "waited_for", json_string(wait_names[logged->waited_for]));
+    if (logged->is_retry)
+        json_object_set_new(line, "retry", json_true());
     if (logged->is_teardown)
         json_object_set_new(line, "teardown", json_true());
     return line;

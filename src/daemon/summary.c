@@ -71,6 +71,9 @@ static void write_text(FILE *out, const struct core *core, const struct run_view
         work_write(out, "", object);
         json_decref(object);
     }
+    if (run->stats.passed_alone)
+        fprintf(out, "%" PRId64 " test%s passed only when retried alone\n", run->stats.passed_alone,
+                plural(run->stats.passed_alone));
     for (int64_t i = 0; i < run->note_count; i++) {
         const struct core_verdict_note *note = &run->notes[i];
         char *name = text_printable(note->task);
@@ -106,6 +109,7 @@ static char *json_of(const struct run_view *run)
                                 (json_int_t)run->notes_seen, "verdicts", verdicts, "leaks", leaks);
 
     json_put_number(summary, "reruns_in_process", stats->reruns_in_process);
+    json_put_number(summary, "passed_alone", stats->passed_alone);
     json_object_set_new(summary, "work", work_json(&stats->work));
     return text_from_json(summary, JSON_INDENT(2));
 }
@@ -128,6 +132,9 @@ int summary_on_request(struct message *message)
     wire_put_text(&message->reply, WIRE_TAG_TEXT, text);
     wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, run.stats.queued_ms);
     wire_put_number(&message->reply, WIRE_TAG_COUNT, run.stats.requests);
+    wire_put_number(&message->reply, WIRE_TAG_TESTS, run.shim_tests);
+    wire_put_number(&message->reply, WIRE_TAG_UNFOLLOWED, run.stats.unfollowed);
+    wire_put_number(&message->reply, WIRE_TAG_JUDGED, run.stats.judged);
     if (wire_number(message->fields, WIRE_TAG_JSON)) {
         char *json = json_of(&run);
 

@@ -47,6 +47,8 @@ int tasks_on_begin(struct message *message)
     struct core_footprint history = history_recall(message, name);
 
     core_set_options(client, &options);
+    WIRE_EACH (failed_task, message->fields, WIRE_TAG_RETRY)
+        core_task_retry_part(daemon->core, client, name, wire_as_text(failed_task));
 
     struct core_start start = core_task_begin(daemon->core, client, name, flags, &history);
 
@@ -54,6 +56,8 @@ int tasks_on_begin(struct message *message)
     wire_put_number(&message->reply, WIRE_TAG_COUNT, start.runs_before);
     wire_put_number(&message->reply, WIRE_TAG_LAST, start.ends_fixtures);
     wire_put_number(&message->reply, WIRE_TAG_NEEDS_START, start.needs_start);
+    if (start.is_retry)
+        wire_put_number(&message->reply, WIRE_TAG_RETRY, 1);
     if (!start.alone)
         return 0;
     wire_put_number(&message->reply, WIRE_TAG_FLAGS, start.alone_flags);
@@ -77,6 +81,9 @@ static struct core_task_result result_in(const struct message *message)
         .failure_kind = failure_kind == WIRE_FAILURE_DEADLINE ? WIRE_FAILURE_NONE : failure_kind,
         .missed_deadline = failure_kind == WIRE_FAILURE_DEADLINE,
         .is_final = wire_number(message->fields, WIRE_TAG_FINAL),
+        .is_cancelled = wire_number(message->fields, WIRE_TAG_CANCELLED),
+        .is_failure = wire_number(message->fields, WIRE_TAG_RETRY),
+        .parts_are_judged = wire_number(message->fields, WIRE_TAG_FLAGS) & WIRE_TASK_PARTS_JUDGED,
         .framework_known = framework_bytes > 0,
         .framework_bytes = framework_bytes - 1,
         .compile_ms = clamp64(wire_number(message->fields, WIRE_TAG_COMPILE_MS), 0, INT32_MAX),
@@ -96,6 +103,8 @@ static void put_verdict(struct message *message, const struct core_verdict_info 
     wire_put_number(&message->reply, WIRE_TAG_DENIED, info->denied);
     wire_put_number(&message->reply, WIRE_TAG_WAITED_MS, info->waited_ms);
     wire_put_number(&message->reply, WIRE_TAG_BYTES, info->peak_bytes);
+    if (info->is_retry)
+        wire_put_number(&message->reply, WIRE_TAG_RETRY, 1);
     if (advice)
         wire_put_text(&message->reply, WIRE_TAG_TEXT, advice);
     if (advice && name)
@@ -111,6 +120,9 @@ int tasks_on_check(struct message *message)
 
     if (wire_number(message->fields, WIRE_TAG_FLAGS) & WIRE_TASK_LEAVES_SERVER)
         core_task_keep_servers(message->client);
+    if (wire_number(message->fields, WIRE_TAG_RECENT_BYTES))
+        wire_put_number(&message->reply, WIRE_TAG_RECENT_BYTES,
+                        core_task_take_recent_bytes(message->core, message->client));
     put_verdict(message, &info, NULL);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "client/private.h"
 #include "gate/hsa.h"
 #include "gate/refusals.h"
+#include "gate/run.h"
 #include "gate/stream_pools.h"
 #include "util/clock.h"
 #include "util/environment.h"
@@ -76,6 +77,8 @@ struct gated_gpu *gated_call_gpu(struct runtime runtime, int ordinal, bool *is_g
     *is_gated = !gpu->is_unmanaged && find_address(runtime, ordinal, address, sizeof address);
     if (!*is_gated)
         return NULL;
+
+    run_warn_if_lost();
 
     int account = gpugate_private_account(address, GPUGATE_HEAP_VRAM);
 

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 
 #include "gate/libraries.h"
+#include "gate/start_order.h"
 
 /* A descriptor that gets each name on a line, or -1. pytest_gpugate/warm/variables.py sets it. */
 int gpugate_private_getenv_log = -1;
@@ -16,7 +17,7 @@ int gpugate_private_getenv_log = -1;
 /* An allocator or a sanitizer may call getenv() while it starts, when no lookup can be made. */
 static char *(*next_getenv)(const char *name) = secure_getenv;
 
-__attribute__((constructor)) static void find_next_getenv(void)
+__attribute__((constructor(START_FIND_GETENV))) static void find_next_getenv(void)
 {
     void *found = libraries_real_dlsym()(RTLD_NEXT, "getenv");
 

@@ -24,18 +24,28 @@ import pytest
 
 from . import assignments, imports, pytest_private
 from .attempts import Attempts
+from .benchmarks import Benchmarks
 from .compiles.plugin import Compiles
 from .libgpugate import GateError, Library
+from .marks import Marks
 from .placement import place_worker
+from .replay import Replay
+from .retry_process import Starter
 from .summary import Summary
 from .timeouts import Timeouts
 
-pytest_plugins = ["pytest_gpugate.coverage", "pytest_gpugate.relaunch", "pytest_gpugate.shards"]
+pytest_plugins = [
+    "pytest_gpugate.coverage",
+    "pytest_gpugate.relaunch",
+    "pytest_gpugate.retry_process",
+    "pytest_gpugate.shards",
+]
 
 # A process has one lane. A second session, as under pytester, is part of the first session's task.
 _lane_holder: pytest.Config | None = None
 _LIBRARY = pytest.StashKey[Library]()
 _ASSIGNMENTS_PATH = pytest.StashKey[str]()
+_STARTER = pytest.StashKey[Starter]()
 _FORKING = "gpugate-forking"
 
 
@@ -90,6 +100,8 @@ def _open_lane(config: pytest.Config) -> None:
 
             config.pluginmanager.register(StartUp(config), "gpugate-start-up")
         imports.check_during_start_up(config, functools.partial(imports.exit_if_retired, library))
+    if _is_set("GPUGATE_RETRY_ALONE"):
+        config.stash[_STARTER] = Starter()
 
 
 def _release_lane() -> None:
@@ -119,8 +131,11 @@ def pytest_configure(config: pytest.Config) -> None:
     summary = Summary(library)
     if incompatibility := pytest_private.incompatibility():
         summary.notes.append(f"no test could be rerun, because {incompatibility}")
+    marks = Marks()
     attempts = Attempts(
         library,
+        marks,
+        config.stash.get(_STARTER, None),
         may_rerun=not (os.environ.get("GPUGATE_NO_RERUN") or incompatibility),
         stops_early=bool(config.getoption("maxfail", 0)),
     )
@@ -128,6 +143,11 @@ def pytest_configure(config: pytest.Config) -> None:
     plugins.register(attempts.fixtures, "gpugate-shared-fixtures")
     plugins.register(attempts.interruption, "gpugate-interruption")
     plugins.register(summary, "gpugate-summary")
+    summary.sources.append(attempts.other_runners.notes)
+    if replay := Replay.if_asked(summary):
+        plugins.register(replay, "gpugate-replay")
+    if Benchmarks.are_needed(config):
+        plugins.register(Benchmarks(config, marks, summary), "gpugate-benchmarks")
     timeouts = Timeouts.for_config(config, attempts)
     if timeouts is not None:
         plugins.register(timeouts, "gpugate-timeouts")

@@ -17,6 +17,8 @@ from . import caches, processes, pytest_private, report_buffer, verdicts
 from .interruption import Interruption
 from .libgpugate import AttemptInfo, GateError, Library, Outcome, Task, VerdictInfo
 from .marks import Marks, allows_rerun
+from .other_runners import OtherRunners
+from .retry_process import Starter
 from .shared_fixtures import SharedFixtures
 
 _FAILURE_TEXT_MAX = 1 << 16
@@ -39,6 +41,12 @@ class _Attempt:
     admitted: bool = False  # asked once only, though another plugin may repeat the setup
     error_hidden: bool = False  # an error was kept from pytest, so the test must run again
     is_final: bool = False  # the outcome has been reported, so the attempt cannot be discarded
+    is_cancelled: bool = False
+
+    @property
+    def is_failure(self) -> bool:
+        """True if pytest has a failure to report, which --retry-alone may yet discard."""
+        return self.reported == Outcome.FAILED
 
     def note(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
@@ -61,11 +69,21 @@ def failure_text(item: pytest.Item, error: BaseException) -> str:
 
 
 class Attempts:
-    def __init__(self, library: Library, *, may_rerun: bool, stops_early: bool) -> None:
+    def __init__(
+        self,
+        library: Library,
+        marks: Marks,
+        starter: Starter | None,
+        *,
+        may_rerun: bool,
+        stops_early: bool,
+    ) -> None:
+        """With a `starter`, each failure is retried alone."""
         self._library = library
         self._may_rerun = may_rerun
         self._stops_early = stops_early
-        self._marks = Marks()
+        self._marks = marks
+        self._starter = starter
         self._framework_measured = False  # the daemon has been told what the framework holds
         self._waited_ms = 0  # summed over the current test's attempts in this process
         self._is_last_attempt = False
@@ -73,6 +91,7 @@ class Attempts:
         self._current: _Attempt | None = None
         self._last = _Attempt()
         self.runs_before_here = 0  # of the next test, if it is run again for a void teardown
+        self.other_runners = OtherRunners()
         self.fixtures = SharedFixtures(library)
         self.interruption = Interruption(self._is_void)
         self.in_group = False  # an xdist worker sets this for a test that --dist keeps with others
@@ -116,7 +135,10 @@ class Attempts:
     def _judge(self, attempt: _Attempt, *, built_fixture: bool = False) -> VerdictInfo:
         with contextlib.suppress(GateError):
             return self._library.judge(
-                attempt.outcome, attempt.failure, built_fixture=built_fixture
+                attempt.outcome,
+                attempt.failure,
+                built_fixture=built_fixture,
+                is_failure=attempt.is_failure,
             )
         return VerdictInfo()
 
@@ -144,10 +166,12 @@ class Attempts:
                 reported=attempt.is_final,
                 framework_bytes=caches.framework_bytes() if measure else None,
                 shared_bytes=max(attempt.fixtures_peak_bytes, kept_bytes),
+                is_failure=attempt.is_failure,
+                is_cancelled=attempt.is_cancelled,
             )
         # An attempt with a hidden error has no true report, so the test gets one last attempt even
         # if the daemon asks for none, as after a restart or a new verdict at the teardown.
-        if attempt.error_hidden and not attempt.verdict.again:
+        if attempt.error_hidden and not attempt.verdict.again and not attempt.is_cancelled:
             attempt.verdict.again = self._is_last_attempt = True
         self._framework_measured = caches.torch_has_started()
         self._waited_ms += attempt.verdict.waited_ms
@@ -180,6 +204,7 @@ class Attempts:
             self.fixtures.bytes_used_by(item),
             rerunnable=self.may_rerun(item) and not self._is_last_attempt,
             in_group=self.in_group,
+            retries=self.may_rerun(item) and self._starter is not None,
         )
         try:
             attempt.info = self._library.begin_task(task)
@@ -197,7 +222,11 @@ class Attempts:
             ("gpugate_peak_bytes", verdict.peak_bytes),
             ("gpugate_waited_ms", self._waited_ms),
         ]
-        added += verdicts.rerun_properties(self._runs(attempt), in_process=self._runs_here > 1)
+        added += verdicts.rerun_properties(
+            self._runs(attempt), in_process=self._runs_here > 1 and not attempt.info.is_retry
+        )
+        if attempt.info.is_retry:
+            added.append(("gpugate_retried_alone", "true"))
         if verdict.advice:
             added += verdicts.properties(verdict)
         verdicts.add_to_junit((call.report for call in attempt.calls), added)
@@ -213,6 +242,9 @@ class Attempts:
         try:
             with report_buffer.buffering(item.session, buffer, announce=is_first):
                 yield attempt
+        except KeyboardInterrupt:
+            attempt.is_cancelled = True
+            raise
         finally:
             self._current = None
             caches.drop_locals(attempt.errors)
@@ -237,22 +269,33 @@ class Attempts:
             else:
                 self._publish(attempt)
 
+    def _retry_in_new_process(self, starter: Starter, item: pytest.Item) -> None:
+        with contextlib.suppress(GateError):  # the test's own allocations will say the same
+            self._library.admit(self._marks.request_of(item))
+        for report in starter.run(item):
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, Any, None]:
         """This wrapper is the outermost, so that a rerun passes through every other plugin."""
-        if self._current is not None:
+        if not self.other_runners.can_follow() or self._current is not None:
             yield
             return
         self._waited_ms, self._is_last_attempt = 0, False
         self._runs_here, self.runs_before_here = self.runs_before_here, 0
         with self._attempt(item) as attempt:
             result = yield
+            attempt.is_cancelled = bool(result.excinfo) and result.excinfo[0] is KeyboardInterrupt
         try:
             while attempt.verdict.again and not attempt.verdict.move and not result.excinfo:
                 with self._attempt(item) as attempt:
-                    item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+                    if attempt.info.is_retry and self._starter:
+                        self._retry_in_new_process(self._starter, item)
+                    else:
+                        item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         except BaseException as error:
             if not hasattr(result, "force_exception"):  # pluggy before 1.1 lets a wrapper raise
                 raise
@@ -261,6 +304,8 @@ class Attempts:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Waits for admission, after the skip marks are evaluated and before any fixture."""
         error = self._current.start_error if self._current else None
+        if not self._current:
+            self.other_runners.note_bypass()
         try:
             if self._current and not error and not self._current.admitted:
                 self._library.admit(self._marks.request_of(item))
@@ -313,5 +358,5 @@ class Attempts:
         report = result.get_result()
         verdicts.annotate(item, report, verdict)
         # The teardown of a shared fixture comes after its test's attempt.
-        if (runs := self._runs(self._last)) > 1:
+        if (runs := self._runs(self._last)) > 1 and not self._last.info.is_retry:
             verdicts.label_rerun(report, runs, in_process=self._runs_here > 1)

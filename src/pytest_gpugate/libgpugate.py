@@ -16,6 +16,7 @@ from typing import Any
 _GPUGATE_TASK_RERUNNABLE = 1
 _WIRE_TASK_IN_GROUP = 256
 _WIRE_TASK_TEARDOWN = 512
+_WIRE_TASK_RETRIES = 2048
 _WIRE_LANE_OBSERVER = 1
 _WIRE_LANE_OWNER = 2
 _WIRE_LANE_WORKER = 8
@@ -79,7 +80,12 @@ class AdmitRequest(ctypes.Structure):
 class Task(ctypes.Structure):
     """struct gpugate_private_task"""
 
-    _fields_ = (("name", c_char_p), ("flags", c_uint), ("fixture_bytes", c_int64))
+    _fields_ = (
+        ("name", c_char_p),
+        ("flags", c_uint),
+        ("fixture_bytes", c_int64),
+        ("retry_of", c_char_p),
+    )
 
     @classmethod
     def of(
@@ -90,20 +96,28 @@ class Task(ctypes.Structure):
         rerunnable: bool,
         in_group: bool,
         is_teardown: bool = False,
+        retries: bool = False,
     ) -> Task:
         flags = _GPUGATE_TASK_RERUNNABLE if rerunnable else 0
         flags |= _WIRE_TASK_IN_GROUP if in_group else 0
         flags |= _WIRE_TASK_TEARDOWN if is_teardown else 0
+        flags |= _WIRE_TASK_RETRIES if retries else 0
         return cls(encode(name), flags, fixture_bytes)
 
 
 class AttemptInfo(ctypes.Structure):
     """struct gpugate_private_attempt"""
 
-    _fields_ = (("number", c_int), ("runs_before", c_int), ("ends_fixtures", c_bool))
+    _fields_ = (
+        ("number", c_int),
+        ("runs_before", c_int),
+        ("ends_fixtures", c_bool),
+        ("is_retry", c_bool),
+    )
     number: int
     runs_before: int
     ends_fixtures: bool
+    is_retry: bool
 
 
 class _TaskResult(ctypes.Structure):
@@ -113,6 +127,10 @@ class _TaskResult(ctypes.Structure):
         ("outcome", c_uint),
         ("failure", c_char_p),
         ("is_final", c_bool),
+        ("is_cancelled", c_bool),
+        ("is_failure", c_bool),
+        ("parts_are_judged", c_bool),
+        ("wants_recent", c_bool),
         ("framework_known", c_bool),
         ("built_fixture", c_bool),
         ("framework_bytes", c_int64),
@@ -130,14 +148,17 @@ class VerdictInfo(ctypes.Structure):
         ("again", c_bool),
         ("move", c_bool),
         ("denied", c_bool),
+        ("is_retry", c_bool),
         ("waited_ms", c_int64),
         ("peak_bytes", c_int64),
+        ("recent_bytes", c_int64),
         ("advice", ctypes.c_char * 1024),
     )
     verdict_name: bytes
     again: bool
     move: bool
     denied: bool
+    is_retry: bool
     waited_ms: int
     peak_bytes: int
     advice: bytes
@@ -280,9 +301,16 @@ class Library:
         self._call("admit", byref(request), None)
 
     def judge(
-        self, outcome: Outcome, failure: str = "", *, built_fixture: bool = False
+        self,
+        outcome: Outcome,
+        failure: str = "",
+        *,
+        built_fixture: bool = False,
+        is_failure: bool = False,
     ) -> VerdictInfo:
-        result = _TaskResult(outcome, encode(failure), built_fixture=built_fixture)
+        result = _TaskResult(
+            outcome, encode(failure), built_fixture=built_fixture, is_failure=is_failure
+        )
         return self._call_for_verdict("task_judge", False, result)
 
     def end_task(
@@ -293,11 +321,15 @@ class Library:
         reported: bool,
         framework_bytes: int | None,
         shared_bytes: int,
+        is_failure: bool = False,
+        is_cancelled: bool = False,
     ) -> VerdictInfo:
         result = _TaskResult(
             outcome,
             encode(failure),
             reported,
+            is_cancelled=is_cancelled,
+            is_failure=is_failure,
             framework_known=framework_bytes is not None,
             framework_bytes=framework_bytes or 0,
             shared_bytes=shared_bytes,
@@ -306,7 +338,9 @@ class Library:
 
     def judge_lost_task(self, name: str, crash_stderr: str, *, reported: bool) -> VerdictInfo:
         """Judges a test whose worker has died."""
-        result = _TaskResult(Outcome.FAILED, encode(crash_stderr), reported)
+        result = _TaskResult(
+            Outcome.FAILED, encode(crash_stderr), reported, is_failure=not reported
+        )
         return self._call_for_verdict("autopsy", encode(name), result)
 
     def held_bytes(self) -> int:

@@ -36,6 +36,19 @@ class Marks:
             raise pytest.UsageError(f"gpugate: --exclusive-marker: {error}") from None
         self._pause_cpu = bool(os.environ.get("GPUGATE_PAUSE_CPU"))
 
+    def is_exclusive(self, item: pytest.Item) -> bool:
+        """A test that uses pytest-benchmark's fixture counts as having its marker."""
+        if _keywords(item).get("exclusive") or not self._is_benchmark:
+            return bool(_keywords(item).get("exclusive"))
+        is_timed = "benchmark" in getattr(item, "fixturenames", ())
+        if (
+            is_timed
+            and hasattr(item.config, "_benchmarksession")
+            and not item.get_closest_marker("benchmark")
+        ):
+            item.add_marker("benchmark")
+        return self._is_benchmark(item)
+
     def request_of(self, item: pytest.Item) -> AdmitRequest:
         given = _keywords(item)
         if any(marker.args for marker in item.iter_markers("gpugate")):
@@ -51,8 +64,6 @@ class Marks:
         return AdmitRequest.for_test(
             None if vram is None else str(vram),
             gpus if gpus > 1 else 0,
-            exclusive=bool(
-                given.get("exclusive") or (self._is_benchmark and self._is_benchmark(item))
-            ),
+            exclusive=self.is_exclusive(item),
             pause_cpu=self._pause_cpu,
         )

@@ -17,6 +17,7 @@ from .assignments import UNASSIGNED, Assignments
 from .attempts import Attempts
 from .libgpugate import GateError, Library, Order, VerdictInfo
 from .marks import allows_compile_ahead
+from .replay import Replay
 
 
 class Link(Protocol):
@@ -72,13 +73,16 @@ class WorkerLoop:
         self._unfinished: tuple[int, float] | None = None
         self._last_calls: list[report_buffer.Call] = []
         self._latest_index = 0
+        self._has_run_a_test = False
+        self._replay: Replay | None = session.config.pluginmanager.get_plugin("gpugate-replay")
         attempts.publish = self._publish_what_is_settled
 
     def run(self, mode: str) -> Order:
         """Returns the order that ended the loop."""
-        plan = groups.split(self._session.items, mode)
+        items = self._session.items
         order = Order.PLAN_DONE
         try:
+            plan = self._replay.groups(items) if self._replay else groups.split(items, mode)
             while not self._should_stop():
                 order, index = self._library.next_order()
                 self.last_order_at = time.monotonic()
@@ -88,8 +92,13 @@ class WorkerLoop:
                     self._run_group(plan[index], mode)
                 else:
                     break
+                if self._replay and self._has_run_a_test:
+                    order = Order.RETIRE
+                    break
         except GateError as error:
             self._session.shouldfail = f"gpugate: {error}"
+        except pytest.UsageError as error:
+            self._session.shouldfail = str(error)
         finally:
             self._finish_previous(None)
         if order == Order.RETIRE and self._attempts.last_verdict.again:
@@ -109,7 +118,12 @@ class WorkerLoop:
         prioritized = any(config.getoption(name, False) for name in ("failedfirst", "newfirst"))
         keeps_groups = mode not in ("load", "worksteal")
         keeps_order = keeps_groups and not config.getoption("loadscopereorder", True)
-        ordered = prioritized or keeps_order or config.workerinput["workercount"] == 1
+        ordered = (
+            prioritized
+            or keeps_order
+            or bool(self._replay)
+            or config.workerinput["workercount"] == 1
+        )
         for number, group in enumerate(plan):
             items = [self._session.items[index] for index in group if owners[index] == UNASSIGNED]
             if items:
@@ -131,7 +145,7 @@ class WorkerLoop:
                 return
             if not self._assignments.take(index, self._link.serial):
                 continue
-            self._attempts.in_group = groups.GROUPINGS[mode](item) is not None
+            self._attempts.in_group = bool(self._replay) or groups.GROUPINGS[mode](item) is not None
             self._run_test(index)
             # A skipped test is tried again on a larger GPU. If its group has begun, the rest stays
             # here although the daemon says to move, because the group's fixtures are built here.
@@ -143,6 +157,7 @@ class WorkerLoop:
     def _run_test(self, index: int) -> None:
         item = self._session.items[index]
         began, self._latest_index = time.perf_counter(), index
+        self._has_run_a_test = True
         self._link.attribute_reports(index)
         # The next test is not known yet. A copy of this one keeps all shared fixtures alive.
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=copy.copy(item))

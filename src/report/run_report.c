@@ -12,6 +12,7 @@
 struct lane {
     int64_t from_ms, to_ms;
     int64_t row;
+    int64_t worker; /* counts from 1, in the order in which the lanes began */
 };
 
 struct reader {
@@ -45,10 +46,20 @@ static void extend_lane(struct reader *reader, uint64_t token, int64_t from_ms, 
     reader->wall_ms = max64(reader->wall_ms, to_ms);
 }
 
+/* The daemon counts each grant, while a reading can miss a short peak. */
+static void read_peak(struct reader *reader, const json_t *peak)
+{
+    json_t *gpu = json_array_get(reader->gpus, (size_t)json_get_item(peak, 0));
+
+    if (peak)
+        json_put_number(gpu, "peak_own_bytes",
+                        max64(json_get_number(gpu, "peak_own_bytes"), json_get_item(peak, 1)));
+}
+
 static void read_test(struct reader *reader, const char *text, const json_t *line)
 {
-    static const char *const kept[] = {"wall_ms",    "waited_ms", "waits",
-                                       "peak_bytes", "verdict",   "discarded"};
+    static const char *const kept[] = {"wall_ms", "waited_ms", "waits",      "peak_bytes",
+                                       "verdict", "discarded", "waited_for", "retry"};
     int64_t at_ms = max64(0, json_get_number(line, "at") - reader->began);
     int64_t lane = json_get_number(line, "lane") | 1;
     int64_t compile_ms = json_get_number(line, "compile_ms");
@@ -61,7 +72,10 @@ static void read_test(struct reader *reader, const char *text, const json_t *lin
     for (size_t i = 0; i < COUNT_OF(kept); i++)
         json_object_set(test, kept[i], json_object_get(line, kept[i]));
     json_put_number(test, "shared_bytes", json_get_number(line, "shared_bytes"));
+    if (json_get_flag(line, "in_worker"))
+        json_put_number(test, "worker", lane);
     json_array_append_new(reader->tests, test);
+    read_peak(reader, json_object_get(line, "run_peak"));
     extend_lane(reader, (uint64_t)lane, at_ms, at_ms + json_get_number(line, "wall_ms"));
     if (json_is_object(json_object_get(line, "work")))
         json_object_set(reader->report, "work", json_object_get(line, "work"));
@@ -106,6 +120,7 @@ static int64_t assign_rows(const struct map *by_token)
         while (lanes[i]->row < rows && free_from_ms[lanes[i]->row] > lanes[i]->from_ms)
             lanes[i]->row++;
         free_from_ms[lanes[i]->row] = lanes[i]->to_ms;
+        lanes[i]->worker = (int64_t)i + 1;
         rows = max64(rows, lanes[i]->row + 1);
     }
     free(free_from_ms);
@@ -129,6 +144,8 @@ static void total_tests(struct reader *reader)
         bool discarded = json_get_flag(test, "discarded");
 
         json_put_number(test, "lane", lane->row);
+        if (json_object_get(test, "worker"))
+            json_put_number(test, "worker", lane->worker);
         add_to(totals, discarded ? "reruns" : "tests", 1);
         add_to(totals, "tests_waited", !discarded && json_get_number(test, "waited_ms") > 0);
         add_to(totals, "running_ms", json_get_number(test, "run_ms"));
@@ -173,14 +190,20 @@ static void total_gpus(struct reader *reader)
     JSON_EACH (i, gpu, reader->gpus) {
         const json_t *samples = json_object_get(gpu, "samples");
 
-        json_put_number(gpu, "peak_used_bytes", peak_of(samples, SAMPLE_HIGHEST));
+        /* A record of version 0.1.0 has only the samples. */
+        if (!json_object_get(gpu, "peak_own_bytes"))
+            json_put_number(gpu, "peak_own_bytes", peak_of(samples, SAMPLE_OWN));
+
+        int64_t own_bytes = json_get_number(gpu, "peak_own_bytes");
+
+        json_put_number(gpu, "peak_used_bytes", max64(peak_of(samples, SAMPLE_HIGHEST), own_bytes));
         json_put_number(gpu, "mean_used_bytes", mean_of(samples, SAMPLE_USED, reader->wall_ms));
         json_put_number(gpu, "mean_foreign_bytes",
                         mean_of(samples, SAMPLE_FOREIGN, reader->wall_ms));
         json_put_number(gpu, "mean_floor_bytes", mean_of(samples, SAMPLE_FLOORS, reader->wall_ms));
         json_put_number(gpu, "mean_own_bytes", mean_of(samples, SAMPLE_OWN, reader->wall_ms));
         json_put_number(gpu, "mean_others_bytes", mean_of(samples, SAMPLE_OTHERS, reader->wall_ms));
-        if (peak_of(samples, SAMPLE_OWN))
+        if (own_bytes)
             json_array_append(used, gpu);
     }
     json_object_set(reader->report, "cards", json_array_size(used) ? used : reader->gpus);

@@ -68,9 +68,10 @@ static void write_totals(const struct writer *writer)
             json_get_number(totals, "reruns"));
     JSON_EACH (i, gpu, json_object_get(writer->report, "cards"))
         fprintf(writer->out,
-                "%sGPU %s: peak use %s of %s; on average %s, with %s foreign and %s in floors\n",
-                writer->bullet, json_get_text(gpu, "id"),
-                json_get_size(gpu, "peak_used_bytes").text, json_get_size(gpu, "total_bytes").text,
+                "%sGPU %s: peak use %s of %s, or %s with all else on it; on average %s, with %s "
+                "foreign and %s in floors\n",
+                writer->bullet, json_get_text(gpu, "id"), json_get_size(gpu, "peak_own_bytes").text,
+                json_get_size(gpu, "total_bytes").text, json_get_size(gpu, "peak_used_bytes").text,
                 json_get_size(gpu, "mean_used_bytes").text,
                 json_get_size(gpu, "mean_foreign_bytes").text,
                 json_get_size(gpu, "mean_floor_bytes").text);
@@ -148,7 +149,7 @@ static void write_failures(const struct writer *writer)
 
         if (count < FAILURES_LISTED && !json_get_flag(test, "discarded") &&
             verdict != GPUGATE_VERDICT_PASSED && verdict != GPUGATE_VERDICT_SKIPPED &&
-            verdict != GPUGATE_VERDICT_UNKNOWN)
+            verdict != GPUGATE_VERDICT_UNKNOWN && verdict != GPUGATE_VERDICT_CANCELLED)
             failures[count++] = test;
     }
     write_tests(writer, count == FAILURES_LISTED ? "The first failures" : "Failures", failures,

@@ -74,9 +74,40 @@ static json_t *bottleneck(const char *name, json_t *reason)
     return json_pack("{ss so}", "name", name, "reason", reason);
 }
 
-/* Foreign use or floors are the bottleneck if they explain half of what more memory would gain. */
-static json_t *find_bottleneck(const struct what_if *what_if, const json_t *totals, json_t *changes)
+/* Why tasks took turns that would have fitted side by side, by what they waited for the longest. */
+static const char *reason_for_turns(const json_t *tests)
 {
+    static const struct {
+        const char *waited_for, *reason;
+    } rows[] = {
+        {"unknown size",
+         "tasks that have no history and cannot be rerun take turns. The next run has the history"},
+        {"exclusive", "exclusive tasks, and retries alone, have the GPU to themselves"},
+        {"reservation", "more was reserved than used; declare smaller sizes"},
+        {"processes", "max_processes_per_gpu keeps them off"},
+        {"gpu", "the GPU was being checked, or had no reading"},
+        {"memory", "they came in an unlucky order, or their sizes were guessed too large"},
+    };
+    const char *reason = "the run's record does not say why";
+    int64_t longest_ms = 0;
+
+    for (size_t row = 0; row < COUNT_OF(rows); row++) {
+        int64_t ms = 0;
+
+        JSON_EACH (i, test, tests)
+            if (json_get_equals(test, "waited_for", rows[row].waited_for))
+                ms += json_get_number(test, "waited_ms");
+        if (ms > longest_ms)
+            reason = rows[row].reason;
+        longest_ms = max64(longest_ms, ms);
+    }
+    return reason;
+}
+
+/* Foreign use or floors are the bottleneck if they explain half of what more memory would gain. */
+static json_t *find_bottleneck(const struct what_if *what_if, const json_t *report, json_t *changes)
+{
+    const json_t *totals = json_object_get(report, "totals");
     int64_t waited_ms = json_get_number(totals, "waited_ms");
     int waited_percent =
         (int)scale64(waited_ms, 100, waited_ms + json_get_number(totals, "running_ms"));
@@ -100,10 +131,10 @@ static json_t *find_bottleneck(const struct what_if *what_if, const json_t *tota
                          size_text(what_if->others_bytes).text));
     if (by_memory < NOTABLE_PERCENT)
         return bottleneck(
-            "turns", json_sprintf("tests spent %d%% of their time in the GPU's queue, though they "
-                                  "would have fitted: look for exclusive tests, a cap on "
-                                  "processes, or sizes declared too large",
-                                  waited_percent));
+            "turns",
+            json_sprintf("tests spent %d%% of their time in the GPU's queue, though they "
+                         "would have fitted: %s",
+                         waited_percent, reason_for_turns(json_object_get(report, "tests"))));
     if (by_floors >= NOTABLE_PERCENT && 2 * by_floors >= by_memory)
         return bottleneck(
             "floors", json_sprintf("what the workers keep between tests takes the room that the "
@@ -132,8 +163,7 @@ void what_if_add(json_t *report, const struct trace *trace)
                    gain_with(&what_if, what_if.setup.gpu.total_bytes, 1, true));
         add_change(changes, "twice both",
                    gain_with(&what_if, what_if.setup.gpu.total_bytes, 2, true));
-        json_object_set_new(report, "bottleneck",
-                            find_bottleneck(&what_if, json_object_get(report, "totals"), changes));
+        json_object_set_new(report, "bottleneck", find_bottleneck(&what_if, report, changes));
     }
     free(what_if.trace.records);
 }

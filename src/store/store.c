@@ -32,7 +32,7 @@ enum query {
 };
 
 static const char *const sql[QUERY_COUNT] = {
-    [LOOKUP] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY " AND test = ?4",
+    [LOOKUP] = "SELECT " FOOTPRINT ", run FROM tests WHERE " KEY " AND test = ?4",
     [KERNELS] = "SELECT kernels FROM tests WHERE " KEY " AND test = ?4",
     /* A backslash follows '[' in ASCII. */
     [SIBLINGS] = "SELECT " FOOTPRINT " FROM tests WHERE " KEY
@@ -173,15 +173,24 @@ static struct core_footprint footprint_of(sqlite3_stmt *row)
     return (struct core_footprint){true, figures[0], figures[1], figures[2], figures[3]};
 }
 
-struct core_footprint store_lookup(struct store *store, const struct store_key *key)
+/* `run` gets the token of the run that made the record. */
+static struct core_footprint look_up(struct store *store, const struct store_key *key,
+                                     uint64_t *run)
 {
     sqlite3_stmt *query = keyed(store, LOOKUP, key, strlen(key->test));
     struct core_footprint footprint = {0};
 
-    if (next_row(store, query))
+    if (next_row(store, query)) {
         footprint = footprint_of(query);
+        *run = (uint64_t)sqlite3_column_int64(query, 4);
+    }
     sqlite3_reset(query);
     return footprint;
+}
+
+struct core_footprint store_lookup(struct store *store, const struct store_key *key)
+{
+    return look_up(store, key, &(uint64_t){0});
 }
 
 static const char *text_of(sqlite3_stmt *row, int column)
@@ -275,8 +284,13 @@ static void discount_crowd(struct core_record *attempt, int64_t former_ms)
 int store_learn(struct store *store, struct core_record *attempt, const char *gpu_model)
 {
     struct store_key key = {attempt->uid, attempt->project, gpu_model, attempt->name};
-    struct core_footprint former = store_lookup(store, &key);
+    uint64_t former_run = 0;
+    struct core_footprint former = look_up(store, &key, &former_run);
 
+    /* Tasks of one run that share a name may differ in their needs. The record is the largest's. */
+    if (former_run && former_run == attempt->run &&
+        attempt->footprint.peak_bytes < former.peak_bytes)
+        return 0;
     if (former.known)
         discount_crowd(attempt, former.duration_ms);
 

@@ -110,6 +110,8 @@ static int read_record(const json_t *object, struct trace_record *record)
         return error_set(GPUGATE_EINVAL, "\"compile_ms\" must be a time in milliseconds");
     record->compile_ms = whole_ms(compile);
     record->at_ms = max64(0, json_get_number(object, "at"));
+    record->worker = max64(0, json_get_number(object, "worker"));
+    record->place = max64(0, json_get_number(object, "place"));
     record->first_in_worker = json_get_flag(object, "first_in_worker");
     if ((rc = read_text(object, "test", &record->test)) ||
         (rc = read_text(object, "project", &record->project)) ||
@@ -169,6 +171,10 @@ json_t *trace_record_json(const struct trace_record *record)
         json_put_number(object, "compile_ms", record->compile_ms);
     if (record->shared_bytes)
         json_put_number(object, "shared_bytes", record->shared_bytes);
+    if (record->worker) {
+        json_put_number(object, "worker", record->worker);
+        json_put_number(object, "place", record->place);
+    }
     if (record->kernels.count)
         json_object_set_new(object, "kernels", kernel_list_json(&record->kernels));
     return object;

@@ -19,6 +19,8 @@ struct trace_record {
     int64_t at_ms;        /* when the record was made, since 1970; 0 if unknown */
     int64_t compile_ms;   /* of a job's compile step or a test's kernels; not in the footprint */
     int64_t shared_bytes; /* how much of the peak may serve other tests too */
+    int64_t worker,
+        place; /* in a run's trace: its process, and its turn there. Both count from 1. */
 };
 
 struct trace {

@@ -237,6 +237,13 @@ static bool has_run_out(struct clock *clock, const struct child_watch *watch)
     return running_ms >= clock->timeout_ms;
 }
 
+int64_t child_next_tick_ms(enum child_tick tick, int64_t began_ms)
+{
+    int64_t pause_ms = tick == CHILD_TICK_LATER ? (clock_now_ms() - began_ms) / 10 : 0;
+
+    return clock_now_ms() + clamp64(pause_ms, TICK_MS, TICK_SLOWEST_MS);
+}
+
 /* False if the command is still running, and has to be ended. */
 static bool await_end(pid_t child, const struct signals *signals, struct clock clock,
                       const struct child_watch *watch, struct child_end *end)
@@ -248,13 +255,12 @@ static bool await_end(pid_t child, const struct signals *signals, struct clock c
     do {
         if (watch->on_tick && clock_now_ms() >= tick_ms) {
             enum child_tick tick = watch->on_tick(end->interrupted);
-            int64_t pause_ms = tick == CHILD_TICK_SOON ? 0 : (clock_now_ms() - began_ms) / 10;
 
             if (tick == CHILD_TICK_END) {
                 end->wait_status = W_EXITCODE(0, end->interrupted ? SIGINT : SIGKILL);
                 return false;
             }
-            tick_ms = clock_now_ms() + clamp64(pause_ms, TICK_MS, TICK_SLOWEST_MS);
+            tick_ms = child_next_tick_ms(tick, began_ms);
         }
         end->timed_out = has_run_out(&clock, watch);
         if (end->timed_out)

@@ -36,6 +36,9 @@ struct child_end {
 
 int child_run(char *const *arguments, const struct child_watch *watch, struct child_end *end);
 
+/* When `on_tick` is due again, for a command that began at that time. */
+int64_t child_next_tick_ms(enum child_tick tick, int64_t began_ms);
+
 /*
  * For a step supervisor. From this call on, a command's first process, and no other, is killed if
  * this process dies. Only the runner's signals count, because another sender may have exited, and

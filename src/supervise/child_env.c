@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
@@ -14,6 +17,58 @@
 
 /* tox hands on only the variables that it is told to. Each of its config formats has a prefix. */
 static const char *const tox_sections[] = {"testenv", "env_run_base", "tool.tox.env_run_base"};
+
+/* Puts `item` at the front of a list, unless an outer `gpugate run` has added it. */
+static void prepend(const char *name, const char *item, char separator)
+{
+    const char *list = environment_text(name);
+
+    if (list && strstr(list, item))
+        return;
+
+    char *joined = list ? xformat("%s%c%s", item, separator, list) : xstrdup(item);
+
+    setenv(name, joined, 1);
+    free(joined);
+}
+
+static bool has_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* A variable that lacks the prefix is listed, so that it is restored with those that have it. */
+static void set_own(const char *name, const char *value)
+{
+    setenv(name, value, 1);
+    if (!has_prefix(name, "GPUGATE_"))
+        prepend(ENV_ALSO_SET, name, ':');
+}
+
+/* A shard is left out, or a suite inside a test would take it. */
+static bool is_own(const char *entry)
+{
+    size_t length = strcspn(entry, "=");
+
+    for (const char *name = getenv(ENV_ALSO_SET); name; name = strchr(name, ':')) {
+        name += *name == ':';
+        if (strcspn(name, ":") == length && strncmp(name, entry, length) == 0)
+            return true;
+    }
+    return has_prefix(entry, "GPUGATE_") && !has_prefix(entry, ENV_SHARD);
+}
+
+void child_env_publish(void)
+{
+    static int fd = -1;
+
+    if (fd >= 0)
+        close(fd);
+    fd = memfd_create(ENV_FILE_NAME, MFD_CLOEXEC);
+    for (char **entry = environ; fd >= 0 && *entry; entry++)
+        if (is_own(*entry))
+            descriptors_write(fd, *entry, strlen(*entry) + 1);
+}
 
 void child_env_put_number(const char *name, uint64_t number)
 {
@@ -35,6 +90,8 @@ void child_env_put_options(const struct task_options *options)
         setenv(ENV_PAUSE_CPU, "1", 1);
     if (options->no_rerun)
         setenv(ENV_NO_RERUN, "1", 1);
+    if (options->retry_alone)
+        setenv(ENV_RETRY_ALONE, "1", 1);
     if (options->no_fork)
         setenv(ENV_NO_FORK, "1", 1);
     if (options->no_compile_ahead)
@@ -52,7 +109,7 @@ void child_env_apply(char *lines, struct child_env_undo *undo)
             snprintf(undo->rows[undo->count].name, sizeof undo->rows[0].name, "%s", name);
             undo->rows[undo->count++].value = getenv(name); /* glibc never frees a value */
         }
-        setenv(name, value, 1);
+        set_own(name, value);
     }
     free(lines);
 }
@@ -76,20 +133,6 @@ void child_env_hide_gpus(void)
     setenv(ENV_ROCR_VISIBLE, "", 1);
     setenv(ENV_HIP_VISIBLE, "-1", 1);
     setenv(ENV_CUDA_VISIBLE, "", 1);
-}
-
-/* Puts `item` at the front of a list, unless an outer `gpugate run` has added it. */
-static void prepend(const char *name, const char *item, char separator)
-{
-    const char *list = environment_text(name);
-
-    if (list && strstr(list, item))
-        return;
-
-    char *joined = list ? xformat("%s%c%s", item, separator, list) : xstrdup(item);
-
-    setenv(name, joined, 1);
-    free(joined);
 }
 
 static void make_absolute(const char *name)
@@ -151,7 +194,7 @@ static void pass_through_tox(void)
 {
     for (size_t i = 0; i < COUNT_OF(tox_sections); i++) {
         char *override = xformat("%s.pass_env+=LD_PRELOAD,GPUGATE_*,ASAN_OPTIONS,"
-                                 "XLA_PYTHON_CLIENT_PREALLOCATE",
+                                 "XLA_PYTHON_CLIENT_PREALLOCATE,TF_FORCE_GPU_ALLOW_GROWTH",
                                  tox_sections[i]);
 
         prepend("TOX_OVERRIDE", override, ';');
@@ -184,11 +227,11 @@ int child_env_add_gate(void)
         child_env_add_plugin();
         /* AddressSanitizer aborts a program in which it is not the first library. */
         prepend("ASAN_OPTIONS", "verify_asan_link_order=0", ':');
-        /* JAX would take three quarters of the GPU at its first use. */
-        if (!getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) {
-            setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false", 1);
-            setenv(ENV_JAX_CHANGED, "1", 1);
-        }
+        /* At its first use, JAX would take three quarters of the GPU, and TensorFlow all. */
+        if (!getenv("XLA_PYTHON_CLIENT_PREALLOCATE"))
+            set_own("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+        if (!getenv("TF_FORCE_GPU_ALLOW_GROWTH"))
+            set_own("TF_FORCE_GPU_ALLOW_GROWTH", "true");
     }
     return rc;
 }

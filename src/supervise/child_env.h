@@ -15,6 +15,9 @@ void child_env_add_plugin(void);
 /* Exports the options that hold for every task under this process. */
 void child_env_put_options(const struct task_options *options);
 
+/* Keeps gpugate's variables where client/find_run.c finds them, until the next call. */
+void child_env_publish(void);
+
 struct child_env_undo {
     struct {
         char name[32];

@@ -71,7 +71,7 @@ void scope_end_waits(void)
     wire_free(&frame);
 }
 
-static void hurry(bool hurries)
+void scope_hurry(bool hurries)
 {
     state_lock();
     connection_hurry(hurries);
@@ -81,13 +81,14 @@ static void hurry(bool hurries)
 int scope_run_child(const struct command_spec *spec, const struct child_watch *watch,
                     struct child_end *end)
 {
-    hurry(true);
+    child_env_publish();
+    scope_hurry(true);
 
     int rc = child_run(spec->arguments, watch, end);
 
     /* Whoever has cut the command short is not kept waiting for a silent daemon afterwards. */
-    hurry(spec->role != SUPERVISE_STEP &&
-          (end->interrupted || (end->timed_out && spec->role == SUPERVISE_COMMAND)));
+    scope_hurry(spec->role != SUPERVISE_STEP &&
+                (end->interrupted || (end->timed_out && spec->role == SUPERVISE_COMMAND)));
     return rc;
 }
 
@@ -205,6 +206,7 @@ void scope_take_verdict(const struct gpugate_private_verdict *info, struct super
 {
     result->verdict = info->verdict;
     result->denied = info->denied;
+    result->was_retried = info->is_retry;
     result->waited_ms += info->waited_ms;
     result->peak_bytes = info->peak_bytes;
     snprintf(result->advice, sizeof result->advice, "%s", info->advice);

@@ -30,6 +30,9 @@ int64_t scope_queued_ms(void);
 
 void scope_end_waits(void);
 
+/* While this is on, a call gives up on a silent daemon within a second. */
+void scope_hurry(bool hurries);
+
 /* child_run(), such that the command's signals and timeout do not wait for the daemon. */
 int scope_run_child(const struct command_spec *spec, const struct child_watch *watch,
                     struct child_end *end);

@@ -1,5 +1,7 @@
 #include "supervise/supervise.h"
 
+#include <inttypes.h>
+
 #include "client/connection.h"
 #include "supervise/preload_check.h"
 #include "supervise/scope.h"
@@ -60,6 +62,17 @@ char *supervise_summary(bool json)
     return gpugate_private_summary(json, &text) == 0 ? text : NULL;
 }
 
+void supervise_print_summary(void)
+{
+    char *summary = supervise_summary(false);
+    char *rest = summary;
+
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            log_line("%s", line);
+    free(summary);
+}
+
 static void warn_if_gate_unused(void)
 {
     int64_t requests = scope_figure(WIRE_TAG_COUNT, 1);
@@ -70,8 +83,21 @@ static void warn_if_gate_unused(void)
 
     state_unlock();
     if (requests == 0 && !counts_lost)
-        log_line("no process reached the gate. If the command used a GPU, let LD_PRELOAD and "
-                 "GPUGATE_* through to it; for Vulkan or a container, give --vram");
+        log_line("no process reached the gate. If the command used a GPU, let LD_PRELOAD "
+                 "through to it; for Vulkan or a container, give --vram");
+}
+
+/* One such program is the command itself, as far as the user is concerned. */
+static void warn_of_unfollowed(void)
+{
+    int64_t count = scope_figure(WIRE_TAG_UNFOLLOWED, 0);
+
+    if (count > 1)
+        log_line("cannot follow the runner that started %" PRId64
+                 " programs which had to wait for the GPU. Their waits counted against any "
+                 "timeouts, and none could be rerun. gpugate follows pytest, lit and meson, and "
+                 "has `gpugate ctest` and `gpugate gtest`",
+                 count);
 }
 
 /* Admits the run as a whole. The supervisor has a lane but no task, so its GPUs are the run's. */
@@ -123,7 +149,17 @@ int supervise_command(const struct command_spec *spec, struct supervise_result *
     int rc = whole || options->rerun || spec->name ? supervise_task(spec, result)
                                                    : run_scope(spec, &watch, result);
 
-    if (rc == 0 && result->end.started && !result->end.interrupted && !whole && !options->exclusive)
+    if (rc < 0 || !result->end.started || result->end.interrupted)
+        return rc;
+    /* pytest prints its own summary. The shims of the other runners leave that to their run. */
+    if (scope_figure(WIRE_TAG_TESTS, 0) && !environment_flag(ENV_QUIET))
+        supervise_print_summary();
+    if (!whole && !options->exclusive)
         warn_if_gate_unused();
+    if (!whole)
+        warn_of_unfollowed();
+    if (options->retry_alone && result->end.wait_status && !scope_figure(WIRE_TAG_JUDGED, 1))
+        log_line("nothing was retried alone, because gpugate could follow no test. For one "
+                 "program, give --rerun too");
     return rc;
 }

@@ -20,3 +20,4 @@ void supervise_judge_compile(const struct output *output, struct supervise_resul
 
 /* The run's summary, as lines or as JSON, or NULL. The caller frees it. */
 char *supervise_summary(bool json);
+void supervise_print_summary(void);

@@ -38,54 +38,81 @@ static struct child_watch watch_for(const struct command_spec *spec)
                                 .on_tick = watch_task};
 }
 
-/* True if the attempt is discarded. */
-static bool judge(const struct command_spec *spec, bool ran, struct supervise_result *result)
+static struct gpugate_private_result result_of(const struct command_spec *spec,
+                                               const struct attempt *attempt)
 {
-    const struct child_end *end = &result->end;
-    bool cut_short = end->timed_out || end->interrupted;
-    bool passed = ran && !cut_short && end->wait_status == 0;
-    char *text = ran && !passed && spec->output ? output_text(spec->output) : NULL;
-    struct gpugate_private_result attempt = {.outcome = passed ? GPUGATE_OUTCOME_PASSED
-                                                               : GPUGATE_OUTCOME_FAILED,
-                                             .failure = text,
-                                             .is_final = cut_short || !ran,
-                                             .compile_ms = spec->compile_ms};
-    struct gpugate_private_verdict info;
-    bool judged = gpugate_private_task_judge(true, &attempt, &info) == 0;
+    const struct child_end *end = &attempt->end;
 
-    free(text);
-    result->verdict = passed ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
-    if (judged)
-        scope_take_verdict(&info, result);
-    return judged && info.again;
+    return (struct gpugate_private_result){.outcome = attempt->outcome,
+                                           .failure = attempt->text,
+                                           .is_final =
+                                               end->timed_out || end->interrupted || !end->started,
+                                           .is_cancelled = end->interrupted,
+                                           .is_failure = attempt->is_failure && end->started,
+                                           .parts_are_judged = attempt->parts_are_judged,
+                                           .compile_ms = spec->compile_ms};
+}
+
+/* The history gets the outcome that the runner reports, unless the daemon has a finding. */
+static void take_runners_outcome(struct gpugate_private_result *result)
+{
+    struct gpugate_private_verdict info;
+    bool has_failed = result->outcome == GPUGATE_OUTCOME_FAILED;
+
+    if (has_failed == result->is_failure || result->is_final)
+        return;
+    if (gpugate_private_task_judge(false, result, &info) == 0 && !info.again && !*info.advice)
+        result->outcome = has_failed ? GPUGATE_OUTCOME_PASSED : GPUGATE_OUTCOME_FAILED;
+}
+
+/* True if the attempt is discarded. */
+static bool judge(const struct command_spec *spec, const struct attempt *attempt,
+                  struct supervise_result *result)
+{
+    struct gpugate_private_result reported = result_of(spec, attempt);
+    struct gpugate_private_verdict info;
+
+    if (!spec->is_batch)
+        take_runners_outcome(&reported);
+    reported.is_failure &= !spec->is_batch;
+    result->end = attempt->end;
+    result->verdict = attempt->is_failure || attempt->end.interrupted ? GPUGATE_VERDICT_FAILED
+                                                                      : GPUGATE_VERDICT_PASSED;
+    if (gpugate_private_task_judge(true, &reported, &info) < 0)
+        return false;
+    scope_take_verdict(&info, result);
+    return info.again;
 }
 
 /* Returns 1 if the attempt is discarded. */
 static int run_attempt(const struct command_spec *spec, const struct admission *admission,
                        struct supervise_result *result)
 {
+    struct gpugate_private_task task = {.name = admission->name,
+                                        .flags = admission->task_flags,
+                                        .retry_of = result->reruns ? NULL : spec->retry_of};
+    struct attempt attempt = {.outcome = GPUGATE_OUTCOME_FAILED, .is_failure = true};
     struct child_watch watch = watch_for(spec);
     struct child_env_undo pin = {0};
     char cause[ERROR_MESSAGE_MAX];
-    int rc = gpugate_private_task_begin(
-        &(struct gpugate_private_task){.name = admission->name, .flags = admission->task_flags},
-        NULL);
+    int rc = gpugate_private_task_begin(&task, NULL);
 
     if (rc >= 0 && admission->has_gpus)
         rc = scope_admit(spec, &admission->request, &pin);
     if (rc >= 0)
-        rc = scope_run_child(spec, &watch, &result->end);
+        rc = (spec->attempt ? spec->attempt : attempt_command)(spec, &watch, &attempt);
     memcpy(cause, error_message(), sizeof cause);
     child_env_revert(&pin);
 
-    bool again = judge(spec, rc == 0, result);
+    bool again = judge(spec, &attempt, result);
 
+    free(attempt.text);
     return rc < 0 ? error_set(rc, "%s", cause) : again;
 }
 
 static void admit_whole(const struct command_spec *spec, bool declared, struct admission *admission)
 {
-    const char *problem = preload_check(spec->arguments[0]);
+    const char *problem = spec->arguments[0] ? preload_check(spec->arguments[0]) : NULL;
 
     if (!problem)
         return;
@@ -119,6 +146,8 @@ static int prepare(const struct command_spec *spec, struct admission *admission)
         ancestry_command_name(spec->arguments, admission->name, sizeof admission->name);
     if (options->rerun || (!command && !environment_flag(ENV_NO_RERUN)))
         admission->task_flags = GPUGATE_TASK_RERUNNABLE;
+    if (declared && environment_flag(ENV_RETRY_ALONE) && !environment_flag(ENV_NO_RERUN))
+        admission->task_flags |= WIRE_TASK_RETRIES;
     if (spec->leaves_server)
         admission->task_flags |= WIRE_TASK_LEAVES_SERVER;
     if (lane && declared)
@@ -132,14 +161,30 @@ static int prepare(const struct command_spec *spec, struct admission *admission)
     return 0;
 }
 
+static int64_t never_queued_ms(void)
+{
+    return 0;
+}
+
+static enum child_tick watch_nothing(bool interrupted)
+{
+    (void)interrupted;
+    return CHILD_TICK_LATER;
+}
+
 static int run_ungated(const struct command_spec *spec, struct supervise_result *result)
 {
-    struct child_watch watch = {.timeout_ms = spec->options.timeout_ms, .output = spec->output};
-    const struct child_end *end = &result->end;
-    int rc = child_run(spec->arguments, &watch, &result->end);
+    struct child_watch watch = {.timeout_ms = spec->options.timeout_ms,
+                                .output = spec->output,
+                                .queued_ms = never_queued_ms,
+                                .on_tick = watch_nothing};
+    struct attempt attempt = {0};
+    int rc = (spec->attempt ? spec->attempt : attempt_command)(spec, &watch, &attempt);
 
-    if (rc < 0 || end->wait_status || end->timed_out || end->interrupted)
+    result->end = attempt.end;
+    if (rc < 0 || attempt.is_failure || attempt.end.interrupted)
         result->verdict = GPUGATE_VERDICT_FAILED;
+    free(attempt.text);
     return rc;
 }
 
@@ -155,10 +200,15 @@ int supervise_task(const struct command_spec *spec, struct supervise_result *res
 
     while (rc >= 0 && (rc = run_attempt(spec, &admission, result)) > 0) {
         child_end_tree(spec->output);
+        result->is_void = spec->is_batch;
+        if (result->is_void)
+            return 0;
         if (spec->before_rerun)
             spec->before_rerun();
-        output_note(spec->output,
-                    "running the command again: that attempt did not have a fair chance");
+        output_note(spec->output, "running the command again: %s",
+                    result->verdict == GPUGATE_VERDICT_CROWDED_OUT
+                        ? "that attempt did not have a fair chance"
+                        : "it has failed, and is retried alone");
         result->reruns++;
     }
     return rc;

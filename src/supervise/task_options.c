@@ -25,6 +25,8 @@ const struct task_option_row task_option_rows[TASK_OPTION_COUNT] = {
     [TASK_OPTION_RERUN] = {"rerun", NULL, "run it again if it is crowded out"},
     [TASK_OPTION_NO_RERUN] = {"no-rerun", NULL,
                               "run nothing twice; tasks of unknown size then run alone"},
+    [TASK_OPTION_RETRY_ALONE] = {"retry-alone", NULL,
+                                 "run each failed test once more, alone; if it passes, it counts"},
     [TASK_OPTION_NO_FORK] = {"no-fork", NULL, "have each of pytest's workers import everything"},
     [TASK_OPTION_NO_COMPILE_AHEAD] = {"no-compile-ahead", NULL,
                                       "have each pytest test compile its own kernels"},
@@ -96,6 +98,9 @@ int task_options_set(struct task_options *options, enum task_option option, cons
     case TASK_OPTION_NO_RERUN:
         options->no_rerun = text;
         break;
+    case TASK_OPTION_RETRY_ALONE:
+        options->retry_alone = text;
+        break;
     case TASK_OPTION_NO_FORK:
         options->no_fork = text;
         break;
@@ -125,5 +130,8 @@ int task_options_check(const struct task_options *options)
         return error_set(GPUGATE_EINVAL, "vram is more than limit allows");
     if (options->rerun && options->no_rerun)
         return error_set(GPUGATE_EINVAL, "rerun and no-rerun contradict each other; give one");
+    if (options->retry_alone && options->no_rerun)
+        return error_set(GPUGATE_EINVAL,
+                         "retry-alone and no-rerun contradict each other; give one");
     return 0;
 }

@@ -20,6 +20,7 @@ enum task_option {
     TASK_OPTION_MAX_WAIT,
     TASK_OPTION_RERUN,
     TASK_OPTION_NO_RERUN,
+    TASK_OPTION_RETRY_ALONE,
     TASK_OPTION_NO_FORK,
     TASK_OPTION_NO_COMPILE_AHEAD,
     TASK_OPTION_COUNT
@@ -42,7 +43,7 @@ struct task_options {
     bool exclusive, pause_cpu;
     const char *exclusive_marker;
     int64_t timeout_ms, max_wait_ms; /* 0 means no timeout, and the daemon's longest wait */
-    bool rerun, no_rerun;
+    bool rerun, no_rerun, retry_alone;
     bool no_fork, no_compile_ahead;
 };
 

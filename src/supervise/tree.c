@@ -10,8 +10,11 @@
 #include "client/ancestry.h"
 #include "util/environment.h"
 #include "util/files.h"
+#include "util/xalloc.h"
 
 #define DEPTH_MAX 4096
+
+static char *followed_entry;
 
 void tree_adopt_orphans(void)
 {
@@ -31,12 +34,32 @@ static bool is_daemon(pid_t pid)
     return length == sizeof command && memcmp(text, command, sizeof command) == 0;
 }
 
+void tree_follow_variable(const char *name)
+{
+    followed_entry = xformat("%s=%s", name, getenv(name));
+}
+
+static bool has_followed_entry(pid_t pid)
+{
+    FILE *file = fopen(path_format("/proc/%d/environ", (int)pid).text, "re");
+    char *entry = NULL;
+    size_t size = 0;
+    bool has = false;
+
+    while (file && !has && getdelim(&entry, &size, '\0', file) > 0)
+        has = strcmp(entry, followed_entry) == 0;
+    if (file)
+        fclose(file);
+    free(entry);
+    return has;
+}
+
 bool tree_contains(pid_t pid)
 {
     struct ancestry_process process;
 
     for (int depth = 0; depth < DEPTH_MAX && ancestry_read(pid, &process); depth++) {
-        if (process.parent == getpid())
+        if (followed_entry ? has_followed_entry(pid) : process.parent == getpid())
             return !is_daemon(pid);
         pid = process.parent;
     }
@@ -89,5 +112,16 @@ size_t tree_list(pid_t root, pid_t *pids, size_t capacity)
         if (threads)
             closedir(threads);
     }
+    return count;
+}
+
+size_t tree_list_members(pid_t *pids, size_t capacity)
+{
+    size_t listed = tree_list(followed_entry ? getppid() : getpid(), pids, capacity);
+    size_t count = 0;
+
+    for (size_t i = 1; i < listed; i++)
+        if (!followed_entry || tree_contains(pids[i]))
+            pids[count++] = pids[i];
     return count;
 }

@@ -97,7 +97,7 @@ enum child_tick watch_run(bool interrupted)
     return report(NULL, 0, interrupted);
 }
 
-enum child_tick watch_ctest(bool interrupted)
+enum child_tick watch_runner(bool interrupted)
 {
     return scope_daemon_is_given_up() ? CHILD_TICK_END : watch_run(interrupted);
 }
@@ -119,9 +119,7 @@ enum child_tick watch_task(bool interrupted)
     static struct fdinfo_use uses[GPUS_MAX];
     size_t count = 0;
 
-    /* The supervisor's own descriptors are left out, because they are not the task's. */
     if (has_amd_gpu())
-        count =
-            fdinfo_read("/proc", pids + 1, tree_list(getpid(), pids, PIDS_MAX) - 1, uses, GPUS_MAX);
+        count = fdinfo_read("/proc", pids, tree_list_members(pids, PIDS_MAX), uses, GPUS_MAX);
     return report(uses, count, interrupted);
 }

@@ -9,8 +9,9 @@
 /* For a run whose tasks have owners of their own. */
 enum child_tick watch_run(bool interrupted);
 
-/* The same for ctest, which is ended if the daemon is, as each test would wait for it in turn. */
-enum child_tick watch_ctest(bool interrupted);
+/* The same for a runner, which is ended if the daemon is, as each test would wait for it in turn.
+ */
+enum child_tick watch_runner(bool interrupted);
 
 /* For the supervisor's own task, whose DRM memory it reports too. */
 enum child_tick watch_task(bool interrupted);

@@ -24,17 +24,24 @@
 #define ENV_PIN "GPUGATE_PIN"
 #define ENV_DRI_PRIME "GPUGATE_DRI_PRIME"
 #define ENV_NO_RERUN "GPUGATE_NO_RERUN"
+#define ENV_RETRY_ALONE "GPUGATE_RETRY_ALONE"
+#define ENV_REPLAY "GPUGATE_REPLAY"
 #define ENV_NO_FORK "GPUGATE_NO_FORK"
 #define ENV_NO_COMPILE_AHEAD "GPUGATE_NO_COMPILE_AHEAD"
 #define ENV_QUIET "GPUGATE_QUIET"
 #define ENV_PROGRAM "GPUGATE_PROGRAM"
 #define ENV_LIBRARY "GPUGATE_LIBRARY"
 #define ENV_PLUGIN_DIR "GPUGATE_PLUGIN_DIR"
-#define ENV_JAX_CHANGED "GPUGATE_JAX_CHANGED"
+#define ENV_ALSO_SET "GPUGATE_ALSO_SET" /* the names of gpugate's variables that lack the prefix \
+                                         */
+#define ENV_SHIM "GPUGATE_SHIM"
 #define ENV_SHARD "GPUGATE_SHARD"
 #define ENV_SHARD_HISTORY "GPUGATE_SHARD_HISTORY"
 #define ENV_SHARD_FOLDER "GPUGATE_SHARD_FOLDER"
 #define ENV_SHARD_COLLECTS "GPUGATE_SHARD_COLLECTS"
+
+/* A supervisor keeps those in a memfd of this name, for descendants that have lost them. */
+#define ENV_FILE_NAME "gpugate-variables"
 
 /* For gpugate's own tests: the daemon aborts if the core breaks one of its guarantees. */
 #define ENV_CHECK_INVARIANTS "GPUGATE_CHECK_INVARIANTS"

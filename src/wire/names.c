@@ -19,6 +19,7 @@ static const char *const names[] = {
     [GPUGATE_VERDICT_FAULT] = "GPU fault",
     [GPUGATE_VERDICT_KERNEL_LIMIT] = "kernel limit",
     [GPUGATE_VERDICT_WRONG_TARGET] = "wrong target",
+    [GPUGATE_VERDICT_CANCELLED] = "cancelled",
 };
 
 const char *verdict_name(enum gpugate_verdict verdict)

@@ -29,16 +29,19 @@ enum wire_type {
     /* RUN, OUTER_RUN, OWN_LANE, LANE..., FLAGS (wire_lane_flag), NAME, PROJECT, and the task
      * options: MAX_WAIT_MS, LIMIT, WORKSPACE_BYTES -> LANE, NESTED */
     WIRE_JOIN = 3,
-    /* NAME, FLAGS (GPUGATE_TASK_* and wire_task_flag), SHARED_BYTES, the task options -> ATTEMPT,
-     * COUNT (of the earlier attempts that ran), LAST (the attempt is to end all shared fixtures),
+    /* NAME, FLAGS (GPUGATE_TASK_* and wire_task_flag), SHARED_BYTES, RETRY (the name of a task that
+     * failed, if this is the retry of a part of it), the task options -> ATTEMPT, COUNT (of the
+     * earlier attempts that ran), LAST (the attempt is to end all shared fixtures), RETRY,
      * NEEDS_START; for a rerun alone, FLAGS (for reserving everything) and GPU... (where the last
      * attempt ran) */
     WIRE_TASK_BEGIN = 4,
-    /* OUTCOME, TEXT (of the failure), FINAL, FLAGS (WIRE_TASK_LEAVES_SERVER, of the processes so
-     * far) -> the verdict if the attempt ended at once: VERDICT, AGAIN, MOVE, DENIED, WAITED_MS,
-     * BYTES (the peak), TEXT (advice) */
+    /* OUTCOME, TEXT (of the failure), FINAL, CANCELLED, RETRY (the runner counts it as a failure),
+     * FLAGS (WIRE_TASK_LEAVES_SERVER, of the processes so far), RECENT_BYTES (1 to have it) -> the
+     * verdict if the attempt ended at once: VERDICT, AGAIN, MOVE, DENIED, WAITED_MS, BYTES (the
+     * peak), TEXT (advice), RETRY; and RECENT_BYTES */
     WIRE_TASK_CHECK = 5,
-    /* The fields of TASK_CHECK, FRAMEWORK_BYTES, COMPILE_MS, SHARED_BYTES -> the verdict */
+    /* The fields of TASK_CHECK, FLAGS (WIRE_TASK_PARTS_JUDGED), FRAMEWORK_BYTES, COMPILE_MS,
+     * SHARED_BYTES -> the verdict */
     WIRE_TASK_END = 6,
     /* KIND, FLAGS (wire_request_flag), REFUSALS, and AMOUNT... or a CHOICE -> ANSWER, TEXT; if
      * granted, BYTES (the reservation of the task, inside which nobody need ask), and for a CHOICE,
@@ -52,7 +55,7 @@ enum wire_type {
     /* -> JSON */
     WIRE_STATUS = 10,
     /* JSON (1 to have it) -> TEXT, JSON, WAITED_MS (while anything in the run waited), COUNT (of
-     * requests from the gate) */
+     * requests from the gate), TESTS, UNFOLLOWED, JUDGED */
     WIRE_RUN_SUMMARY = 11,
     /* Ends every wait in the client's run. */
     WIRE_INTERRUPT = 12,
@@ -164,13 +167,23 @@ enum wire_tag {
     WIRE_TAG_AUDIENCE = 61,  /* a token of the compile workers that were forked for one tuning */
     WIRE_TAG_OWN_COMPILES = 62, /* none of the group's kernels is to be compiled ahead */
     WIRE_TAG_RENDER_MINOR = 63, /* one for each GPU that KFD has, in its order */
+    WIRE_TAG_RETRY =
+        64, /* in a reply, the attempt is the retry of a failure, or with AGAIN the next */
+    WIRE_TAG_RECENT_BYTES = 65, /* the task's peak since this was last asked for */
+    WIRE_TAG_CANCELLED = 66,    /* the user has ended the attempt */
+    WIRE_TAG_TESTS = 67,        /* how many tests shims have run for this very run */
+    WIRE_TAG_UNFOLLOWED = 68, /* how many programs that had no supervisor were queued, or refused */
+    WIRE_TAG_JUDGED = 69,     /* how many attempts their supervisors have ended */
 };
 
 /* These share a field with GPUGATE_TASK_*. */
 enum wire_task_flag {
-    WIRE_TASK_IN_GROUP = 256,      /* the test shares its process with its group, by request */
-    WIRE_TASK_TEARDOWN = 512,      /* of the shared fixtures of the named test, which has ended */
-    WIRE_TASK_LEAVES_SERVER = 1024 /* processes that outlive the task may serve later ones */
+    WIRE_TASK_IN_GROUP = 256,       /* the test shares its process with its group, by request */
+    WIRE_TASK_TEARDOWN = 512,       /* of the shared fixtures of the named test, which has ended */
+    WIRE_TASK_LEAVES_SERVER = 1024, /* processes that outlive the task may serve later ones */
+    WIRE_TASK_RETRIES = 2048,       /* a failure is to be retried, once and alone */
+    WIRE_TASK_IS_RETRY = 4096,      /* only in HELLO: the attempt is that retry */
+    WIRE_TASK_PARTS_JUDGED = 8192,  /* only in TASK_END: its tests get their own verdicts */
 };
 
 enum wire_lane_flag {

@@ -82,6 +82,7 @@ void lane_retire_later(struct core_lane *lane)
 void task_set_flags(struct core_lane *lane, unsigned flags)
 {
     lane->task.rerunnable = flags & GPUGATE_TASK_RERUNNABLE;
+    lane->task.retries = flags & WIRE_TASK_RETRIES;
     lane->task.in_group = flags & WIRE_TASK_IN_GROUP;
     lane->task.is_teardown = (flags & WIRE_TASK_TEARDOWN) && lane_is_worker(lane);
     lane->runs_tests = lane_is_worker(lane) ||

@@ -220,6 +220,7 @@ struct retry {
 
     /* What the task has been rerun for */
     int foreign_reruns;
+    uint64_t retry_of; /* the key of the task whose failure is retried, or 0 */
     bool met_reset;
     bool met_untracked; /* it now waits for every other task to end, whatever that holds */
     bool met_drift;     /* it is now given the driver's own figures for free memory */
@@ -235,7 +236,8 @@ struct evidence {
     bool untracked_over_limit;  /* its untracked memory has passed that limit */
     bool refused_quarantine;    /* it needed a quarantined GPU, and could not move */
     bool left_to_driver;        /* a request went to the driver with no room left... */
-    bool refused_beside_floors; /* ...and another lane's floor was still there */
+    bool refused_beside_floors; /* ...and another lane's floor was still there... */
+    bool refused_beside_own;    /* ...or other processes of the task held memory */
     bool suite_is_judged;       /* it last ran a suite, whose tests have had their own verdicts */
     int64_t refused_bytes; /* what it would have held, at the latest request left to the driver */
     int64_t need_bytes;    /* the least of those that the driver did refuse */
@@ -268,10 +270,12 @@ struct kernel_use {
  */
 struct usage {
     int64_t first_bytes, peak_bytes, held_bytes;
+    int64_t recent_bytes; /* the peak since the task's supervisor last asked */
     int64_t wanted_bytes; /* the peak, had every request been granted */
     double held_byte_ms, compile_byte_ms;
     int64_t running_ms, waited_ms, compile_ms;
-    double shared_ms;   /* the most that other tasks on the GPU can have added to running_ms */
+    double shared_ms; /* the most that other tasks on the GPU can have added to running_ms */
+    int64_t waited_for_ms[CORE_WAIT_KINDS];
     int64_t blocked_ms; /* the part of waited_ms that came after the task had started */
     int64_t counted_ms; /* when a wait of the task's suite was last added to waited_ms */
     struct core_sample *samples;
@@ -305,6 +309,7 @@ struct core_task {
     int64_t void_ms; /* since when no outcome could make the attempt count, or 0 */
 
     bool rerunnable;
+    bool retries;       /* see WIRE_TASK_RETRIES */
     bool in_group;      /* see WIRE_TASK_IN_GROUP */
     bool is_teardown;   /* see WIRE_TASK_TEARDOWN */
     bool in_exit;       /* the teardown is that of a worker that has been told to exit */
@@ -448,8 +453,12 @@ struct core_run {
     struct list lost_lanes;
     struct map retries;
 
+    struct map companies; /* see company.h */
+
     /* For the summary */
     struct core_stats stats;
+    int64_t shim_tests; /* of this run itself */
+    int64_t peak_bytes[CORE_GPUS_MAX];
     int64_t counted_ms; /* when stats.queued_ms was last advanced */
     int64_t worked_ms;  /* and stats.work.span_ms */
     struct core_leak leaks[LEAKS_NAMED];

@@ -80,6 +80,23 @@ void rerun_with_teardown(struct judgement *judgement)
     discard(judgement, judgement->info.move);
 }
 
+bool rerun_failure(struct judgement *judgement)
+{
+    enum gpugate_verdict verdict = judgement->info.verdict;
+
+    if (!judgement->task->retries || judgement->seen->suite_is_judged ||
+        verdict == GPUGATE_VERDICT_CANCELLED)
+        return false;
+    judgement->retry.retry_of = judgement->task->origin.key;
+    judgement->retry.isolation = ISOLATION_FRESH;
+    judgement->retry.alone_gpus = task_gpus(judgement->core, judgement->lane);
+    discard(judgement, false);
+    judgement->info.verdict = verdict;
+    judgement->info.cause = CAUSE_NONE;
+    judgement->info.denied = false;
+    return true;
+}
+
 void rerun_victim(struct judgement *judgement)
 {
     const struct core_task *task = judgement->task;

@@ -38,6 +38,9 @@ bool rerun_with_more_room(struct judgement *judgement);
 /* The test before a void teardown runs again as it would alone, and then ends its fixtures. */
 void rerun_with_teardown(struct judgement *judgement);
 
+/* The retry that the user has asked for. The failure keeps its verdict, though it is discarded. */
+bool rerun_failure(struct judgement *judgement);
+
 void rerun_victim(struct judgement *judgement);
 bool rerun_alone(struct judgement *judgement);
 bool rerun_after_reset(struct judgement *judgement, enum wire_failure_kind failure_kind);

@@ -28,11 +28,14 @@ enum wire_failure_kind verdict_failure_kind(const struct core_lane *lane,
     return result->failure_kind || !lane_is_one_shot(lane) ? result->failure_kind : seen->gate_saw;
 }
 
-enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outcome)
+enum gpugate_verdict verdict_of_result(const struct core_task_result *result)
 {
-    if (outcome == GPUGATE_OUTCOME_SKIPPED)
+    if (result->is_cancelled)
+        return GPUGATE_VERDICT_CANCELLED;
+    if (result->outcome == GPUGATE_OUTCOME_SKIPPED)
         return GPUGATE_VERDICT_SKIPPED;
-    return outcome == GPUGATE_OUTCOME_PASSED ? GPUGATE_VERDICT_PASSED : GPUGATE_VERDICT_FAILED;
+    return result->outcome == GPUGATE_OUTCOME_PASSED ? GPUGATE_VERDICT_PASSED
+                                                     : GPUGATE_VERDICT_FAILED;
 }
 
 static void set_verdict(struct judgement *judgement, enum gpugate_verdict verdict,
@@ -79,6 +82,8 @@ static void judge_out_of_memory(struct judgement *judgement)
                     judgement->task->rerunnable ? GPUGATE_VERDICT_FAILED
                                                 : GPUGATE_VERDICT_CROWDED_OUT,
                     cause);
+    else if (judgement->lane->kind == LANE_UNSUPERVISED && judgement->seen->refused_beside_own)
+        set_verdict(judgement, GPUGATE_VERDICT_FAILED, CAUSE_OWN_PROCESSES);
     else
         set_verdict(judgement, GPUGATE_VERDICT_TOO_LARGE,
                     judgement->seen->left_to_driver ? CAUSE_NEED : CAUSE_UNTRACKED_NEED);
@@ -118,7 +123,9 @@ static void judge_failure(struct judgement *judgement, enum wire_failure_kind fa
     else if (lane->refusal == WIRE_DEADLOCKED)
         set_verdict(judgement, GPUGATE_VERDICT_CROWDED_OUT, CAUSE_DEADLOCK);
     else if (lane->refusal != WIRE_GRANTED && memory_or_none)
-        set_verdict(judgement, GPUGATE_VERDICT_FAILED,
+        set_verdict(judgement,
+                    lane->refusal == WIRE_INTERRUPTED ? GPUGATE_VERDICT_CANCELLED
+                                                      : GPUGATE_VERDICT_FAILED,
                     lane->refusal == WIRE_EXPIRED ? CAUSE_EXPIRED : CAUSE_NONE);
     else if (failure_kind == WIRE_FAILURE_KERNEL_LIMIT)
         set_verdict(judgement, GPUGATE_VERDICT_KERNEL_LIMIT, CAUSE_KERNEL);
@@ -210,6 +217,18 @@ static void note_rerun(struct judgement *judgement, bool is_lost)
         judgement->info.cause = CAUSE_RERUN;
 }
 
+/* A retry that does not fail is always told of, since it can hide a fault of the test's own. */
+static void note_retry(struct judgement *judgement, bool is_failure)
+{
+    struct core_verdict_info *info = &judgement->info;
+
+    if (!is_failure && !info->denied)
+        info->cause = CAUSE_PASSED_ALONE;
+    else if (!info->cause)
+        info->cause = CAUSE_FAILED_ALONE;
+    info->company = map_get(&judgement->lane->run->companies, judgement->task->origin.retry_of);
+}
+
 static void add_facts(struct judgement *judgement)
 {
     const struct core *core = judgement->core;
@@ -238,6 +257,8 @@ static void judge(struct judgement *judgement, const struct core_task_result *re
     const struct core_lane *lane = judgement->lane;
     enum wire_failure_kind failure_kind = verdict_failure_kind(lane, result);
 
+    if (result->is_cancelled)
+        return;
     if (lane->state == LANE_ABORTING && !result->is_final) {
         if (!rerun_for_answers(judgement, GPUGATE_OUTCOME_PASSED))
             rerun_victim(judgement);
@@ -254,7 +275,10 @@ static void judge(struct judgement *judgement, const struct core_task_result *re
         return;
     note_denial(judgement);
     note_doubt(judgement);
-    note_rerun(judgement, result->is_lost);
+    if (judgement->task->origin.retry_of)
+        note_retry(judgement, result->is_failure);
+    else if (!result->is_failure || !rerun_failure(judgement))
+        note_rerun(judgement, result->is_lost);
 }
 
 struct core_verdict_info verdict_judge(const struct core *core, const struct core_lane *lane,
@@ -267,8 +291,7 @@ struct core_verdict_info verdict_judge(const struct core *core, const struct cor
         .task = task,
         .seen = &task->evidence,
         .may_rerun = task->rerunnable && !result->is_final && !task->evidence.suite_is_judged,
-        .info = {.verdict = verdict_of_outcome(result->outcome),
-                 .waited_ms = task->usage.waited_ms},
+        .info = {.verdict = verdict_of_result(result), .waited_ms = task->usage.waited_ms},
         .retry = task->origin,
     };
 
@@ -277,6 +300,7 @@ struct core_verdict_info verdict_judge(const struct core *core, const struct cor
     judge(&judgement, result);
     if (judgement.info.again && task->is_teardown)
         rerun_with_teardown(&judgement);
+    judgement.info.is_retry = judgement.retry.retry_of;
     add_facts(&judgement);
     *retry = judgement.retry;
     return judgement.info;

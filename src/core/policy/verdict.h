@@ -3,7 +3,7 @@
 #include "core/ledger/model.h"
 
 /* The verdict of a task about which the core knows nothing. */
-enum gpugate_verdict verdict_of_outcome(enum gpugate_outcome outcome);
+enum gpugate_verdict verdict_of_result(const struct core_task_result *result);
 
 /* The kind of an attempt's failure. What the gate saw goes before what the failure's text says. */
 enum wire_failure_kind verdict_failure_kind(const struct core_lane *lane,

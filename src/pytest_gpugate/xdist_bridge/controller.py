@@ -58,6 +58,10 @@ class Controller:
         if not config.pluginmanager.has_plugin("dsession"):
             return
         if reason := _reason_not_to_schedule(config):
+            if config.pluginmanager.has_plugin("gpugate-replay"):
+                raise pytest.UsageError(
+                    f"gpugate: --replay cannot order the tests, because {reason}"
+                )
             self._summary.notes.append(
                 f"tests were gated, but not ordered and no worker was retired, because {reason}"
             )

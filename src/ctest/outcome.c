@@ -1,0 +1,38 @@
+#include "ctest/outcome.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "ctest/match.h"
+
+/* Each of the patterns comes with a '|' before it. */
+static bool output_matches(int fd, const char *patterns)
+{
+    static struct match match;
+    static char piece[MATCH_WINDOW_BYTES];
+    ssize_t length;
+
+    if (!patterns || match_open(&match, patterns + 1) < 0)
+        return false;
+    for (off_t at = 0; (length = pread(fd, piece, sizeof piece, at)) > 0; at += length)
+        match_feed(&match, piece, (size_t)length);
+    if (match.length && match.text[match.length - 1] != '\n')
+        match_feed(&match, "\n", 1);
+    match_close(&match);
+    return match.found;
+}
+
+bool outcome_is_failure(const struct shim_env *test, int status, struct output *output)
+{
+    int fd = memfd_create("gpugate-output", MFD_CLOEXEC);
+
+    if (test->pass_patterns || test->fail_patterns || test->skip_patterns)
+        output_release(output, fd);
+
+    bool skips = status == test->skip_status || output_matches(fd, test->skip_patterns);
+    bool succeeds = (test->pass_patterns ? output_matches(fd, test->pass_patterns) : !status) &&
+                    !output_matches(fd, test->fail_patterns);
+
+    close(fd);
+    return !skips && succeeds == test->will_fail;
+}
