@@ -19,7 +19,7 @@
 #include "util/json_get.h"
 #include "util/xalloc.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2 /* version 1 had links in place of path files */
 #define KEPT_SECONDS (30 * 24 * 3600)
 #define ID_DIGITS_MAX 15
 #define LOCK_RETRY_MS 20
@@ -32,7 +32,14 @@ struct path submission_path(const struct submission *submission, const char *nam
 
 struct path submission_log_path(const char *folder, size_t job)
 {
-    return path_format("%s/logs/%zu.log", folder, job + 1);
+    struct path logs = path_format("%s/logs", folder);
+    struct stat status;
+    bool is_path_file = stat(logs.text, &status) == 0 && S_ISREG(status.st_mode);
+    char *elsewhere = is_path_file ? files_get_path(logs.text) : NULL;
+    struct path path = path_format("%s/%zu.log", elsewhere ? elsewhere : logs.text, job + 1);
+
+    free(elsewhere);
+    return path;
 }
 
 static int find_submissions_folder(char **parent)
@@ -53,17 +60,9 @@ static int64_t id_in(const char *text)
     return max64(0, digits_parse(text, ID_DIGITS_MAX));
 }
 
-/* The caller frees the target. NULL if there is no such link. */
-static char *target_of(const char *link)
-{
-    char target[PATH_MAX] = "";
-
-    return readlink(link, target, sizeof target - 1) > 0 ? xstrdup(target) : NULL;
-}
-
 static bool came_from(const char *parent, int64_t id, const char *cwd)
 {
-    char *origin = target_of(path_format("%s/%" PRId64 "/cwd", parent, id).text);
+    char *origin = files_get_path(path_format("%s/%" PRId64 "/cwd", parent, id).text);
     bool same = origin && strcmp(origin, cwd) == 0;
 
     free(origin);
@@ -144,12 +143,11 @@ static int fill_folder(struct submission *submission)
     int fd = open(submission->folder, O_PATH | O_CLOEXEC);
     int rc = 0;
 
-    if (fd < 0 || mkdirat(fd, "logs", 0700) < 0 || mkfifoat(fd, "control", 0600) < 0 ||
-        symlinkat(submission->cwd, fd, "cwd") < 0)
+    if (fd < 0 || mkdirat(fd, "logs", 0700) < 0 || mkfifoat(fd, "control", 0600) < 0)
         rc = error_system("cannot write in %s", submission->folder);
     if (fd >= 0)
         close(fd);
-    if (rc < 0 ||
+    if (rc < 0 || (rc = files_put_path(submission_path(submission, "cwd").text, submission->cwd)) ||
         (rc =
              files_write(submission_path(submission, "jobs.jsonl").text, write_jobs, submission)) ||
         (rc = files_put(submission_path(submission, "journal.jsonl").text, "")) ||
@@ -225,14 +223,15 @@ static int check_job_count(const struct submission *submission, size_t job_count
 
 static int read_folder(struct submission *submission)
 {
-    struct path link = submission_path(submission, "cwd");
     size_t job_count;
+
+    submission->junit = files_get_path(submission_path(submission, "junit").text);
+
     int rc = read_header(submission, &job_count);
 
-    submission->junit = target_of(submission_path(submission, "junit").text);
     submission->graph.may_be_empty = submission->shard;
-    if (rc == 0 && !(submission->cwd = target_of(link.text)))
-        rc = error_system("cannot read %s", link.text);
+    if (rc == 0 && !(submission->cwd = files_get_path(submission_path(submission, "cwd").text)))
+        rc = GPUGATE_ESTORE;
     if (rc == 0)
         rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);
     if (rc == 0)
@@ -276,7 +275,7 @@ int submission_keep_junit(struct submission *submission, const char *path)
 
     free(submission->junit);
     submission->junit = files_absolute(path);
-    return files_link(submission_path(submission, "junit").text, submission->junit);
+    return files_put_path(submission_path(submission, "junit").text, submission->junit);
 }
 
 void submission_close(struct submission *submission)
@@ -316,6 +315,18 @@ static bool is_expired(const struct submission *submission)
     return old && !submission_has_runner(submission);
 }
 
+static void replace_link(const struct submission *submission, const char *name)
+{
+    struct path file = submission_path(submission, name);
+    struct stat status;
+    bool is_link = lstat(file.text, &status) == 0 && S_ISLNK(status.st_mode);
+    char *path = is_link ? files_get_path(file.text) : NULL;
+
+    if (path)
+        files_put_path(file.text, path);
+    free(path);
+}
+
 void submission_prune(void)
 {
     struct submission old = {0};
@@ -324,8 +335,12 @@ void submission_prune(void)
 
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         name_folder(&old, parent, id_in(entry->d_name));
-        if (old.id && is_expired(&old))
+        if (old.id && is_expired(&old)) {
             submission_remove(&old);
+        } else if (old.id) {
+            replace_link(&old, "cwd");
+            replace_link(&old, "junit");
+        }
     }
     if (folder)
         closedir(folder);

@@ -2,18 +2,19 @@
  * A submission is a numbered folder in its user's state folder, which nobody else may read:
  *
  *     submission.json  the format's version, the number of jobs, and the options for them all
- *     cwd              a link to the folder that it was submitted from
- *     junit            a link to where the JUnit is to go, if anywhere
+ *     cwd              a path file (util/files.h): the folder that it was submitted from
+ *     junit            a path file: where the JUnit is to go, if anywhere
  *     jobs.jsonl       the jobs, one on each line
  *     journal.jsonl    see journal.h; its lock is held by the runner and its supervisors
  *     control          a FIFO that the runner reads, and by which others see that there is one
  *     runner.log       the runner's own messages
- *     logs/N.log       the output of job N, counted from 1, if it had any
+ *     logs/N.log       the output of job N, counted from 1, if it had any. On a Slurm node,
+ *                      logs is a path file that names the folder
  *
  * One for Slurm also has:
  *
  *     history.jsonl    what its shards are balanced by, and begin with
- *     spool            while Slurm has work of it, a link to the folder of slurm/spool.h
+ *     spool            while Slurm has work of it, a path file: the folder of slurm/spool.h
  *     arrays.json      meanwhile, each shard's latest job array
  *     learned.jsonl    the records that its shards have brought back
  *     reports/N/       for a command: the receipts and the JUnit of shard N
@@ -66,7 +67,10 @@ int submission_open_journal(struct submission *submission);
 void submission_close(struct submission *submission);
 void submission_remove(const struct submission *submission);
 
-/* Removes the user's submissions in which nothing has happened for 30 days. */
+/*
+ * Removes the user's submissions in which nothing has happened for 30 days. In the others, replaces
+ * the links of version 0.1.0 by path files.
+ */
 void submission_prune(void);
 
 struct path submission_path(const struct submission *submission, const char *name);

@@ -147,6 +147,39 @@ int files_put(const char *path, const char *text)
     return files_write(path, write_text, text);
 }
 
+/* files_put() would write through a link, so the file is made beside its place and moved there. */
+int files_put_path(const char *file, const char *path)
+{
+    struct path draft = path_format("%s.%d.new", file, (int)getpid());
+    int rc = files_put(draft.text, path);
+
+    if (rc < 0)
+        return rc;
+    rmdir(file);
+    if (rename(draft.text, file) < 0) {
+        rc = error_system("cannot write %s", file);
+        unlink(draft.text);
+    }
+    return rc;
+}
+
+char *files_get_path(const char *file)
+{
+    char path[PATH_MAX] = "";
+    ssize_t length = readlink(file, path, sizeof path - 1);
+    int fd = length < 0 ? open(file, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+
+    if (fd >= 0)
+        length = read(fd, path, sizeof path - 1);
+    if (length < 0)
+        error_describe_errno("cannot read %s", file);
+    else if (*path != '/')
+        error_describe("%s is damaged: it holds no absolute path", file);
+    if (fd >= 0)
+        close(fd);
+    return *path == '/' ? xstrdup(path) : NULL;
+}
+
 static int append_from(int from_fd, int64_t *offset, const char *to)
 {
     if (lseek(from_fd, 0, SEEK_END) <= *offset)

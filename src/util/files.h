@@ -32,6 +32,16 @@ void files_make_parents(const char *path);
 /* Makes `path` a symbolic link to `target`, replacing whatever is there. */
 int files_link(const char *path, const char *target);
 
+/*
+ * A path file holds the path of another file, and nothing else. It serves where a link would,
+ * because its folder may lie inside the user's project, where pytest and other tools follow links.
+ * Writing one replaces a file, a link or an empty folder.
+ */
+int files_put_path(const char *file, const char *path);
+
+/* Also reads a link, which is what version 0.1.0 stored. NULL, with a message, on failure. */
+char *files_get_path(const char *file);
+
 /* Follows no link. */
 void files_remove_tree(const char *path);
 
