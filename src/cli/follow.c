@@ -11,6 +11,7 @@
 #include "jobs/results.h"
 #include "jobs/shard_results.h"
 #include "supervise/child.h"
+#include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/environment.h"
 #include "util/error.h"
@@ -81,19 +82,31 @@ static void show_new_results(struct submission *submission, int log_fd, bool las
     for (size_t job; journal_read(&submission->journal, &job);)
         if (is_worth_a_line(submission->journal.results[job].state, columns))
             results_write_result(stdout, submission, job, results_ended(&submission->journal));
-    if (columns && !last)
-        results_write_progress(stdout, submission, columns);
+    if (columns && !last) {
+        char *progress = results_progress(&submission->journal);
+
+        printf("%.*s", columns, progress);
+        free(progress);
+    }
     fflush(stdout);
 }
 
-static void await_end(struct submission *submission, const struct follow_options *options)
+static int64_t time_left_ms(const struct follow_options *options)
+{
+    return options->deadline_ms ? max64(0, options->deadline_ms - clock_now_ms()) : INT64_MAX;
+}
+
+/* False if the deadline came first. */
+static bool await_end(struct submission *submission, const struct follow_options *options)
 {
     int runner_fd = submission_reach_runner(submission);
     int log_fd = open(submission_path(submission, "runner.log").text, O_RDONLY | O_CLOEXEC);
     bool cancelled = false;
+    bool ended = false;
 
-    for (bool ended = false; !ended;) {
-        ended = submission_await_runner(runner_fd, POLL_MS);
+    for (bool last = false; !last;) {
+        ended = submission_await_runner(runner_fd, (int)min64(POLL_MS, time_left_ms(options)));
+        last = ended || !time_left_ms(options);
         if (caught_signal && !cancelled && !ended) {
             submission_cancel(runner_fd, SUBMISSION_ALL_JOBS);
             cancelled = true;
@@ -102,13 +115,14 @@ static void await_end(struct submission *submission, const struct follow_options
             descriptors_copy(log_fd, STDERR_FILENO);
             journal_catch_up(&submission->journal);
         } else {
-            show_new_results(submission, log_fd, ended);
+            show_new_results(submission, log_fd, last);
         }
     }
     if (log_fd >= 0)
         close(log_fd);
     if (runner_fd >= 0)
         close(runner_fd);
+    return ended;
 }
 
 int follow_clear_junit(const char *path)
@@ -165,6 +179,33 @@ static bool show_results(const struct submission *submission, bool as_json)
     return is_complete;
 }
 
+/*
+ * The runner writes its own JUnit after the last result, perhaps to the same path. If that result
+ * has come meanwhile, the partial report may have replaced the runner's, and so is written again.
+ */
+static int write_partial_junit(struct submission *submission, const char *path)
+{
+    int rc = follow_write_junit(submission, path);
+
+    journal_catch_up(&submission->journal);
+    if (rc < 0 || strcmp(path, "-") == 0 ||
+        results_ended(&submission->journal) < submission->journal.count)
+        return rc;
+    return follow_write_junit(submission, path);
+}
+
+static int give_up(struct submission *submission, const char *junit)
+{
+    char *progress = results_progress(&submission->journal);
+
+    log_line("submission %" PRId64 " is still running: %s", submission->id, progress);
+    free(progress);
+
+    int rc = junit ? write_partial_junit(submission, junit) : 0;
+
+    return rc < 0 ? rc : EXIT_TIMED_OUT;
+}
+
 int follow(struct submission *submission, const struct follow_options *options)
 {
     const struct journal *journal = &submission->journal;
@@ -173,10 +214,12 @@ int follow(struct submission *submission, const struct follow_options *options)
         catch_signals();
     else if (!options->json)
         show_past(submission);
-    await_end(submission, options);
 
+    bool ended = await_end(submission, options);
     bool is_complete = show_results(submission, options->json);
 
+    if (!ended)
+        return give_up(submission, options->junit);
     if (results_ended(journal) < journal->count || journal->counts[JOB_LOST])
         log_line("%s; `gpugate submit --resume %" PRId64 "` runs the rest",
                  journal->counts[JOB_LOST] ? "work was lost" : "the runner ended early",

@@ -6,10 +6,11 @@
 struct follow_options {
     const char *junit; /* a path, or NULL */
     bool json;
-    bool owns; /* a signal that would end this process cancels the submission first */
+    bool owns;           /* a signal that would end this process cancels the submission first */
+    int64_t deadline_ms; /* by clock_now_ms(), or 0 to wait for ever */
 };
 
-/* Returns the exit status, or an error. */
+/* Returns the exit status, or an error. At the deadline, reports the results so far. */
 int follow(struct submission *submission, const struct follow_options *options);
 
 /* Checks the path, and removes an earlier run's file: this run may end before it writes one. */

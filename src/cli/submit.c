@@ -201,7 +201,9 @@ static int start(const struct cli_arguments *arguments, struct submission *submi
     if (waits) {
         log_line("submission %" PRId64, submission->id);
         junit = receipt->report ? receipt->report : junit;
-        return follow(submission, &(struct follow_options){junit, arguments->values[JSON], true});
+        return follow(submission, &(struct follow_options){.junit = junit,
+                                                           .json = arguments->values[JSON],
+                                                           .owns = true});
     }
     if (arguments->values[JSON])
         cli_print_json(json_pack("{sI}", "id", (json_int_t)submission->id));

@@ -29,6 +29,11 @@ static int find_address(struct address *address)
     return rc;
 }
 
+static struct path lock_path(const struct address *address)
+{
+    return path_format("%s.lock", address->path);
+}
+
 static int already_running(const struct address *address)
 {
     return error_set(GPUGATE_EDAEMON, "a daemon is already running at %s", address->path);
@@ -79,7 +84,7 @@ int lock_claim(struct daemon_lock *lock, struct address *address)
     if (rc < 0)
         return rc;
 
-    int fd = take_lock(path_format("%s.lock", address->path).text, address);
+    int fd = take_lock(lock_path(address).text, address);
 
     if (fd < 0)
         return fd;
@@ -108,6 +113,27 @@ int lock_inherit(struct daemon_lock *lock, struct address *address, int listener
         return fd;
     adopt_lock(lock, fd, false);
     return 0;
+}
+
+int lock_inspect(const struct address *address)
+{
+    struct path path = lock_path(address);
+    struct stat status;
+
+    if (lstat(path.text, &status) < 0)
+        return errno == ENOENT ? LOCK_ABSENT : error_system("cannot examine %s", path.text);
+    if (status.st_uid != geteuid())
+        return LOCK_OF_ANOTHER_USER;
+
+    int fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
+    int state = LOCK_FREE;
+
+    if (fd < 0)
+        return error_system("cannot open %s", path.text);
+    if (flock(fd, LOCK_SH | LOCK_NB) < 0)
+        state = errno == EWOULDBLOCK ? LOCK_HELD : error_system("cannot lock %s", path.text);
+    close(fd);
+    return state;
 }
 
 void lock_leave(struct daemon_lock *lock, const struct address *address, bool clients_remain)

@@ -16,5 +16,15 @@ int lock_claim(struct daemon_lock *lock, struct address *address);
 int lock_inherit(struct daemon_lock *lock, struct address *address, int listener_fd,
                  const char *state_folder);
 
+enum lock_state {
+    LOCK_ABSENT, /* no daemon has ever made a socket there */
+    LOCK_FREE,
+    LOCK_HELD,
+    LOCK_OF_ANOTHER_USER,
+};
+
+/* Returns the state of the address's lock, or an error. Unlike connecting, this starts nothing. */
+int lock_inspect(const struct address *address);
+
 /* With `clients_remain`, the next daemon will wait for them. */
 void lock_leave(struct daemon_lock *lock, const struct address *address, bool clients_remain);

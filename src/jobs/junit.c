@@ -34,8 +34,9 @@ static void write_failure(FILE *out, const struct submission *submission, size_t
 
     fprintf(out, "      <%s", element_for(result->state));
     xml_write_attribute(out, "type", job_state_names[result->state]);
-    xml_write_attribute(out, "message",
-                        job_has_ended(result->state) ? cause : "its runner ended first");
+    xml_write_attribute(
+        out, "message",
+        job_has_ended(result->state) ? cause : "it had not ended when this report was written");
     fputc('>', out);
     xml_write_text(out, log, length);
     fprintf(out, "</%s>\n", element_for(result->state));

@@ -104,21 +104,28 @@ void results_write_result(FILE *out, const struct submission *submission, size_t
         write_log_end(out, submission, job);
 }
 
-void results_write_progress(FILE *out, const struct submission *submission, int columns)
+char *results_progress(const struct journal *journal)
 {
-    const struct journal *journal = &submission->journal;
-    char *line = xformat("[%zu/%zu] %zu compiling, %zu running or queued for a GPU, %zu failed",
-                         results_ended(journal), journal->count, journal->counts[JOB_COMPILING],
-                         journal->counts[JOB_RUNNING], journal_failures(journal));
+    return xformat("[%zu/%zu] %zu compiling, %zu running or queued for a GPU, %zu failed",
+                   results_ended(journal), journal->count, journal->counts[JOB_COMPILING],
+                   journal->counts[JOB_RUNNING], journal_failures(journal));
+}
 
-    fprintf(out, "%.*s", columns, line);
-    free(line);
+void results_write_counts(FILE *out, const struct journal *journal)
+{
+    size_t unfinished = journal->count - results_ended(journal);
+
+    fprintf(out, "%zu passed", journal->counts[JOB_PASSED]);
+    for (int state = JOB_FAILED; state < JOB_STATES; state++)
+        if (journal->counts[state])
+            fprintf(out, ", %zu %s", journal->counts[state], job_state_names[state]);
+    if (unfinished)
+        fprintf(out, ", %zu unfinished", unfinished);
 }
 
 void results_write_summary(FILE *out, const struct submission *submission)
 {
     const struct journal *journal = &submission->journal;
-    size_t unfinished = journal->count - results_ended(journal);
     int64_t waited_ms = 0;
     int64_t reruns = 0;
 
@@ -130,29 +137,30 @@ void results_write_summary(FILE *out, const struct submission *submission)
         if (job_has_failed(journal->results[job].state))
             write_line(out, submission, job);
     }
-    fprintf(out, "%zu %s%s: %zu passed", journal->count,
-            submission->slurm.is_command ? "shard" : "job", journal->count == 1 ? "" : "s",
-            journal->counts[JOB_PASSED]);
-    for (int state = JOB_FAILED; state < JOB_STATES; state++)
-        if (journal->counts[state])
-            fprintf(out, ", %zu %s", journal->counts[state], job_state_names[state]);
-    if (unfinished)
-        fprintf(out, ", %zu unfinished", unfinished);
+    fprintf(out, "%zu %s%s: ", journal->count, submission->slurm.is_command ? "shard" : "job",
+            journal->count == 1 ? "" : "s");
+    results_write_counts(out, journal);
     if (waited_ms || reruns)
         fprintf(out, "; %s queued for a GPU in all, %" PRId64 " rerun%s",
                 duration_text(waited_ms).text, reruns, reruns == 1 ? "" : "s");
     fputc('\n', out);
 }
 
-json_t *results_describe(const struct submission *submission)
+json_t *results_describe_counts(const struct journal *journal)
 {
-    const struct journal *journal = &submission->journal;
     json_t *counts = json_object();
-    json_t *jobs = json_array();
 
     for (int state = 0; state < JOB_STATES; state++)
         json_object_set_new(counts, state == JOB_TIMED_OUT ? "timed_out" : job_state_names[state],
                             json_integer((json_int_t)journal->counts[state]));
+    return counts;
+}
+
+json_t *results_describe(const struct submission *submission)
+{
+    const struct journal *journal = &submission->journal;
+    json_t *jobs = json_array();
+
     for (size_t i = 0; i < journal->count; i++) {
         const struct graph_node *node = submission->graph.nodes[i];
         struct job_result result = journal->results[i];
@@ -163,6 +171,6 @@ json_t *results_describe(const struct submission *submission)
         json_object_update_new(job, journal_describe(&result));
         json_array_append_new(jobs, job);
     }
-    return json_pack("{sI so so}", "id", (json_int_t)submission->id, "counts", counts, "jobs",
-                     jobs);
+    return json_pack("{sI so so}", "id", (json_int_t)submission->id, "counts",
+                     results_describe_counts(journal), "jobs", jobs);
 }

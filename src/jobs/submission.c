@@ -131,10 +131,32 @@ static void write_header(FILE *out, const void *data)
     json_decref(header);
 }
 
-int submission_open_journal(struct submission *submission)
+static int open_journal(struct submission *submission, size_t job_count)
 {
     return journal_open(&submission->journal, submission_path(submission, "journal.jsonl").text,
-                        submission->graph.count);
+                        job_count);
+}
+
+int submission_open_journal(struct submission *submission)
+{
+    return open_journal(submission, submission->graph.count);
+}
+
+/* Without the lock, the submission would only be listed as damaged or interrupted for a moment. */
+static void lock_folder(struct submission *submission)
+{
+    if ((submission->creation_lock = opendir(submission->folder)))
+        flock(dirfd(submission->creation_lock), LOCK_EX);
+}
+
+bool submission_has_creator(const struct submission *submission)
+{
+    int fd = open(submission->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+
+    if (fd >= 0)
+        close(fd);
+    return is_locked;
 }
 
 /* The header is written last, so that its presence shows that the rest is complete. */
@@ -143,6 +165,7 @@ static int fill_folder(struct submission *submission)
     int fd = open(submission->folder, O_PATH | O_CLOEXEC);
     int rc = 0;
 
+    lock_folder(submission);
     if (fd < 0 || mkdirat(fd, "logs", 0700) < 0 || mkfifoat(fd, "control", 0600) < 0)
         rc = error_system("cannot write in %s", submission->folder);
     if (fd >= 0)
@@ -210,33 +233,64 @@ static int read_header(struct submission *submission, size_t *job_count)
 }
 
 /* Version 0.1.0 stored no count. Its journal still names each job that has begun or ended. */
-static int check_job_count(const struct submission *submission, size_t job_count)
+static int check_job_count(const struct submission *submission, size_t found, size_t job_count)
 {
     if (!job_count)
         job_count = journal_count_jobs(submission_path(submission, "journal.jsonl").text);
-    if (submission->graph.count >= job_count)
+    if (found >= job_count)
         return 0;
     return error_set(GPUGATE_ESTORE, "%s was cut short: it has %zu of the %zu jobs submitted",
-                     submission_path(submission, "jobs.jsonl").text, submission->graph.count,
-                     job_count);
+                     submission_path(submission, "jobs.jsonl").text, found, job_count);
 }
 
-static int read_folder(struct submission *submission)
+static int load_jobs(struct submission *submission, const char *path, size_t *count)
+{
+    submission->graph.may_be_empty = submission->shard;
+
+    int rc = graph_load(&submission->graph, path, NULL);
+
+    *count = submission->graph.count;
+    return rc;
+}
+
+static int count_jobs(struct submission *submission, const char *path, size_t *count)
+{
+    FILE *file = fopen(path, "re");
+    char *line = NULL;
+    size_t size = 0;
+    ssize_t length;
+
+    if (!file)
+        return error_system("cannot read %s", path);
+    while ((length = getline(&line, &size, file)) > 0)
+        *count += line[0] == '{' && line[length - 1] == '\n';
+    free(line);
+    fclose(file);
+    return *count || submission->shard ? 0 : error_set(GPUGATE_ESTORE, "%s has no jobs", path);
+}
+
+static int read_folder(struct submission *submission,
+                       int (*read_jobs)(struct submission *, const char *path, size_t *count))
 {
     size_t job_count;
+    size_t found = 0;
 
     submission->junit = files_get_path(submission_path(submission, "junit").text);
 
     int rc = read_header(submission, &job_count);
 
-    submission->graph.may_be_empty = submission->shard;
     if (rc == 0 && !(submission->cwd = files_get_path(submission_path(submission, "cwd").text)))
         rc = GPUGATE_ESTORE;
     if (rc == 0)
-        rc = graph_load(&submission->graph, submission_path(submission, "jobs.jsonl").text, NULL);
+        rc = read_jobs(submission, submission_path(submission, "jobs.jsonl").text, &found);
     if (rc == 0)
-        rc = check_job_count(submission, job_count);
-    return rc < 0 ? rc : submission_open_journal(submission);
+        rc = check_job_count(submission, found, job_count);
+    return rc < 0 ? rc : open_journal(submission, found);
+}
+
+int submission_read_outline(struct submission *submission)
+{
+    return read_folder(submission, count_jobs);
 }
 
 /* The default is the latest from this folder, so that pipelines that share a user stay apart. */
@@ -258,7 +312,7 @@ int submission_open(struct submission *submission, const char *id)
         return rc;
     name_folder(submission, parent, id ? id_in(id) : latest_id_from_here(parent));
     if (access(submission->folder, F_OK) == 0)
-        rc = read_folder(submission);
+        rc = read_folder(submission, load_jobs);
     else if (id)
         rc = error_set(GPUGATE_EINVAL, "you have no submission '%.40s' in %s", id, parent);
     else
@@ -280,6 +334,8 @@ int submission_keep_junit(struct submission *submission, const char *path)
 
 void submission_close(struct submission *submission)
 {
+    if (submission->creation_lock)
+        closedir(submission->creation_lock);
     journal_close(&submission->journal);
     graph_free(&submission->graph);
     free(submission->shard);
@@ -327,25 +383,51 @@ static void replace_link(const struct submission *submission, const char *name)
     free(path);
 }
 
+static int names_submission(const struct dirent *entry)
+{
+    return entry->d_name[0] != '0' && id_in(entry->d_name);
+}
+
+int submission_each(void (*visit)(struct submission *, void *), void *context)
+{
+    char *parent;
+    struct dirent **entries = NULL;
+    int rc = find_submissions_folder(&parent);
+
+    if (rc < 0)
+        return rc;
+
+    int count = scandir(parent, &entries, names_submission, versionsort);
+
+    if (count < 0 && errno != ENOENT)
+        rc = error_system("cannot read %s", parent);
+    for (int i = 0; i < count; i++) {
+        struct submission submission = {0};
+
+        name_folder(&submission, parent, id_in(entries[i]->d_name));
+        visit(&submission, context);
+        submission_close(&submission);
+        free(entries[i]);
+    }
+    free(entries);
+    free(parent);
+    return rc;
+}
+
+static void prune(struct submission *submission, void *unused)
+{
+    (void)unused;
+    if (is_expired(submission)) {
+        submission_remove(submission);
+    } else {
+        replace_link(submission, "cwd");
+        replace_link(submission, "junit");
+    }
+}
+
 void submission_prune(void)
 {
-    struct submission old = {0};
-    char *parent = NULL;
-    DIR *folder = find_submissions_folder(&parent) == 0 ? opendir(parent) : NULL;
-
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        name_folder(&old, parent, id_in(entry->d_name));
-        if (old.id && is_expired(&old)) {
-            submission_remove(&old);
-        } else if (old.id) {
-            replace_link(&old, "cwd");
-            replace_link(&old, "junit");
-        }
-    }
-    if (folder)
-        closedir(folder);
-    free(old.folder);
-    free(parent);
+    submission_each(prune, NULL);
 }
 
 static int open_inside(const struct submission *submission, const char *name, int flags)
@@ -392,7 +474,14 @@ int submission_lease(const struct submission *submission, struct submission_leas
 
 int submission_reach_runner(const struct submission *submission)
 {
-    return open_inside(submission, "control", O_WRONLY | O_NONBLOCK);
+    int fd = open_inside(submission, "control", O_WRONLY | O_NONBLOCK);
+    struct stat status;
+
+    /* A copy of the folder may have a plain file here, which anyone can open. */
+    if (fd < 0 || (fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode)))
+        return fd;
+    close(fd);
+    return -1;
 }
 
 bool submission_await_runner(int runner_fd, int ms)

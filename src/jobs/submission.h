@@ -23,6 +23,8 @@
  */
 #pragma once
 
+#include <dirent.h>
+
 #include "jobs/graph.h"
 #include "jobs/journal.h"
 #include "util/files.h"
@@ -47,6 +49,7 @@ struct submission {
     struct submission_slurm slurm;
     struct graph graph;
     struct journal journal;
+    DIR *creation_lock; /* the folder, which the submission's creator keeps locked */
 };
 
 /* What only the runner holds. */
@@ -59,6 +62,21 @@ int submission_create(struct submission *submission);
 
 /* `id` is as typed, or NULL for the latest from the working folder. The journal is left unread. */
 int submission_open(struct submission *submission, const char *id);
+
+/*
+ * Calls `visit` with each of the user's submissions, oldest first. Only its id and folder are set,
+ * and it is closed afterwards.
+ */
+int submission_each(void (*visit)(struct submission *, void *), void *context);
+
+/*
+ * Reads a visited submission, but only counts its jobs: the graph stays empty, and the number is
+ * the journal's `count`. The journal is left unread.
+ */
+int submission_read_outline(struct submission *submission);
+
+/* True while the command that created the submission has it open. */
+bool submission_has_creator(const struct submission *submission);
 
 /* Stores the JUnit path for later runners. Does nothing while there is a runner. */
 int submission_keep_junit(struct submission *submission, const char *path);

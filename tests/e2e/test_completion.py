@@ -39,7 +39,11 @@ def answer(*words):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["s"], ["words", "submit", "status", "simulate"]),
+        (["s"], ["words", "submit", "status", "simulate", "stop"]),
+        (["li"], ["words", "list"]),
+        (["list", "--j"], ["words", "--json"]),
+        (["wait", "--t"], ["words", "--timeout"]),
+        (["stop", "--f"], ["words", "--force"]),
         (["help", "ru"], ["words", "run"]),
         (["--v"], ["words", "--version"]),
         (["status", "--h"], ["words", "--help"]),
