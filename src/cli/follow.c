@@ -153,10 +153,13 @@ int follow_write_junit(const struct submission *submission, const char *path)
                                         : files_write(path, junit_write, submission);
 }
 
-/* False if the tests' reports have a gap, which the jobs' results need not show. */
-static bool show_results(const struct submission *submission, bool as_json)
+/*
+ * False if the tests' reports have a gap, which the jobs' results need not show. The text leaves
+ * the tests out before the end, because it would name each running shard as failed.
+ */
+static bool show_results(const struct submission *submission, bool as_json, bool ended)
 {
-    bool has_tests = submission->slurm.is_command;
+    bool has_tests = submission->slurm.is_command && (ended || as_json);
     json_t *document = as_json ? results_describe(submission) : NULL;
     struct merge tests;
 
@@ -216,7 +219,7 @@ int follow(struct submission *submission, const struct follow_options *options)
         show_past(submission);
 
     bool ended = await_end(submission, options);
-    bool is_complete = show_results(submission, options->json);
+    bool is_complete = show_results(submission, options->json, ended);
 
     if (!ended)
         return give_up(submission, options->junit);
