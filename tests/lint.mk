@@ -3,7 +3,7 @@
 C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch] tests/*/*/*.[ch])
 SHELL_FILES = .ci/run scripts/setup scripts/build-deb scripts/completion.bash debian/prerm \
 	debian/postrm tests/e2e/packages/boot
-LINTS := $(addprefix lint-,format layers python shell manuals warnings tidy)
+LINTS := $(addprefix lint-,format layers python shell manuals recipes warnings tidy)
 
 .PHONY: lint $(LINTS) programs format
 
@@ -30,6 +30,26 @@ lint-shell:
 lint-manuals:
 	$(call say,LINT,mandoc)
 	$(Q)mandoc -T lint -W warning man/*
+
+ACTIONLINT := $(BUILD)/actionlint/bin/actionlint
+CHECK_JSONSCHEMA := $(VENV)/bin/check-jsonschema
+
+$(ACTIONLINT):
+	$(call say,CONDA,$(BUILD)/actionlint)
+	$(Q)micromamba create --quiet --yes --prefix $(abspath $(BUILD))/actionlint --channel conda-forge \
+		actionlint=1.7.12
+
+# A recipe is the block of docs/ci.md whose first line is a comment that ends in the file's name.
+$(BUILD)/recipes/%.yml: docs/ci.md
+	$(Q)mkdir -p $(@D)
+	$(Q)sed -n '/^# .*$(@F)$$/,/^```/{/^```/!p}' $< >$@
+	$(Q)test -s $@
+
+# A self-hosted runner's label is its owner's choice, which actionlint cannot know.
+lint-recipes: $(BUILD)/recipes/gpu.yml $(BUILD)/recipes/gitlab-ci.yml $(ACTIONLINT) $(VENV)/ready
+	$(call say,LINT,actionlint and check-jsonschema)
+	$(Q)$(ACTIONLINT) -ignore 'label "gpu" is unknown' $< $(wildcard docs/examples/github-*.yml)
+	$(Q)$(CHECK_JSONSCHEMA) --builtin-schema vendor.gitlab-ci --data-transform gitlab-ci $(word 2,$^)
 
 programs: equipment $(addprefix $(TEST_BUILD)/,unit overhead rocm/libkfd.so rocm/actor-unlinked instant/libamdhip64.so)
 
