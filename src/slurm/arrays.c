@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "slurm/task_state.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/log.h"
@@ -155,9 +156,9 @@ char *arrays_explain(const struct spool *spool, const struct array_task *task)
         snprintf(last, sizeof last,
                  " before it began. The nodes must see %.250s; --shared-dir names another folder",
                  spool->folder);
-    if (slurm_launch_failed(task))
-        return xformat("Slurm could not launch job %" PRId64 "_%d (%s)%s", task->array,
-                       task->number, task->reason, last);
+    if (task_state_of(task).phase == TASK_HELD)
+        return xformat("Slurm holds job %" PRId64 "_%d as %s (%s)%s", task->array, task->number,
+                       task->state, task->reason, last);
     if (!*task->state)
         return xformat("Slurm no longer knows job %" PRId64 "_%d%s", task->array, task->number,
                        last);

@@ -15,5 +15,5 @@ int arrays_abandon(const struct submission *submission);
 int arrays_launch(const struct spool *spool, const struct submission *submission,
                   const bool *wanted, struct array_task *tasks);
 
-/* Why a task that ended, or failed to launch, left its shard unfinished. The caller frees it. */
+/* Why a task that ended, or that Slurm holds, left its shard unfinished. The caller frees it. */
 char *arrays_explain(const struct spool *spool, const struct array_task *task);

@@ -48,11 +48,6 @@ static const char *const local_variables[] = {
     "SBATCH_ERROR=",
 };
 
-static const char *const end_states[] = {
-    "",          "BOOT_FAIL",     "CANCELLED", "COMPLETED", "DEADLINE", "FAILED",
-    "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED",   "TIMEOUT",
-};
-
 static bool starts_with(const char *text, const char *start)
 {
     return start && strncmp(text, start, strlen(start)) == 0;
@@ -273,20 +268,4 @@ int slurm_cancel(const struct array_task *tasks, size_t count)
     capture_free(&capture);
     argv_free(&command);
     return rc;
-}
-
-bool slurm_has_ended(const struct array_task *task)
-{
-    for (size_t i = 0; i < COUNT_OF(end_states); i++)
-        if (strcmp(task->state, end_states[i]) == 0)
-            return true;
-    return false;
-}
-
-/* As in "launch failed requeued held". Some versions have underscores for the spaces. */
-bool slurm_launch_failed(const struct array_task *task)
-{
-    return strcmp(task->state, "PENDING") == 0 &&
-           (strstr(task->reason, "requeued held") || strstr(task->reason, "requeued_held") ||
-            strcmp(task->reason, "JobHoldMaxRequeue") == 0);
 }

@@ -26,9 +26,3 @@ int slurm_submit(const struct argv *arguments, int64_t *array);
 /* These skip the tasks whose array is 0. A failed query leaves the tasks as they are. */
 int slurm_query(struct array_task *tasks, size_t count);
 int slurm_cancel(const struct array_task *tasks, size_t count);
-
-/* False while the task is queued, running or being requeued. */
-bool slurm_has_ended(const struct array_task *task);
-
-/* True if Slurm holds the task after a failed launch. Such a task stays queued for ever. */
-bool slurm_launch_failed(const struct array_task *task);

@@ -8,6 +8,7 @@
 
 #include "slurm/arrays.h"
 #include "slurm/collector.h"
+#include "slurm/task_state.h"
 #include "util/clock.h"
 #include "util/environment.h"
 #include "util/log.h"
@@ -19,14 +20,17 @@
 #define QUERY_LATEST_MS 30000 /* the controller serves a whole cluster */
 #define NOTICE_AFTER_MS TIMER_MS(SLURM_NEWS, 5000)
 #define NOTICE_EVERY_MS 60000
-#define REQUEUE_WAIT_MS 1000 /* a task that is being requeued may seem to have ended */
-#define FILES_WAIT_MS 90000  /* NFS may hide a new file for a minute */
+#define REQUEUE_WAIT_MS                                                                       \
+    TIMER_MS(SLURM_REQUEUE, 1000)                  /* during a requeue, a task may seem ended \
+                                                    */
+#define FILES_WAIT_MS TIMER_MS(SLURM_FILES, 90000) /* NFS may hide a new file for a minute */
 #define STOP_WAIT_MS 90000
 
 struct shard_state {
     bool is_over;
     int launches;        /* by this dispatcher */
     int attempts_logged; /* that the user has been told of */
+    int64_t waiting_ms;  /* when Slurm first reported the present wait, or 0 */
     int64_t ended_ms;    /* when Slurm first reported the end, or 0 */
     int64_t stopped_ms;  /* when cancelling began, or 0 */
     const char *stop_cause;
@@ -51,6 +55,11 @@ struct dispatcher {
 static bool is_in_state(const struct array_task *task, const char *state)
 {
     return strcmp(task->state, state) == 0;
+}
+
+static enum task_phase phase_of(const struct dispatcher *dispatcher, int shard)
+{
+    return task_state_of(&dispatcher->tasks[shard]).phase;
 }
 
 static void close_shard(struct dispatcher *dispatcher, int shard, enum job_state state,
@@ -108,7 +117,7 @@ static void cancel_job(struct dispatcher *dispatcher, size_t job)
         stop(dispatcher, shard, NULL);
     else if (spool_cancel(&dispatcher->spool, job) < 0)
         log_line("%s", error_message());
-    else if (!is_in_state(&dispatcher->tasks[shard], "RUNNING") &&
+    else if (phase_of(dispatcher, shard) != TASK_RUNNING &&
              dispatcher->submission->journal.results[job].state == JOB_PENDING)
         collector_withdraw_job(&dispatcher->collector, job);
 }
@@ -134,19 +143,47 @@ static void await_requests(struct dispatcher *dispatcher, int control_fd, int *t
     *tie_fd = -1;
 }
 
-/* The wait is logged, so that CI does not look hung while the cluster is busy. */
-static void log_queue(struct dispatcher *dispatcher, int64_t now_ms)
+/* One line for all the shards that are in the same state as this one, if it is the first. */
+static void log_wait(const struct dispatcher *dispatcher, int shard)
 {
-    const char *reason = NULL;
+    const struct array_task *task = &dispatcher->tasks[shard];
+    enum task_phase phase = phase_of(dispatcher, shard);
     int count = 0;
 
-    EACH_OPEN_SHARD (shard, dispatcher)
-        if (is_in_state(&dispatcher->tasks[shard], "PENDING") && !count++)
-            reason = dispatcher->tasks[shard].reason;
-    if (!count || now_ms < dispatcher->notice_ms)
+    EACH_OPEN_SHARD (other, dispatcher) {
+        if (!dispatcher->shards[other].waiting_ms ||
+            !is_in_state(&dispatcher->tasks[other], task->state))
+            continue;
+        if (other < shard)
+            return;
+        count++;
+    }
+    log_line("%d of %d shards in Slurm's %s%s%s; its reason: %s", count,
+             dispatcher->spool.shard_count, phase == TASK_QUEUED ? "queue" : "state ",
+             phase == TASK_QUEUED ? "" : task->state,
+             phase == TASK_UNKNOWN ? ", which gpugate does not know" : "", task->reason);
+}
+
+/* Every wait that lasts is logged, so that CI does not look hung while the cluster is busy. */
+static void log_waits(struct dispatcher *dispatcher, int64_t now_ms)
+{
+    bool is_due = false;
+
+    EACH_OPEN_SHARD (shard, dispatcher) {
+        struct shard_state *status = &dispatcher->shards[shard];
+        enum task_phase phase = phase_of(dispatcher, shard);
+
+        if (phase == TASK_RUNNING || phase == TASK_HELD || phase == TASK_ENDED)
+            status->waiting_ms = 0;
+        else if (!status->waiting_ms)
+            status->waiting_ms = now_ms;
+        is_due |= status->waiting_ms && now_ms - status->waiting_ms >= NOTICE_AFTER_MS;
+    }
+    if (!is_due || now_ms < dispatcher->notice_ms)
         return;
-    log_line("%d of %d shards in Slurm's queue; its reason: %s", count,
-             dispatcher->spool.shard_count, reason);
+    EACH_OPEN_SHARD (shard, dispatcher)
+        if (dispatcher->shards[shard].waiting_ms)
+            log_wait(dispatcher, shard);
     dispatcher->notice_ms = now_ms + NOTICE_EVERY_MS;
 }
 
@@ -168,7 +205,7 @@ static bool query(struct dispatcher *dispatcher)
     EACH_OPEN_SHARD (shard, dispatcher) {
         struct shard_state *status = &dispatcher->shards[shard];
 
-        if (!slurm_has_ended(&dispatcher->tasks[shard]))
+        if (phase_of(dispatcher, shard) != TASK_ENDED)
             status->ended_ms = 0;
         else if (!status->ended_ms)
             status->ended_ms = now_ms;
@@ -176,15 +213,13 @@ static bool query(struct dispatcher *dispatcher)
             pause_ms = 0;
     }
     if (rc == 0)
-        log_queue(dispatcher, now_ms);
+        log_waits(dispatcher, now_ms);
     dispatcher->query_ms = clock_now_ms() + clamp64(pause_ms, QUERY_SOONEST_MS, QUERY_LATEST_MS);
     return rc == 0;
 }
 
-/* A shard is not launched again if it was cancelled, or would meet the same limit. */
 static bool may_relaunch(const struct dispatcher *dispatcher, int shard)
 {
-    static const char *const final_states[] = {"CANCELLED", "DEADLINE", "OUT_OF_MEMORY", "TIMEOUT"};
     const struct shard_state *status = &dispatcher->shards[shard];
     const struct array_task *task = &dispatcher->tasks[shard];
 
@@ -192,9 +227,8 @@ static bool may_relaunch(const struct dispatcher *dispatcher, int shard)
         return false;
     if (!status->launches) /* the user has resumed the submission */
         return true;
-    for (size_t i = 0; i < COUNT_OF(final_states); i++)
-        if (is_in_state(task, final_states[i]))
-            return false;
+    if (task_state_of(task).is_final)
+        return false;
     /* A task that is cancelled while it is queued leaves no record. */
     return *task->state || dispatcher->collector.shards[shard].attempt_count;
 }
@@ -228,6 +262,7 @@ static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
     const struct collector_shard *collected = &dispatcher->collector.shards[shard];
     const struct shard_state *status = &dispatcher->shards[shard];
     const struct array_task *task = &dispatcher->tasks[shard];
+    enum task_phase phase = phase_of(dispatcher, shard);
     int64_t wait_ms = is_in_state(task, "COMPLETED") ? FILES_WAIT_MS : REQUEUE_WAIT_MS;
     int64_t now_ms = clock_now_ms();
 
@@ -241,11 +276,12 @@ static void review(struct dispatcher *dispatcher, int shard, bool just_queried)
         log_line("Slurm has not ended job %lld_%d; see to it with scancel", (long long)task->array,
                  shard);
         close_shard(dispatcher, shard, JOB_CANCELLED, status->stop_cause);
-    } else if (!collected->open_jobs && just_queried && is_in_state(task, "PENDING")) {
+    } else if (!collected->open_jobs && just_queried &&
+               (phase == TASK_QUEUED || phase == TASK_HELD)) {
         stop(dispatcher, shard, NULL);
     } else if (just_queried && status->ended_ms && now_ms - status->ended_ms >= wait_ms) {
         handle_loss(dispatcher, shard);
-    } else if (just_queried && !status->stopped_ms && slurm_launch_failed(task)) {
+    } else if (just_queried && !status->stopped_ms && phase == TASK_HELD) {
         if (slurm_cancel(task, 1) == 0)
             handle_loss(dispatcher, shard);
     }
@@ -325,7 +361,6 @@ static int begin(struct dispatcher *dispatcher, int journal_fd)
     dispatcher->tasks = arrays_load(dispatcher->submission);
     dispatcher->earlier_failures = journal_failures(&dispatcher->submission->journal);
     dispatcher->began_ms = clock_now_ms();
-    dispatcher->notice_ms = dispatcher->began_ms + NOTICE_AFTER_MS;
     EACH_OPEN_SHARD (shard, dispatcher) {
         if (dispatcher->tasks[shard].array)
             continue;

@@ -283,8 +283,18 @@ def test_a_shard_that_slurm_holds_after_a_failed_launch_goes_out_again(cluster, 
     cluster.fail_next_launch()
     result = login.gpugate("submit", "--wait", "--slurm=1", "--", "sh", "-c", noting("ran"))
     assert (result.returncode, notes(login)) == (0, ["ran"]), result.stderr
-    assert "goes out again: Slurm could not launch job" in result.stderr
+    assert "goes out again: Slurm holds job" in result.stderr
     wait_for(lambda: not cluster.queue(), "the held job to be withdrawn")
+
+
+def test_a_shard_that_is_held_after_a_special_exit_goes_out_again(cluster, login):
+    submit(login, job("a", noting("began"), until("go")), options=["--slurm=1", "--sbatch=-w n1"])
+    wait_for(lambda: notes(login))
+    cluster.slurm("scontrol", "requeuehold", "State=SpecialExit", task_on(cluster, "n1"))
+    wait_for(lambda: len(notes(login)) == 2, "the job to begin again")
+    release(login, "go")
+    result = login.gpugate("wait")
+    assert (tally(result), "as SPECIAL_EXIT" in result.stderr) == ("1 job: 1 passed", True)
 
 
 def test_logs_follow_and_cancel_ends_one_job_or_all(cluster, login):
