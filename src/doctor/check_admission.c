@@ -6,8 +6,6 @@
  * the test has a scratch daemon, in whose ledger the GPU has a made-up budget that a blocker
  * reserves. The real daemon is asked only for the probe's context, and only if that needs no wait.
  */
-#include <sys/wait.h>
-
 #include "client/private.h"
 #include "doctor/scratch.h"
 #include "gpu/health_check.h"
@@ -22,6 +20,12 @@
 struct self_test {
     struct scratch scratch;
     struct timed_child blocker, probe;
+};
+
+static const struct fixes probe_fixes = {
+    .error = FIX_INSTALL,
+    .crash = "if `gpugate probe ADDRESS` does so too, " FIX_VERSION "; if not, " FIX_REPORT,
+    .timeout = FIX_HANG,
 };
 
 static json_t *claim_context(const void *scratch)
@@ -50,7 +54,7 @@ static bool start_children(struct self_test *test)
 
     json_decref(grant);
     if (!started)
-        scratch_report_no_start(scratch);
+        scratch_report_no_start(scratch, timed_child_failure());
     return started;
 }
 
@@ -70,11 +74,6 @@ static bool is_seen_waiting(struct self_test *test)
     return waits && !timed_child_has_ended(&test->probe, 0);
 }
 
-static bool exited_with(const struct timed_child *child, enum health_result result)
-{
-    return WIFEXITED(child->wait_status) && WEXITSTATUS(child->wait_status) == (int)result;
-}
-
 static void judge(struct self_test *test)
 {
     struct checks *checks = test->scratch.checks;
@@ -84,32 +83,33 @@ static void judge(struct self_test *test)
     if (waited)
         timed_child_end(&test->blocker);
     if (!timed_child_has_ended(&test->probe, waited ? checks->timeout_ms : 0))
-        checks_report(checks, LEVEL_FAILURE,
-                      "see what `sudo dmesg` says of the GPU, or on a slow machine raise --timeout",
-                      "a program on %s %s within %s", test->scratch.id,
+        checks_report(checks, LEVEL_FAILURE, probe_fixes.timeout, "a program on %s %s within %s",
+                      test->scratch.id,
                       waited ? "was held and released, but did not finish"
                              : "did not get to allocate",
                       duration_text(checks->timeout_ms).text);
-    else if (exited_with(&test->probe, HEALTH_OK) && waited)
+    else if (timed_child_exited_with(&test->probe, HEALTH_OK) && waited)
         checks_report(
             checks, LEVEL_OK, NULL,
             "an allocation through %s on %s waited at the gate, and went on when released", title,
             test->scratch.id);
-    else if (exited_with(&test->probe, HEALTH_OK))
+    else if (timed_child_exited_with(&test->probe, HEALTH_OK))
         checks_report(
             checks, LEVEL_FAILURE,
             "take any other library out of LD_PRELOAD, and install gpugate again; if that "
             "does not help, declare sizes with --vram, and " FIX_REPORT,
             "an allocation through %s on %s went past the gate without waiting", title,
             test->scratch.id);
-    else if (exited_with(&test->probe, HEALTH_INCONCLUSIVE))
+    else if (timed_child_exited_with(&test->probe, HEALTH_INCONCLUSIVE))
         checks_report(checks, LEVEL_WARNING, FIX_LATER, "not completed on %s: %s", test->scratch.id,
                       error_message());
     else
         checks_report(
             checks, LEVEL_FAILURE,
-            "if `gpugate probe ADDRESS` fails too, the card or its driver is at fault; if "
-            "not, " FIX_REPORT,
+            timed_child_exited_with(&test->probe, HEALTH_FAILED)
+                ? "if `gpugate probe ADDRESS` fails too, the card or its driver is at fault; if "
+                  "not, " FIX_REPORT
+                : fixes_choose(&probe_fixes, timed_child_failure()),
             "a program on %s failed under the gate: %s", test->scratch.id, error_message());
 }
 

@@ -1,6 +1,14 @@
 /* The daemon that this user's commands would reach. */
 #include "doctor/checks.h"
 
+static const struct fixes daemon_fixes = {
+    .error = "repair that; its log is in ~/.local/state/gpugate, or for the system's in "
+             "`journalctl -u gpugate`",
+    .crash = FIX_REPORT,
+    .timeout = "the daemon is stopped or stuck: end it with `kill -KILL` and its pid, or for the "
+               "system's, `sudo systemctl restart gpugate.service`; " FIX_SLOW,
+};
+
 /* The daemon's facts, less the lanes, which name people's tasks, and the UUIDs. */
 static json_t *ask(const void *unused)
 {
@@ -39,9 +47,7 @@ void check_daemon(struct checks *checks)
                               : "restart it: `sudo systemctl restart gpugate.service`";
 
     if (!daemon) {
-        checks_report(checks, LEVEL_FAILURE,
-                      "repair that; its log is in ~/.local/state/gpugate, or for the system's in "
-                      "`journalctl -u gpugate`",
+        checks_report(checks, LEVEL_FAILURE, fixes_choose(&daemon_fixes, timed_child_failure()),
                       "no daemon serves you: %s", error_message());
         return;
     }

@@ -8,6 +8,18 @@ struct search {
     bool try_rocm_smi;
 };
 
+#define FIX_LOCKS "remove its stale locks with `sudo rm /dev/shm/rocm_smi_*` while nothing uses it"
+#define FIX_SYSFS "or set \"backend\" to \"sysfs\" in the config"
+
+static const struct fixes search_fixes = {FIX_REPORT, FIX_CRASH, FIX_HANG};
+
+/* A stale lock makes ROCm SMI wait, or abort. */
+static const struct fixes rocm_smi_fixes = {
+    .error = FIX_REPORT,
+    .crash = FIX_LOCKS ", " FIX_VERSION ", " FIX_SYSFS,
+    .timeout = FIX_LOCKS ", " FIX_SYSFS,
+};
+
 /* The GPU's facts, less the UUID, which is a serial number. */
 static json_t *facts_of(const struct gpu *gpu)
 {
@@ -35,6 +47,7 @@ static json_t *search_gpus(struct checks *checks)
 {
     struct search search = {&checks->config, true};
     json_t *found = timed_child_run(discover, &search, checks->timeout_ms);
+    enum child_failure failure = timed_child_failure();
     char cause[ERROR_MESSAGE_MAX];
 
     if (found || checks->config.backend != CONFIG_BACKEND_AUTO)
@@ -43,11 +56,8 @@ static json_t *search_gpus(struct checks *checks)
     search.try_rocm_smi = false;
     found = timed_child_run(discover, &search, checks->timeout_ms);
     if (found && sysfs_backend.expects_gpu(&checks->config))
-        checks_report(
-            checks, LEVEL_WARNING,
-            "remove its stale locks with `sudo rm /dev/shm/rocm_smi_*` while nothing uses "
-            "it, or set \"backend\" to \"sysfs\" in the config",
-            "ROCm SMI failed, so the cards are read through sysfs: %s", cause);
+        checks_report(checks, LEVEL_WARNING, fixes_choose(&rocm_smi_fixes, failure),
+                      "ROCm SMI failed, so the cards are read through sysfs: %s", cause);
     return found;
 }
 
@@ -72,10 +82,12 @@ void check_gpus(struct checks *checks)
     json_t *found = search_gpus(checks);
 
     if (!found) {
-        checks_report(checks, LEVEL_FAILURE,
-                      "see whether `rocm-smi` or `nvidia-smi` works, and what `sudo dmesg` says of "
-                      "the driver",
-                      "the vendor's library could not list the GPUs: %s", error_message());
+        bool only_rocm_smi = checks->config.backend == CONFIG_BACKEND_ROCM_SMI;
+
+        checks_report(
+            checks, LEVEL_FAILURE,
+            fixes_choose(only_rocm_smi ? &rocm_smi_fixes : &search_fixes, timed_child_failure()),
+            "the vendor's library could not list the GPUs: %s", error_message());
         return;
     }
     json_array_extend(checks->gpus, json_object_get(found, "cards"));

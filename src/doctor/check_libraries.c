@@ -80,6 +80,15 @@ static const struct library libraries[] = {
      "no program can use the card", FIX_NVIDIA},
 };
 
+static const struct fixes library_fixes = {
+    .error = "repair or remove that file; `ldd` shows what it needs",
+    .crash = FIX_CRASH,
+    .timeout = FIX_HANG,
+};
+
+static const struct fixes gate_fixes = {
+    FIX_INSTALL, FIX_INSTALL, "see whether the file system that has gpugate answers; " FIX_SLOW};
+
 static int load(const struct library *library, void **handle)
 {
     char file[64];
@@ -91,6 +100,18 @@ static int load(const struct library *library, void **handle)
     return *handle ? 0 : error_set(GPUGATE_EDEVICE, "%s", dlerror());
 }
 
+/* Only the message of load() tells a library that is absent from one that does not load. */
+static bool is_absent(const struct library *library)
+{
+    char start[96];
+    int length =
+        snprintf(start, sizeof start,
+                 library->vendor == &amd_vendor ? "%s is not installed" : "%s.so.1: cannot open",
+                 library->name);
+
+    return strncmp(error_message(), start, (size_t)length) == 0;
+}
+
 static json_t *inspect(const void *data)
 {
     const struct library *library = data;
@@ -100,7 +121,7 @@ static json_t *inspect(const void *data)
     void *handle;
 
     if (load(library, &handle) < 0)
-        return json_pack("{so}", "absent", text_json(error_message()));
+        return is_absent(library) ? json_pack("{so}", "absent", text_json(error_message())) : NULL;
     if (!dladdr(dlsym(handle, library->symbol), &origin) || !realpath(origin.dli_fname, path))
         *path = '\0';
     library->read_version(handle, version);
@@ -119,10 +140,9 @@ static void check_library(struct checks *checks, const struct library *library)
     const char *version = json_get_text(facts, "version");
 
     if (!facts) {
-        checks_report(
-            checks, needed ? library->level : LEVEL_NOTE,
-            "install the version that goes with the driver, and see what `sudo dmesg` says",
-            "%s does not work: %s", library->name, error_message());
+        checks_report(checks, needed ? library->level : LEVEL_NOTE,
+                      fixes_choose(&library_fixes, timed_child_failure()), "%s does not work: %s",
+                      library->name, error_message());
     } else if (json_object_get(facts, "path")) {
         checks_report(checks, LEVEL_OK, NULL, "%s%s%s at %s", library->name, *version ? " " : "",
                       version, json_get_text(facts, "path"));
@@ -149,8 +169,7 @@ void check_libraries(struct checks *checks)
     if (loaded)
         checks_report(checks, LEVEL_OK, NULL, "the gate of gpugate " GPUGATE_VERSION " loads");
     else
-        checks_report(checks, LEVEL_FAILURE,
-                      "install gpugate again, with its bin and lib side by side", "%s",
+        checks_report(checks, LEVEL_FAILURE, fixes_choose(&gate_fixes, timed_child_failure()), "%s",
                       error_message());
     json_decref(loaded);
     for (size_t i = 0; i < COUNT_OF(libraries); i++)

@@ -3,8 +3,6 @@
  * fits twice in the free memory. Bare, the driver has to refuse the others; gated, all get theirs.
  * The GPU is never full, and the user's daemon has the two blocks set aside throughout.
  */
-#include <sys/wait.h>
-
 #include "doctor/scratch.h"
 #include "gpu/probe.h"
 #include "util/capture.h"
@@ -37,7 +35,14 @@ struct crowd {
     int64_t used_before_bytes, peak_bytes;
     int most_waiting, waiting;
     char failure[ERROR_MESSAGE_MAX];
+    const char *fix; /* for that failure */
 };
+
+static const struct fixes bare_fixes = {FIX_INSTALL, FIX_CRASH, FIX_HANG};
+
+/* The gated crowd runs only after the bare one has shown that the card and the runtime work. */
+static const struct fixes gated_fixes = {FIX_INSTALL, FIX_REPORT,
+                                         FIX_SLOW "; otherwise " FIX_REPORT};
 
 static const json_t *vram_in(const json_t *status, const char *id)
 {
@@ -91,11 +96,27 @@ static int count_in(const struct crowd *crowd, enum state state)
     return count;
 }
 
-static void note_failure(struct crowd *crowd, int member, enum state state)
+static const char *choose_fix(const struct crowd *crowd, int member, enum child_failure failure)
 {
-    crowd->states[member] = state;
-    if (state == FAILED || !crowd->failure[0])
-        snprintf(crowd->failure, sizeof crowd->failure, "%s", error_message());
+    if (crowd->gated || failure != CHILD_EXITED)
+        return fixes_choose(crowd->gated ? &gated_fixes : &bare_fixes, failure);
+    if (crowd->states[member] == REFUSED)
+        return "see whether another program has taken the memory";
+    return timed_child_exited_with(&crowd->members[member], HEALTH_FAILED)
+               ? "the card or its driver is at fault: see what `sudo dmesg` says"
+               : bare_fixes.crash;
+}
+
+static void note_failure(struct crowd *crowd, int member, enum child_failure failure)
+{
+    bool refused = failure == CHILD_EXITED &&
+                   timed_child_exited_with(&crowd->members[member], HEALTH_INCONCLUSIVE);
+
+    crowd->states[member] = refused ? REFUSED : FAILED;
+    if (refused && crowd->fix)
+        return;
+    snprintf(crowd->failure, sizeof crowd->failure, "%s", error_message());
+    crowd->fix = choose_fix(crowd, member, failure);
 }
 
 static void start_member(struct crowd *crowd)
@@ -103,7 +124,7 @@ static void start_member(struct crowd *crowd)
     int member = crowd->count++;
 
     if (timed_child_start(&crowd->members[member], exec_member, crowd) < 0)
-        note_failure(crowd, member, FAILED);
+        note_failure(crowd, member, CHILD_NOT_STARTED);
 }
 
 static void look_at_member(struct crowd *crowd, int member)
@@ -113,14 +134,10 @@ static void look_at_member(struct crowd *crowd, int member)
 
     if (crowd->states[member] != STARTED)
         return;
-    if (timed_child_has_ended(child, 0)) {
-        bool refused =
-            WIFEXITED(child->wait_status) && WEXITSTATUS(child->wait_status) == HEALTH_INCONCLUSIVE;
-
-        note_failure(crowd, member, refused ? REFUSED : FAILED);
-    } else if (strstr(capture_last_line(child->output_fd, text, sizeof text), PROBE_HOLDING)) {
+    if (timed_child_has_ended(child, 0))
+        note_failure(crowd, member, timed_child_failure());
+    else if (strstr(capture_last_line(child->output_fd, text, sizeof text), PROBE_HOLDING))
         crowd->states[member] = HOLDS;
-    }
 }
 
 static int64_t read_use(struct crowd *crowd)
@@ -150,7 +167,7 @@ static bool look(struct crowd *crowd)
     error_describe("it got no memory within %s", duration_text(timeout_ms).text);
     for (int i = 0; i < crowd->count; i++)
         if (crowd->states[i] == STARTED)
-            note_failure(crowd, i, FAILED);
+            note_failure(crowd, i, CHILD_TIMED_OUT);
     return false;
 }
 
@@ -225,11 +242,9 @@ static bool judge_bare(struct checks *checks, const struct crowd *crowd)
     int served = count_in(crowd, HAS_HELD);
 
     if (count_in(crowd, FAILED) || !served) {
-        checks_report(
-            checks, LEVEL_FAILURE,
-            "see whether another program has taken the memory, and what `sudo dmesg` says",
-            "without the gate, a process could not use %s on %s: %s", block.text, scratch->id,
-            crowd->failure);
+        checks_report(checks, LEVEL_FAILURE, crowd->fix,
+                      "without the gate, a process could not use %s on %s: %s", block.text,
+                      scratch->id, crowd->failure);
         return false;
     }
     if (json_get_flag(scratch->gpu, "budgeted"))
@@ -260,7 +275,7 @@ static void judge_gated(struct checks *checks, const struct crowd *crowd)
     int served = count_in(crowd, HAS_HELD);
 
     if (served < CROWD)
-        checks_report(checks, LEVEL_FAILURE, FIX_REPORT,
+        checks_report(checks, LEVEL_FAILURE, crowd->fix,
                       "with the gate, only %d of %d got their memory: %s", served, CROWD,
                       crowd->failure);
     else if (!crowd->most_waiting)

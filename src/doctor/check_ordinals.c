@@ -1,6 +1,8 @@
 /* Which GPUs each runtime sees, in what order, and what the variables have to do with it. */
 #include "doctor/checks.h"
 #include "gpu/probe.h"
+#include "gpu/vendor.h"
+#include "util/text.h"
 #include "util/visible_devices.h"
 #include "util/xalloc.h"
 
@@ -11,6 +13,13 @@ struct query {
     bool unfiltered;
 };
 
+static const struct fixes runtime_fixes = {
+    .error = "see what `sudo dmesg` says of the driver, and " FIX_VERSION,
+    .crash = FIX_CRASH,
+    .timeout = FIX_HANG,
+};
+
+/* The library is known to load, so a failure to bind it means that it lacks a function. */
 static json_t *list(const void *data)
 {
     const struct query *query = data;
@@ -18,6 +27,8 @@ static json_t *list(const void *data)
 
     if (query->unfiltered)
         probe_show_every_gpu();
+    if ((query->vendor == &amd_vendor ? vendor_hip : vendor_cuda).load() < 0)
+        return json_pack("{so}", "incomplete", text_json(error_message()));
     if (probe_list(query->vendor->runtime, &gpus) < 0)
         return NULL;
 
@@ -28,11 +39,21 @@ static json_t *list(const void *data)
     return json_pack("{so}", "ids", ids);
 }
 
-static json_t *ask(const struct checks *checks, const struct vendor_info *vendor, bool unfiltered)
+/* The ids. NULL after a failure, which has then been reported. */
+static json_t *ask(struct checks *checks, const struct vendor_info *vendor, bool unfiltered)
 {
     json_t *answer = timed_child_run(list, &(struct query){vendor, unfiltered}, checks->timeout_ms);
     json_t *ids = json_incref(json_object_get(answer, "ids"));
 
+    if (!answer)
+        checks_report(checks, LEVEL_FAILURE, fixes_choose(&runtime_fixes, timed_child_failure()),
+                      "%s could not list its GPUs: %s", vendor->title, error_message());
+    else if (!ids)
+        checks_report(checks, LEVEL_FAILURE,
+                      "that file is too old, or a stub: install a current version, and keep the "
+                      "other out of ROCM_PATH and LD_LIBRARY_PATH",
+                      "%s lacks a function: %s", vendor->title,
+                      json_get_text(answer, "incomplete"));
     json_decref(answer);
     return ids;
 }
@@ -157,10 +178,6 @@ static void check_vendor(struct checks *checks, const struct vendor_info *vendor
         judge(checks, vendor, all, visible, filters);
         json_object_set_new(checks->runtimes, vendor->runtime,
                             json_pack("{sO sO}", "all", all, "visible", visible));
-    } else {
-        checks_report(checks, LEVEL_FAILURE,
-                      "see what `sudo dmesg` says of the driver; a hung GPU needs a reset",
-                      "%s could not list its GPUs: %s", vendor->title, error_message());
     }
     json_decref(visible);
     json_decref(all);

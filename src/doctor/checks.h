@@ -2,11 +2,9 @@
 #pragma once
 
 #include "config/config.h"
-#include "doctor/timed_child.h"
+#include "doctor/fixes.h"
 #include "util/error.h"
 #include "util/json_get.h"
-
-#define FIX_REPORT "report it to gpugate, with the output of `gpugate doctor --json`"
 
 enum level {
     LEVEL_OK,

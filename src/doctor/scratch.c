@@ -14,6 +14,14 @@
 #define REAL_WAIT_MS 200
 #define POLL_MS 10
 
+static const struct fixes claim_fixes = {FIX_LATER, FIX_REPORT,
+                                         "see whether `gpugate status` answers; " FIX_SLOW};
+
+#define FIX_TMPDIR "set TMPDIR to a folder of your own, or " FIX_REPORT
+
+static const struct fixes start_fixes = {FIX_TMPDIR, FIX_TMPDIR,
+                                         FIX_SLOW "; otherwise " FIX_REPORT};
+
 json_t *scratch_request(const struct scratch *scratch, enum wire_kind kind, unsigned flags,
                         int64_t bytes)
 {
@@ -78,7 +86,7 @@ json_t *scratch_choose_gpu(struct scratch *scratch, timed_child_function *claim)
             if (answer)
                 return answer;
             timed_child_end(&scratch->claim);
-            fix = FIX_LATER;
+            fix = fixes_choose(&claim_fixes, timed_child_failure());
         }
     }
     checks_report(checks, LEVEL_WARNING, fix, "not run: %s", error_message());
@@ -164,46 +172,53 @@ static void write_config(const struct scratch *scratch, json_t *settings)
     json_dump_file(settings, config_path(scratch).text, 0); /* if that fails, the daemon says so */
 }
 
-static int start_daemon(struct scratch *scratch, json_t *settings)
+void scratch_report_no_start(const struct scratch *scratch, enum child_failure failure)
+{
+    checks_report(scratch->checks, LEVEL_FAILURE, fixes_choose(&start_fixes, failure),
+                  "it could not be set up: %s", error_message());
+}
+
+static bool start_daemon(struct scratch *scratch, json_t *settings, enum child_failure *failure)
 {
     struct path pattern = path_format("%s/gpugate-doctor-XXXXXX", files_temporary_parent());
     int64_t end_ms = clock_now_ms() + scratch->checks->timeout_ms;
 
     scratch->folder = mkdtemp(pattern.text) ? realpath(pattern.text, NULL) : NULL;
-    if (!scratch->folder)
-        return error_system("cannot create %s", pattern.text);
+    if (!scratch->folder) {
+        error_describe_errno("cannot create %s", pattern.text);
+        *failure = CHILD_GAVE_ERROR;
+        return false;
+    }
     snprintf(scratch->address.path, sizeof scratch->address.path, "%s/gpugate.sock",
              scratch->folder);
     write_config(scratch, settings);
 
-    int rc = timed_child_start(&scratch->daemon, exec_daemon, scratch);
+    bool lives = timed_child_start(&scratch->daemon, exec_daemon, scratch) == 0;
 
-    while (rc == 0 && !address_has_listener(&scratch->address)) {
-        if (timed_child_has_ended(&scratch->daemon, POLL_MS))
-            rc = GPUGATE_EDAEMON;
-        else if (clock_now_ms() >= end_ms || timed_child_is_interrupted())
-            rc = error_set(GPUGATE_EDAEMON, "its daemon did not start in time");
+    while (lives && !address_has_listener(&scratch->address)) {
+        if (clock_now_ms() >= end_ms || timed_child_is_interrupted()) {
+            error_describe("its daemon did not start in time");
+            *failure = CHILD_TIMED_OUT;
+            return false;
+        }
+        lives = !timed_child_has_ended(&scratch->daemon, POLL_MS);
     }
-    return rc;
-}
-
-void scratch_report_no_start(const struct scratch *scratch)
-{
-    checks_report(scratch->checks, LEVEL_FAILURE,
-                  "set TMPDIR to a folder of your own, or " FIX_REPORT,
-                  "it could not be set up: %s", error_message());
+    *failure = timed_child_failure();
+    return lives;
 }
 
 bool scratch_start(struct scratch *scratch, json_t *settings)
 {
+    enum child_failure failure;
+
     timed_child_hold_signals(true);
 
-    int rc = start_daemon(scratch, settings);
+    bool started = start_daemon(scratch, settings, &failure);
 
     json_decref(settings);
-    if (rc < 0)
-        scratch_report_no_start(scratch);
-    return rc == 0;
+    if (!started)
+        scratch_report_no_start(scratch, failure);
+    return started;
 }
 
 void scratch_end(struct scratch *scratch)

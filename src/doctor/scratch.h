@@ -27,7 +27,7 @@ json_t *scratch_choose_gpu(struct scratch *scratch, timed_child_function *claim)
 
 /* Starts the daemon, and reports a failure. Takes `settings`, and adds the back end to them. */
 bool scratch_start(struct scratch *scratch, json_t *settings);
-void scratch_report_no_start(const struct scratch *scratch);
+void scratch_report_no_start(const struct scratch *scratch, enum child_failure failure);
 void scratch_end(struct scratch *scratch);
 
 /* The functions below are for timed children. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -12,15 +13,15 @@
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/error.h"
-#include "util/json_get.h"
 #include "util/spawn.h"
-#include "util/text.h"
 #include "util/units.h"
 
 #define POLL_MS 2
 #define REAP_WAIT_MS 2000 /* a process that is stuck in a driver does not die */
 #define ANSWER_MAX_BYTES (256 * KIB)
+#define ERROR_STATUS 125 /* of a child whose function failed; its last line is the cause */
 
+static enum child_failure last_failure;
 static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 void timed_child_hold_signals(bool hold)
@@ -57,8 +58,11 @@ static _Noreturn void serve(timed_child_function *function, const void *data, in
 
     json_t *answer = function(data);
 
-    json_dumpfd(answer ? answer : json_pack("{so}", "error", text_json(error_message())), answer_fd,
-                JSON_COMPACT);
+    if (!answer) {
+        dprintf(output_fd, "\n%s\n", error_message());
+        _exit(ERROR_STATUS);
+    }
+    json_dumpfd(answer, answer_fd, JSON_COMPACT);
     descriptors_write(answer_fd, "\n", 1);
     for (;;)
         pause();
@@ -81,6 +85,7 @@ int timed_child_start(struct timed_child *child, timed_child_function *function,
 
     close(ends[1]);
     if (rc < 0) {
+        last_failure = CHILD_NOT_STARTED;
         close(ends[0]);
         close(output_fd);
         return rc;
@@ -89,14 +94,33 @@ int timed_child_start(struct timed_child *child, timed_child_function *function,
     return 0;
 }
 
+static enum child_failure failure_of(int wait_status)
+{
+    static const int faults[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+
+    if (WIFEXITED(wait_status))
+        return WEXITSTATUS(wait_status) == ERROR_STATUS ? CHILD_GAVE_ERROR : CHILD_EXITED;
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        if (WTERMSIG(wait_status) == faults[i])
+            return CHILD_CRASHED;
+    return CHILD_KILLED;
+}
+
+enum child_failure timed_child_failure(void)
+{
+    return last_failure;
+}
+
 static void describe_end(const struct timed_child *child)
 {
-    char text[ERROR_MESSAGE_MAX / 2];
+    char text[ERROR_MESSAGE_MAX];
     const char *line = capture_last_line(child->output_fd, text, sizeof text);
     int status = child->wait_status;
 
+    last_failure = failure_of(status);
     if (WIFSIGNALED(status))
-        error_describe("it crashed (%s)%s%s", strsignal(WTERMSIG(status)), *line ? ": " : "", line);
+        error_describe("it %s (%s)%s%s", last_failure == CHILD_KILLED ? "was killed" : "crashed",
+                       strsignal(WTERMSIG(status)), *line ? ": " : "", line);
     else if (*line)
         error_describe("%s", line);
     else
@@ -119,15 +143,20 @@ bool timed_child_has_ended(struct timed_child *child, int64_t timeout_ms)
     return true;
 }
 
+bool timed_child_exited_with(const struct timed_child *child, int status)
+{
+    return WIFEXITED(child->wait_status) && WEXITSTATUS(child->wait_status) == status;
+}
+
 static json_t *parse_answer(const char *text)
 {
     json_t *answer = json_loads(text, 0, NULL);
 
-    if (answer && !json_object_get(answer, "error"))
-        return answer;
-    error_describe("%s", answer ? json_get_text(answer, "error") : "its answer is not JSON");
-    json_decref(answer);
-    return NULL;
+    if (!answer) {
+        last_failure = CHILD_CRASHED;
+        error_describe("its answer is not JSON");
+    }
+    return answer;
 }
 
 json_t *timed_child_ask(struct timed_child *child, timed_child_function *function, const void *data,
@@ -150,6 +179,7 @@ json_t *timed_child_ask(struct timed_child *child, timed_child_function *functio
         if (got <= 0 && timed_child_has_ended(child, POLL_MS))
             return NULL;
         if (got <= 0 && (clock_now_ms() >= end_ms || timed_child_is_interrupted())) {
+            last_failure = CHILD_TIMED_OUT;
             error_describe("it did not answer within %s", duration_text(timeout_ms).text);
             return NULL;
         }

@@ -12,6 +12,15 @@
 /* Returns an object, or NULL with the cause in error_message(). The function may also exec. */
 typedef json_t *timed_child_function(const void *data);
 
+enum child_failure {
+    CHILD_NOT_STARTED,
+    CHILD_GAVE_ERROR, /* the function returned NULL */
+    CHILD_EXITED,     /* a library called exit(), or the program that the child became has ended */
+    CHILD_CRASHED,
+    CHILD_KILLED, /* by a signal from outside */
+    CHILD_TIMED_OUT,
+};
+
 struct timed_child {
     pid_t pid; /* 0 once it has been reaped */
     int wait_status;
@@ -27,6 +36,12 @@ json_t *timed_child_ask(struct timed_child *child, timed_child_function *functio
 
 /* True if the child ends in time. error_message() then has how it ended, and its last line. */
 bool timed_child_has_ended(struct timed_child *child, int64_t timeout_ms);
+
+/* For a child that has ended. */
+bool timed_child_exited_with(const struct timed_child *child, int status);
+
+/* The kind of failure that error_message() describes, after a call above has set it. */
+enum child_failure timed_child_failure(void);
 
 /* Kills and reaps the child. Does nothing if it is zeroed or has been ended. */
 void timed_child_end(struct timed_child *child);

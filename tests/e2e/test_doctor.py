@@ -123,7 +123,10 @@ def test_an_interrupted_self_test_leaves_nothing(ready):
     wait_for(lambda: processes_of(rig) == before, "the doctor's children to end")
 
 
-@pytest.mark.parametrize(("fault", "words"), [("abort", "crashed"), ("hang", "did not answer")])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("abort", "crashed (Aborted). install"), ("hang", "a hung GPU needs a reset")],
+)
 def test_a_vendors_library_cannot_take_the_doctor_down(make_rig, fault, words):
     rig = make_rig(vendor="nvidia")
     (rig.folder / "nvml-fault").write_text(fault)

@@ -61,6 +61,7 @@ def test_a_gate_that_does_not_bind_fails_it(ready, tmp_path):
 def test_a_card_that_corrupts_data_fails_it(ready):
     document = doctor(ready(Card(health="corrupting")), *LOAD)
     assert "and read back" in found(document, "load", "failure")
+    assert "the card or its driver is at fault" in found(document, "load", "failure")
 
 
 def test_a_reading_that_misses_the_memory_fails_it(ready):
