@@ -144,7 +144,7 @@ static bool handle_event(struct view *view)
     unsigned char byte;
 
     poll(sources, COUNT_OF(sources), TICK_MS);
-    if (sources[1].revents && (read(STDIN_FILENO, &byte, 1) != 1 || byte == 'q' || byte == 'Q'))
+    if (sources[1].revents && !screen_read_keys(&view->screen))
         return false;
     while (read(wake_ends[0], &byte, 1) == 1) {
         if (byte == NEW_STATUS)
@@ -216,8 +216,9 @@ const struct cli_command cli_top = {
     .name = "top",
     .operands = "",
     .summary = "Watch each GPU's memory, who holds it and who waits",
-    .details = "Fills the terminal until you press q. Into a pipe or a file, it prints the status\n"
-               "once, or --count times.\n"
+    .details = "Fills the terminal until you press q. The tables that do not fit scroll together,\n"
+               "with Up and Down, k and j, PgUp and PgDn, or Home and End. Into a pipe or a\n"
+               "file, it prints the status once, or --count times.\n"
                "\n"
                "    gpugate top --interval 250ms",
     .options = options,

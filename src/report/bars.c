@@ -202,8 +202,7 @@ static void draw_table_row(struct canvas *canvas, const json_t *gpu, int id_widt
 
 void bars_draw_table(struct canvas *canvas, const json_t *gpus, int rows)
 {
-    int count = (int)json_array_size(gpus);
-    int shown = count < rows ? count : (int)max64(rows - 2, 0);
+    struct scroll *scroll = &canvas->scrolls[CANVAS_GPUS];
     int id_width = bars_id_width(gpus);
     int bar_width = canvas->width - id_width - 1;
 
@@ -211,10 +210,10 @@ void bars_draw_table(struct canvas *canvas, const json_t *gpus, int rows)
         bar_width -= column_width(part);
     bar_width = (int)max64(bar_width, TABLE_BAR_WIDTH_MIN);
     draw_table_heading(canvas, id_width + 1 + bar_width);
-    for (int i = 0; i < shown; i++)
+    scroll_fit(scroll, (int)json_array_size(gpus), rows - 1);
+    for (int i = scroll->first; i < scroll->first + scroll->shown; i++)
         draw_table_row(canvas, json_array_get(gpus, (size_t)i), id_width, bar_width);
-    if (shown < count)
-        canvas_print(canvas, COLOUR_DIM, "and %d more\n", count - shown);
+    canvas_end_list(canvas, scroll, rows - 1);
 }
 
 void bars_draw_cpu(struct canvas *canvas, const json_t *cpu)

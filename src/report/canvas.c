@@ -145,6 +145,13 @@ void canvas_name(struct canvas *canvas, const char *name)
     put(canvas, name, canvas->width);
 }
 
+void canvas_end_list(struct canvas *canvas, const struct scroll *scroll, int lines)
+{
+    if (scroll->shown < scroll->count && scroll->shown < lines)
+        canvas_print(canvas, COLOUR_DIM, "rows %d-%d of %d; arrows scroll\n", scroll->first + 1,
+                     scroll->first + scroll->shown, scroll->count);
+}
+
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count)
 {
     bool coloured = canvas->coloured && colour != COLOUR_PLAIN && count > 0;

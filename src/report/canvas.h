@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "report/scroll.h"
+
 #define CANVAS_ENDLESS (INT_MAX / 2)
 
 /* Colour never carries a meaning alone. */
@@ -23,6 +25,14 @@ enum colour {
     COLOUR_CYAN,
 };
 
+/* The lists that scroll if the canvas is too short for them. */
+enum canvas_list {
+    CANVAS_GPUS,
+    CANVAS_HOLDERS,
+    CANVAS_WAITERS,
+    CANVAS_LIST_COUNT
+};
+
 struct canvas {
     FILE *out;
     int width, height; /* or CANVAS_ENDLESS */
@@ -31,6 +41,7 @@ struct canvas {
     bool ascii_only; /* a terminal that is not UTF-8 would take some bytes for controls */
     bool overwrites; /* the canvas is drawn over an earlier picture */
     int column, row;
+    struct scroll scrolls[CANVAS_LIST_COUNT];
 };
 
 /* True for a terminal that takes escape sequences: not a pipe, a file or TERM=dumb. */
@@ -45,6 +56,9 @@ void canvas_print(struct canvas *canvas, enum colour colour, const char *format,
 
 /* Adds a name to the line. A long name loses its middle, because tests differ at the end. */
 void canvas_name(struct canvas *canvas, const char *name);
+
+/* Ends a list that was fitted into `lines`: if rows are hidden, says which are in view. */
+void canvas_end_list(struct canvas *canvas, const struct scroll *scroll, int lines);
 
 void canvas_repeat(struct canvas *canvas, enum colour colour, const char *glyph, int count);
 void canvas_end_line(struct canvas *canvas);

@@ -53,12 +53,33 @@ void screen_show(struct screen *screen, const json_t *status, const char *alarm)
     canvas.out = open_memstream(&picture, &length);
     xalloc_check(canvas.out);
     fputs("\033[H", canvas.out);
+    for (int list = 0; list < CANVAS_LIST_COUNT; list++)
+        canvas.scrolls[list].first = screen->scrolls[list].first;
     status_draw_screen(&canvas, status, alarm);
+    for (int list = 0; list < CANVAS_LIST_COUNT; list++) /* a list that is gone loses its place */
+        screen->scrolls[list] =
+            canvas.scrolls[list].count ? canvas.scrolls[list] : (struct scroll){0};
     if (canvas.row < canvas.height)
         fputs("\033[J", canvas.out);
     xalloc_check(fclose(canvas.out) == 0);
     descriptors_write(STDOUT_FILENO, picture, length);
     free(picture);
+}
+
+bool screen_read_keys(struct screen *screen)
+{
+    char bytes[256];
+    ssize_t count = read(STDIN_FILENO, bytes, sizeof bytes);
+
+    for (ssize_t i = 0; i < count; i++) {
+        const struct key *key = keys_add(&screen->keys, bytes[i]);
+
+        if (key && key->quits)
+            return false;
+        for (int list = 0; key && list < CANVAS_LIST_COUNT; list++)
+            scroll_move(&screen->scrolls[list], key->move);
+    }
+    return count > 0;
 }
 
 void screen_give_back(struct screen *screen)

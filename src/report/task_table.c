@@ -20,6 +20,7 @@ struct entry {
 struct table {
     struct entry *entries;
     size_t count;
+    struct scroll *scroll;
     int id_width, why_width;
 };
 
@@ -176,18 +177,20 @@ static void draw_waiter(struct canvas *canvas, const struct table *table, const 
     draw_task(canvas, entry->lane);
 }
 
+/* Only a table that is wholly in view is grouped by GPU, so a longer one opens with the heaviest.
+ */
 static void draw_rows(struct canvas *canvas, struct table *table, int rows,
                       void (*draw)(struct canvas *, const struct table *, const struct entry *))
 {
-    size_t shown = (int64_t)table->count <= rows ? table->count : (size_t)max64(rows - 1, 0);
+    struct scroll *scroll = table->scroll;
 
-    qsort(table->entries, table->count, sizeof *table->entries, heaviest_first);
-    qsort(table->entries, shown, sizeof *table->entries, by_gpu);
+    scroll_fit(scroll, (int)table->count, rows);
+    qsort(table->entries, table->count, sizeof *table->entries,
+          scroll->shown == scroll->count ? by_gpu : heaviest_first);
     canvas_end_line(canvas);
-    for (size_t i = 0; i < shown; i++)
+    for (int i = scroll->first; i < scroll->first + scroll->shown; i++)
         draw(canvas, table, &table->entries[i]);
-    if (shown < table->count)
-        canvas_print(canvas, COLOUR_DIM, "and %zu more\n", table->count - shown);
+    canvas_end_list(canvas, scroll, rows);
 }
 
 /* Each table has half of the rows, and whatever the other leaves. */
@@ -212,8 +215,9 @@ static void draw_tables(struct canvas *canvas, struct table *holders, struct tab
 
 void task_table_draw(struct canvas *canvas, const json_t *status)
 {
-    struct table holders = {.id_width = bars_id_width(json_object_get(status, "gpus"))};
-    struct table waiters = holders;
+    int id_width = bars_id_width(json_object_get(status, "gpus"));
+    struct table holders = {.scroll = &canvas->scrolls[CANVAS_HOLDERS], .id_width = id_width};
+    struct table waiters = {.scroll = &canvas->scrolls[CANVAS_WAITERS], .id_width = id_width};
 
     JSON_EACH (i, lane, json_object_get(status, "lanes")) {
         add_holdings(&holders, lane);

@@ -217,10 +217,80 @@ def test_top_fits_eight_gpus_and_a_thousand_lanes(make_rig):
             bare_lane(rig, i + 1, rig.machine.cards[i % 8], 16 * GIB)
     terminal = Terminal(rig)
     terminal.top()
-    lines = terminal.showing("8 running, 992 waiting", "and 5 more", "and 989 more")
+    lines = terminal.showing("8 running, 992 waiting", "rows 1-3 of 8;", "rows 1-3 of 992;")
     assert [line.split()[0] for line in lines[4:12]] == [f"{i}3:00.0" for i in range(8)]
-    assert lines[23] == "and 989 more"
+    assert lines[23] == "rows 1-3 of 992; arrows scroll"
     assert rig.gpugate("status").stdout.count("  task-") == 1000
+    terminal.ask("resize-window", "-x80", "-y14")
+    terminal.showing("rows 1-4 of 8;")
+    terminal.ask("send-keys", "End")
+    lines = terminal.showing("rows 5-8 of 8;")
+    assert [line.split()[0] for line in lines[4:8]] == [f"{i}3:00.0" for i in range(4, 8)]
+
+
+def task_names(text):
+    return re.findall(r"task-\d+", text)
+
+
+class CrowdedTop(Terminal):
+    """top, with one holder and forty waiters. `peers` has the waiters in the order of `status`."""
+
+    def __init__(self, rig):
+        rig.holder(20)
+        peers = {f"task-{i}": bare_lane(rig, i, rig.card, 16 * GIB) for i in range(1, 41)}
+        wait_for(lambda: len(waits(rig)) == 40)
+        self.peers = {name: peers[name] for name in task_names(rig.gpugate("status").stdout)}
+        super().__init__(rig)
+        self.top()
+
+    def assert_rows(self, first, last):
+        rows = f"rows {first}-{last} of {len(self.peers)};"
+        names = list(self.peers)[first - 1 : last]
+
+        def are_shown():
+            return task_names("\n".join(self.showing(rows, "q quits", "HOLDS", "WAITS"))) == names
+
+        wait_for(are_shown, f"{names} on the screen")
+
+    def keep(self, count):
+        while len(self.peers) > count:
+            self.peers.popitem()[1].close()
+
+
+@pytest.mark.slow
+def test_top_scrolls_with_the_usual_keys(rig):
+    top = CrowdedTop(rig)
+    top.assert_rows(1, 12)
+    for keys, first in [
+        ("Up Down", 2),
+        ("j j k", 3),
+        ("PgDn", 15),
+        ("PgDn PgDn Down", 29),
+        ("Up PgUp", 16),
+        ("Home", 1),
+        ("End", 29),
+        ("Escape O H", 1),  # xterm's Home, in pieces
+        ("F2 C-Left Escape j", 2),  # F2 ends in a Q
+    ]:
+        for key in keys.split():
+            top.ask("send-keys", key)
+        top.assert_rows(first, first + 11)
+
+
+@pytest.mark.slow
+def test_top_keeps_its_place_as_the_terminal_and_the_list_change(rig):
+    top = CrowdedTop(rig)
+    top.ask("send-keys", "End")
+    top.assert_rows(29, 40)
+    top.ask("resize-window", "-x80", "-y18")
+    top.assert_rows(29, 34)
+    top.ask("resize-window", "-x80", "-y32")
+    top.assert_rows(21, 40)
+    top.keep(25)
+    top.assert_rows(6, 25)
+    top.keep(3)
+    wait_for(lambda: "scroll" not in "".join(top.showing(" 3 waiting")))
+    assert task_names("\n".join(top.showing())) == list(top.peers)
 
 
 @pytest.mark.parametrize("way", ["q", "C-c", "C-z", "SIGTERM"])
