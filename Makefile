@@ -39,6 +39,13 @@ CLIENT_SOURCES := $(wildcard src/client/*.c src/wire/*.c) \
 	$(addprefix src/util/,descriptors.c error.c pin.c spawn.c units.c)
 GATE_SOURCES := $(wildcard src/gate/*.c src/gate/*.S) $(addprefix src/util/,log.c map.c pin.c)
 
+# With GLIBC_SYSROOT, everything is linked against the glibc in that folder, so a call of a newer
+# function fails the link. The headers stay this machine's, as they are for the static libraries.
+ifdef GLIBC_SYSROOT
+BASE_FLAGS += -B$(GLIBC_SYSROOT)/usr/lib64 -L$(GLIBC_SYSROOT)/lib64 -Wl,--sysroot=$(GLIBC_SYSROOT)
+PROGRAM_SOURCES += scripts/old_glibc.c
+endif
+
 PROGRAM_OBJECTS := $(PROGRAM_SOURCES:%=$(BUILD)/objects/%.o)
 CLIENT_OBJECTS := $(CLIENT_SOURCES:%=$(BUILD)/objects/shared/%.o)
 GATE_OBJECTS := $(GATE_SOURCES:%=$(BUILD)/objects/shared/%.o)
@@ -152,9 +159,20 @@ $(addprefix $(BUILD)/,$(MANUALS)): man/$$(@F)
 portable:
 	$(Q)$(MAKE) --no-print-directory all BUILD=$(BUILD)/portable PORTABLE=1
 
-wheel:
+OLD_GLIBC := $(abspath $(BUILD))/glibc-2.28
+
+$(OLD_GLIBC)/sysroot:
+	$(call say,CONDA,$(BUILD)/$(notdir $(@D)))
+	$(Q)command -v micromamba >/dev/null || { echo 'make wheel needs micromamba, to fetch' \
+		'glibc 2.28. `pip wheel .` builds a wheel for the glibc of this machine.' >&2; exit 1; }
+	$(Q)micromamba create --quiet --yes --prefix $(@D) --channel conda-forge sysroot_linux-64=2.28
+	$(Q)ln -s x86_64-conda-linux-gnu/sysroot $@
+
+wheel: $(OLD_GLIBC)/sysroot
 	$(call say,WHEEL,$(BUILD)/packages)
-	$(Q)$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/packages .
+	$(Q)rm -f $(BUILD)/packages/gpugate-*.whl
+	$(Q)GLIBC_SYSROOT=$(realpath $<) $(PYTHON) -m pip wheel --quiet --no-deps \
+		--wheel-dir $(BUILD)/packages .
 
 deb:
 	$(call say,DEB,$(BUILD)/packages)

@@ -2,6 +2,7 @@
 
 The wheel's data is an installation whose prefix is the Python environment. `gpugate` is therefore
 the program itself, with no interpreter in front of it, and finds its gate as it does anywhere.
+`make wheel` sets GLIBC_SYSROOT, which reaches the Makefile through the environment.
 """
 
 from __future__ import annotations

@@ -1,5 +1,6 @@
 """`pip install` of the wheel and of a git URL, into environments that know no checkout."""
 
+import json
 import os
 import re
 import shutil
@@ -7,9 +8,12 @@ import subprocess
 import sys
 
 import pytest
+from machine import GIB
 from main_job import check_main_job
 from rig import ROOT, can_use_rocm_smi
 from suite import write_suite
+
+from doctor import doctor, found
 
 
 def call(*command, **options):
@@ -31,8 +35,14 @@ def make_environment(folder, *packages):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    build = tmp_path_factory.mktemp("build")
+def build(tmp_path_factory):
+    return tmp_path_factory.mktemp("build")
+
+
+@pytest.fixture(scope="module")
+def wheel(build):
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
     call("make", "-s", "wheel", f"BUILD={build}", f"PYTHON={sys.executable}", cwd=ROOT)
     [path] = build.glob("packages/*.whl")
     return path
@@ -44,11 +54,42 @@ def environment(tmp_path_factory, wheel):
     return make_environment(tmp_path_factory.mktemp("wheel") / "my venv", wheel)
 
 
-def test_auditwheel_agrees_with_the_platform_tag(wheel):
+def audited_tag(wheel):
     verdict = " ".join(call(sys.executable, "-m", "auditwheel", "show", wheel).split())
-    tag = wheel.stem.rpartition("-")[2]
-    assert tag.startswith("manylinux_")
-    assert f'consistent with the following platform tag: "{tag}"' in verdict
+    return re.search(r'consistent with the following platform tag: "(\w+)"', verdict)[1]
+
+
+def test_the_wheel_is_for_glibc_2_28_and_auditwheel_agrees(wheel):
+    assert wheel.stem.rpartition("-")[2] == audited_tag(wheel) == "manylinux_2_28_x86_64"
+
+
+def test_the_wheel_works_on_glibc_2_28(make_rig, build, environment):
+    """The old loader is mounted over the system's, since the program also starts itself."""
+    if not can_use_rocm_smi():
+        pytest.skip("needs a mount namespace")
+    sysroot = (build / "glibc-2.28/sysroot").resolve()
+    actor = build / "tests/amd/actor"
+    call("make", "-s", actor, f"BUILD={build}", f"GLIBC_SYSROOT={sysroot}", "CFLAGS=", cwd=ROOT)
+    rig = make_rig().start_on_demand()
+    script = 'mount --bind "$0" /lib64 && LD_LIBRARY_PATH=$0:$EMULATED_GPU_LIBRARIES exec "$@"'
+    prefix = [*rig.machine.mount_command(), "sh", "-c", script, sysroot / "lib64"]
+    program = environment / "bin/gpugate"
+    rig.env["EMULATED_GPU_LIBRARIES"] = str(actor.parent)
+
+    def gpugate(*arguments):
+        result = rig.run([*prefix, program, *arguments])
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    assert gpugate("run", "--name=old", "--", actor, "linear 2048") == "0\n"
+    [record] = json.loads(gpugate("history", "list", "--json"))["tests"]
+    assert (record["test"], record["peak_bytes"]) == ("old", 2 * GIB)
+    rig.write("a.xml", "<testsuite><testcase name='parsed'/></testsuite>")
+    gpugate("merge", "-o", "all.xml", "a.xml")
+    assert 'name="parsed"' in (rig.work / "all.xml").read_text()
+    document = doctor(rig, program=program, prefix=prefix)
+    assert document["system"]["glibc"] == "2.28"
+    assert "waited at the gate" in found(document, "self-test", "ok")
 
 
 def test_the_wheel_runs_the_main_job_without_being_on_path(make_rig, environment):
@@ -100,6 +141,10 @@ def test_a_git_url_runs_the_main_job_and_uninstalls_whole(make_rig, tmp_path, mo
         call("git", *arguments, cwd=clone)
     environment = make_environment(tmp_path / "venv", f"git+file://{clone}")
     shutil.rmtree(clone)
+    [metadata] = environment.glob("lib/python3*/site-packages/gpugate-*.dist-info/WHEEL")
+    symbols = call("objdump", "-T", environment / "bin/gpugate")
+    minor = max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols)))
+    assert f"Tag: py3-none-manylinux_2_{minor}_" in metadata.read_text()
 
     rig = make_rig().start_on_demand()
     command = [environment / "bin/python", "-m", "pytest"]
@@ -116,3 +161,12 @@ def test_a_build_without_its_libraries_says_what_to_install(tmp_path):
     assert result.returncode != 0
     assert "needs libuv, jansson, sqlite3" in result.stderr
     assert "apt install build-essential pkg-config libuv1-dev" in result.stderr
+
+
+def test_without_micromamba_make_wheel_names_the_other_way(tmp_path):
+    for tool in ("make", "sed"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    command = ["make", "-s", "wheel", f"BUILD={tmp_path}"]
+    result = subprocess.run(command, cwd=ROOT, env={"PATH": str(tmp_path)}, capture_output=True)
+    assert result.returncode != 0
+    assert b"`pip wheel .` builds a wheel for the glibc of this machine" in result.stderr
