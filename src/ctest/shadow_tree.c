@@ -41,7 +41,8 @@ static const char custom_script[] =
 
 int shadow_tree_open(struct shadow_tree *shadow)
 {
-    char *root = files_make_folder(files_temporary_parent(), "gpugate-ctest-");
+    /* TMPDIR may lie inside the project, and pytest would follow the links of a visible folder. */
+    char *root = files_make_folder(files_temporary_parent(), ".gpugate-ctest-");
 
     if (!root)
         return GPUGATE_ESYSTEM;

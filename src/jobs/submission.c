@@ -422,6 +422,7 @@ static void prune(struct submission *submission, void *unused)
     } else {
         replace_link(submission, "cwd");
         replace_link(submission, "junit");
+        replace_link(submission, "spool");
     }
 }
 

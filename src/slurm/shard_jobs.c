@@ -123,8 +123,8 @@ static int take_over_results(struct shard_jobs *jobs)
 
 static int log_into_spool(const struct shard_jobs *jobs)
 {
-    return files_link(submission_path(&jobs->local, "logs").text,
-                      shard_run_path(jobs->attempt, "logs").text);
+    return files_put_path(submission_path(&jobs->local, "logs").text,
+                          shard_run_path(jobs->attempt, "logs").text);
 }
 
 static int prepare(struct shard_jobs *jobs)

@@ -44,12 +44,14 @@ static int open_journal(struct shard_run *attempt)
 static int read_jobs(struct shard_run *attempt)
 {
     struct path jobs = spool_path(&attempt->spool, "jobs.jsonl");
-    int rc = graph_load(&attempt->graph, jobs.text, NULL);
+    char *cwd = files_get_path(spool_path(&attempt->spool, "cwd").text);
+    int rc = cwd ? graph_load(&attempt->graph, jobs.text, NULL) : GPUGATE_ESTORE;
 
     if (rc == 0 && attempt->graph.count != attempt->spool.job_count)
         rc = error_set(GPUGATE_ESTORE, "%s has been changed", jobs.text);
-    if (rc == 0 && chdir(spool_path(&attempt->spool, "cwd").text) < 0)
+    if (rc == 0 && chdir(cwd) < 0)
         rc = error_system("this node cannot enter the folder that the work was submitted from");
+    free(cwd);
     return rc;
 }
 

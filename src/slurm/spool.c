@@ -13,7 +13,7 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2 /* in version 1, cwd was a link */
 
 struct path spool_path(const struct spool *spool, const char *name)
 {
@@ -40,9 +40,9 @@ static int copy_in(const char *folder, const struct submission *submission, cons
                       path_format("%s/%s", folder, new_name).text);
 }
 
-static int link_in(const char *folder, const char *name, const char *target)
+static int put_path(const char *folder, const char *name, const char *target)
 {
-    return files_link(path_format("%s/%s", folder, name).text, target);
+    return files_put_path(path_format("%s/%s", folder, name).text, target);
 }
 
 /* Assigns each job to a shard. For a command, job N is shard N. */
@@ -113,7 +113,7 @@ static int fill(const char *folder, const struct submission *submission, bool sl
     if ((rc = copy_in(folder, submission, "jobs.jsonl", "jobs.jsonl")) == 0 &&
         (rc = copy_in(folder, submission, "history.jsonl", "history.jsonl")) == 0 &&
         (rc = copy_in(folder, submission, "journal.jsonl", "earlier.jsonl")) == 0 &&
-        (rc = link_in(folder, "cwd", submission->cwd)) == 0 &&
+        (rc = put_path(folder, "cwd", submission->cwd)) == 0 &&
         (rc = files_write(path_format("%s/task.sh", folder).text, write_script, folder)) == 0 &&
         (rc = files_put(path_format("%s/.gitignore", folder).text, "*\n")) == 0)
         rc = write_plan(folder, submission, slurm_has_gpus);
@@ -132,7 +132,7 @@ int spool_create(struct spool *spool, const struct submission *submission, bool 
     int rc = fill(folder, submission, slurm_has_gpus);
 
     if (rc == 0 && (rc = spool_open(spool, folder)) == 0)
-        rc = link_in(submission->folder, "spool", folder);
+        rc = put_path(submission->folder, "spool", folder);
     if (rc < 0)
         files_remove_tree(folder);
     free(folder);
@@ -141,12 +141,20 @@ int spool_create(struct spool *spool, const struct submission *submission, bool 
 
 bool spool_exists(const struct submission *submission)
 {
-    return access(submission_path(submission, "spool").text, F_OK) == 0;
+    char *folder = spool_of(submission);
+    bool exists = folder;
+
+    free(folder);
+    return exists;
 }
 
 char *spool_of(const struct submission *submission)
 {
-    return realpath(submission_path(submission, "spool").text, NULL);
+    char *path = files_get_path(submission_path(submission, "spool").text);
+    char *folder = path ? realpath(path, NULL) : NULL;
+
+    free(path);
+    return folder;
 }
 
 static bool read_shards(struct spool *spool, const json_t *shard_of)

@@ -9,7 +9,7 @@
  *     jobs.jsonl       the submission's jobs
  *     history.jsonl    what the shards begin with
  *     earlier.jsonl    the submission's journal as it was, for when it has been resumed
- *     cwd              a link to the folder that the jobs run in
+ *     cwd              a path file (util/files.h): the folder that the jobs run in
  *     task.sh          what sbatch is given
  *     cancelled        the numbers of the jobs that the user has cancelled, one on each line
  *
@@ -38,7 +38,7 @@ struct spool {
     size_t *place_of; /* by job: how many of its shard's come before it */
 };
 
-/* Splits the submission's jobs, and links the submission to the new spool. */
+/* Splits the submission's jobs, and stores the new spool's path in the submission. */
 int spool_create(struct spool *spool, const struct submission *submission, bool slurm_has_gpus);
 
 /* The folder of the submission's spool, for the caller to free; or NULL if it has none. */

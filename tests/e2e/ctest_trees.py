@@ -67,4 +67,4 @@ class Tree:
         return self.gated(*arguments, gated=False, **options)
 
     def temporary_files(self):
-        return list(self._rig.folder.glob("gpugate-*"))
+        return list(self._rig.folder.glob("*gpugate-*"))

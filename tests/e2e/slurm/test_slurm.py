@@ -302,6 +302,9 @@ def test_logs_follow_and_cancel_ends_one_job_or_all(cluster, login):
     submit(login, *jobs, job("d", "true", after="a"))
     follower = login.start([GPUGATE, "logs", "-f", "1", "a"])
     assert follower.stdout.readline() == b"a began\n"
+    on_nodes = [path for node in cluster.nodes.values() for path in node.folder.glob("gpugate-*")]
+    for folder in login.work, login.folder / "state", *on_nodes:
+        assert not [path for path in folder.rglob("*") if path.is_symlink()]
     assert login.gpugate("cancel", "1", "a").returncode == 0
     assert login.finish(follower).returncode == 0
     wait_for(lambda: "b" in notes(login))
