@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-#define GPUGATE_VERSION "0.1.0"
+#define GPUGATE_VERSION "0.2.0"
 
 #define GPUGATE_ERRORS(X)                                       \
     X(EINVAL, -1, "invalid argument")                           \

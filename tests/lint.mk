@@ -1,6 +1,6 @@
 # The linters and the formatters.
 
-C_FILES = $(wildcard include/*.h src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch] tests/*/*/*.[ch])
+C_FILES = $(wildcard include/*.h scripts/*.c src/*/*.[ch] src/*/*/*.[ch] tests/*/*.[ch] tests/*/*/*.[ch])
 SHELL_FILES = .ci/run scripts/setup scripts/build-deb scripts/completion.bash debian/prerm \
 	debian/postrm tests/e2e/packages/boot
 LINTS := $(addprefix lint-,format layers python shell manuals recipes warnings tidy)
@@ -11,7 +11,7 @@ lint: $(LINTS)
 
 lint-format:
 	$(call say,LINT,clang-format)
-	$(Q)clang-format --dry-run --Werror $(C_FILES)
+	$(Q)clang-format --dry-run --Werror $(C_FILES) $(wildcard tests/*/*.cc)
 
 lint-layers:
 	$(call say,LINT,scripts/check_layers.py)
@@ -21,7 +21,7 @@ lint-python: $(VENV)/ready
 	$(call say,LINT,ruff and mypy)
 	$(Q)$(VENV)/bin/ruff check
 	$(Q)$(VENV)/bin/ruff format --check
-	$(Q)$(VENV)/bin/mypy src/pytest_gpugate scripts
+	$(Q)$(VENV)/bin/mypy src/pytest_gpugate src/gpugate_runners scripts
 
 lint-shell:
 	$(call say,LINT,shellcheck)
@@ -72,6 +72,6 @@ lint-tidy:
 		-fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 
 format: $(VENV)/ready
-	$(Q)clang-format -i $(C_FILES)
+	$(Q)clang-format -i $(C_FILES) $(wildcard tests/*/*.cc)
 	$(Q)$(VENV)/bin/ruff check --fix-only
 	$(Q)$(VENV)/bin/ruff format

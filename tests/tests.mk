@@ -183,4 +183,4 @@ bench: equipment $(TEST_BUILD)/overhead $(TEST_BUILD)/instant/libamdhip64.so $(V
 	$(BUILD)/triton-3.6.0/ready
 	$(Q)BUILD=$(BUILD) $(VENV_PYTHON) scripts/bench.py
 
-include tests/rocm.mk tests/lint.mk
+include tests/rocm.mk tests/runners.mk tests/lint.mk

@@ -47,10 +47,10 @@ struct cli_command {
     int (*run)(const struct cli_arguments *arguments);
 };
 
-extern const struct cli_command cli_run, cli_ctest, cli_shim, cli_submit, cli_list, cli_wait,
-    cli_cancel, cli_logs, cli_step_supervisor, cli_probe, cli_status, cli_top, cli_metrics,
-    cli_doctor, cli_report, cli_history, cli_merge, cli_split, cli_slurm_task, cli_simulate,
-    cli_daemon, cli_stop, cli_complete;
+extern const struct cli_command cli_run, cli_ctest, cli_gtest, cli_shim, cli_submit, cli_list,
+    cli_wait, cli_cancel, cli_logs, cli_step_supervisor, cli_probe, cli_status, cli_top,
+    cli_metrics, cli_doctor, cli_report, cli_history, cli_merge, cli_split, cli_slurm_task,
+    cli_simulate, cli_daemon, cli_stop, cli_complete;
 extern const struct cli_command *const cli_commands[]; /* ends with NULL */
 
 /* NULL if there is none of that name. */

@@ -158,7 +158,7 @@ static void refuse(struct core *core, struct core_request *request, enum wire_an
     } else if (answer == WIRE_WOULD_WAIT) {
         forget_need(request);
     } else if (answer == WIRE_OVER_LIMIT) {
-        evidence->over_limit = true;
+        evidence->over_limit = evidence->met_limit = true;
     } else if (answer == WIRE_ASK_DRIVER) {
         usage_note_left_to_driver(core, lane, amount);
     } else if (answer == WIRE_TOO_LARGE && request->client->nested &&

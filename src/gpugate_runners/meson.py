@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import copy
 from typing import Any
 from xml.etree import ElementTree
 
@@ -29,21 +28,22 @@ async def _next_attempt(shim: Shim) -> dict[str, str] | None:
     return shim.next_attempt()
 
 
-def _state_of(run: Any) -> dict[str, Any]:
-    """What an attempt changes. The private number is given once, whenever it is first printed."""
-    public = {name: value for name, value in vars(run).items() if not name.startswith("_")}
+def _public(state: dict[str, Any]) -> dict[str, Any]:
+    """Copies what an attempt changes. The private number is given once, when it is first shown."""
     return {
-        name: copy.copy(value) if type(value) is list else value for name, value in public.items()
+        name: list(value) if isinstance(value, list) else value
+        for name, value in state.items()
+        if not name.startswith("_")
     }
 
 
 async def _attempts(run_command: Any, runner: Any, shim: Shim, *arguments: Any) -> None:
     run = runner.runobj
-    fresh = copy.copy(run)
+    fresh = _public(vars(run))
     while environment := await _next_attempt(shim):
-        vars(run).update(_state_of(fresh), env=environment)
+        vars(run).update(_public(fresh), env=environment)
         await run_command(runner, *arguments)
-        run.env = fresh.env
+        run.env = fresh["env"]
         if run.res.name == "INTERRUPT":
             return
         shim.end_attempt(

@@ -18,7 +18,7 @@ void cases_add(struct cases *cases, const struct gtest_case *added)
     cases->items[cases->count++] = *added;
 }
 
-static bool is_disabled(const struct gtest_case *listed)
+bool cases_is_named_disabled(const struct gtest_case *listed)
 {
     const char *own_name = listed->name + listed->suite_length + 1;
 
@@ -63,7 +63,8 @@ int cases_list(const struct flags *flags, const char *folder, struct cases *case
     for (size_t i = 0; i < cases->count; i++) {
         struct gtest_case *listed = &cases->items[i];
 
-        listed->state = is_disabled(listed) && !flags->runs_disabled ? CASE_DISABLED : CASE_PENDING;
+        listed->state =
+            cases_is_named_disabled(listed) && !flags->runs_disabled ? CASE_DISABLED : CASE_PENDING;
         free(listed->element);
         listed->element = NULL;
     }

@@ -30,6 +30,7 @@ struct cases {
 /* Asks the program, which so applies its filter and its shard itself. `folder` is for a file. */
 int cases_list(const struct flags *flags, const char *folder, struct cases *cases);
 
+bool cases_is_named_disabled(const struct gtest_case *listed);
 void cases_add(struct cases *cases, const struct gtest_case *added);
 size_t cases_count(const struct cases *cases, enum case_state state);
 void cases_free(struct cases *cases);

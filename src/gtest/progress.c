@@ -90,19 +90,19 @@ static bool take_line(struct progress *progress)
     return state != CASE_PENDING;
 }
 
-bool progress_is_sound(const struct progress *progress, const char *failure, int64_t *recent_bytes)
+bool progress_is_sound(const struct progress *progress, enum gpugate_outcome outcome,
+                       const char *text, int64_t *recent_bytes)
 {
-    struct gpugate_private_result result = {.outcome = failure ? GPUGATE_OUTCOME_FAILED
-                                                               : GPUGATE_OUTCOME_PASSED,
-                                            .failure = failure,
-                                            .wants_recent = true};
+    struct gpugate_private_result result = {
+        .outcome = outcome, .failure = text, .wants_recent = true};
     struct gpugate_private_verdict info;
 
     if (environment_flag(ENV_DISABLE) || !scope_is_connected() ||
         gpugate_private_task_judge(false, &result, &info) < 0)
         return true;
     *recent_bytes = max64(*recent_bytes, info.recent_bytes);
-    return !progress->may_stop || (!info.again && !info.denied && !(failure && *info.advice));
+    return !progress->may_stop ||
+           (!info.again && !info.denied && (outcome == GPUGATE_OUTCOME_PASSED || !*info.advice));
 }
 
 /*
@@ -117,13 +117,18 @@ static void check(struct progress *progress)
     for (size_t i = 0; i < progress->unchecked_count && !progress->is_stopped; i++) {
         const struct member *member = &progress->members[progress->unchecked[i]];
 
-        if (member->result.state == CASE_FAILED) {
-            progress->is_stopped = !progress_is_sound(progress, member->text, &recent_bytes);
+        if (member->result.state != CASE_PASSED) {
+            progress->is_stopped =
+                !progress_is_sound(progress,
+                                   member->result.state == CASE_FAILED ? GPUGATE_OUTCOME_FAILED
+                                                                       : GPUGATE_OUTCOME_SKIPPED,
+                                   member->text, &recent_bytes);
             last = progress->unchecked[i];
         }
     }
     progress->is_stopped =
-        progress->is_stopped || !progress_is_sound(progress, NULL, &recent_bytes);
+        progress->is_stopped ||
+        !progress_is_sound(progress, GPUGATE_OUTCOME_PASSED, NULL, &recent_bytes);
     for (size_t i = 0; i < progress->unchecked_count && !progress->is_stopped; i++) {
         struct member *member = &progress->members[progress->unchecked[i]];
 

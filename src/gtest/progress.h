@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <gpugate.h>
 #include <jansson.h>
 
 #include "gtest/batches.h"
@@ -48,7 +49,8 @@ size_t progress_find(const struct progress *progress, const char *name);
 bool progress_feed(struct progress *progress, const char *bytes, size_t length);
 
 /*
- * Asks the daemon, with the text of a failure if there is one. False if the attempt is void, or
- * the GPU is the cause of that failure, and the cases can run again.
+ * Asks the daemon about a case that has ended in this way. False if the attempt is void, or
+ * the GPU is the cause of a failure or a skip, and the cases can run again.
  */
-bool progress_is_sound(const struct progress *progress, const char *failure, int64_t *recent_bytes);
+bool progress_is_sound(const struct progress *progress, enum gpugate_outcome outcome,
+                       const char *text, int64_t *recent_bytes);

@@ -41,9 +41,13 @@ static int64_t follow_output(const char *bytes, size_t length)
 /* A program with a listener of its own may print nothing of its cases, and is judged only now. */
 static bool report_is_sound(const struct attempt *attempt)
 {
-    bool has_failure = cases_count(&self.reported, CASE_FAILED) && !self.progress.has_begun;
+    enum gpugate_outcome outcome = attempt->outcome;
 
-    return progress_is_sound(&self.progress, has_failure ? attempt->text : NULL, &(int64_t){0});
+    if (outcome == GPUGATE_OUTCOME_PASSED && cases_count(&self.reported, CASE_SKIPPED))
+        outcome = GPUGATE_OUTCOME_SKIPPED;
+    return progress_is_sound(&self.progress,
+                             self.progress.has_begun ? GPUGATE_OUTCOME_PASSED : outcome,
+                             attempt->text, &(int64_t){0});
 }
 
 static int attempt_batch(const struct command_spec *spec, const struct child_watch *watch,
@@ -65,7 +69,8 @@ static int attempt_batch(const struct command_spec *spec, const struct child_wat
     if (!attempt->is_failure && self.reported.count &&
         cases_count(&self.reported, CASE_SKIPPED) == self.reported.count)
         attempt->outcome = GPUGATE_OUTCOME_SKIPPED;
-    attempt->parts_are_judged = may_run_again() && progress_is_sound(progress, NULL, &(int64_t){0});
+    attempt->parts_are_judged =
+        may_run_again() && progress_is_sound(progress, GPUGATE_OUTCOME_PASSED, NULL, &(int64_t){0});
     return rc;
 }
 

@@ -117,18 +117,20 @@ static void write_counts(FILE *out, const struct cases *cases, int64_t ms)
 {
     size_t counts[CASE_STATES] = {0};
     size_t total = 0;
+    size_t disabled = 0; /* even if they were run */
 
     for (size_t i = 0; i < cases->count; i++) {
         bool is_case = cases->items[i].name[cases->items[i].suite_length + 1];
 
         counts[cases->items[i].state] += is_case;
         total += is_case;
+        disabled += cases_is_named_disabled(&cases->items[i]);
     }
     fprintf(out,
             " tests=\"%zu\" failures=\"%zu\" disabled=\"%zu\" skipped=\"%zu\" errors=\"0\" "
             "time=\"%.3f\"",
-            total, counts[CASE_FAILED], counts[CASE_DISABLED],
-            counts[CASE_SKIPPED] + counts[CASE_PENDING], (double)ms / 1000);
+            total, counts[CASE_FAILED], disabled, counts[CASE_SKIPPED] + counts[CASE_PENDING],
+            (double)ms / 1000);
 }
 
 /* Writes the suite that begins at `first`, and returns how many cases it has. */

@@ -187,12 +187,14 @@ void job_add_defaults(json_t *object, const json_t *defaults)
         return;
 
     json_t *missing = json_copy((json_t *)defaults);
-    bool settles_reruns =
-        has_option(object, TASK_OPTION_RERUN) || has_option(object, TASK_OPTION_NO_RERUN);
+    bool wants_reruns =
+        has_option(object, TASK_OPTION_RERUN) || has_option(object, TASK_OPTION_RETRY_ALONE);
+    bool forbids_reruns = has_option(object, TASK_OPTION_NO_RERUN);
 
+    /* A default that contradicts the job's own word on reruns gives way. */
     for (enum task_option option = 0; option < TASK_OPTION_COUNT; option++)
-        if (has_option(object, option) ||
-            (settles_reruns && (option == TASK_OPTION_RERUN || option == TASK_OPTION_NO_RERUN)))
+        if (has_option(object, option) || (wants_reruns && option == TASK_OPTION_NO_RERUN) ||
+            (forbids_reruns && (option == TASK_OPTION_RERUN || option == TASK_OPTION_RETRY_ALONE)))
             json_object_del(missing, option_field(option));
     json_object_update_missing(object, missing);
     json_decref(missing);

@@ -84,6 +84,7 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
         .waited_ms = json_get_number(line, "waited_ms"),
         .peak_bytes = json_get_number(line, "peak_bytes"),
         .has_leftovers = json_get_flag(line, "leftovers"),
+        .was_retried = json_get_flag(line, "retried_alone"),
         .detail = (char *)json_string_value(json_object_get(line, "detail")),
     };
     return true;
@@ -240,6 +241,8 @@ json_t *journal_describe(const struct job_result *result)
                   result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
                   (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
                   "detail", text_json(result->detail ? result->detail : "")));
+    if (result->was_retried)
+        json_object_set_new(object, "retried_alone", json_true());
     return object;
 }
 

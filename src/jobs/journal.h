@@ -44,6 +44,7 @@ struct job_result {
     int64_t waited_ms;          /* for a GPU */
     int64_t peak_bytes;
     bool has_leftovers; /* the job has passed, and its last step left processes running */
+    bool was_retried;   /* alone, after a failure */
     char *detail;       /* a line on the cause, or NULL */
 };
 

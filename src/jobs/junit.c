@@ -12,7 +12,9 @@ static void write_properties(FILE *out, const struct job_result *result)
     xml_write_property(out, "verdict", verdict_name(job_verdict(result)));
     xml_write_figure(out, "peak_bytes", result->peak_bytes);
     xml_write_figure(out, "waited_ms", result->waited_ms);
-    if (result->detail && job_has_failed(result->state))
+    if (result->was_retried)
+        xml_write_property(out, "retried_alone", "true");
+    if (result->detail && (job_has_failed(result->state) || result->was_retried))
         xml_write_property(out, "advice", result->detail);
     fputs("      </properties>\n", out);
 }

@@ -134,7 +134,7 @@ void results_write_summary(FILE *out, const struct submission *submission)
     for (size_t job = 0; job < journal->count; job++) {
         waited_ms += journal->results[job].waited_ms;
         reruns += journal->results[job].reruns;
-        if (job_has_failed(journal->results[job].state))
+        if (job_has_failed(journal->results[job].state) || journal->results[job].was_retried)
             write_line(out, submission, job);
     }
     fprintf(out, "%zu %s%s: ", journal->count, submission->slurm.is_command ? "shard" : "job",

@@ -231,6 +231,7 @@ static struct job_result result_after(const struct runner *runner,
     result.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     result.verdict = outcome->verdict;
     result.reruns = outcome->reruns;
+    result.was_retried = outcome->was_retried;
     result.waited_ms = outcome->waited_ms;
     result.peak_bytes = outcome->peak_bytes;
     result.has_leftovers = result.state == JOB_PASSED && report->has_leftovers;

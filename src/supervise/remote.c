@@ -108,6 +108,8 @@ static int attempt_remotely(const struct command_spec *spec, const struct child_
         send_and_free("clock", &reply);
     }
     take_ending(&message, attempt);
+    if (attempt->end.interrupted)
+        kill_test();
     scope_hurry(attempt->end.interrupted);
     argv_free(&message);
     return 0;

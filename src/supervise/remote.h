@@ -11,7 +11,7 @@
  *     runner:  ended outcome= is_failure= timed_out= text=
  *     shim:    another attempt; or result, with the fields of send_result(); or error text=
  *
- * A runner that closes its end has cancelled the test.
+ * A runner that closes its end has cancelled the test, whose processes are then killed.
  */
 #pragma once
 

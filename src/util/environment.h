@@ -32,8 +32,9 @@
 #define ENV_PROGRAM "GPUGATE_PROGRAM"
 #define ENV_LIBRARY "GPUGATE_LIBRARY"
 #define ENV_PLUGIN_DIR "GPUGATE_PLUGIN_DIR"
-#define ENV_ALSO_SET "GPUGATE_ALSO_SET" /* the names of gpugate's variables that lack the prefix \
-                                         */
+#define ENV_ALSO_SET                                                            \
+    "GPUGATE_ALSO_SET" /* the names of gpugate's variables that lack the prefix \
+                        */
 #define ENV_SHIM "GPUGATE_SHIM"
 #define ENV_SHARD "GPUGATE_SHARD"
 #define ENV_SHARD_HISTORY "GPUGATE_SHARD_HISTORY"

@@ -78,7 +78,10 @@ class Ctest(Suite):
 class Lit(Suite):
     def configure(self, filters):
         self.write_scripts(
-            {name: f"RUN: cd {self.folder} && {self.program} {flag}" for name, flag in filters.items()}
+            {
+                name: f"RUN: cd {self.folder} && {self.program} {flag}"
+                for name, flag in filters.items()
+            }
         )
 
     def write_scripts(self, scripts, config=""):

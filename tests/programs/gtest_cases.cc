@@ -83,6 +83,7 @@ class Case : public testing::Test
             ASSERT_FALSE(exists(argument));
         } else if (step == "print") {
             printf("%s", argument.c_str());
+            fflush(stdout);
         } else if (step == "property") {
             RecordProperty("own", argument);
         } else if (step == "dies") {

@@ -233,6 +233,7 @@ struct evidence {
     bool beside_floors;         /* another worker had a floor */
     bool beside_foreign;        /* see ledger_has_new_foreign_use() */
     bool over_limit;            /* its latest request would have passed its limit */
+    bool met_limit;             /* any request would have */
     bool untracked_over_limit;  /* its untracked memory has passed that limit */
     bool refused_quarantine;    /* it needed a quarantined GPU, and could not move */
     bool left_to_driver;        /* a request went to the driver with no room left... */

@@ -162,7 +162,9 @@ static bool was_denied(const struct core_lane *lane)
 /* A test that skips on a small GPU is rerun on the largest, since the size may be its reason. */
 static void judge_skip(struct judgement *judgement, enum wire_failure_kind failure_kind)
 {
-    if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY && !was_denied(judgement->lane))
+    if (judgement->seen->met_limit)
+        set_verdict(judgement, GPUGATE_VERDICT_TOO_LARGE, CAUSE_LIMIT);
+    else if (failure_kind == WIRE_FAILURE_OUT_OF_MEMORY && !was_denied(judgement->lane))
         judge_out_of_memory(judgement);
     else
         rerun_on_larger_gpu(judgement, 0);

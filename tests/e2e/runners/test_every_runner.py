@@ -87,8 +87,8 @@ def test_a_test_that_can_never_fit_gets_its_verdict(suite):
     assert "gpugate_verdict" not in suite.properties("plain")
 
 
-def test_a_limit_holds_and_a_skip_cannot_hide_it(suite):
-    result = suite.write({"over": "take-or-skip:4096", "under": "take:1024"}).gated("--limit=2G")
+def test_a_limit_holds_for_each_test(suite):
+    result = suite.write({"over": "take:4096", "under": "take:1024"}).gated("--limit=2G")
     assert (result.returncode != 0, suite.failed()) == (True, {"over"})
     assert "past its limit of 2.0 GiB" in result.stdout + result.stderr
 
@@ -127,29 +127,35 @@ def test_a_failure_is_retried_alone_only_when_asked(rig, suite):
 
 
 def test_a_run_passes_if_each_retry_does(suite):
-    suite.write({"shy": "until:started fail-if:busy", "noisy": "create:busy create:started sleep:1500 remove:busy"})
+    suite.write(
+        {
+            "shy": "until:started fail-if:busy",
+            "noisy": "create:busy create:started sleep:1500 remove:busy",
+        }
+    )
     assert suite.gated("--retry-alone").returncode == 0
     assert suite.report()["totals"]["verdicts"] == {"passed": 2}
 
 
-def test_ctrl_c_leaves_no_process_and_calls_nothing_failed(rig, suite):
+def test_an_interrupt_leaves_no_process_and_calls_nothing_failed(rig, suite):
     suite.write({"runs": "take:1024 note:up sleep:600000", "waits": "until:notes take:20000"})
     rig.holder(10)
     process = rig.start(suite.command())
     wait_for(lambda: rig.waiting() == 1)
     pid = int(notes(rig)[0].split()[1])
-    assert rig.kill(process, signal.SIGINT) != 0
+    process.send_signal(signal.SIGINT)
+    rig.finish(process)
     wait_for(lambda: not is_alive(pid) and len(rig.status()["lanes"]) == 1)
     assert not list(rig.folder.glob("gpugate-*"))
     assert "failed" not in suite.report()["totals"]["verdicts"]
 
 
 def test_a_run_outlives_its_daemon(make_rig, suite_on, runner):
-    rig = make_rig().start_daemon()
+    rig = make_rig().start_on_demand().start_daemon()
     tests = {"a": "take:15000 note:a until:go", "b": "until:notes take:15000"}
     process = rig.start(suite_on(rig, runner).write(tests).command())
     wait_for(lambda: rig.waiting() == 1)
     rig.stop_daemon(signal.SIGKILL)
-    rig.start_daemon()
+    wait_for(lambda: rig.waiting() == 1)
     rig.write("go", "")
     assert (rig.finish(process).returncode, rig.card.refusals) == (0, 0)

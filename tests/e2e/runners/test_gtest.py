@@ -42,11 +42,17 @@ def contents(path):
     root = ElementTree.fromstring(path.read_bytes().decode(errors="replace"))
     counts = [root.get(key) for key in ("tests", "failures", "disabled")]
     cases = [
-        (case.get("classname"), case.get("name"), case.get("status"), case.get("result"),
-         len(case.findall("failure")), len(case.findall("properties/property[@name='own']")))
+        (
+            case.get("classname"),
+            case.get("name"),
+            case.get("status"),
+            case.get("result"),
+            len(case.findall("failure")),
+            len(case.findall("properties/property[@name='own']")),
+        )
         for case in root.iter("testcase")
     ]
-    return counts, cases, [suite.get("name") for suite in root]
+    return counts, sorted(cases), sorted(suite.get("name") for suite in root)
 
 
 @pytest.mark.parametrize("jobs", [1, 16])
@@ -83,7 +89,10 @@ def test_the_xml_and_the_status_are_the_programs_own(rig, suite, jobs, arguments
 
 
 def test_100000_short_cases_share_few_processes(rig, suite):
-    write(rig, {f"Suite{i // 1000}.case{i}": "take:1" if i % 1000 == 0 else "" for i in range(100_000)})
+    write(
+        rig,
+        {f"Suite{i // 1000}.case{i}": "take:1" if i % 1000 == 0 else "" for i in range(100_000)},
+    )
     result = suite.gated(jobs=4)
     assert (result.returncode, len(suite.cases())) == (0, 100_000)
     assert suite.report()["totals"]["tests"] <= 20
@@ -140,7 +149,11 @@ def test_a_verdict_goes_to_the_case_and_not_to_its_batch(rig, suite):
 
 
 def test_a_failure_in_a_batch_is_retried_alone(rig, suite):
-    write(rig, {"Gpu.first": "create:dirty", "Gpu.shy": "fail-if:dirty", "Gpu.last": "remove:dirty"} | small(20))
+    write(
+        rig,
+        {"Gpu.first": "create:dirty", "Gpu.shy": "fail-if:dirty", "Gpu.last": "remove:dirty"}
+        | small(20),
+    )
     assert suite.gated(jobs=1).returncode == 1
     result = suite.gated("--retry-alone", jobs=1)
     assert (result.returncode, "FAILED" in result.stdout) == (0, False)
@@ -191,3 +204,9 @@ def test_bad_input_gets_a_clear_error_and_runs_nothing(rig, suite):
         result = rig.run([GPUGATE, "gtest", *words])
         assert (result.returncode, message in result.stderr) == (125, True), result.stderr
     assert not notes(rig)
+
+
+@pytest.mark.parametrize("others", [0, 40])
+def test_a_skip_cannot_hide_that_a_case_met_its_limit(rig, suite, others):
+    write(rig, with_one_in_the_middle("over", "take-or-skip:4096", others))
+    assert (suite.gated("--limit=2G", jobs=1).returncode, suite.failed()) == (1, {"over"})

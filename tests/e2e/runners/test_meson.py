@@ -72,5 +72,8 @@ def test_maxfail_cancels_a_test_that_waits_to_start(rig, suite):
     result = rig.finish(process)
     if "unrecognized arguments" in result.stderr:
         pytest.skip("not applicable: this meson has no --maxfail")
-    assert {name: row[0] for name, row in results(rig).items()} == {"fails": "FAIL", "waits": "INTERRUPT"}
+    assert {name: row[0] for name, row in results(rig).items()} == {
+        "fails": "FAIL",
+        "waits": "INTERRUPT",
+    }
     assert suite.report()["totals"]["verdicts"] == {"failed": 1, "cancelled": 1}
