@@ -102,7 +102,7 @@ static void note_run_peak(struct core *core, struct core_run *run, int p)
         if (!run_within(lane->run, run))
             continue;
         bytes += lane->accounts[p].granted_bytes +
-                 lane->accounts[p].context_count * pool->context_each_bytes;
+                 lane->accounts[p].context_count * pool->context_seen_bytes;
         workers += lane_is_worker(lane) && lane->accounts[p].context_count;
     }
     run->stats.peak_workers = max64(run->stats.peak_workers, workers);

@@ -3,13 +3,14 @@
 import html
 import json
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
-from jobs import run_jobs, start_waiting
+from jobs import run_jobs, start_waiting, submit
 from machine import GIB, MIB
 from rig import wait_for
 from suite import pytest_command, run_gated, write_suite
@@ -281,3 +282,47 @@ def test_a_long_wait_is_told_on_stderr(rig):
         assert f"pid {holder.process.pid} holds" in notice
     holder.finish()
     assert [rig.finish(process).returncode for process in waiting] == [0, 0]
+
+
+@native
+def test_the_summary_and_the_report_give_one_peak_which_no_reservation_inflates(rig):
+    command = rig.gated(rig.program("linear 6144", "free"), "--vram=20G", "--summary=summary.json")
+    assert rig.run(command).returncode == 0
+    peak_bytes = json.loads((rig.work / "summary.json").read_text())["peak_bytes"]
+    assert 6 * GIB <= peak_bytes <= rig.card.peak
+    [card] = report(rig)["cards"]
+    assert card["peak_own_bytes"] == peak_bytes <= card["peak_used_bytes"]
+    assert f"peak use {peak_bytes / GIB:.1f} GiB of" in rig.gpugate("report").stdout
+
+
+@native
+def test_a_cancelled_job_is_no_failure(rig):
+    submit(rig, {"name": "cut", "run": [*map(str, rig.program("linear 1024", "sleep 600000"))]})
+    wait_for(lambda: rig.held_gib() == 1)
+    rig.gpugate("cancel", "1")
+    rig.gpugate("wait")
+    assert report(rig)["totals"]["verdicts"] == {"cancelled": 1}
+    assert "Failures" not in rig.gpugate("report").stdout
+
+
+def test_a_test_that_is_interrupted_has_not_passed(rig):
+    write_suite(rig, "def test_it(): raise KeyboardInterrupt")
+    run_gated(rig)
+    assert report(rig)["totals"]["verdicts"] == {"cancelled": 1}
+
+
+@native
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ([], "have no history"),
+        (["--exclusive", "--rerun"], "exclusive tasks"),
+        (["--vram=20G"], "more was reserved than used"),
+    ],
+)
+def test_the_report_says_why_tasks_took_turns(rig, options, reason):
+    inner = rig.gated(rig.program("linear 1024", "sleep 300"), *options)
+    program = shlex.join(map(str, inner if options else inner[3:]))
+    rig.run(rig.gated(["sh", "-c", f"{program} & {program} & {program} & wait"]))
+    bottleneck = report(rig)["bottleneck"]
+    assert bottleneck["name"] == "turns" and reason in bottleneck["reason"]
