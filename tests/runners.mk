@@ -23,3 +23,7 @@ test-runners-new test-runners-old: test-%: $(BUILD)/%/ready equipment $(GTEST_CA
 	$(call say,TEST,tests/e2e/runners with the $(*:runners-%=%) tools)
 	$(Q)BUILD=$(BUILD) RUNNER_TOOLS=$(abspath $(<D))/bin SUITE_PYTHON=$(abspath $(<D))/bin/python \
 		$(PYTEST) -n 4 tests/e2e/runners $(RUNNER_TESTS)
+
+.PHONY: bench-runners
+bench-runners: $(BUILD)/runners-new/ready equipment $(GTEST_CASES) $(VENV)/ready
+	$(Q)BUILD=$(BUILD) RUNNER_TOOLS=$(abspath $(<D))/bin $(VENV_PYTHON) scripts/bench_runners.py

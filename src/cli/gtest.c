@@ -14,6 +14,7 @@
 #include "util/xalloc.h"
 #include "wire/names.h"
 #include "gtest/lines.h"
+#include "gtest/listing.h"
 #include "gtest/spread.h"
 #include "gtest/write_xml.h"
 
@@ -99,7 +100,7 @@ static int run_cases(const struct gtest_run *run, int *stop_signal)
     bool is_gated = !environment_flag(ENV_DISABLE);
     struct results results = {0};
     char project[PROJECT_NAME_MAX];
-    int rc = cases_list(run->flags, run->folder, run->cases);
+    int rc = listing_read(run->flags, run->folder, run->cases);
 
     if (rc < 0)
         return rc;

@@ -1,4 +1,4 @@
-"""Follows `meson test`, which runs all tests in one event loop. It is known to work from 0.61 on."""
+"""Follows `meson test`, which runs all tests in one event loop. It works from meson 0.61 on."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def _on_test_clock(complete_all: Any) -> Any:
 
 
 def _with_properties(log: Any) -> Any:
-    """A test is a case of its project's suite, or has suites of its own. Then each case is marked."""
+    """A test is a case of its project's suite, or has suites whose cases all get them."""
 
     def log_with_properties(junit: Any, harness: Any, run: Any) -> None:
         parents = [junit.root, *junit.suites.values()]

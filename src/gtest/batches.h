@@ -6,6 +6,7 @@
 
 #include "util/list.h"
 #include "gtest/cases.h"
+#include "gtest/flags.h"
 
 #define BATCHES_LARGE_BYTES GIB /* about twice what a process of its own costs */
 

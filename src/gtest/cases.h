@@ -1,7 +1,7 @@
 /* A gtest program's cases, and their results so far. */
 #pragma once
 
-#include "gtest/flags.h"
+#include "util/basics.h"
 
 enum case_state {
     CASE_PENDING,
@@ -26,9 +26,6 @@ struct cases {
     struct gtest_case *items;
     size_t count;
 };
-
-/* Asks the program, which so applies its filter and its shard itself. `folder` is for a file. */
-int cases_list(const struct flags *flags, const char *folder, struct cases *cases);
 
 bool cases_is_named_disabled(const struct gtest_case *listed);
 void cases_add(struct cases *cases, const struct gtest_case *added);

@@ -241,8 +241,7 @@ json_t *journal_describe(const struct job_result *result)
                   result->reruns, "run_ms", (json_int_t)result->run_ms, "waited_ms",
                   (json_int_t)result->waited_ms, "peak_bytes", (json_int_t)result->peak_bytes,
                   "detail", text_json(result->detail ? result->detail : "")));
-    if (result->was_retried)
-        json_object_set_new(object, "retried_alone", json_true());
+    json_object_set_new(object, "retried_alone", json_boolean(result->was_retried));
     return object;
 }
 

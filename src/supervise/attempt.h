@@ -21,6 +21,3 @@ struct attempt {
 /* Is called once the task is admitted, and the environment is the one that it is to have. */
 typedef int attempt_function(const struct command_spec *spec, const struct child_watch *watch,
                              struct attempt *attempt);
-
-/* Runs the command as a child, and goes by its exit status. */
-attempt_function attempt_command;

@@ -38,6 +38,18 @@ static struct child_watch watch_for(const struct command_spec *spec)
                                 .on_tick = watch_task};
 }
 
+int attempt_command(const struct command_spec *spec, const struct child_watch *watch,
+                    struct attempt *attempt)
+{
+    int rc = scope_run_child(spec, watch, &attempt->end);
+
+    attempt->is_failure = attempt->end.wait_status || attempt->end.timed_out;
+    attempt->outcome = attempt->is_failure ? GPUGATE_OUTCOME_FAILED : GPUGATE_OUTCOME_PASSED;
+    if (attempt->is_failure && spec->output)
+        attempt->text = output_text(spec->output);
+    return rc;
+}
+
 static struct gpugate_private_result result_of(const struct command_spec *spec,
                                                const struct attempt *attempt)
 {
@@ -62,7 +74,7 @@ static void take_runners_outcome(struct gpugate_private_result *result)
     if (has_failed == result->is_failure || result->is_final)
         return;
     if (gpugate_private_task_judge(false, result, &info) == 0 && !info.again && !*info.advice)
-        result->outcome = has_failed ? GPUGATE_OUTCOME_PASSED : GPUGATE_OUTCOME_FAILED;
+        result->outcome = has_failed ? GPUGATE_OUTCOME_SKIPPED : GPUGATE_OUTCOME_FAILED;
 }
 
 /* True if the attempt is discarded. */

@@ -7,3 +7,6 @@
  * error is gpugate's own; `result` says how the command did.
  */
 int supervise_task(const struct command_spec *spec, struct supervise_result *result);
+
+/* Runs the command as a child, and goes by its exit status. */
+attempt_function attempt_command;

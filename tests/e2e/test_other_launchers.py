@@ -62,7 +62,7 @@ def test_pythons_own_sitecustomize_and_path_stay_as_they_are(rig):
 def test_programs_that_differ_only_in_their_variables_do_not_share_a_small_record(rig):
     actor = rig.program()[0]
     script = f"""
-        for shard in 0 1; do echo "linear $((4096 - shard))" | GTEST_SHARD_INDEX=$shard {actor}; done
+        for i in 0 1; do echo "linear $((4096 - i))" | GTEST_SHARD_INDEX=$i {actor}; done
         for size in 8192 1024; do echo "linear $size" | SIZE=$size {actor}; done
     """
     rig.run(rig.gated(["sh", "-c", script]))

@@ -14,7 +14,8 @@ test('crashes', sh, args: ['-c', 'kill -SEGV $$'])
 test('xfails', sh, args: ['-c', 'exit 1'], should_fail: true)
 test('xpasses', sh, args: ['-c', 'true'], should_fail: true)
 test('hangs', sh, args: ['-c', 'sleep 600'], timeout: 1)
-test('tap', sh, args: ['-c', 'echo 1..2; echo ok 1; echo ok 2 "# SKIP"; echo e >&2'], protocol: 'tap')
+test('tap', sh, args: ['-c', 'echo 1..2; echo ok 1; echo ok 2 "# SKIP"; echo e >&2'],
+     protocol: 'tap')
 test('badtap', sh, args: ['-c', 'echo 1..1; echo not ok 1'], protocol: 'tap')
 test('serial', sh, args: ['-c', 'echo $OWN'], env: {'OWN': 'value'}, is_parallel: false)
 """
