@@ -2,7 +2,7 @@
 
 RUNNERS_new := $(SUITE_pytest9) lit==23.1.8 meson==1.13.1 ninja==1.13.2 psutil==7.2.2 \
 	pytest-benchmark==5.3.1 pytest-parallel==0.1.1 py==1.11.0
-RUNNERS_old := lit==14.0.6 meson==0.61.5 ninja==1.13.2 psutil==7.2.2
+RUNNERS_old := lit==14.0.6 meson==1.0.1 ninja==1.13.2 psutil==7.2.2
 GTEST_CASES := $(TEST_BUILD)/amd/gtest-cases
 
 $(GTEST_CASES): tests/programs/gtest_cases.cc $(HIP)

@@ -88,6 +88,11 @@ static int report(const struct gtest_run *run, struct results *results, struct x
     if (not_run)
         log_line("%zu cases were not run%s", not_run,
                  results->has_begun ? "" : ", because the program dies before its first case");
+    if (results->has_strays)
+        log_line("the program has run cases that a process's filter did not name, so some ran more "
+                 "than once. Does it set a filter of its own?");
+    if (results->status || results->outside.count)
+        log_line("the program has also failed outside its cases; see its output above");
     if (!results->status && (results->has_failure || results->outside.count || not_run))
         results->status = EXIT_FAILURE;
     results_add_outside(results, run->cases);

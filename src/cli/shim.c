@@ -92,10 +92,9 @@ static int attempt_test(const struct command_spec *test, const struct child_watc
                         struct attempt *attempt)
 {
     int rc = attempt_command(test, watch, attempt);
-    int status = attempt->end.wait_status;
 
-    if (WIFEXITED(status) && !attempt->end.timed_out)
-        attempt->is_failure = outcome_is_failure(&properties, WEXITSTATUS(status), &output);
+    if (WIFEXITED(attempt->end.wait_status) && !attempt->end.timed_out)
+        outcome_decide(&properties, &output, attempt);
     return rc;
 }
 

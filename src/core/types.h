@@ -245,6 +245,7 @@ struct core_task_result {
     bool is_cancelled;     /* the user has ended it */
     bool is_failure;       /* to its runner, which may have expected another outcome */
     bool parts_are_judged; /* see WIRE_TASK_PARTS_JUDGED */
+    bool has_ended;        /* otherwise the supervisor only asks what the verdict would be */
     bool is_lost;          /* its process died, and could not say how it ended */
     bool framework_known;
     int64_t framework_bytes;          /* that the framework's allocator still holds */
@@ -278,6 +279,7 @@ enum core_cause {
     CAUSE_RERUN,        /* not known, but a discarded attempt may have left something behind */
     CAUSE_PASSED_ALONE, /* in the retry of a failure */
     CAUSE_FAILED_ALONE,
+    CAUSE_SKIPPED_ALONE,
 };
 
 /* The tasks that ran at some time during an attempt. */

@@ -60,6 +60,19 @@ void usage_note_start(struct core *core, const struct core_client *client)
         evidence->crowded = evidence->beside_tasks = evidence->beside_floors = false;
 }
 
+/* True if several of the task's processes use the pool, and nobody has said that it is one test. */
+static bool may_be_several_tests(const struct core_lane *lane, int p)
+{
+    bool is_one_test = lane->kind != LANE_UNSUPERVISED;
+    int processes = 0;
+
+    LIST_EACH (struct core_client, client, &lane->clients) {
+        processes += client->accounts[p].context != CONTEXT_NONE;
+        is_one_test &= !client->nested || lane->kind != LANE_COMMAND;
+    }
+    return processes > 1 && !is_one_test;
+}
+
 /* Untracked memory is left out, because it shows late and may be an earlier test's. */
 void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
                                const struct core_amount *amount)
@@ -68,16 +81,13 @@ void usage_note_left_to_driver(const struct core *core, struct core_lane *lane,
     const struct lane_account *account = &lane->accounts[amount->pool];
     struct evidence *evidence = &lane->task.evidence;
     int64_t inherited_bytes = task_inherited_bytes(lane, amount->pool);
-    int holders = 0;
 
     evidence->left_to_driver = true;
     evidence->refused_bytes =
         max64(0, account->held_bytes - account->untracked_bytes - inherited_bytes) + amount->bytes;
     evidence->refused_beside_floors |=
         pool->floor_bytes > lane_floor_bytes(core, lane, amount->pool);
-    LIST_EACH (struct core_client, client, &lane->clients)
-        holders += client->accounts[amount->pool].context != CONTEXT_NONE;
-    evidence->refused_beside_own = holders > 1;
+    evidence->refused_beside_own = may_be_several_tests(lane, amount->pool);
     evidence->beside_foreign |= ledger_is_new_foreign_use(pool, ledger_most_foreign_bytes(pool));
 }
 

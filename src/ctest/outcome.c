@@ -1,6 +1,7 @@
 #include "ctest/outcome.h"
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "ctest/match.h"
@@ -22,8 +23,9 @@ static bool output_matches(int fd, const char *patterns)
     return match.found;
 }
 
-bool outcome_is_failure(const struct shim_env *test, int status, struct output *output)
+void outcome_decide(const struct shim_env *test, struct output *output, struct attempt *attempt)
 {
+    int status = WEXITSTATUS(attempt->end.wait_status);
     int fd = memfd_create("gpugate-output", MFD_CLOEXEC);
 
     if (test->pass_patterns || test->fail_patterns || test->skip_patterns)
@@ -34,5 +36,7 @@ bool outcome_is_failure(const struct shim_env *test, int status, struct output *
                     !output_matches(fd, test->fail_patterns);
 
     close(fd);
-    return !skips && succeeds == test->will_fail;
+    attempt->is_failure = !skips && succeeds == test->will_fail;
+    if (skips)
+        attempt->outcome = GPUGATE_OUTCOME_SKIPPED;
 }

@@ -1,8 +1,8 @@
-/* Whether ctest will take an attempt for a failure. Only --retry-alone needs to know beforehand. */
+/* What ctest will make of an attempt. Only --retry-alone needs to know beforehand. */
 #pragma once
 
 #include "ctest/shim_env.h"
-#include "supervise/output.h"
+#include "supervise/attempt.h"
 
-/* For a test that has exited, with this status and the withheld output. */
-bool outcome_is_failure(const struct shim_env *test, int status, struct output *output);
+/* For a test that has exited, and whose output is withheld. */
+void outcome_decide(const struct shim_env *test, struct output *output, struct attempt *attempt);

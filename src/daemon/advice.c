@@ -110,9 +110,9 @@ static void write_memory_advice(FILE *out, const struct daemon *daemon,
     case CAUSE_OWN_PROCESSES:
         fprintf(
             out,
-            "several processes ran out of memory together on GPU %s. They were one task, since "
-            "their parent had used the GPU. If they are separate tests, gpugate cannot follow "
-            "their runner: keep the parent off the GPU, or start each with `gpugate run --rerun`",
+            "several processes ran out of memory together on GPU %s, as one task. If they are "
+            "separate tests, gpugate cannot follow their runner. It takes for one task all that a "
+            "user of the GPU starts, and all of a command with --vram, --name or --rerun",
             gpu);
         break;
     case CAUSE_UNTRACKED_NEED:
@@ -207,6 +207,9 @@ static void write_advice(FILE *out, const struct daemon *daemon,
         break;
     case CAUSE_FAILED_ALONE:
         fprintf(out, "also when it was retried alone");
+        break;
+    case CAUSE_SKIPPED_ALONE:
+        fprintf(out, "it skipped when it was retried alone, so its failure stands");
         break;
     case CAUSE_KERNEL:
         fprintf(out, "a kernel needs more shared memory (LDS) or registers than the GPU gives one "

@@ -138,6 +138,7 @@ int tasks_on_end(struct message *message)
     if (rc < 0)
         return rc;
     snprintf(name, sizeof name, "%s", task ? task : "");
+    result.has_ended = true;
 
     struct core_verdict_info info = core_task_end(message->core, client, &result);
 
@@ -174,7 +175,7 @@ int tasks_on_lost_task(struct message *message)
 
     if (name && strlen(name) > WIRE_NAME_MAX)
         return error_set(GPUGATE_EPROTOCOL, "a task's name has at most %d bytes", WIRE_NAME_MAX);
-    result.is_lost = true;
+    result.is_lost = result.has_ended = true;
     /*
      * Two failures need no verdict. A compiler has no GPU to run out of or to break, and a run
      * whose tasks have had their verdicts only repeats those.

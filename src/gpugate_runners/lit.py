@@ -9,6 +9,7 @@ import importlib
 import io
 import os
 import re
+import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -116,3 +117,28 @@ def follow(worker: Any) -> None:
     with contextlib.suppress(ImportError, AttributeError):
         xunit = importlib.import_module("lit.reports").XunitReport
         xunit._write_test = _add_properties(xunit._write_test)
+
+
+def take_one_interrupt(run: Any) -> None:
+    """`gpugate run` passes on a SIGINT that lit may have had too, as one of its process group.
+
+    A second interrupt would stop lit while it ends its workers, and it would then wait for them.
+    """
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    def execute(*arguments: Any) -> Any:
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            return real(*arguments)
+        signal.signal(signal.SIGINT, interrupt)
+        try:
+            return real(*arguments)
+        finally:
+            if signal.getsignal(signal.SIGINT) is interrupt:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with contextlib.suppress(AttributeError):
+        real, run.Run.execute = run.Run.execute, execute

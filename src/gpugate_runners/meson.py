@@ -1,4 +1,4 @@
-"""Follows `meson test`, which runs all tests in one event loop. It works from meson 0.61 on."""
+"""Follows `meson test`, which runs all tests in one event loop. It is tested from 1.0 on."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/environment.h"
 #include "util/xalloc.h"
 
 #define BATCHES_PER_JOB 4            /* so that the jobs end at about the same time */
@@ -23,6 +24,16 @@ void batch_free(struct batch *batch)
 {
     free(batch->retry_of);
     free(batch);
+}
+
+bool batch_may_split(const struct batch *batch)
+{
+    return batch->count > 1 && !environment_flag(ENV_NO_RERUN);
+}
+
+bool batch_retries_failures(const struct batch *batch)
+{
+    return batch_may_split(batch) && environment_flag(ENV_RETRY_ALONE);
 }
 
 char *batch_case_name(const struct flags *flags, const struct gtest_case *member)

@@ -21,6 +21,10 @@ struct batch {
 struct batch *batch_create(const size_t *members, size_t count);
 void batch_free(struct batch *batch);
 
+/* True if its cases may run again in other batches; and if each that fails is to, alone. */
+bool batch_may_split(const struct batch *batch);
+bool batch_retries_failures(const struct batch *batch);
+
 /* The caller frees these. */
 char *batch_case_name(const struct flags *flags, const struct gtest_case *member);
 char *batch_name(const struct flags *flags, const struct cases *cases, const struct batch *batch);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "util/xalloc.h"
-#include "gtest/read_xml.h"
 
 #define DISABLED "DISABLED_"
 

@@ -27,6 +27,12 @@ struct cases {
     size_t count;
 };
 
+/* True for a failure outside any case, as in the set-up of a suite. */
+static inline bool cases_is_outside(const struct gtest_case *reported)
+{
+    return !reported->name[reported->suite_length + 1];
+}
+
 bool cases_is_named_disabled(const struct gtest_case *listed);
 void cases_add(struct cases *cases, const struct gtest_case *added);
 size_t cases_count(const struct cases *cases, enum case_state state);

@@ -41,7 +41,8 @@ static void read_word(const char *word, struct flags *flags, char **output)
     read_switch(word, "also_run_disabled_tests", &flags->runs_disabled);
     read_switch(word, "fail_fast", &flags->fails_fast);
     read_switch(word, "list_tests", &flags->runs_nothing);
-    flags->runs_nothing |= strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+    flags->runs_nothing |= strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 ||
+                           strcmp(word, PREFIX "repeat=0") == 0;
     argv_add(&flags->command, word);
 }
 

@@ -44,6 +44,8 @@ bool lines_is_frame(const char *line)
         "[  SKIPPED ]", "Note: Google Test ", "Running main() from ",
     };
 
+    if (strstr(line, ": SetUpTestSuite or TearDownTestSuite"))
+        return false;
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (strncmp(line, starts[i], strlen(starts[i])) == 0)
             return true;

@@ -23,6 +23,10 @@ static int run_listing(const struct flags *flags, const char *path)
 
     if (rc == 0 && end.interrupted)
         rc = error_set(GPUGATE_EINTERRUPTED, "interrupted");
+    if (rc == 0 && !end.started) {
+        output_release(&output, STDERR_FILENO);
+        rc = error_set(GPUGATE_EINVAL, "name the program as a shell would, such as ./tests");
+    }
     if (rc == 0 && (end.wait_status || access(path, F_OK) < 0)) {
         output_release(&output, STDERR_FILENO);
         rc = error_set(GPUGATE_EINVAL,

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "util/descriptors.h"
-#include "util/environment.h"
 #include "util/error.h"
 #include "util/files.h"
 #include "util/json_get.h"
@@ -13,7 +12,7 @@
 /* With no case begun by then, the program dies as it starts, and would for each case in turn. */
 #define DEAD_STARTS_MAX 8
 
-/* What has to follow goes first, so that a batch that is being halved is soon down to one case. */
+/* What has to follow goes before the batches that were planned. */
 static struct batch *run_next(struct results *results, const size_t *members, size_t count)
 {
     struct batch *batch = count ? batch_create(members, count) : NULL;
@@ -31,8 +30,13 @@ static void take_case(struct gtest_case *ended, const json_t *item)
     ended->element = xstrdup(json_get_text(item, "element"));
 }
 
+/* Each process repeats the set-up that its cases share, and so the same failure. */
 static void take_outside(struct results *results, const json_t *item)
 {
+    for (size_t i = 0; i < results->outside.count; i++)
+        if (json_get_equals(item, "name", results->outside.items[i].name))
+            return;
+
     struct gtest_case outside = {.name = xstrdup(json_get_text(item, "name")),
                                  .suite_length = (size_t)json_get_number(item, "suite_length")};
 
@@ -40,25 +44,36 @@ static void take_outside(struct results *results, const json_t *item)
     cases_add(&results->outside, &outside);
 }
 
-static void take_member(struct results *results, const struct gtest_run *run,
-                        const struct batch *batch, const json_t *item)
+static void take_member(const struct gtest_run *run, const struct batch *batch, const json_t *item)
 {
-    const size_t *member = &batch->members[json_get_number(item, "member")];
-    struct gtest_case *ended = &run->cases->items[*member];
+    struct gtest_case *ended = &run->cases->items[batch->members[json_get_number(item, "member")]];
     int64_t peak_bytes = json_get_number(item, "peak_bytes");
-    bool retries = environment_flag(ENV_RETRY_ALONE) && !environment_flag(ENV_NO_RERUN);
 
     take_case(ended, item);
     ended->is_estimated =
         batch->count > 1 && max64(peak_bytes, ended->peak_bytes) >= BATCHES_LARGE_BYTES;
     ended->peak_bytes = peak_bytes;
-    if (ended->state == CASE_FAILED && batch->count > 1 && retries)
-        run_next(results, member, 1)->retry_of = batch_name(run->flags, run->cases, batch);
-    else
-        results->has_failure |= ended->state == CASE_FAILED;
 }
 
-/* If nothing tells which case has ended the process, each half is tried by itself. */
+/* A failure counts once it has had any retry alone. */
+static void take_failures(struct results *results, const struct gtest_run *run,
+                          const struct batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        if (run->cases->items[batch->members[i]].state != CASE_FAILED)
+            continue;
+        if (batch_retries_failures(batch))
+            run_next(results, &batch->members[i], 1)->retry_of =
+                batch_name(run->flags, run->cases, batch);
+        else
+            results->has_failure = true;
+    }
+}
+
+/*
+ * If nothing tells which case has ended the process, each half is tried by itself. The second goes
+ * last, so that the first cases to be tried alone lie far apart.
+ */
 static void run_rest(struct results *results, const struct gtest_run *run,
                      const struct batch *batch, const json_t *suspect)
 {
@@ -70,10 +85,11 @@ static void run_rest(struct results *results, const struct gtest_run *run,
             (!suspect || (size_t)json_integer_value(suspect) != i))
             rest[count++] = batch->members[i];
 
-    size_t half = count == batch->count ? count / 2 : 0;
+    size_t first_count = count == batch->count ? count / 2 : count;
 
-    run_next(results, rest + half, count - half);
-    run_next(results, rest, half);
+    run_next(results, rest, first_count);
+    if (first_count < count)
+        list_append(&results->queue, &batch_create(rest + first_count, count - first_count)->link);
     if (suspect)
         run_next(results, &batch->members[json_integer_value(suspect)], 1);
     free(rest);
@@ -109,13 +125,15 @@ int results_take(struct results *results, const struct gtest_run *run, const str
     }
     JSON_EACH (i, item, json_object_get(file, "cases")) {
         if (json_object_get(item, "member"))
-            take_member(results, run, batch, item);
+            take_member(run, batch, item);
         else
             take_outside(results, item);
     }
     run_rest(results, run, batch, json_object_get(file, "suspect"));
+    take_failures(results, run, batch);
     if (!results->status)
         results->status = (int)json_get_number(file, "status");
+    results->has_strays |= json_get_flag(file, "strays");
     results->has_begun |= json_get_flag(file, "began");
     results->dead_starts += batch->count == 1 && !json_get_flag(file, "began");
     json_decref(file);

@@ -10,6 +10,7 @@ struct results {
     bool has_begun;       /* the program has got as far as a case, in any process */
     int dead_starts;      /* cases whose own process did not */
     bool has_failure;
+    bool has_strays; /* a process has run cases that were not its own */
 };
 
 /* Prints the batch's output, and removes its files. Fails if gpugate could not run it. */

@@ -27,12 +27,15 @@ static struct {
     bool has_report;
 } self;
 
-static bool may_run_again(void)
+static bool has_failed_member(void)
 {
-    return self.batch->count > 1 && !environment_flag(ENV_NO_RERUN);
+    for (size_t i = 0; i < self.progress.count; i++)
+        if (self.progress.members[i].result.state == CASE_FAILED)
+            return true;
+    return false;
 }
 
-/* The timeout is each case's own. */
+/* The timeout is each case's own, once the output shows where they begin. */
 static int64_t follow_output(const char *bytes, size_t length)
 {
     return progress_feed(&self.progress, bytes, length) ? self.run->options->timeout_ms : 0;
@@ -41,13 +44,28 @@ static int64_t follow_output(const char *bytes, size_t length)
 /* A program with a listener of its own may print nothing of its cases, and is judged only now. */
 static bool report_is_sound(const struct attempt *attempt)
 {
+    struct progress *progress = &self.progress;
     enum gpugate_outcome outcome = attempt->outcome;
 
     if (outcome == GPUGATE_OUTCOME_PASSED && cases_count(&self.reported, CASE_SKIPPED))
         outcome = GPUGATE_OUTCOME_SKIPPED;
-    return progress_is_sound(&self.progress,
-                             self.progress.has_begun ? GPUGATE_OUTCOME_PASSED : outcome,
-                             attempt->text, &(int64_t){0});
+
+    int64_t peak_bytes = 0;
+    bool is_sound =
+        progress_is_sound(progress, progress->has_begun ? GPUGATE_OUTCOME_PASSED : outcome,
+                          attempt->text, &peak_bytes);
+
+    for (size_t i = 0; i < progress->count && !progress->has_begun; i++)
+        progress->members[i].result.peak_bytes = peak_bytes;
+    return is_sound;
+}
+
+static bool has_failed_outside_cases(void)
+{
+    for (size_t i = 0; i < self.reported.count; i++)
+        if (cases_is_outside(&self.reported.items[i]))
+            return true;
+    return false;
 }
 
 static int attempt_batch(const struct command_spec *spec, const struct child_watch *watch,
@@ -56,7 +74,7 @@ static int attempt_batch(const struct command_spec *spec, const struct child_wat
     struct progress *progress = &self.progress;
 
     progress_close(progress);
-    progress_open(progress, self.run->cases, self.batch, may_run_again());
+    progress_open(progress, self.run->cases, self.batch, batch_may_split(self.batch));
     cases_free(&self.reported);
     unlink(self.xml_path.text);
 
@@ -70,7 +88,8 @@ static int attempt_batch(const struct command_spec *spec, const struct child_wat
         cases_count(&self.reported, CASE_SKIPPED) == self.reported.count)
         attempt->outcome = GPUGATE_OUTCOME_SKIPPED;
     attempt->parts_are_judged =
-        may_run_again() && progress_is_sound(progress, GPUGATE_OUTCOME_PASSED, NULL, &(int64_t){0});
+        batch_may_split(self.batch) && !has_failed_outside_cases() &&
+        progress_is_sound(progress, GPUGATE_OUTCOME_PASSED, NULL, &(int64_t){0});
     return rc;
 }
 
@@ -123,15 +142,22 @@ static void settle(const struct supervise_result *result)
     struct progress *progress = &self.progress;
 
     take_report();
-    if (may_run_again() && progress->suspect == PROGRESS_NONE)
+
+    /* Under --gtest_fail_fast, a failure that may yet be undone has made gtest skip the rest. */
+    bool skips_are_void =
+        self.run->flags->fails_fast && batch_retries_failures(self.batch) && has_failed_member();
+
+    if (batch_may_split(self.batch) && progress->suspect == PROGRESS_NONE)
         progress->suspect = progress->running;
     for (size_t i = 0; i < progress->count; i++) {
         struct member *member = &progress->members[i];
         bool was_running = i == progress->running || !progress->has_begun;
 
         /* With a report, a case is missing only if the program has chosen to leave it out. */
-        if (!member->counts && (self.has_report || (!may_run_again() && was_running)))
+        if (!member->counts && (self.has_report || (!batch_may_split(self.batch) && was_running)))
             end_with_process(member, result);
+        if (skips_are_void && member->result.state == CASE_SKIPPED)
+            member->counts = false;
         if (progress->count == 1 && result->denied) {
             end_with_process(member, result);
             member->result.state = CASE_FAILED;
@@ -150,7 +176,7 @@ static bool is_printed(size_t place)
     const struct member *member = &self.progress.members[place];
 
     if (member->result.state == CASE_FAILED)
-        return member->counts && !(may_run_again() && environment_flag(ENV_RETRY_ALONE));
+        return member->counts && !batch_retries_failures(self.batch);
     return member->counts && !self.run->flags->is_brief;
 }
 
@@ -189,7 +215,7 @@ static void write_output(FILE *out, const void *data)
         fclose(in);
     if (progress->running != PROGRESS_NONE && !progress->is_stopped && !result->is_void)
         fprintf(out, "gpugate: %s: %s%s\n", progress->members[progress->running].result.name, end,
-                may_run_again() ? ", so it runs again by itself" : "");
+                batch_may_split(self.batch) ? ", so it runs again by itself" : "");
     if (*result->advice)
         fprintf(out, "gpugate: %s: %s\n", verdict_name(result->verdict), result->advice);
     free(end);
@@ -212,10 +238,8 @@ static int lasting_status(const struct supervise_result *result)
                         progress->running != PROGRESS_NONE ||
                         (!self.has_report && !progress->has_begun);
 
-    for (size_t i = 0; i < progress->count && WIFEXITED(status); i++)
-        is_explained |=
-            progress->members[i].result.state == CASE_FAILED && WEXITSTATUS(status) == 1;
-    if (result->denied && !may_run_again())
+    is_explained |= status == W_EXITCODE(EXIT_FAILURE, 0) && has_failed_member();
+    if (result->denied && !batch_may_split(self.batch))
         return EXIT_FAILURE;
     if (is_explained || (!status && !result->end.timed_out))
         return 0;
@@ -236,9 +260,15 @@ static json_t *results_json(const struct supervise_result *result)
         json_put_number(ended, "member", (int64_t)i);
         json_array_append_new(cases, ended);
     }
-    for (size_t i = 0; i < self.reported.count; i++)
-        if (!self.reported.items[i].name[self.reported.items[i].suite_length + 1])
-            json_array_append_new(cases, case_json(&self.reported.items[i]));
+    for (size_t i = 0; i < self.reported.count; i++) {
+        const struct gtest_case *reported = &self.reported.items[i];
+
+        if (cases_is_outside(reported))
+            json_array_append_new(cases, case_json(reported));
+        else if (reported->state != CASE_DISABLED &&
+                 progress_find(progress, reported->name) == PROGRESS_NONE)
+            json_object_set_new(results, "strays", json_true());
+    }
     if (progress->suspect != PROGRESS_NONE)
         json_put_number(results, "suspect", (int64_t)progress->suspect);
     return results;
@@ -247,8 +277,10 @@ static json_t *results_json(const struct supervise_result *result)
 static int supervise(const char *name, struct supervise_result *result)
 {
     char *filter = batch_filter(self.run->cases, self.batch);
+    struct task_options options = *self.run->options;
     struct argv command = {0};
 
+    options.timeout_ms *= (int64_t)self.batch->count;
     argv_add_all(&command, &self.run->flags->command);
     argv_add_format(&command, "--gtest_filter=%s", filter);
     argv_add_format(&command, "--gtest_output=xml:%s", self.xml_path.text);
@@ -259,7 +291,7 @@ static int supervise(const char *name, struct supervise_result *result)
     int rc = supervise_task(&(struct command_spec){.role = SUPERVISE_TEST,
                                                    .arguments = command.items,
                                                    .name = name,
-                                                   .options = *self.run->options,
+                                                   .options = options,
                                                    .output = &self.output,
                                                    .attempt = attempt_batch,
                                                    .is_batch = self.batch->count > 1,

@@ -7,6 +7,7 @@
  *     suspect  the member that is to run again by itself, if any
  *     status   the program's exit status, if that was a failure that no rerun will show again
  *     began    whether the program got as far as a case
+ *     strays   whether it ran cases that its filter did not name
  *     error    gpugate's own failure, if any
  *
  * The other members have to run again.

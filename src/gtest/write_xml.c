@@ -120,7 +120,7 @@ static void write_counts(FILE *out, const struct cases *cases, int64_t ms)
     size_t disabled = 0; /* even if they were run */
 
     for (size_t i = 0; i < cases->count; i++) {
-        bool is_case = cases->items[i].name[cases->items[i].suite_length + 1];
+        bool is_case = !cases_is_outside(&cases->items[i]);
 
         counts[cases->items[i].state] += is_case;
         total += is_case;

@@ -150,7 +150,7 @@ class Attempts:
         outcome = attempt.reported
         if config.getoption("setuponly", False) and outcome == Outcome.PASSED:
             outcome = Outcome.SKIPPED  # as a pass, the test would seem to need no memory
-        if outcome == attempt.outcome or attempt.error_hidden:
+        if outcome == attempt.outcome or attempt.error_hidden or attempt.info.is_retry:
             return
         verdict = self._judge(attempt)
         if not verdict.again and not verdict.advice:
@@ -269,12 +269,27 @@ class Attempts:
             else:
                 self._publish(attempt)
 
-    def _retry_in_new_process(self, starter: Starter, item: pytest.Item) -> None:
+    def _retry_in_new_process(self, item: pytest.Item, attempt: _Attempt, failed: _Attempt) -> None:
+        """Unless the retry passes, the first failure is reported.
+
+        The retry may have failed only because this process still has its shared fixtures.
+        """
+        assert self._starter
         with contextlib.suppress(GateError):  # the test's own allocations will say the same
             self._library.admit(self._marks.request_of(item))
-        for report in starter.run(item):
-            item.ihook.pytest_runtest_logreport(report=report)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        reports, output = self._starter.run(item)
+        has_passed = any(report.passed and report.when == "call" for report in reports)
+        if has_passed and not any(report.failed for report in reports):
+            for report in reports:
+                item.ihook.pytest_runtest_logreport(report=report)
+            item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+            return
+        attempt.outcome = attempt.reported = Outcome.FAILED
+        attempt.failure = failed.failure
+        attempt.calls = list(failed.calls)
+        for call in attempt.calls:
+            if call.report and call.report.failed:
+                call.report.sections = [*call.report.sections, ("gpugate: the retry alone", output)]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
@@ -289,11 +304,13 @@ class Attempts:
         with self._attempt(item) as attempt:
             result = yield
             attempt.is_cancelled = bool(result.excinfo) and result.excinfo[0] is KeyboardInterrupt
+        failed = attempt
         try:
             while attempt.verdict.again and not attempt.verdict.move and not result.excinfo:
+                failed = failed if attempt.info.is_retry else attempt
                 with self._attempt(item) as attempt:
-                    if attempt.info.is_retry and self._starter:
-                        self._retry_in_new_process(self._starter, item)
+                    if attempt.info.is_retry:
+                        self._retry_in_new_process(item, attempt, failed)
                     else:
                         item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
         except BaseException as error:
@@ -349,7 +366,8 @@ class Attempts:
             attempt.errors.append(error)
             attempt.failure += failure_text(item, error)
             verdict = self._judge(attempt)
-            attempt.error_hidden |= verdict.again and not attempt.is_final
+            is_retried = verdict.is_retry and not attempt.info.is_retry  # and may yet be reported
+            attempt.error_hidden |= verdict.again and not is_retried and not attempt.is_final
             if attempt.error_hidden:
                 pytest_private.hide_error(item, call)
         result = yield

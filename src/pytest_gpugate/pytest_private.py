@@ -65,6 +65,9 @@ def reset_for_rerun(item: Any, stale_fixtures: list[tuple[Any, Any]]) -> None:
         with contextlib.suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
             fixture.finish(request)
     item._report_sections.clear()
+    failed_subtests = item.config.stash.get(resolve("_pytest.subtests:failed_subtests_key"), {})
+    for key in (item.nodeid, getattr(item, "id", None)):  # which of the two depends on the version
+        failed_subtests.pop(key, None)
     if getattr(item, "cls", None) is not None:
         vars(item).pop("_instance", None)
         item._obj = None

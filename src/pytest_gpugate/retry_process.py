@@ -18,26 +18,31 @@ import pytest
 _TEST = "GPUGATE_RETRY_TEST"
 _FOLDER = "GPUGATE_RETRY_FOLDER"
 _OUTPUT_SHOWN_CHARACTERS = 4000
+_MAIN = "import sys; sys.path[:] = {!r}; import pytest; sys.exit(pytest.main())"
 # Options by which the new pytest would start workers, or overwrite the files of the session.
-_OVERRIDDEN = {"numprocesses": 0, "dist": "no", "tx": [], "usepdb": False} | dict.fromkeys(
-    ("xmlpath", "htmlpath", "report_log", "benchmark_json")
-)
+_OVERRIDDEN = {
+    **{"numprocesses": 0, "dist": "no", "tx": [], "usepdb": False, "log_file": os.devnull},
+    **dict.fromkeys(("xmlpath", "htmlpath", "report_log")),
+    **dict.fromkeys(("benchmark_json", "benchmark_save", "benchmark_autosave")),
+}
 
 
 class Starter:
-    """Keeps the environment from before any conftest or test has changed it."""
+    """Keeps the environment and the path from before any conftest or test has changed them."""
 
     def __init__(self) -> None:
         self._environment = dict(os.environ)
+        self._main = _MAIN.format(sys.path)
 
-    def run(self, item: pytest.Item) -> list[pytest.TestReport]:
+    def run(self, item: pytest.Item) -> tuple[list[pytest.TestReport], str]:
+        """Returns the test's reports, if it came to its end, and the end of pytest's output."""
         config = item.config
         with tempfile.TemporaryDirectory(prefix="gpugate-retry-") as folder:
             environment = {**self._environment, _TEST: item.nodeid, _FOLDER: folder}
             if hasattr(config.option, "no_cov"):  # pytest-cov would erase the session's data
                 environment["PYTEST_ADDOPTS"] = f"{environment.get('PYTEST_ADDOPTS', '')} --no-cov"
             ended = subprocess.run(
-                [sys.executable, "-m", "pytest", *config.invocation_params.args],
+                [sys.executable, "-c", self._main, *config.invocation_params.args],
                 cwd=config.invocation_params.dir,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -46,21 +51,11 @@ class Starter:
             )
             path = Path(folder, "reports")
             reports = pickle.loads(path.read_bytes()) if path.exists() else []
-        if not reports:
-            return _reports_of_crash(item, ended)
         read = config.hook.pytest_report_from_serializable
-        return [read(config=config, data=data | {"nodeid": item.nodeid}) for data in reports]
-
-
-def _reports_of_crash(
-    item: pytest.Item, ended: subprocess.CompletedProcess[bytes]
-) -> list[pytest.TestReport]:
-    output = ended.stdout.decode(errors="replace")[-_OUTPUT_SHOWN_CHARACTERS:]
-    text = f"the process of its retry ended with status {ended.returncode}:\n{output}"
-    return [
-        pytest.TestReport(item.nodeid, item.location, {}, "failed", text, "call"),
-        pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "teardown"),
-    ]
+        return (
+            [read(config=config, data=data | {"nodeid": item.nodeid}) for data in reports],
+            ended.stdout.decode(errors="replace")[-_OUTPUT_SHOWN_CHARACTERS:],
+        )
 
 
 class _Retry:

@@ -84,7 +84,7 @@ static bool judge(const struct command_spec *spec, const struct attempt *attempt
     struct gpugate_private_result reported = result_of(spec, attempt);
     struct gpugate_private_verdict info;
 
-    if (!spec->is_batch)
+    if (!spec->is_batch && !result->was_retried && !spec->retry_of)
         take_runners_outcome(&reported);
     reported.is_failure &= !spec->is_batch;
     result->end = attempt->end;

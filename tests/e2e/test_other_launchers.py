@@ -6,6 +6,7 @@ import sys
 import pytest
 from machine import GIB, Card
 from rig import wait_for
+from suite import pytest_command, write_suite
 
 KEPT = 'LD_PRELOAD="$LD_PRELOAD" LD_LIBRARY_PATH="$LD_LIBRARY_PATH"'
 
@@ -80,6 +81,23 @@ def test_a_runner_whose_programs_wait_gets_a_warning_and_no_false_verdict(rig):
     holder.finish()
     result = rig.finish(process)
     assert "cannot follow the runner that started 2 programs" in result.stderr
+    assert "too large" not in result.stderr
+
+
+def test_the_tests_of_a_suite_that_is_made_one_task_are_not_called_too_large(rig):
+    source = """
+        @pytest.mark.parametrize("case", range(2))
+        def test_it(case):
+            memory = torch.empty(8)
+            meet("holding", 2)
+            try:
+                torch.empty(12)
+            finally:
+                meet("tried", 2)
+    """
+    write_suite(rig, source)
+    result = rig.run(rig.gated(pytest_command("-n2"), "--name=whole"))
+    assert "--vram, --name or --rerun" in result.stderr
     assert "too large" not in result.stderr
 
 

@@ -1,6 +1,7 @@
 """--retry-alone and --replay under pytest, ctest and jobs. runners/ has lit, meson and gtest."""
 
 import json
+from pathlib import Path
 
 import pytest
 from ctest_trees import Tree, verdicts
@@ -101,6 +102,38 @@ def test_the_retry_runs_alone_and_names_what_ran_beside_the_failure(rig, fails):
     assert "It had failed beside test_suite.py::test_noisy" in result.stdout
     assert "test_noisy" in junit_properties(rig)["test_shy"]["gpugate_advice"]
     assert json.loads((rig.work / "summary.json").read_text())["passed_alone"] == 1
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_only_a_pass_undoes_a_failure(rig, workers):
+    source = """
+        def test_skips():
+            note("skips")
+            if notes().count("skips") > 1:
+                pytest.skip()
+            assert 0
+
+        def test_fails():
+            assert 0
+
+        def test_needs_another_path():
+            import beside_the_suite
+
+        def test_parts(subtests):
+            note("parts")
+            with subtests.test():
+                assert notes().count("parts") > 1
+    """
+    write_suite(rig, source, "tests/test_suite.py")
+    rig.write("beside_the_suite.py", "")
+    script = Path(pytest_command()[0]).with_name("pytest")  # which leaves "." out of the path
+    result = rig.run(rig.gated([script, *pytest_command(workers, "-v")[3:]], "--retry-alone"))
+    failed = {name for name, outcome in outcomes(rig).items() if "failure" in outcome}
+    assert failed == {"test_skips", "test_fails", "test_needs_another_path"}
+    assert (result.returncode, result.stdout.count("3 failed, 1 passed")) == (1, 1), result.stdout
+    assert "1 test passed only when retried alone" in result.stdout
+    report = json.loads(rig.gpugate("report", "--json").stdout)
+    assert report["totals"]["verdicts"] == {"failed": 3, "passed": 1}
 
 
 def test_ctest_retries_what_it_would_call_a_failure(rig):

@@ -105,6 +105,18 @@ class Case : public testing::Test
     std::vector<void *> blocks_;
 };
 
+// Allocates the MiB that SET_UP gives, before any case.
+class SetUpStep : public testing::Environment
+{
+    void SetUp() override
+    {
+        void *block = nullptr;
+
+        ASSERT_EQ(gpu_allocate(&block, std::stoul(getenv("SET_UP")) << 20), 0)
+            << "hipErrorOutOfMemory";
+    }
+};
+
 int main(int argc, char **argv)
 {
     std::ifstream file(getenv("CASES") ? getenv("CASES") : "cases.txt");
@@ -120,6 +132,10 @@ int main(int argc, char **argv)
 
     if (getenv("SILENT"))
         delete listeners.Release(listeners.default_result_printer());
+    if (getenv("OWN_FILTER"))
+        testing::GTEST_FLAG(filter) = getenv("OWN_FILTER");
+    if (getenv("SET_UP"))
+        testing::AddGlobalTestEnvironment(new SetUpStep);
     if (getenv("DIES_AT_START") && !testing::GTEST_FLAG(list_tests))
         abort();
     return RUN_ALL_TESTS();

@@ -238,7 +238,7 @@ struct evidence {
     bool refused_quarantine;    /* it needed a quarantined GPU, and could not move */
     bool left_to_driver;        /* a request went to the driver with no room left... */
     bool refused_beside_floors; /* ...and another lane's floor was still there... */
-    bool refused_beside_own;    /* ...or other processes of the task held memory */
+    bool refused_beside_own;    /* ...or the task may be several tests at once */
     bool suite_is_judged;       /* it last ran a suite, whose tests have had their own verdicts */
     int64_t refused_bytes; /* what it would have held, at the latest request left to the driver */
     int64_t need_bytes;    /* the least of those that the driver did refuse */

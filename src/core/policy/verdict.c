@@ -82,7 +82,7 @@ static void judge_out_of_memory(struct judgement *judgement)
                     judgement->task->rerunnable ? GPUGATE_VERDICT_FAILED
                                                 : GPUGATE_VERDICT_CROWDED_OUT,
                     cause);
-    else if (judgement->lane->kind == LANE_UNSUPERVISED && judgement->seen->refused_beside_own)
+    else if (judgement->seen->refused_beside_own)
         set_verdict(judgement, GPUGATE_VERDICT_FAILED, CAUSE_OWN_PROCESSES);
     else
         set_verdict(judgement, GPUGATE_VERDICT_TOO_LARGE,
@@ -219,16 +219,26 @@ static void note_rerun(struct judgement *judgement, bool is_lost)
         judgement->info.cause = CAUSE_RERUN;
 }
 
-/* A retry that does not fail is always told of, since it can hide a fault of the test's own. */
-static void note_retry(struct judgement *judgement, bool is_failure)
+/*
+ * Only a pass can undo the failure, and a pass is always told of, since it can hide a fault of the
+ * test's own. Whether an error is a failure is not known until the attempt ends.
+ */
+static void note_retry(struct judgement *judgement, const struct core_task_result *result)
 {
     struct core_verdict_info *info = &judgement->info;
 
-    if (!is_failure && !info->denied)
-        info->cause = CAUSE_PASSED_ALONE;
-    else if (!info->cause)
-        info->cause = CAUSE_FAILED_ALONE;
-    info->company = map_get(&judgement->lane->run->companies, judgement->task->origin.retry_of);
+    if (info->denied || (!result->has_ended && result->outcome != GPUGATE_OUTCOME_SKIPPED))
+        return;
+    if (result->outcome == GPUGATE_OUTCOME_SKIPPED) {
+        set_verdict(judgement, GPUGATE_VERDICT_FAILED, CAUSE_SKIPPED_ALONE);
+        info->denied = true;
+    } else if (result->is_failure) {
+        if (!info->cause || info->verdict == GPUGATE_VERDICT_PASSED)
+            set_verdict(judgement, GPUGATE_VERDICT_FAILED, CAUSE_FAILED_ALONE);
+    } else {
+        set_verdict(judgement, GPUGATE_VERDICT_PASSED, CAUSE_PASSED_ALONE);
+        info->company = map_get(&judgement->lane->run->companies, judgement->task->origin.retry_of);
+    }
 }
 
 static void add_facts(struct judgement *judgement)
@@ -278,7 +288,7 @@ static void judge(struct judgement *judgement, const struct core_task_result *re
     note_denial(judgement);
     note_doubt(judgement);
     if (judgement->task->origin.retry_of)
-        note_retry(judgement, result->is_failure);
+        note_retry(judgement, result);
     else if (!result->is_failure || !rerun_failure(judgement))
         note_rerun(judgement, result->is_lost);
 }

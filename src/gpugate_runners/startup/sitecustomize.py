@@ -13,7 +13,12 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-_FOLLOWERS = {"lit.worker": "gpugate_runners.lit", "mesonbuild.mtest": "gpugate_runners.meson"}
+# For a runner's module: the module and the function here that are to be given it.
+_FOLLOWERS = {
+    "lit.run": ("gpugate_runners.lit", "take_one_interrupt"),
+    "lit.worker": ("gpugate_runners.lit", "follow"),
+    "mesonbuild.mtest": ("gpugate_runners.meson", "follow"),
+}
 
 
 class RunnerFinder:
@@ -22,14 +27,15 @@ class RunnerFinder:
     def find_spec(self, name: str, *arguments: "Any") -> "ModuleSpec | None":
         if name not in _FOLLOWERS:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # type: ignore[arg-type]
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec: Any = next(filter(None, (each.find_spec(name, *arguments) for each in later)), None)
-        execute = spec and getattr(spec.loader, "exec_module", None)
+        execute: Any = spec and getattr(spec.loader, "exec_module", None)
 
         def execute_and_follow(module: "Any") -> None:
             execute(module)
             if module.__name__ == name:  # an archive has one loader for all its modules
-                __import__(_FOLLOWERS[name], fromlist=["follow"]).follow(module)
+                follower, function = _FOLLOWERS[name]
+                getattr(__import__(follower, fromlist=[function]), function)(module)
 
         if execute:
             spec.loader.exec_module = execute_and_follow
@@ -56,6 +62,6 @@ def _give_way() -> None:
         sys.modules[__name__] = own
 
 
-sys.meta_path.insert(0, RunnerFinder())  # type: ignore[arg-type]
+sys.meta_path.insert(0, RunnerFinder())
 _leave_the_path()
 _give_way()

@@ -140,14 +140,14 @@ def test_a_run_passes_if_each_retry_does(suite):
 def test_an_interrupt_leaves_no_process_and_calls_nothing_failed(rig, suite):
     suite.write({"runs": "take:1024 note:up sleep:600000", "waits": "until:notes take:20000"})
     rig.holder(10)
+    wait_for(lambda: rig.gpugate("report").returncode == 0)  # so that its run is not the latest
     process = rig.start(suite.command())
     wait_for(lambda: rig.waiting() == 1)
     pid = int(notes(rig)[0].split()[1])
-    process.send_signal(signal.SIGINT)
-    rig.finish(process)
+    rig.kill(process, signal.SIGINT)
     wait_for(lambda: not is_alive(pid) and len(rig.status()["lanes"]) == 1)
     assert not list(rig.folder.glob("gpugate-*"))
-    assert "failed" not in suite.report()["totals"]["verdicts"]
+    assert set(suite.report()["totals"]["verdicts"]) == {"cancelled"}
 
 
 def test_a_run_outlives_its_daemon(make_rig, suite_on, runner):

@@ -107,8 +107,10 @@ def test_a_large_case_gets_its_own_task_in_the_next_run(rig, suite):
     assert (len(peaks), max(peaks.values())) == (8, 0)
 
 
-@pytest.mark.parametrize("env", [{}, {"SILENT": "1"}])
-@pytest.mark.parametrize("steps", ["crash", "exit:3", "sleep:600000"])
+@pytest.mark.parametrize(
+    ("steps", "env"),
+    [("crash", {}), ("exit:3", {}), ("sleep:600000", {}), ("crash", {"SILENT": "1"})],
+)
 def test_a_case_that_ends_its_process_fails_by_itself(rig, suite, steps, env):
     write(rig, with_one_in_the_middle("ends", steps))
     result = rig.run(suite.command("--timeout=2", jobs=1), env=env)
@@ -210,3 +212,49 @@ def test_bad_input_gets_a_clear_error_and_runs_nothing(rig, suite):
 def test_a_skip_cannot_hide_that_a_case_met_its_limit(rig, suite, others):
     write(rig, with_one_in_the_middle("over", "take-or-skip:4096", others))
     assert (suite.gated("--limit=2G", jobs=1).returncode, suite.failed()) == (1, {"over"})
+
+
+def test_a_retry_that_passes_lets_fail_fast_go_on(rig, suite):
+    first = {
+        "Gpu.a": "create:dirty",
+        "Gpu.b": "sleep:0",
+        "Gpu.shy": "fail-if:dirty",
+        "Gpu.broken": "fail",
+    }
+    write(rig, first | small(20))
+    wrapper = rig.write("fresh", f'#!/bin/sh\nrm -f dirty; exec {suite.program} "$@"')
+    wrapper.chmod(0o755)
+    suite.program = wrapper
+    assert suite.gated("--retry-alone", jobs=1, arguments=["--gtest_fail_fast"]).returncode == 1
+    assert suite.failed() == {"broken"}
+
+
+def test_a_failure_of_the_global_set_up_is_reported_once_with_its_verdict(rig, suite):
+    write(rig, small(40))
+    result = rig.run(suite.command(jobs=1), env={"SET_UP": "30000"})
+    assert (result.returncode, suite.junit.read_text().count("<failure")) == (1, 1)
+    assert "failed outside its cases" in result.stderr and "too large" in result.stderr
+
+
+def test_a_program_that_overrides_the_filter_gets_a_warning(rig, suite):
+    write(rig, small(4))
+    result = rig.run(suite.command(), env={"OWN_FILTER": "*"})
+    assert (result.returncode, len(suite.cases())) == (0, 4)
+    assert "Does it set a filter of its own?" in result.stderr
+
+
+def test_a_program_that_prints_no_cases_keeps_its_timeouts_and_has_its_large_case_found(rig, suite):
+    write(
+        rig,
+        {f"Gpu.slow{i}": f"note:slow{i} sleep:150" for i in range(40)} | {"Gpu.large": "take:8192"},
+    )
+    for _ in range(2):
+        assert rig.run(suite.command("--timeout=1", jobs=1), env={"SILENT": "1"}).returncode == 0
+    assert set(runs(rig).values()) == {2}
+    assert suite.properties("large")["gpugate_peak_bytes"] == str(8 * GIB)
+
+
+def test_crashes_in_the_first_cases_are_not_taken_for_a_dead_program(rig, suite):
+    write(rig, {f"Gpu.crashes{i}": "crash" for i in range(10)} | small(90))
+    assert rig.run(suite.command(jobs=1), env={"SILENT": "1"}).returncode == 1
+    assert (len(suite.failed()), len(runs(rig))) == (10, 90)

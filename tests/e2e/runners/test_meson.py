@@ -67,6 +67,7 @@ def test_ninja_test_and_a_wrapper_are_followed(rig, suite):
 def test_maxfail_cancels_a_test_that_waits_to_start(rig, suite):
     suite.write({"fails": "until:go fail", "waits": "take:20000"})
     rig.holder(10)
+    wait_for(lambda: rig.gpugate("report").returncode == 0)  # so that its run is not the latest
     process = rig.start(rig.gated([*suite.bare_command(2), "--maxfail=1"]))
     wait_for(lambda: rig.waiting() == 1 or process.poll() is not None)
     rig.write("go", "")
@@ -78,3 +79,12 @@ def test_maxfail_cancels_a_test_that_waits_to_start(rig, suite):
         "waits": "INTERRUPT",
     }
     assert suite.report()["totals"]["verdicts"] == {"failed": 1, "cancelled": 1}
+
+
+def test_a_retry_that_skips_does_not_undo_the_failure(suite):
+    suite.write_tests(
+        "test('once', sh, args: ['-c', 'test -e seen && exit 77; touch seen; false'])"
+    )
+    result = suite.gated("--retry-alone")
+    assert (result.returncode, suite.failed()) == (1, {"once"})
+    assert "so its failure stands" in result.stderr
