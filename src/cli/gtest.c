@@ -127,14 +127,17 @@ static int run_cases(const struct gtest_run *run, int *stop_signal)
 
 static int open_run(const struct task_options *task_options)
 {
-    int rc = environment_flag(ENV_DISABLE) ? 0 : cli_check_config();
-    int gpu_count = rc < 0 || environment_flag(ENV_DISABLE) ? rc : supervise_open_run(task_options);
-
-    if (gpu_count == 0 && !environment_flag(ENV_DISABLE))
-        log_line("no GPU found; running the cases ungated");
-    if (gpu_count == 0)
-        setenv(ENV_DISABLE, "1", 1);
     child_env_put_options(task_options);
+    if (environment_flag(ENV_DISABLE))
+        return 0;
+
+    int rc = cli_check_config();
+    int gpu_count = rc < 0 ? rc : supervise_open_run(task_options);
+
+    if (gpu_count == 0) {
+        log_line("no GPU found; running the cases ungated");
+        setenv(ENV_DISABLE, "1", 1);
+    }
     return gpu_count < 0 ? gpu_count : 0;
 }
 

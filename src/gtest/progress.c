@@ -63,7 +63,6 @@ static void end_case(struct progress *progress, enum case_state state)
 
     if (member->result.state != CASE_FAILED) {
         member->result.state = state;
-        member->counts = false;
         free(member->text);
         member->text = state == CASE_PASSED ? NULL : xstrdup(progress->text);
     }
@@ -77,9 +76,12 @@ static bool take_line(struct progress *progress)
 {
     if (progress->running == PROGRESS_NONE) {
         progress->running = progress_find(progress, lines_begun_case(progress->line));
-        progress->has_begun |= progress->running != PROGRESS_NONE;
         progress->text[progress->text_length = 0] = '\0';
-        return progress->running != PROGRESS_NONE;
+        if (progress->running == PROGRESS_NONE)
+            return false;
+        progress->members[progress->running].counts = false;
+        progress->has_begun = true;
+        return true;
     }
 
     struct gtest_case *result = &progress->members[progress->running].result;

@@ -11,7 +11,7 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
-#include "gtest/lines.h"
+#include "gtest/case_output.h"
 #include "gtest/progress.h"
 #include "gtest/read_xml.h"
 #include "gtest/write_xml.h"
@@ -106,17 +106,15 @@ static char *describe_end(const struct supervise_result *result)
     return xformat("its process exited with status %d", WEXITSTATUS(status));
 }
 
-/* A case that has ended its process passes if the exit status says so, as it does alone. */
-static void end_with_process(struct member *member, const struct supervise_result *result)
+/* Gives a member the result that the program did not. */
+static void decide(struct member *member, enum case_state state, const char *why)
 {
-    char *end = describe_end(result);
-    bool passes = !result->end.wait_status && !result->end.timed_out && self.progress.has_begun;
-
     free(member->text);
-    member->text = xformat("%sgpugate: %s\n", self.progress.text, end);
-    member->result.state = passes ? CASE_PASSED : CASE_FAILED;
+    free(member->result.element);
+    member->text = xformat("%sgpugate: %s\n", self.progress.text, why);
+    member->result.element = NULL;
+    member->result.state = state;
     member->counts = true;
-    free(end);
 }
 
 static void take_report(void)
@@ -140,6 +138,9 @@ static void take_report(void)
 static void settle(const struct supervise_result *result)
 {
     struct progress *progress = &self.progress;
+    char *end = describe_end(result);
+    /* A case that ends its process has that exit status for its outcome, as it does alone. */
+    bool exited_well = !result->end.wait_status && !result->end.timed_out;
 
     take_report();
 
@@ -151,66 +152,34 @@ static void settle(const struct supervise_result *result)
         progress->suspect = progress->running;
     for (size_t i = 0; i < progress->count; i++) {
         struct member *member = &progress->members[i];
-        bool was_running = i == progress->running || !progress->has_begun;
+        bool was_running = i == progress->running || progress->count == 1;
 
-        /* With a report, a case is missing only if the program has chosen to leave it out. */
-        if (!member->counts && (self.has_report || (!batch_may_split(self.batch) && was_running)))
-            end_with_process(member, result);
-        if (skips_are_void && member->result.state == CASE_SKIPPED)
+        if (progress->count == 1 && result->denied)
+            decide(member, CASE_FAILED, result->advice);
+        else if (skips_are_void && member->result.state == CASE_SKIPPED)
             member->counts = false;
-        if (progress->count == 1 && result->denied) {
-            end_with_process(member, result);
-            member->result.state = CASE_FAILED;
-            free(member->result.element);
-            member->result.element = NULL;
-        }
+        else if (!member->counts && self.has_report)
+            decide(member, CASE_FAILED, "the program lists this case, but has not run it");
+        else if (!member->counts && !batch_may_split(self.batch) &&
+                 (was_running || !progress->has_begun))
+            decide(member, was_running && exited_well ? CASE_PASSED : CASE_FAILED, end);
         if (member->counts && !member->result.element)
             member->result.element =
                 write_xml_element(&member->result, member->text ? member->text : "");
     }
-}
-
-/* A failure that is to be retried alone is not printed, though it is handed over. */
-static bool is_printed(size_t place)
-{
-    const struct member *member = &self.progress.members[place];
-
-    if (member->result.state == CASE_FAILED)
-        return member->counts && !batch_retries_failures(self.batch);
-    return member->counts && !self.run->flags->is_brief;
-}
-
-static void copy_output(FILE *in, FILE *out)
-{
-    size_t running = PROGRESS_NONE;
-    char *line = NULL;
-    size_t size = 0;
-
-    for (ssize_t length; (length = getline(&line, &size, in)) > 0;) {
-        length -= line[length - 1] == '\n';
-        line[length] = '\0';
-        if (running == PROGRESS_NONE)
-            running = progress_find(&self.progress, lines_begun_case(line));
-        if (running == PROGRESS_NONE ? !lines_is_frame(line) : is_printed(running)) {
-            fwrite(line, 1, (size_t)length, out);
-            fputc('\n', out);
-        }
-        if (running != PROGRESS_NONE &&
-            lines_ending(line, self.progress.members[running].result.name, &(int64_t){0}))
-            running = PROGRESS_NONE;
-    }
-    free(line);
+    free(end);
 }
 
 static void write_output(FILE *out, const void *data)
 {
     const struct supervise_result *result = data;
     const struct progress *progress = &self.progress;
+    struct shown shown = {!batch_retries_failures(self.batch), !self.run->flags->is_brief};
     FILE *in = fopen(path_format("%s.all", self.xml_path.text).text, "w+e");
     char *end = describe_end(result);
 
     if (in && output_release(&self.output, fileno(in)) == 0 && fseek(in, 0, SEEK_SET) == 0)
-        copy_output(in, out);
+        case_output_copy(progress, &shown, in, out);
     if (in)
         fclose(in);
     if (progress->running != PROGRESS_NONE && !progress->is_stopped && !result->is_void)

@@ -65,7 +65,8 @@ class Ctest(Suite):
         (self.folder / "CTestTestfile.cmake").write_text("".join(lines))
 
     def bare_command(self, jobs):
-        return ["ctest", f"-j{jobs}", f"--timeout={self.timeout}", "--output-junit", self.junit]
+        options = [f"-j{jobs}", f"--timeout={self.timeout}", "--output-junit", self.junit]
+        return ["ctest", "--output-on-failure", *options]
 
     def command(self, *options, jobs=16):
         own = (re.sub("^--", "--gpugate-", option) for option in options)
@@ -120,10 +121,17 @@ class Meson(Suite):
         options = ["--print-errorlogs", f"--num-processes={jobs}"]
         return [TOOLS / "meson", "test", "-C", "build", *options]
 
+    def results(self):
+        log = (self.folder / "build/meson-logs/testlog.json").read_text().splitlines()
+        return {test["name"]: test["result"] for test in map(json.loads, log)}
+
+    def failed(self):
+        """The JUnit file of an older meson does not show a timeout."""
+        return {name.split(":")[-1] for name, result in self.results().items() if result != "OK"}
+
     def task(self, name):
         """The name that this version of meson prints."""
-        log = (self.folder / "build/meson-logs/testlog.json").read_text().splitlines()
-        return next(n for n in (json.loads(line)["name"] for line in log) if n.endswith(name))
+        return next(each for each in self.results() if each.endswith(name))
 
 
 class Gtest(Suite):

@@ -258,3 +258,8 @@ def test_crashes_in_the_first_cases_are_not_taken_for_a_dead_program(rig, suite)
     write(rig, {f"Gpu.crashes{i}": "crash" for i in range(10)} | small(90))
     assert rig.run(suite.command(jobs=1), env={"SILENT": "1"}).returncode == 1
     assert (len(suite.failed()), len(runs(rig))) == (10, 90)
+
+
+def test_a_case_that_is_listed_and_then_missing_has_not_passed(rig, suite):
+    write(rig, {"Gpu.first": "remove:cases.txt", "Gpu.gone": "sleep:0"})
+    assert (suite.gated(jobs=1).returncode, suite.failed()) == (1, {"gone"})
