@@ -4,6 +4,10 @@
 #include "cli/export.h"
 #include "client/project.h"
 #include "config/host.h"
+#include "gtest/lines.h"
+#include "gtest/listing.h"
+#include "gtest/spread.h"
+#include "gtest/write_xml.h"
 #include "supervise/child_env.h"
 #include "supervise/supervise.h"
 #include "util/clock.h"
@@ -13,10 +17,6 @@
 #include "util/log.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
-#include "gtest/lines.h"
-#include "gtest/listing.h"
-#include "gtest/spread.h"
-#include "gtest/write_xml.h"
 
 #define JOBS_MAX 1024
 

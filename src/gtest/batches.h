@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "util/list.h"
 #include "gtest/cases.h"
 #include "gtest/flags.h"
+#include "util/list.h"
 
 #define BATCHES_LARGE_BYTES GIB /* about twice what a process of its own costs */
 

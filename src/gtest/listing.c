@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "gtest/read_xml.h"
 #include "supervise/child.h"
 #include "util/error.h"
 #include "util/files.h"
-#include "gtest/read_xml.h"
 
 static int run_listing(const struct flags *flags, const char *path)
 {

@@ -2,11 +2,11 @@
 
 #include <signal.h>
 
+#include "gtest/lines.h"
 #include "supervise/scope.h"
 #include "supervise/tree.h"
 #include "util/environment.h"
 #include "util/xalloc.h"
-#include "gtest/lines.h"
 
 void progress_open(struct progress *progress, const struct cases *cases, const struct batch *batch,
                    bool may_stop)

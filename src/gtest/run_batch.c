@@ -4,6 +4,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "gtest/case_output.h"
+#include "gtest/progress.h"
+#include "gtest/read_xml.h"
+#include "gtest/write_xml.h"
 #include "supervise/task.h"
 #include "util/environment.h"
 #include "util/files.h"
@@ -11,10 +15,6 @@
 #include "util/text.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
-#include "gtest/case_output.h"
-#include "gtest/progress.h"
-#include "gtest/read_xml.h"
-#include "gtest/write_xml.h"
 
 /* A process runs one batch. */
 static struct {

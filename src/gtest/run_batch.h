@@ -14,8 +14,8 @@
  */
 #pragma once
 
-#include "supervise/task_options.h"
 #include "gtest/batches.h"
+#include "supervise/task_options.h"
 
 struct gtest_run {
     const struct flags *flags;

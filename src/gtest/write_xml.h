@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "supervise/spec.h"
 #include "gtest/cases.h"
+#include "supervise/spec.h"
 
 struct xml_report {
     const struct cases *cases;

@@ -68,7 +68,8 @@ class Benchmarks:
     @staticmethod
     def are_needed(config: pytest.Config) -> bool:
         is_parallel = hasattr(config, "workerinput") or config.getoption("dist", "no") != "no"
-        return is_parallel and hasattr(config.option, "benchmark_disable")
+        is_loaded = "pytest_benchmark.session" in sys.modules
+        return is_parallel and is_loaded and hasattr(config.option, "benchmark_disable")
 
     def pytest_sessionstart(self) -> None:
         """A worker stays off between tests, or it would complain that it has nothing to save."""

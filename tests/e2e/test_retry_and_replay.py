@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from ctest_trees import Tree, verdicts
 from jobs import results, run_jobs
+from rig import ROOT
 from suite import junit_properties, notes, outcomes, pytest_command, write_suite
 
 pytestmark = pytest.mark.slow
@@ -198,6 +199,15 @@ def test_a_replay_reproduces_a_failure_that_a_retry_has_hidden(rig, workers):
         "test_expected": "skipped",
     }
     assert "1 of the 3 tests were not in the replayed run" in result.stdout
+
+
+@pytest.mark.parametrize("trace", sorted(ROOT.glob("tests/fixtures/*/order.jsonl")))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_trace_of_each_release_is_replayed_however_it_is_saved(rig, trace, encoding):
+    write_suite(rig, "".join(f"def test_{name}(): note('{name}')\n" for name in "abc"))
+    (rig.work / "trace").write_text(trace.read_text(), encoding, newline="\r\n")
+    assert run(rig, ["--replay=trace"]).returncode == 0
+    assert notes(rig) == ["c", "a", "b"]
 
 
 def test_what_cannot_be_replayed_gets_a_clear_error(rig):

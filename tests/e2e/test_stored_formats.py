@@ -23,7 +23,7 @@ PEAKS = {"small": 64 * MIB, "gemm[1]": 3 * GIB, "矩阵": 8 * GIB}
 WOULD_WAIT = 2
 EXACT = [
     *["ERROR", "VERSION", "LANE", "NESTED", "ANSWER", "INDEX", "CURSOR"],
-    *["VERDICT", "AGAIN", "MOVE", "ATTEMPT", "NEEDS_START"],
+    *["VERDICT", "AGAIN", "MOVE", "ATTEMPT", "NEEDS_START", "RETRY"],
 ]
 
 pytestmark = pytest.mark.native
@@ -44,6 +44,15 @@ def rig(make_rig):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def complete_submission(folder, rig):
+    """Adds what a fixture cannot have, as that version stored it."""
+    os.mkfifo(folder / "control")
+    if json.loads((folder / "submission.json").read_text())["version"] == 1:
+        (folder / "cwd").symlink_to(rig.work)
+    else:
+        (folder / "cwd").write_text(str(rig.work))
 
 
 def assert_history_is_known(rig, recorded):
@@ -85,8 +94,7 @@ def test_a_runs_record_is_reported(rig, recorded):
 
 def test_a_submission_that_was_cut_short_is_read_and_resumed(rig, recorded):
     folder = shutil.copytree(recorded / "submission", rig.folder / "state/submissions/7")
-    os.mkfifo(folder / "control")
-    (folder / "cwd").symlink_to(rig.work)
+    complete_submission(folder, rig)
     jobs = results(rig, "7")
     ended = {"done": "passed", "failed": "failed", "skipped": "skipped", "slow": "timed out"}
     assert {name: job["state"] for name, job in jobs.items()} == ended | {
@@ -110,8 +118,7 @@ def test_a_submission_that_was_cut_short_is_read_and_resumed(rig, recorded):
 
 def test_a_submission_for_slurm_is_read_and_goes_there_again(rig, recorded):
     folder = shutil.copytree(recorded / "slurm", rig.folder / "state/submissions/7")
-    os.mkfifo(folder / "control")
-    (folder / "cwd").symlink_to(rig.work)
+    complete_submission(folder, rig)
     assert {name: job["state"] for name, job in results(rig).items()} == {
         "a": "passed",
         "b": "lost",
@@ -217,8 +224,6 @@ def test_its_clients_get_the_same_answers(rig, recorded):
 
 
 def test_every_type_of_message_has_been_recorded():
-    """record.py sends the unreleased ones too, so this fails once a release has them."""
-    unreleased = {TYPES["KERNELS"], TYPES["NEXT_KERNEL"]}
     events = [event for folder in RELEASES for event in read_lines(folder / "wire.jsonl")]
     frames = [bytes.fromhex(e[verb]) for e in events for verb in ("sends", "gets") if verb in e]
-    assert {wire.HEADER.unpack_from(frame)[1] for frame in frames} == {*TYPES.values()} - unreleased
+    assert {wire.HEADER.unpack_from(frame)[1] for frame in frames} == {*TYPES.values()}
