@@ -31,10 +31,10 @@ def test_the_cause_is_in_the_status_the_log_and_the_wait_message(make_rig, vendo
     assert "0000:03:00.0" in cause
     assert rig.status()["gpus"][1]["trouble"] == ""
     assert cause in rig.gpugate("status").stdout
-    assert f"GPU 0000:03:00.0 cannot be read ({cause})" in log.read_text()
+    wait_for(lambda: f"GPU 0000:03:00.0 cannot be read ({cause})" in log.read_text())
 
     waiting = rig.start(rig.gated(rig.program("linear 1000")))
     assert f"cannot be read ({cause})" in waiting.stderr.readline().decode()
     rig.machine.set_readable(True)
     assert rig.finish(waiting).returncode == 0
-    assert "GPU 0000:03:00.0 can be read again" in log.read_text()
+    wait_for(lambda: "GPU 0000:03:00.0 can be read again" in log.read_text())

@@ -225,6 +225,7 @@ def test_a_tests_marker_adds_to_its_modules(rig):
     assert ("1 passed, 1 error" in result.stdout, notes(rig)) == (True, ["excused"])
 
 
+@pytest.mark.slow
 def test_a_whole_run_holds_the_card_and_is_still_gated_inside(rig):
     source = """
         @pytest.mark.parametrize("case", range(4))

@@ -84,6 +84,7 @@ def test_a_runner_whose_programs_wait_gets_a_warning_and_no_false_verdict(rig):
     assert "too large" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_tests_of_a_suite_that_is_made_one_task_are_not_called_too_large(rig):
     source = """
         @pytest.mark.parametrize("case", range(2))
@@ -101,6 +102,7 @@ def test_the_tests_of_a_suite_that_is_made_one_task_are_not_called_too_large(rig
     assert "too large" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_parent_that_has_used_the_gpu_are_not_called_too_large(rig):
     script = """
 import subprocess, sys, torch

@@ -272,6 +272,7 @@ def test_tests_that_need_the_larger_card_get_it(make_rig):
     assert reruns(learned) == 0
 
 
+@pytest.mark.slow
 def test_a_test_that_gets_no_second_try_begins_on_the_larger_card(make_rig):
     rig = make_rig(Card(total=16 * GIB), Card()).start_daemon()
     source = """

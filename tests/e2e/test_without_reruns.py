@@ -7,6 +7,7 @@ from suite import assert_passed, notes, pytest_command, reruns, run_bare, run_ga
 native = pytest.mark.native
 
 
+@pytest.mark.slow
 def test_a_large_test_is_not_crowded_out_by_other_workers_contexts(rig):
     source = """
         torch.cuda.mem_get_info()

@@ -45,6 +45,7 @@ def test_a_leaking_worker_is_replaced_under_its_own_id_and_the_tests_are_named(m
     assert len({line.split()[1] for line in notes(rig)}) > 1
 
 
+@pytest.mark.slow
 def test_a_test_that_fits_only_alone_runs_once_the_floors_are_gone(make_rig):
     rig = make_rig(Card(context=2 * GIB), context_size="2G").start_daemon()
     write_suite(
