@@ -7,7 +7,7 @@ GTEST_CASES := $(TEST_BUILD)/amd/gtest-cases
 
 $(GTEST_CASES): tests/programs/gtest_cases.cc $(HIP)
 	$(call say,CXX,$@)
-	$(Q)$(CXX) -Wall -Wextra $(WERROR) $< -L$(@D) -lamdhip64 -lgtest -pthread -o $@
+	$(Q)$(CXX) -Wall -Wextra $(WERROR) $(SANITIZE) $< -L$(@D) -lamdhip64 -lgtest -pthread -o $@
 
 $(BUILD)/runners-%/ready: tests/runners.mk tests/requirements.txt $(UV)
 	$(call say,VENV,$(@D))

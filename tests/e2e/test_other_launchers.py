@@ -8,7 +8,7 @@ from machine import GIB, Card
 from rig import wait_for
 from suite import pytest_command, write_suite
 
-KEPT = 'LD_PRELOAD="$LD_PRELOAD" LD_LIBRARY_PATH="$LD_LIBRARY_PATH"'
+KEPT = " ".join(f'{name}="${name}"' for name in ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS"))
 
 
 def stripped(rig, command):

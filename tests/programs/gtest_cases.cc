@@ -17,6 +17,8 @@
 #else
 extern "C" int hipMalloc(void **block, size_t bytes);
 extern "C" int hipFree(void *block);
+extern "C" int hipModuleLaunchKernel(const char *kernel); // as the stand-in has it
+extern "C" int hipStreamSynchronize(void *stream);
 #define gpu_allocate hipMalloc
 #define gpu_free hipFree
 #endif
@@ -68,6 +70,12 @@ class Case : public testing::Test
         } else if (step == "take-or-hang") {
             if (!allocate(argument))
                 pause();
+#ifndef __NVCC__
+        } else if (step == "launch") {
+            hipModuleLaunchKernel(argument.c_str());
+            ASSERT_EQ(hipStreamSynchronize(nullptr), 0)
+                << "an illegal memory access was encountered";
+#endif
         } else if (step == "sleep") {
             usleep(std::stoi(argument) * 1000);
         } else if (step == "note") {

@@ -159,3 +159,12 @@ def test_a_run_outlives_its_daemon(make_rig, suite_on, runner):
     wait_for(lambda: rig.waiting() == 1)
     rig.write("go", "")
     assert (rig.finish(process).returncode, rig.card.refusals) == (0, 0)
+
+
+@pytest.mark.parametrize("kernel", ["illegal-access", "aperture-violation"])
+def test_a_fault_fails_only_its_own_test(suite, kernel):
+    """With one job, gtest has the tests in batches, whose context the first kind spoils."""
+    tests = {f"test{i}": "take:1" for i in range(12)} | {"test4": f"take:1 launch:{kernel}"}
+    assert suite.write(tests).gated(jobs=1).returncode != 0
+    assert suite.failed() == {"test4"}
+    assert suite.properties("test4")["gpugate_verdict"] == "GPU fault"
