@@ -45,6 +45,18 @@ def grow():
     return first, torch.empty(8)
 """
 
+# Two tests that each ask for more memory while the other holds its own.
+TWO_THAT_COLLIDE = """
+@pytest.mark.parametrize("case", range(2))
+def test_it(case):
+    memory = torch.empty(8)
+    meet("holding", 2)
+    try:
+        torch.empty(12)
+    finally:
+        meet("tried", 2)
+"""
+
 
 def write_suite(rig, source, name="test_suite.py"):
     return rig.write(name, PRELUDE + textwrap.dedent(source))

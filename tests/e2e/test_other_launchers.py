@@ -6,7 +6,7 @@ import sys
 import pytest
 from machine import GIB, Card
 from rig import wait_for
-from suite import pytest_command, write_suite
+from suite import TWO_THAT_COLLIDE, pytest_command, write_suite
 
 KEPT = " ".join(f'{name}="${name}"' for name in ("LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS"))
 
@@ -86,17 +86,7 @@ def test_a_runner_whose_programs_wait_gets_a_warning_and_no_false_verdict(rig):
 
 @pytest.mark.slow
 def test_the_tests_of_a_suite_that_is_made_one_task_are_not_called_too_large(rig):
-    source = """
-        @pytest.mark.parametrize("case", range(2))
-        def test_it(case):
-            memory = torch.empty(8)
-            meet("holding", 2)
-            try:
-                torch.empty(12)
-            finally:
-                meet("tried", 2)
-    """
-    write_suite(rig, source)
+    write_suite(rig, TWO_THAT_COLLIDE)
     result = rig.run(rig.gated(pytest_command("-n2"), "--name=whole"))
     assert "--vram, --name or --rerun" in result.stderr
     assert "too large" not in result.stderr

@@ -3,7 +3,15 @@
 import json
 
 import pytest
-from suite import assert_passed, notes, outcomes, pytest_command, run_gated, write_suite
+from suite import (
+    TWO_THAT_COLLIDE,
+    assert_passed,
+    notes,
+    outcomes,
+    pytest_command,
+    run_gated,
+    write_suite,
+)
 
 BENCHMARKS = """
     @pytest.mark.benchmark(group="marked", max_time=0.01)
@@ -71,17 +79,7 @@ def test_a_benchmark_that_shares_the_gpu_is_not_timed(rig):
 
 
 def test_tests_in_threads_get_a_warning_and_no_false_verdict(rig):
-    source = """
-        @pytest.mark.parametrize("case", range(2))
-        def test_it(case):
-            memory = torch.empty(8)
-            meet("holding", 2)
-            try:
-                torch.empty(12)
-            finally:
-                meet("tried", 2)
-    """
-    write_suite(rig, source)
+    write_suite(rig, TWO_THAT_COLLIDE)
     result = rig.run(
         ["sh", "-c", 'exec "$@" 2>&1', "sh", *rig.gated(pytest_command("--tests-per-worker", "2"))]
     )
