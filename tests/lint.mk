@@ -51,7 +51,7 @@ lint-recipes: $(BUILD)/recipes/gpu.yml $(BUILD)/recipes/gitlab-ci.yml $(ACTIONLI
 	$(Q)$(ACTIONLINT) -ignore 'label "gpu" is unknown' $< $(wildcard docs/examples/github-*.yml)
 	$(Q)$(CHECK_JSONSCHEMA) --builtin-schema vendor.gitlab-ci --data-transform gitlab-ci $(word 2,$^)
 
-programs: equipment $(addprefix $(TEST_BUILD)/,unit overhead rocm/libkfd.so rocm/actor-unlinked instant/libamdhip64.so)
+programs: equipment $(addprefix $(TEST_BUILD)/,unit scaling overhead rocm/libkfd.so rocm/actor-unlinked instant/libamdhip64.so)
 
 # A build that has WERROR set needs no second one.
 ifdef WERROR

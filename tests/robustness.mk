@@ -1,4 +1,4 @@
-# The sanitizers, the fuzzers and the long chaos run.
+# The sanitizers, the fuzzers, the cost of a crowd and the long chaos run.
 
 SANITIZED := $(BUILD)/sanitized
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -87,6 +87,27 @@ test-threads: all $(VENV)/ready
 		$(PYTEST) -n 4 -m "native and not rocm" -k "not address_sanitizer" \
 		$(THREADED_TESTS); \
 		status=$$?; ! grep -rh '' $(THREADED)/reports && exit $$status
+
+COUNTED_OBJECTS := $(patsubst %,$(BUILD)/objects/counted/%.o,$(filter src/core/%,$(PROGRAM_SOURCES)))
+SCALING_OBJECTS := $(COUNTED_OBJECTS) $(filter $(BUILD)/objects/src/util/%,$(PROGRAM_OBJECTS)) \
+	$(addprefix $(BUILD)/objects/tests/,scaling/test_turn.c.o unit/machine.c.o)
+
+$(BUILD)/objects/counted/%.c.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(call say,CC,$(<:src/%=%) (counted))
+	$(Q)$(CC) $(SOURCE_FLAGS) -fsanitize-coverage=trace-pc -MMD -MP -c $< -o $@
+
+$(TEST_BUILD)/scaling: $(SCALING_OBJECTS)
+	$(Q)mkdir -p $(@D)
+	$(call say,LINK,$@)
+	$(Q)$(CC) $(BASE_FLAGS) $^ $(PROGRAM_LIBS) $(shell $(PKG_CONFIG) --libs check) -o $@
+
+-include $(SCALING_OBJECTS:.o=.d)
+
+.PHONY: test-scaling
+test-scaling: $(TEST_BUILD)/scaling
+	$(call say,TEST,$<)
+	$(Q)$<
 
 # The shell's PID makes a new seed each time. The test prints it.
 chaos: equipment $(VENV)/ready

@@ -164,16 +164,11 @@ static void add_wait(struct usage *usage, int64_t from_ms, int64_t ms)
 static enum core_wait memory_wait(const struct core *core, const struct core_request *request)
 {
     const struct core_amount *amount = &request->spec.amounts[0];
-    int64_t unused_bytes = 0;
+    const struct core_pool *pool = &core->pools[amount->pool];
 
-    LIST_EACH (struct core_lane, lane, &core->lanes) {
-        const struct lane_account *account = &lane->accounts[amount->pool];
-
-        if (account->claim_bytes == CLAIM_EVERYTHING && request->blocker != BLOCKER_ROOM)
-            return WAIT_UNKNOWN_SIZE;
-        unused_bytes += lane_unused_bytes(account);
-    }
-    return unused_bytes && amount->bytes <= core->pools[amount->pool].room_bytes + unused_bytes
+    if (pool->is_claimed_whole && request->blocker != BLOCKER_ROOM)
+        return WAIT_UNKNOWN_SIZE;
+    return pool->unused_bytes && amount->bytes <= pool->room_bytes + pool->unused_bytes
                ? WAIT_RESERVATION
                : WAIT_MEMORY;
 }
@@ -205,8 +200,7 @@ static void charge_wait(struct core *core, struct core_lane *lane, int64_t now_m
     int64_t elapsed_ms = now_ms - core->now_ms;
 
     add_wait(&lane->task.usage, core->now_ms, elapsed_ms);
-    if (elapsed_ms)
-        lane->task.usage.waited_for_ms[wait_of(core, lane->oldest_request)] += elapsed_ms;
+    lane->task.usage.waited_for_ms[wait_of(core, lane->oldest_request)] += elapsed_ms;
     lane->task.usage.blocked_ms += lane->state == LANE_BLOCKED ? elapsed_ms : 0;
     core->totals.waited_ms += elapsed_ms;
     if (launcher && launcher->usage.counted_ms != now_ms) {

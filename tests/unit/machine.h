@@ -22,7 +22,7 @@ extern struct machine {
     bool unreadable[2];
     int busy_percent;
     int64_t max_wait_ms; /* of those who join */
-    struct actor actors[20];
+    struct actor actors[400];
     int actor_count;
 } machine;
 

@@ -77,6 +77,7 @@ struct core_pool {
     int64_t granted_bytes, held_bytes, pending_free_bytes, foreign_bytes;
     int64_t promised_bytes;    /* granted for use that no allocation call will report */
     int64_t appeared_bytes;    /* the part of that which the reading already shows */
+    int64_t unused_bytes;      /* reserved for tasks, and not yet allocated */
     int64_t room_bytes;        /* what can be granted now */
     int64_t reclaimable_bytes; /* the room once every task has ended */
     int64_t floor_bytes, context_each_bytes;
@@ -84,8 +85,10 @@ struct core_pool {
     int64_t load_bytes;         /* the tasks' expected holdings, averaged over time */
     int64_t need_bytes;         /* all that the tasks may still request */
     int context_count, holder_count, waiting_count;
+    bool is_claimed_whole; /* by a task of unknown size */
 
     struct kept_room kept; /* set by each pass of admission */
+    bool will_be_freed;    /* by a lane that can progress; set by deadlock_survey() */
 };
 
 enum context_state {

@@ -44,20 +44,19 @@ static void sum_lane_account(struct core *core, struct core_lane *lane, int p)
  * What an earlier daemon reserved may have been used before this one first read the GPU. Such bytes
  * stay promised in full, which is safe, but do not count as foreign.
  */
-static void attribute_ungated(struct core_pool *pool, int64_t reserved_unused_bytes,
-                              int64_t restored_unused_bytes)
+static void attribute_ungated(struct core_pool *pool, int64_t restored_unused_bytes)
 {
     int64_t surely_foreign_bytes = max64(0, pool->foreign_at_start_bytes - restored_unused_bytes);
     int64_t contexts_max_bytes = 2 * pool->spec.context_bytes * pool->context_count;
     int64_t ours_bytes = clamp64(pool->ungated_bytes - surely_foreign_bytes, 0,
-                                 contexts_max_bytes + reserved_unused_bytes);
+                                 contexts_max_bytes + pool->unused_bytes);
 
     pool->appeared_bytes =
         clamp64(pool->ungated_bytes - pool->promise_baseline_bytes, 0, pool->promised_bytes);
     pool->foreign_bytes = pool->ungated_bytes - ours_bytes;
 
     int64_t contexts_bytes =
-        ours_bytes + pool->promised_bytes - pool->appeared_bytes - reserved_unused_bytes;
+        ours_bytes + pool->promised_bytes - pool->appeared_bytes - pool->unused_bytes;
 
     pool->context_each_bytes =
         clamp64(contexts_bytes, 0, contexts_max_bytes) / max64(pool->context_count, 1);
@@ -90,6 +89,7 @@ static void add_lane(struct core *core, struct core_lane *lane, int p)
     if (task_holds_contexts(lane))
         account->holding_bytes += account->context_count * pool->context_each_bytes;
     pool->reclaimable_bytes += account->holding_bytes;
+    pool->is_claimed_whole |= account->claim_bytes == CLAIM_EVERYTHING;
     pool->holder_count += account->holding_bytes > 0;
     pool->floor_bytes += lane_floor_bytes(core, lane, p);
     add_load(pool, lane, account);
@@ -103,20 +103,20 @@ void totals_refresh_pool(struct core *core, int p)
     struct core_pool *pool = &core->pools[p];
     struct list nobody;
     const struct list *lanes = pool->touched ? &core->lanes : &nobody;
-    int64_t reserved_unused_bytes = 0;
     int64_t restored_unused_bytes = 0;
 
     list_init(&nobody);
     pool->granted_bytes = pool->held_bytes = pool->promised_bytes = 0;
-    pool->floor_bytes = pool->load_bytes = pool->need_bytes = 0;
+    pool->unused_bytes = pool->floor_bytes = pool->load_bytes = pool->need_bytes = 0;
     pool->context_count = pool->holder_count = pool->waiting_count = 0;
+    pool->is_claimed_whole = false;
     LIST_EACH (struct core_lane, lane, lanes) {
         sum_lane_account(core, lane, p);
-        reserved_unused_bytes += lane_unused_bytes(&lane->accounts[p]);
+        pool->unused_bytes += lane_unused_bytes(&lane->accounts[p]);
         restored_unused_bytes += lane->task.restored ? lane_unused_bytes(&lane->accounts[p]) : 0;
     }
-    pool->promised_bytes += reserved_unused_bytes;
-    attribute_ungated(pool, reserved_unused_bytes, restored_unused_bytes);
+    pool->promised_bytes += pool->unused_bytes;
+    attribute_ungated(pool, restored_unused_bytes);
 
     pool->pending_free_bytes = pool->freed.bytes + pool->left.bytes;
     pool->room_bytes = pool->spec.total_bytes - pool->spec.headroom_bytes - pool->granted_bytes -

@@ -31,27 +31,39 @@ static bool will_be_unblocked(const struct core *core, const struct core_request
 {
     const struct core_amount *misfit = request_misfit(core, request);
 
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        EACH_AMOUNT (amount, request)
-            if (lane->can_progress && (!misfit || amount == misfit) &&
-                will_free(core, lane, amount->pool))
-                return true;
+    EACH_AMOUNT (amount, request)
+        if ((!misfit || amount == misfit) && core->pools[amount->pool].will_be_freed)
+            return true;
     return false;
+}
+
+static void mark_lane(struct core *core, struct core_lane *lane)
+{
+    lane->can_progress = true;
+    EACH_POOL (p, core)
+        core->pools[p].will_be_freed |= will_free(core, lane, p);
 }
 
 static void mark_progress(struct core *core)
 {
     bool changed = true;
 
-    LIST_EACH (struct core_lane, lane, &core->lanes)
-        lane->can_progress = lane_runs(core, lane);
+    EACH_POOL (p, core)
+        core->pools[p].will_be_freed = false;
+    LIST_EACH (struct core_lane, lane, &core->lanes) {
+        lane->can_progress = false;
+        if (lane_runs(core, lane))
+            mark_lane(core, lane);
+    }
     while (changed) {
         changed = false;
         LIST_EACH (struct core_request, request, &core->requests) {
             struct core_lane *lane = request->client->lane;
 
-            if (!lane->can_progress && will_be_unblocked(core, request))
-                changed = lane->can_progress = true;
+            if (!lane->can_progress && will_be_unblocked(core, request)) {
+                mark_lane(core, lane);
+                changed = true;
+            }
         }
     }
 }
