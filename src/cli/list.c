@@ -53,7 +53,7 @@ static void examine(struct submission *submission, struct entry *entry)
     bool has_runner = submission_has_runner(submission);
 
     if (submission_read_outline(submission) == 0) {
-        journal_skim(&submission->journal);
+        journal_catch_up(&submission->journal);
         entry->state = has_runner ? "running" : state_at_rest(submission, has_creator);
     } else if (has_creator && !has_runner) {
         entry->state = "starting";

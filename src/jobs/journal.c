@@ -90,42 +90,6 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result)
     return true;
 }
 
-/* Advances `*text` past `prefix` and one of the names, and returns its index. -1 if it has none. */
-static int take_name(const char **text, const char *prefix, const char *const *names, int count)
-{
-    if (strncmp(*text, prefix, strlen(prefix)) != 0)
-        return -1;
-
-    const char *name = *text + strlen(prefix);
-    size_t length = strcspn(name, "\"");
-
-    *text = name + length;
-    for (int i = 0; i < count; i++)
-        if (strncmp(names[i], name, length) == 0 && !names[i][length])
-            return i;
-    return -1;
-}
-
-/*
- * Reads the job, state and step from a whole line of the shape that journal_write() gives nearly
- * all: {"state":"S","step":"S",...,"job":N}. False for any other line, which needs the JSON parser.
- */
-static bool skim_line(const char *text, size_t *job, struct job_result *result)
-{
-    static const char key[] = ",\"job\":";
-    int state = take_name(&text, "{\"state\":\"", job_state_names, JOB_STATES);
-    int step = take_name(&text, "\",\"step\":\"", job_step_names, JOB_STEPS);
-    const char *last = strrchr(text, ',');
-    char *end;
-
-    /* A second brace may begin a line that was appended to a torn one. */
-    if (state < 0 || step < 0 || !last || strncmp(last, key, strlen(key)) != 0 || strchr(text, '{'))
-        return false;
-    *job = (size_t)strtoull(last + strlen(key), &end, 10) - 1;
-    *result = (struct job_result){.state = (enum job_state)state, .step = (enum job_step)step};
-    return strcmp(end, "}\n") == 0;
-}
-
 size_t journal_count_jobs(const char *path)
 {
     FILE *file = fopen(path, "re");
@@ -134,11 +98,9 @@ size_t journal_count_jobs(const char *path)
     int64_t count = 0;
 
     while (file && getline(&text, &size, file) > 0) {
-        size_t job;
-        bool is_skimmed = skim_line(text, &job, &(struct job_result){0});
-        json_t *line = is_skimmed ? NULL : json_loads(text, 0, NULL);
+        json_t *line = json_loads(text, 0, NULL);
 
-        count = max64(count, is_skimmed ? (int64_t)(job + 1) : json_get_number(line, "job"));
+        count = max64(count, json_get_number(line, "job"));
         json_decref(line);
     }
     if (file)
@@ -184,24 +146,6 @@ void journal_catch_up(struct journal *journal)
 {
     for (size_t job; journal_read(journal, &job);)
         continue;
-}
-
-void journal_skim(struct journal *journal)
-{
-    char *text = NULL;
-    size_t size = 0;
-    ssize_t length;
-
-    while ((length = getline(&text, &size, journal->file)) > 0 && text[length - 1] == '\n') {
-        struct job_result result;
-        size_t job;
-
-        if (skim_line(text, &job, &result) && job < journal->count)
-            apply(journal, job, result);
-        else
-            apply_line(journal, text, (size_t)length, &job);
-    }
-    free(text);
 }
 
 static int append(int fd, const char *text, size_t length)

@@ -86,9 +86,6 @@ bool journal_parse(const json_t *line, size_t *job, struct job_result *result);
 bool journal_read(struct journal *journal, size_t *job);
 void journal_catch_up(struct journal *journal);
 
-/* Catches up many times faster, but only each job's state and step can be relied on afterwards. */
-void journal_skim(struct journal *journal);
-
 /* For a runner that has caught up. Jobs that were cut short or skipped become pending again. */
 int journal_begin(struct journal *journal, int fd);
 

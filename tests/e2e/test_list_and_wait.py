@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 from jobs import noting, release, run_jobs, states, submit, tally, until
-from rig import GPUGATE, ROOT, wait_for
+from rig import ROOT, wait_for
 from suite import notes
 
 pytestmark = pytest.mark.native
@@ -161,22 +161,6 @@ def test_a_folder_that_is_being_filled_is_not_damaged(make_rig):
 
 
 @pytest.mark.slow
-def test_a_large_submission_is_listed_many_times_sooner_than_it_is_opened(make_rig):
-    rig = make_rig()
-    folder, count = store(rig, "submission", 1), 100_000
-    passed = next(line for line in (folder / "journal.jsonl").open() if '"passed"' in line)
-    jobs = (f'{{"name":"{n}","run":"true"}}\n' for n in range(count))
-    (folder / "jobs.jsonl").write_text("".join(jobs))
-    results = (passed.replace('"job":1', f'"job":{n + 1}') for n in range(count))
-    (folder / "journal.jsonl").write_text("".join(results))
-
-    def cpu_seconds(*arguments):
-        return sum(os.wait4(rig.start([GPUGATE, *arguments]).pid, 0)[2][:2])
-
-    assert progress(rig) == {1: ("finished", count, count)}
-    assert 4 * cpu_seconds("list") < cpu_seconds("logs", "1", "0")
-
-
 @pytest.mark.parametrize(("timeout", "seconds"), [("0", 0), ("300ms", 0.3)])
 def test_a_timeout_ends_only_the_waiting(rig, timeout, seconds):
     submit_half_done(rig)
