@@ -1,5 +1,6 @@
 """Launchers that drop variables, and runners that gpugate cannot follow."""
 
+import os
 import shlex
 import sys
 
@@ -31,6 +32,22 @@ def test_a_process_finds_its_run_without_the_variables(rig, shape):
     result = rig.run(rig.gated(["sh", "-c", script], "--limit=1G"))
     assert result.stdout.split()[0] == "2"
     assert "limit" in result.stderr and "no process reached" not in result.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_process_that_cannot_see_its_run_says_so(rig):
+    """The mounts put this rig's daemon at the default address, and hide any other."""
+    sandbox = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec"]
+    script = f"""
+        mount -t tmpfs none /run
+        mkdir -p -m 700 /tmp/gpugate-0
+        mount --bind "$GPUGATE_STATE_DIR" /tmp/gpugate-0
+        {stripped(rig, rig.program("linear 1024", "linear 1024"))}
+    """
+    result = rig.run(rig.gated([*sandbox, script]))
+    assert result.returncode == 0
+    assert result.stderr.count("has the gate but belongs to no run") == 1
+    assert [record["peak_bytes"] for record in rig.history().values()] == [2 * GIB]
 
 
 @pytest.mark.native
