@@ -86,7 +86,7 @@ static void print_count(const struct request *request, const char *verb, int64_t
     if (request->json)
         cli_print_json(json_pack("{sI}", "tests", (json_int_t)count));
     else
-        printf("%s %" PRId64 " test%s.\n", verb, count, count == 1 ? "" : "s");
+        printf("%s %" PRId64 " test%s.\n", verb, count, plural(count));
 }
 
 static int forget(const struct request *request)

@@ -9,12 +9,12 @@
 #include "util/environment.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/spawn.h"
 #include "util/units.h"
 
 #define POLL_MS 10
 #define CLIENTS_WAIT_MS TIMER_MS(STOP_CLIENTS, 2000) /* for those that are just leaving */
 #define EXIT_WAIT_MS TIMER_MS(STOP_EXIT, 10000)
-#define KILL_WAIT_MS 10000
 
 enum {
     FORCE,
@@ -98,9 +98,9 @@ static int check_clients(const struct daemon_process *daemon, bool forced)
                          "daemon %d still has %d client%s, which would start another. End your "
                          "runs, submissions and `top` first (see `gpugate status` and `gpugate "
                          "list`), or give --force",
-                         (int)daemon->pid, count, count == 1 ? "" : "s");
+                         (int)daemon->pid, count, plural(count));
     log_line("daemon %d still has %d client%s, which may start another", (int)daemon->pid, count,
-             count == 1 ? "" : "s");
+             plural(count));
     return 0;
 }
 

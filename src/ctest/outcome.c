@@ -26,16 +26,18 @@ static bool output_matches(int fd, const char *patterns)
 void outcome_decide(const struct shim_env *test, struct output *output, struct attempt *attempt)
 {
     int status = WEXITSTATUS(attempt->end.wait_status);
-    int fd = memfd_create("gpugate-output", MFD_CLOEXEC);
+    bool has_patterns = test->pass_patterns || test->fail_patterns || test->skip_patterns;
+    int fd = has_patterns ? memfd_create("gpugate-output", MFD_CLOEXEC) : -1;
 
-    if (test->pass_patterns || test->fail_patterns || test->skip_patterns)
+    if (has_patterns)
         output_release(output, fd);
 
     bool skips = status == test->skip_status || output_matches(fd, test->skip_patterns);
     bool succeeds = (test->pass_patterns ? output_matches(fd, test->pass_patterns) : !status) &&
                     !output_matches(fd, test->fail_patterns);
 
-    close(fd);
+    if (has_patterns)
+        close(fd);
     attempt->is_failure = !skips && succeeds == test->will_fail;
     if (skips)
         attempt->outcome = GPUGATE_OUTCOME_SKIPPED;

@@ -11,11 +11,6 @@
 
 #define OUTSIDE_WORTH_TELLING_BYTES (16 * MIB)
 
-static const char *plural(int64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static void write_leaks(FILE *out, const struct run_view *run)
 {
     fprintf(out, "%" PRId64 " test%s left memory allocated in their worker%s\n", run->leaks_seen,

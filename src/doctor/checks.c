@@ -6,6 +6,7 @@
 #include "report/canvas.h"
 #include "util/environment.h"
 #include "util/text.h"
+#include "util/units.h"
 #include "util/xalloc.h"
 
 #define TEXT_COLUMN 21
@@ -90,8 +91,8 @@ void checks_write_conclusion(const struct checks *checks)
     int warnings = checks->counts[LEVEL_WARNING];
 
     if (failures || warnings)
-        fprintf(checks->out, "\n%d failure%s and %d warning%s.\n", failures,
-                failures == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
+        fprintf(checks->out, "\n%d failure%s and %d warning%s.\n", failures, plural(failures),
+                warnings, plural(warnings));
     else
         fprintf(checks->out, "\ngpugate works on this machine.\n");
 }

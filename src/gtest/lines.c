@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "util/environment.h"
+#include "util/units.h"
 
 #define RUN "[ RUN      ] "
 
@@ -51,11 +52,6 @@ bool lines_is_frame(const char *line)
             return true;
     line += strspn(line, " 0123456789");
     return !*line || strcmp(line, "FAILED TEST") == 0 || strcmp(line, "FAILED TESTS") == 0;
-}
-
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
 }
 
 void lines_print_start(const struct cases *cases)

@@ -138,11 +138,11 @@ void results_write_summary(FILE *out, const struct submission *submission)
             write_line(out, submission, job);
     }
     fprintf(out, "%zu %s%s: ", journal->count, submission->slurm.is_command ? "shard" : "job",
-            journal->count == 1 ? "" : "s");
+            plural(journal->count));
     results_write_counts(out, journal);
     if (waited_ms || reruns)
         fprintf(out, "; %s queued for a GPU in all, %" PRId64 " rerun%s",
-                duration_text(waited_ms).text, reruns, reruns == 1 ? "" : "s");
+                duration_text(waited_ms).text, reruns, plural(reruns));
     fputc('\n', out);
 }
 

@@ -1,6 +1,7 @@
 #include "report/bars.h"
 
 #include "util/json_get.h"
+#include "util/units.h"
 
 #define PART_COUNT 5
 #define CPU_BAR_WIDTH 16
@@ -229,7 +230,7 @@ void bars_draw_cpu(struct canvas *canvas, const json_t *cpu)
     draw_cells(canvas, &parts[0], busy);
     draw_cells(canvas, &parts[PART_COUNT - 1], width - busy);
     canvas_print(canvas, COLOUR_PLAIN, "  %d slot%s: %d test%s, %d job step%s", slots,
-                 slots == 1 ? "" : "s", tests, tests == 1 ? "" : "s", steps, steps == 1 ? "" : "s");
+                 plural(slots), tests, plural(tests), steps, plural(steps));
     if (waiting)
         canvas_print(canvas, COLOUR_YELLOW, ", %d queued for up to %s", waiting,
                      bars_time(json_get_number(cpu, "longest_wait_ms")).text);

@@ -10,6 +10,7 @@
 #include "util/error.h"
 #include "util/hash.h"
 #include "util/text.h"
+#include "util/units.h"
 #include "util/xalloc.h"
 
 struct reader {
@@ -338,7 +339,7 @@ void merge_write_counts(FILE *out, const struct merge *merge)
 {
     static const char *const words[MERGE_OUTCOMES] = {"passed", "skipped", "failed", "in error"};
 
-    fprintf(out, "%zu test%s:", count_tests(merge), count_tests(merge) == 1 ? "" : "s");
+    fprintf(out, "%zu test%s:", count_tests(merge), plural(count_tests(merge)));
     for (int outcome = 0; outcome < MERGE_OUTCOMES; outcome++)
         if (merge->counts[outcome] || outcome == MERGE_PASSED)
             fprintf(out, "%s %zu %s", outcome ? "," : "", merge->counts[outcome], words[outcome]);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "util/json_get.h"
+#include "util/units.h"
 
 json_t *work_json(const struct core_work *work)
 {
@@ -28,7 +29,7 @@ static void write_compiles(FILE *out, const char *prefix, const json_t *work)
     if (!ahead && !json_get_number(work, "compile_ms"))
         return;
     fprintf(out, "%stests spent %s on compiles; %" PRId64 " kernel%s compiled ahead", prefix,
-            json_get_time(work, "compile_ms").text, ahead, ahead == 1 ? "" : "s");
+            json_get_time(work, "compile_ms").text, ahead, plural(ahead));
     if (ahead)
         fprintf(out, " in %s, and %" PRId64 " used", json_get_time(work, "compiled_ahead_ms").text,
                 json_get_number(work, "compiled_ahead_used"));

@@ -21,7 +21,6 @@
 #include "util/spawn.h"
 
 #define GRACE_MS TIMER_MS(KILL_GRACE, 3000)
-#define KILL_WAIT_MS 10000 /* a process that is stuck in the driver may never go */
 #define POLL_MS 10
 #define RECHECK_MS 50
 #define TICK_MS 100

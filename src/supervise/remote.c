@@ -13,10 +13,10 @@
 #include "util/clock.h"
 #include "util/descriptors.h"
 #include "util/environment.h"
+#include "util/spawn.h"
 #include "util/xalloc.h"
 #include "wire/names.h"
 
-#define KILL_WAIT_MS 10000 /* a process that is stuck in the driver may never go */
 #define KILL_POLL_MS 10
 
 static void send_message(const char *kind, char *const *fields)

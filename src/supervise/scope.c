@@ -12,15 +12,22 @@
 
 #define NOTICE_PAUSE_MS TIMER_MS(NOTICE_EVERY, 30000)
 
-int64_t scope_figure(enum wire_tag tag, int64_t fallback)
+bool scope_read_figures(struct scope_figures *figures)
 {
     struct call call = call_begin(WIRE_RUN_SUMMARY);
     int rc = connection_call(state_lock(), &call);
-    int64_t figure = rc == 0 ? wire_number(call.reply, tag) : fallback;
 
     state_unlock();
+    if (rc == 0)
+        *figures = (struct scope_figures){
+            .queued_ms = wire_number(call.reply, WIRE_TAG_WAITED_MS),
+            .requests = wire_number(call.reply, WIRE_TAG_COUNT),
+            .shim_tests = wire_number(call.reply, WIRE_TAG_TESTS),
+            .unfollowed = wire_number(call.reply, WIRE_TAG_UNFOLLOWED),
+            .judged = wire_number(call.reply, WIRE_TAG_JUDGED),
+        };
     call_free(&call);
-    return figure;
+    return rc == 0;
 }
 
 bool scope_is_connected(void)
@@ -53,9 +60,10 @@ void queue_time_update(struct queue_time *queued, int64_t reported_ms)
 int64_t scope_queued_ms(void)
 {
     static struct queue_time queued;
+    struct scope_figures figures;
 
-    if (scope_is_connected())
-        queue_time_update(&queued, scope_figure(WIRE_TAG_WAITED_MS, queued.reported_ms));
+    if (scope_is_connected() && scope_read_figures(&figures))
+        queue_time_update(&queued, figures.queued_ms);
     return queued.total_ms;
 }
 

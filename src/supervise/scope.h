@@ -15,8 +15,13 @@ int scope_join(unsigned lane_flags, uint64_t *lane);
 bool scope_is_connected(void);
 bool scope_daemon_is_given_up(void);
 
-/* A number from the run's summary, or `fallback` if the daemon cannot say. */
-int64_t scope_figure(enum wire_tag tag, int64_t fallback);
+/* The numbers of the run's summary. */
+struct scope_figures {
+    int64_t queued_ms, requests, shim_tests, unfollowed, judged;
+};
+
+/* False if the daemon cannot say. */
+bool scope_read_figures(struct scope_figures *figures);
 
 /* Time in the queue, summed across restarts: each new daemon counts from 0. */
 struct queue_time {

@@ -73,10 +73,8 @@ void supervise_print_summary(void)
     free(summary);
 }
 
-static void warn_if_gate_unused(void)
+static void warn_if_gate_unused(int64_t requests)
 {
-    int64_t requests = scope_figure(WIRE_TAG_COUNT, 1);
-
     state_lock();
 
     bool counts_lost = connection_was_restored();
@@ -88,10 +86,8 @@ static void warn_if_gate_unused(void)
 }
 
 /* One such program is the command itself, as far as the user is concerned. */
-static void warn_of_unfollowed(void)
+static void warn_of_unfollowed(int64_t count)
 {
-    int64_t count = scope_figure(WIRE_TAG_UNFOLLOWED, 0);
-
     if (count > 1)
         log_line("cannot follow the runner that started %" PRId64
                  " programs which had to wait for the GPU. Their waits counted against any "
@@ -148,17 +144,18 @@ int supervise_command(const struct command_spec *spec, struct supervise_result *
     bool whole = options->vram || preload_check(spec->arguments[0]);
     int rc = whole || options->rerun || spec->name ? supervise_task(spec, result)
                                                    : run_scope(spec, &watch, result);
+    struct scope_figures figures;
 
-    if (rc < 0 || !result->end.started || result->end.interrupted)
+    if (rc < 0 || !result->end.started || result->end.interrupted || !scope_read_figures(&figures))
         return rc;
     /* pytest prints its own summary. The shims of the other runners leave that to their run. */
-    if (scope_figure(WIRE_TAG_TESTS, 0) && !environment_flag(ENV_QUIET))
+    if (figures.shim_tests && !environment_flag(ENV_QUIET))
         supervise_print_summary();
     if (!whole && !options->exclusive)
-        warn_if_gate_unused();
+        warn_if_gate_unused(figures.requests);
     if (!whole)
-        warn_of_unfollowed();
-    if (options->retry_alone && result->end.wait_status && !scope_figure(WIRE_TAG_JUDGED, 1))
+        warn_of_unfollowed(figures.unfollowed);
+    if (options->retry_alone && result->end.wait_status && !figures.judged)
         log_line("nothing was retried alone, because gpugate could follow no test. For one "
                  "program, give --rerun too");
     return rc;

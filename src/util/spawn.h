@@ -13,6 +13,9 @@
 
 #define SPAWN_FDS_MAX 5
 
+/* How long to wait for a process after SIGKILL. One that is stuck in the driver may never go. */
+#define KILL_WAIT_MS 10000
+
 /* In place of a descriptor. */
 enum {
     SPAWN_INHERIT = -1,
