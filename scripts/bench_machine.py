@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import glob
 import os
 import re
 import shutil
@@ -33,7 +34,7 @@ def output_of(*command: str | Path, env: dict[str, str] | None = None) -> str:
 
 def children(parents: Container[int]) -> set[int]:
     found = set()
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for stat in map(Path, glob.glob("/proc/[0-9]*/stat")):
         with contextlib.suppress(OSError):
             if int(stat.read_bytes().rpartition(b")")[2].split()[1]) in parents:
                 found.add(int(stat.parent.name))

@@ -29,12 +29,12 @@ def kill_descendants(
 ) -> None:
     """Kills the children that started at that time or later, and all that those have started."""
     children = collections.defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            fields = stat.read_bytes().rpartition(b")")[2].split()
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError):  # any process may end at any moment
+            fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
             parent = int(fields[_PARENT_FIELD])
             if parent != ancestor or int(fields[_START_FIELD]) >= since_ticks:
-                children[parent].append(int(stat.parent.name))
+                children[parent].append(int(name))
     descendants = [pid for pid in children.pop(ancestor, []) if among is None or pid in among]
     for pid in descendants:
         descendants.extend(children.pop(pid, ()))

@@ -4,11 +4,10 @@ import json
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 from machine import GIB, MIB, Card
-from rig import BUILD, GPUGATE, can_use_rocm_smi, wait_for
+from rig import BUILD, GPUGATE, can_use_rocm_smi, proc_files, wait_for
 
 from doctor import doctor, found
 
@@ -20,7 +19,7 @@ WENT_ON = "waited at the gate, and went on when released"
 def processes_of(rig):
     marker = f"EMULATED_GPU_SOCKET={rig.machine.socket_path}".encode()
     pids = set()
-    for path in Path("/proc").glob("[0-9]*/environ"):
+    for path in proc_files("environ"):
         try:
             pids |= {path.parent.name} if marker in path.read_bytes() else set()
         except OSError:

@@ -1,8 +1,14 @@
 """Processes that outlive the test that started them."""
 
+import io
+import os
+import runpy
+import signal
+import subprocess
+
 import pytest
 from ctest_trees import Tree, verdicts
-from rig import is_alive
+from rig import ROOT, is_alive
 from suite import assert_passed, notes, outcomes, pytest_command, run_gated, write_suite
 
 native = pytest.mark.native
@@ -31,6 +37,25 @@ def test_a_child_that_a_test_left_behind_makes_way_for_a_later_test(make_rig):
     assert_passed(rig, result, 3)
     assert "killed 1 process that a test had left holding memory" in result.stdout
     assert not is_alive(int(notes(rig)[0]))
+
+
+def test_a_stranger_that_ends_during_the_search_does_not_stop_it(monkeypatch):
+    """For a moment, every use of such a process's files fails with ESRCH instead of ENOENT."""
+
+    def failing_for_init(call):
+        def wrapper(path, *arguments, **options):
+            if str(path).startswith("/proc/1/"):
+                raise ProcessLookupError
+            return call(path, *arguments, **options)
+
+        return wrapper
+
+    processes = runpy.run_path(str(ROOT / "src/pytest_gpugate/processes.py"))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child, monkeypatch.context() as patch:
+        for module, name in ((os, "stat"), (os, "lstat"), (io, "open")):
+            patch.setattr(module, name, failing_for_init(getattr(module, name)))
+        processes["kill_descendants"](os.getpid(), among={child.pid})
+    assert child.returncode == -signal.SIGKILL
 
 
 def test_a_server_that_a_shared_fixture_started_is_never_killed(make_rig):

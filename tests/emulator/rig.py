@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import json
 import os
 import select
@@ -47,6 +48,11 @@ def is_alive(pid):
         return False
 
 
+def proc_files(pattern):
+    """Those files of every process. Path.glob would raise when a process ends during its walk."""
+    return map(Path, glob.glob(f"/proc/[0-9]*/{pattern}"))
+
+
 def children(process):
     def parent(stat):
         try:
@@ -54,8 +60,7 @@ def children(process):
         except OSError:
             return None
 
-    stats = Path("/proc").glob("[0-9]*/stat")
-    return [int(stat.parent.name) for stat in stats if parent(stat) == process.pid]
+    return [int(stat.parent.name) for stat in proc_files("stat") if parent(stat) == process.pid]
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+from rig import proc_files
 from test_frameworks import GPUGATE
 
 SUITE = """
@@ -44,7 +44,7 @@ def test_in_a_test():
 
 def processes_in(folder):
     found = []
-    for link in Path("/proc").glob("[0-9]*/cwd"):
+    for link in proc_files("cwd"):
         with contextlib.suppress(OSError):
             if os.readlink(link) == folder:
                 found.append(link)

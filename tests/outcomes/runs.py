@@ -7,9 +7,8 @@ import dataclasses
 import os
 import signal
 import subprocess
-from pathlib import Path
 
-from rig import Rig
+from rig import Rig, proc_files
 from suite import PYTHON
 
 
@@ -31,7 +30,7 @@ def rig_with(files, cards):
 def processes_of(leader):
     """The members of a session, and those of their descendants that have left it."""
     found, parents = set(), {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for stat in proc_files("stat"):
         with contextlib.suppress(OSError):
             _, parent, _, session, *_ = stat.read_text().rpartition(")")[2].split()
             parents[int(stat.parent.name)] = int(parent)

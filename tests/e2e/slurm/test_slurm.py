@@ -6,14 +6,13 @@ import json
 import os
 import shutil
 import signal
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from cluster import Cluster
 from jobs import noting, release, tally, until, write_jobs
 from machine import GIB
-from rig import GPUGATE, is_alive, wait_for
+from rig import GPUGATE, is_alive, proc_files, wait_for
 from suite import PYTHON, notes, outcomes, pytest_command, write_suite
 
 # Four CPUs for each card: the two nodes then take three shards at once.
@@ -85,7 +84,7 @@ def await_both_nodes(login):
 def kill_dispatcher(login):
     control = login.folder / "state/submissions/1/control"
     holders = set()
-    for link in Path("/proc").glob("[0-9]*/fd/*"):
+    for link in proc_files("fd/*"):
         with contextlib.suppress(OSError):
             if link.readlink() == control:
                 holders.add(int(link.parts[2]))
