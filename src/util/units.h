@@ -29,7 +29,7 @@ struct unit_text size_text(int64_t bytes);
 struct unit_text duration_text(int64_t ms);
 
 /* The ending of a noun that follows the count. */
-static inline const char *plural(int64_t count)
+static inline const char *plural(uint64_t count)
 {
     return count == 1 ? "" : "s";
 }
