@@ -1,7 +1,7 @@
 """Tasks that cannot be rerun."""
 
 import pytest
-from rig import wait_for
+from rig import PATIENCE, wait_for
 from suite import assert_passed, notes, pytest_command, reruns, run_bare, run_gated, write_suite
 
 native = pytest.mark.native
@@ -64,6 +64,10 @@ def test_programs_that_outgrow_their_history_lose_one_and_pass_next_time(make_ri
     assert "had outgrown their history" in result.stderr
     assert "--rerun" in result.stderr
     assert min(record["peak_bytes"] for record in rig.history().values()) >= 18000 << 20
+
+    # With the short timer, a slow machine would let the second in while the first waits for "go".
+    rig.stop_daemon()
+    rig.set_timers(stall_idle=PATIENCE).start_daemon()
     assert run("9000", together=False)[1] == ["0", "0"]
 
 
